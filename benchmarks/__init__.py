@@ -1,0 +1,1 @@
+"""Speed and memory of widemargin beside its peers. Run `python -m benchmarks --help`."""

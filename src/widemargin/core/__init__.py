@@ -1,0 +1,1 @@
+"""Foundations that know nothing of kernels: errors, SIMD, threads, compilation, progress."""

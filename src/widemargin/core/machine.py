@@ -1,0 +1,48 @@
+"""How many cores and how much memory this process may use."""
+
+import functools
+import os
+from pathlib import Path
+
+import joblib
+import psutil
+
+from widemargin.core.arrays import MEGABYTE
+
+LARGEST_DEFAULT_CACHE = 2048 * MEGABYTE
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Read `n_jobs` as scikit-learn does, except that None means every usable core."""
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    return max(1, usable_cores() + 1 + int(n_jobs or -1))
+
+
+def usable_cores() -> int:
+    # joblib tells each worker process its share of the cores through this variable.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    cores = _allowed_cores(os.getpid())
+    return min(cores, int(share)) if share.isdecimal() and int(share) > 0 else cores
+
+
+@functools.cache
+def _allowed_cores(_process: int) -> int:
+    """The cores that affinity and a container's quota leave. Asked once per process: it is slow."""
+    return int(joblib.cpu_count())
+
+
+@functools.cache
+def total_memory(cgroup_root: Path = CGROUP_ROOT) -> int:
+    """Bytes of memory in the machine, or in the container where that is less."""
+    files = cgroup_root / "memory.max", cgroup_root / "memory" / "memory.limit_in_bytes"
+    limits = [path.read_text().strip() for path in files if os.access(path, os.R_OK)]
+    return min([int(psutil.virtual_memory().total), *(int(n) for n in limits if n.isdecimal())])
+
+
+def cache_bytes(cache_size: float | None) -> int:
+    """`cache_size` in bytes. None means a quarter of the memory, and at most 2 GB."""
+    if cache_size is None:
+        return min(total_memory() // 4, LARGEST_DEFAULT_CACHE)
+    return int(min(cache_size * MEGABYTE, total_memory()))

@@ -1,0 +1,355 @@
+"""Explicit SIMD for Numba: a vector a few registers wide, and the operations on it.
+
+Numba's own exp stays scalar, and its loop vectoriser will not keep a tile in registers.
+LLVM lowers these vectors to whatever the processor has. Vectors support + - * / and abs, and
+a scalar operand stands for that value in every lane. Nothing here checks bounds, and all of it
+works only inside compiled functions.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+
+def _register_file() -> tuple[int, int]:
+    """Bytes per register and the number of registers, on the processor that Numba targets."""
+    features = config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    enabled = features.split(",")
+    if "+avx512f" in enabled:
+        return 64, 32
+    if "+avx" in enabled and config.ENABLE_AVX:
+        return 32, 16
+    return 16, 32 if "+neon" in enabled else 16
+
+
+REGISTER_BYTES, REGISTER_COUNT = _register_file()
+# `transpose` moves squares whose side is this many bytes.
+SQUARE_BYTES = 32
+# (2**r - 1) / r on [-1/2, 1/2], interpolated at Chebyshev nodes; highest power first.
+EXP2_COEFFICIENTS = {
+    32: (1.5453163e-4, 1.3390863e-3, 9.6180826e-3, 5.5503571e-2, 2.4022651e-1, 6.9314719e-1),
+    64: (
+        4.4549605981865186e-10,
+        7.072585949269223e-09,
+        1.0178062445845774e-07,
+        1.321544258792169e-06,
+        1.525273382983612e-05,
+        0.0001540353044173605,
+        0.0013333558146416936,
+        0.009618129107606888,
+        0.0555041086648216,
+        0.24022650695910097,
+        0.6931471805599453,
+    ),
+}
+# Powers are clamped to this size, which keeps later products clear of slow subnormals.
+EXP2_LIMIT = {32: 60, 64: 480}
+INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        element = ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType()
+        self.llvm = ir.VectorType(element, count)
+        super().__init__(f"{dtype}x{count}")
+
+    @classmethod
+    def filling(cls, registers: Any, dtype: Any) -> "Vector":
+        return cls(dtype, registers.literal_value * REGISTER_BYTES * 8 // dtype.bitwidth)
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+class _Call:
+    """One call of an operation while it is lowered: its arguments, and ways to emit code."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.builder = context, builder
+        self.types, self.values, self.result = signature.args, values, signature.return_type
+
+    def scalar(self, position: int, dtype: Any) -> Any:
+        return self.context.cast(self.builder, self.values[position], self.types[position], dtype)
+
+    def address(self, position: int, index: Any = None) -> Any:
+        """The address of array[index], where the array is an argument and the index the next."""
+        array = self.context.make_array(self.types[position])
+        data = array(self.context, self.builder, self.values[position]).data
+        index = self.scalar(position + 1, types.intp) if index is None else index
+        return self.builder.gep(data, [index], inbounds=True)
+
+    def load(self, address: Any, vector: Vector) -> Any:
+        return self.builder.load(self.builder.bitcast(address, vector.llvm.as_pointer()), align=1)
+
+    def store(self, address: Any, value: Any) -> None:
+        self.builder.store(value, self.builder.bitcast(address, value.type.as_pointer()), align=1)
+
+    def shuffle(self, first: Any, second: Any, picks: list[int]) -> Any:
+        mask = ir.Constant(ir.VectorType(INT32, len(picks)), picks)
+        return self.builder.shuffle_vector(first, second, mask)
+
+    def splat(self, scalar: Any) -> Any:
+        blank = ir.Constant(self.result.llvm, ir.Undefined)
+        first = self.builder.insert_element(blank, scalar, INT32(0))
+        return self.shuffle(first, blank, [0] * self.result.count)
+
+    def constant(self, value: float) -> Any:
+        return ir.Constant(self.result.llvm, [value] * self.result.count)
+
+    def vectors(self) -> list[Any]:
+        """The arguments, with each scalar spread over the lanes."""
+        return [
+            value if isinstance(kind, Vector) else self.splat(self.scalar(at, self.result.dtype))
+            for at, (kind, value) in enumerate(zip(self.types, self.values, strict=True))
+        ]
+
+    def llvm(self, name: str, *operands: Any) -> Any:
+        vector = self.result
+        signature = ir.FunctionType(vector.llvm, [vector.llvm] * len(operands))
+        name = f"llvm.{name}.v{vector.count}f{vector.dtype.bitwidth}"
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.builder.call(function, operands)
+
+    def pick(self, comparison: str, first: Any, second: Any) -> Any:
+        """The form of max and min that is one instruction. A NaN yields `second`."""
+        first_wins = self.builder.fcmp_ordered(comparison, first, second)
+        return self.builder.select(first_wins, first, second)
+
+
+def _operation(describe: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a Numba intrinsic of a function from argument types to `_lowered(...)`."""
+    operation: Callable[..., Any] = intrinsic(prefer_literal=True)(describe)
+    return operation
+
+
+def _lowered(signature: Any, emit: Callable[[_Call], Any]) -> Any:
+    return signature, lambda *state: emit(_Call(*state))
+
+
+def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
+    vector = next(operand for operand in operands if isinstance(operand, Vector))
+    return _lowered(vector(*operands), lambda call: emit(call, *call.vectors()))
+
+
+@_operation
+def lanes(_: Any, array: Any, registers: Any) -> Any:
+    """How many of the array's elements fill that many registers."""
+    count = Vector.filling(registers, array.dtype).count
+    return _lowered(
+        types.intp(array, registers), lambda call: call.context.get_constant(types.intp, count)
+    )
+
+
+@_operation
+def filled(_: Any, array: Any, value: Any, registers: Any) -> Any:
+    """A vector of the array's element type, with `value` in every lane."""
+    signature = Vector.filling(registers, array.dtype)(array, value, registers)
+    return _lowered(signature, lambda call: call.splat(call.scalar(1, array.dtype)))
+
+
+@_operation
+def lane_numbers(_: Any, array: Any, registers: Any) -> Any:
+    """The vector 0, 1, 2 and so on, of the array's element type."""
+    vector = Vector.filling(registers, array.dtype)
+    numbers = ir.Constant(vector.llvm, [float(lane) for lane in range(vector.count)])
+    return _lowered(vector(array, registers), lambda _: numbers)
+
+
+@_operation
+def element(_: Any, array: Any, index: Any) -> Any:
+    """An element by its flat index, without the test for a negative one."""
+    return _lowered(array.dtype(array, index), lambda call: call.builder.load(call.address(0)))
+
+
+@_operation
+def put(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """array[index] = value, without the test for a negative index."""
+    signature = types.void(array, index, value)
+    return _lowered(signature, lambda call: call.store(call.address(0), call.scalar(2, array.dtype)))
+
+
+@_operation
+def load(_: Any, array: Any, index: Any, registers: Any) -> Any:
+    """Consecutive elements of a contiguous array, from a flat index on."""
+    vector = Vector.filling(registers, array.dtype)
+    signature = vector(array, index, registers)
+    return _lowered(signature, lambda call: call.load(call.address(0), vector))
+
+
+@_operation
+def load_double(_: Any, array: Any, index: Any, registers: Any) -> Any:
+    """Like `load`, but widened to fill the registers with float64."""
+    double = Vector.filling(registers, types.float64)
+
+    def emit(call: _Call) -> Any:
+        stored = call.load(call.address(0), Vector(array.dtype, double.count))
+        return call.builder.fpext(stored, double.llvm)
+
+    return _lowered(double(array, index, registers), emit)
+
+
+@_operation
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    signature = types.void(array, index, vector)
+    return _lowered(signature, lambda call: call.store(call.address(0), call.values[2]))
+
+
+@_operation
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one instruction where the processor has it."""
+    return _lanewise(lambda call, *operands: call.llvm("fmuladd", *operands), a, b, c)
+
+
+@_operation
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(lambda call, *operands: call.pick(">", *operands), a, b)
+
+
+@_operation
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(lambda call, *operands: call.pick("<", *operands), a, b)
+
+
+@_operation
+def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where a > b, and `otherwise` in the rest."""
+
+    def emit(call: _Call, left: Any, right: Any, *choices: Any) -> Any:
+        return call.builder.select(call.builder.fcmp_ordered(">", left, right), *choices)
+
+    return _lanewise(emit, a, b, then, otherwise)
+
+
+def _folded(vector: Vector, combine: Callable[[_Call, Any, Any], Any]) -> Any:
+    """Reduce a vector to a scalar by combining its halves until one lane is left."""
+
+    def emit(call: _Call) -> Any:
+        value = call.values[0]
+        while (half := value.type.count // 2) >= 1:
+            low = call.shuffle(value, value, list(range(half)))
+            value = combine(call, low, call.shuffle(value, value, list(range(half, 2 * half))))
+        return call.builder.extract_element(value, INT32(0))
+
+    return _lowered(vector.dtype(vector), emit)
+
+
+@_operation
+def largest(_: Any, vector: Any) -> Any:
+    return _folded(vector, lambda call, low, high: call.pick(">", low, high))
+
+
+@_operation
+def smallest(_: Any, vector: Any) -> Any:
+    return _folded(vector, lambda call, low, high: call.pick("<", low, high))
+
+
+@_operation
+def total(_: Any, vector: Any) -> Any:
+    return _folded(vector, lambda call, low, high: call.builder.fadd(low, high))
+
+
+@_operation
+def exp2(_: Any, power: Any) -> Any:
+    """2**power = 2**n * 2**r, with n the nearest integer and a polynomial for 2**r."""
+    bits = power.dtype.bitwidth
+    mantissa_bits = int(np.finfo(power.dtype.name).nmant)
+    integers = ir.VectorType(ir.IntType(bits), power.count)
+
+    def emit(call: _Call, x: Any) -> Any:
+        build = call.builder
+        x = call.pick(">", x, call.constant(-EXP2_LIMIT[bits]))
+        # Adding this leaves the nearest integer in the low bits of the mantissa.
+        rounder = call.constant(1.5 * 2**mantissa_bits)
+        rounded = build.fadd(x, rounder)
+        rest = build.fsub(x, build.fsub(rounded, rounder))
+        result, *coefficients = (call.constant(c) for c in (*EXP2_COEFFICIENTS[bits], 1.0))
+        for coefficient in coefficients:
+            result = call.llvm("fmuladd", result, rest, coefficient)
+        shift = ir.Constant(integers, [mantissa_bits] * power.count)
+        exponent = build.shl(build.bitcast(rounded, integers), shift)
+        return build.bitcast(build.add(build.bitcast(result, integers), exponent), power.llvm)
+
+    return _lanewise(emit, power)
+
+
+@_operation
+def transpose(_: Any, source: Any, at: Any, starts: Any, first: Any, out: Any, place: Any) -> Any:
+    """Transpose a square of SQUARE_BYTES a side, with `place` = (start, stride) in `out`.
+
+    out[start + k * stride + r] = source[at + starts[first + r] + k]
+    """
+    side = SQUARE_BYTES * 8 // source.dtype.bitwidth
+    line = Vector(source.dtype, side)
+
+    def emit(call: _Call) -> None:
+        build = call.builder
+        starts_at = (build.gep(call.address(2), [INT32(r)]) for r in range(side))
+        lines = [call.load(build.gep(call.address(0), [build.load(s)]), line) for s in starts_at]
+        index, stride = cgutils.unpack_tuple(build, call.values[5])
+        for turned in _transposed(call, lines):
+            call.store(call.address(4, index), turned)
+            index = build.add(index, stride)
+
+    return _lowered(types.void(source, at, starts, first, out, place), emit)
+
+
+def _transposed(call: _Call, lines: list[Any]) -> list[Any]:
+    """Swap the off-diagonal blocks of a square at every block size."""
+    side, block = len(lines), 1
+    while block < side:
+        upper = [side + k - block if k & block else k for k in range(side)]
+        lower = [side + k if k & block else k + block for k in range(side)]
+        for r in (r for r in range(side) if not r & block):
+            pair = lines[r], lines[r + block]
+            lines[r], lines[r + block] = call.shuffle(*pair, upper), call.shuffle(*pair, lower)
+        block *= 2
+    return lines
+
+
+@_operation
+def claim(_: Any, counter: Any) -> Any:
+    """Return counter[0] and add one to it, atomically: how threads share out work."""
+
+    def emit(call: _Call) -> Any:
+        one = call.context.get_constant(counter.dtype, 1)
+        return call.builder.atomic_rmw("add", call.address(0, INT32(0)), one, "monotonic")
+
+    return _lowered(counter.dtype(counter), emit)
+
+
+def _define_arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
+    def result_type(left: Any, right: Any) -> Any:
+        return next((side for side in (left, right) if isinstance(side, Vector)), None)
+
+    def emit(*state: Any) -> Any:
+        call = _Call(*state)
+        return getattr(call.builder, instruction)(*call.vectors())
+
+    type_callable(symbol)(lambda _: result_type)
+    for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(symbol, *operands)(emit)
+
+
+def _emit_abs(*state: Any) -> Any:
+    call = _Call(*state)
+    return call.llvm("fabs", *call.values)
+
+
+_define_arithmetic(operator.add, "fadd")
+_define_arithmetic(operator.sub, "fsub")
+_define_arithmetic(operator.mul, "fmul")
+_define_arithmetic(operator.truediv, "fdiv")
+type_callable(abs)(lambda _: lambda value: value if isinstance(value, Vector) else None)
+lower_builtin(abs, Vector)(_emit_abs)

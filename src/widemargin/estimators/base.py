@@ -1,0 +1,184 @@
+"""What the kernel machines share: kernel parameters, fitted attributes and prediction."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.core.machine import cache_bytes, thread_count
+from widemargin.estimators.decision import Decision
+from widemargin.estimators.fitting import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    RUN_CONSTRAINTS,
+    all_or_nothing,
+    deadline,
+    warn_unless_optimal,
+)
+from widemargin.estimators.validation import feature_matrix, gram_matrix, sample_weights
+from widemargin.formulations.machine import Model
+from widemargin.kernels.called import take_samples
+from widemargin.kernels.definitions import KERNELS, Kernel
+from widemargin.kernels.rows import Layout, Rows
+from widemargin.kernels.sources import CalledSource, FeatureSource, PrecomputedSource, Source
+from widemargin.kernels.statistics import variance
+from widemargin.solvers.problem import Settings
+
+KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
+    "kernel": [StrOptions({*KERNELS, "precomputed"}), callable],
+    "degree": [Interval(Integral, 0, None, closed="left")],
+    "gamma": [StrOptions({"scale", "auto"}), NOT_NEGATIVE],
+    "coef0": [Interval(Real, None, None, closed="neither")],
+    "cache_size": [POSITIVE, None],
+}
+
+
+class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
+    """Turns X and the kernel parameters into a `Source`, and evaluates a `Decision` on new rows."""
+
+    _decision: Decision
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "certificate_" in vars(self)
+
+    def _samples(self, X: Any, kernel: Any, reset: bool) -> tuple[Any, int]:
+        """X checked, and its number of rows. A kernel function gets its samples as they came."""
+        if not callable(kernel):
+            X = feature_matrix(self, X, reset)
+            return X.toarray() if kernel is None and sp.issparse(X) else X, X.shape[0]
+        X = X.tocsr() if sp.issparse(X) else X
+        height = X.shape[0] if hasattr(X, "shape") else len(X)
+        if not height:
+            raise ValueError("X has 0 samples, and at least 1 is required.")
+        if reset and len(getattr(X, "shape", ())) == 2:
+            self.n_features_in_ = X.shape[1]
+        return X, height
+
+    def _source(self, X: Any, weights: Floats) -> Source:
+        """Also sets `gamma_`."""
+        threads, self.gamma_ = thread_count(self.n_jobs), 0.0
+        if callable(self.kernel):
+            return CalledSource(self.kernel, X, threads)
+        if self.kernel == "precomputed":
+            return PrecomputedSource(gram_matrix(X), threads)
+        rows = Layout.suiting(X).rows(X, threads)
+        self.gamma_ = self._gamma_for(rows, weights)
+        return FeatureSource(rows, self._built_in_kernel(), threads)
+
+    def _gamma_for(self, rows: Rows, weights: Floats) -> float:
+        features: int = self.n_features_in_
+        if self.gamma != "scale":
+            return 1 / features if self.gamma == "auto" else float(self.gamma)
+        spread = variance(rows, weights, features) * features
+        gamma = 1 / spread if spread else 1.0
+        if not 0 < gamma < np.inf and self.kernel != "linear":
+            raise ValueError(
+                'gamma="scale" is not finite, because the variance of X overflows or underflows '
+                "float64. The data has very large values, or very small ones: scale it."
+            )
+        return gamma
+
+    def _built_in_kernel(self) -> Kernel:
+        return KERNELS[self.kernel](self.gamma_, float(self.coef0), int(self.degree))
+
+    def _decision_on(
+        self, X: Any, support: Indices, weights: Any, intercepts: Floats, tol: float
+    ) -> Decision:
+        if self.kernel == "precomputed":
+            return Decision(None, support, weights, intercepts, tol)
+        if callable(self.kernel):
+            return Decision(self.kernel, take_samples(X, support), weights, intercepts, tol)
+        return Decision(self._built_in_kernel(), X[support], weights, intercepts, tol)
+
+    def _batches(self, X: Any) -> Iterator[Floats]:
+        """Decision values for consecutive batches of rows, a column per output."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        X, height = self._samples(X, self._decision.kernel, reset=False)
+        return self._decision.batches(X, height, thread_count(self.n_jobs))
+
+    @property
+    def _gamma(self) -> float:
+        """scikit-learn's private name for `gamma_`, which programs have come to read."""
+        return self.gamma_
+
+
+class SupportVectorMachine(KernelEstimator):
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **RUN_CONSTRAINTS,
+        **KERNEL_CONSTRAINTS,
+        "shrinking": ["boolean"],
+    }
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to X and y. A row of weight 2 counts as two rows, and one of weight 0 as none.
+
+        X is an array, a sparse matrix or a data frame; the square kernel matrix for
+        `kernel="precomputed"`; or any sequence for a kernel function.
+        """
+        with all_or_nothing(self):
+            settings = self._settings()
+            X, height = self._samples(X, None if self.kernel == "precomputed" else self.kernel, True)
+            model = self._solve(X, y, sample_weights(sample_weight, height), settings)
+            self.shape_fit_ = getattr(X, "shape", (height,))
+            self._keep(X, model)
+        warn_unless_optimal(self, self.certificate_)
+        return self
+
+    @abstractmethod
+    def _solve(self, X: Any, y: Any, weights: Floats, settings: Settings) -> Model:
+        """Also sets `n_support_` and `n_iter_`."""
+
+    @abstractmethod
+    def _output_weights(self, coefficients: Floats) -> Any: ...
+
+    def _settings(self) -> Settings:
+        steps = Settings.max_steps if self.max_iter < 0 else int(self.max_iter)
+        memory, end = cache_bytes(self.cache_size), deadline(self.max_time)
+        return Settings(float(self.tol), memory, steps, end, bool(self.shrinking))
+
+    def _keep(self, X: Any, model: Model) -> None:
+        weights = self._output_weights(model.coefficients)
+        decision = self._decision_on(X, model.support, weights, model.intercepts, float(self.tol))
+        self.support_ = model.support.astype(np.int32)
+        self.support_vectors_, self.dual_coef_ = np.empty((0, 0)), model.coefficients
+        if isinstance(decision.kernel, Kernel):
+            self.support_vectors_ = _as_configured(decision.vectors)
+            if sp.issparse(X):
+                self.dual_coef_ = _as_configured(sp.csr_array(model.coefficients))
+        if len(model.origin):
+            decision.intercepts = decision.intercepts - decision.directions @ model.origin
+        self._decision, self.intercept_ = decision, decision.intercepts
+        self.fit_status_ = int(not model.certificate.optimal)
+        self.certificate_ = model.certificate
+
+    @property
+    def coef_(self) -> Matrix:
+        """w, for the linear kernel: a row per class pair. Read-only."""
+        if self.kernel != "linear":
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        check_is_fitted(self)
+        coef = _as_configured(self._decision.directions.copy())
+        (coef.data if sp.issparse(coef) else coef).flags.writeable = False
+        return coef
+
+
+def _as_configured(matrix: Matrix) -> Matrix:
+    """scikit-learn returns SciPy's sparse matrices, or its sparse arrays on request."""
+    if sp.issparse(matrix) and get_config().get("sparse_interface") != "sparray":
+        return sp.csr_matrix(matrix)
+    return matrix

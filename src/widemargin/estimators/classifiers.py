@@ -1,0 +1,178 @@
+"""The kernel classifiers."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils._param_validation import StrOptions
+
+from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.progress import progress_bar
+from widemargin.estimators.base import SupportVectorMachine
+from widemargin.estimators.decision import pair_weights
+from widemargin.estimators.fitting import POSITIVE
+from widemargin.estimators.labels import class_weights, encode_labels, target_vector
+from widemargin.estimators.voting import one_against_rest, tally
+from widemargin.formulations.classification import PairFormulation, soft_margin
+from widemargin.formulations.machine import Model
+from widemargin.formulations.pairs import Classes, one_against_one
+from widemargin.kernels.called import KernelFunction
+from widemargin.solvers.problem import Settings
+
+
+class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[misc]
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **SupportVectorMachine._parameter_constraints,
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+        "random_state": ["random_state"],
+    }
+
+    @abstractmethod
+    def _formulation(self, classes: Classes) -> PairFormulation: ...
+
+    def _solve(self, X: Any, y: Any, weights: Floats, settings: Settings) -> Model:
+        self.classes_, codes = encode_labels(target_vector(self, y, len(weights)))
+        self.class_weight_ = class_weights(self.class_weight, self.classes_, codes, weights)
+        classes = Classes(codes, len(self.classes_), weights * self.class_weight_[codes])
+        formulation, source = self._formulation(classes), self._source(X, weights)
+        pairs = classes.count * (classes.count - 1) // 2
+        with progress_bar(type(self).__name__, pairs, self.verbose) as report:
+            model = one_against_one(formulation, source, classes, settings, report)
+        self.n_support_ = np.bincount(codes[model.support], minlength=classes.count).astype(np.int32)
+        self.n_iter_ = np.minimum(model.steps, np.iinfo(np.int32).max).astype(np.int32)
+        if classes.count > 2:
+            return model
+        # Of two classes, scikit-learn makes the second the positive one.
+        return replace(model, coefficients=-model.coefficients, intercepts=0.0 - model.intercepts)
+
+    def _output_weights(self, coefficients: Floats) -> Any:
+        return pair_weights(coefficients, self.n_support_)
+
+    def decision_function(self, X: Any) -> Floats:
+        """f(x) for two classes, where f >= 0 means `classes_[1]`.
+
+        For more, a column per class, or under `decision_function_shape="ovo"` per pair (i, j),
+        where f >= 0 means class i. Each f is within `tol` of its float64 value, and has its sign.
+        """
+        batches = self._batches(X)
+        if len(self.classes_) == 2:
+            return np.concatenate(list(batches))[:, 0]
+        if self.decision_function_shape == "ovo":
+            return np.concatenate(list(batches))
+        return np.concatenate([one_against_rest(f, len(self.classes_)) for f in batches])
+
+    def predict(self, X: Any) -> Array:
+        """The class with the most votes: of equals the first, or the surest under `break_ties`."""
+        batches = self._batches(X)
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        return self.classes_[np.concatenate([self._winners(values) for values in batches])]
+
+    def _winners(self, values: Floats) -> Indices:
+        count = len(self.classes_)
+        if count == 2:
+            return (values[:, 0] >= 0).astype(np.intp)
+        scores = one_against_rest(values, count) if self.break_ties else tally(values, count)[0]
+        return np.asarray(scores.argmax(axis=1))
+
+
+class SVC(KernelClassifier):
+    """Support vector classification: min |w|^2 / 2 + C sum(slack), one class against one.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The price of slack. Larger values fit the training data more closely.
+    kernel : str or callable, default="rbf"
+        "linear", "poly", "rbf", "laplacian", "sigmoid" or "precomputed"; or a function of two
+        sequences of samples, of any type, that returns their kernel matrix.
+    degree : int, default=3
+        The power in "poly": (gamma x.z + coef0) ** degree.
+    gamma : {"scale", "auto"} or float, default="scale"
+        "scale" is 1 / (n_features * X.var()), under the sample weights. "auto" is 1 / n_features.
+    coef0 : float, default=0.0
+        The constant in "poly" and "sigmoid".
+    shrinking : bool, default=True
+        Whether to set aside rows that are far from the margin. The optimum is the same.
+    tol : float, default=1e-3
+        The largest KKT violation to accept, in float64 and in the units of `decision_function`.
+    cache_size : float or None, default=None
+        The cap on all kernel memory, in MB. None is a quarter of the memory, at most 2 GB.
+    class_weight : dict, "balanced" or None, default=None
+        Factors on C by class. "balanced" gives each class the same total weight.
+    verbose : bool, default=False
+        Whether to show a progress bar on standard error.
+    max_iter : int, default=-1
+        The most solver steps for each class pair. -1 is no limit.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        For more than two classes, whether `decision_function` has a column per class or per pair.
+    break_ties : bool, default=False
+        Whether `predict` breaks tied votes by the decision values.
+    random_state : int, RandomState or None, default=None
+        Accepted as in scikit-learn. The solver itself draws nothing at random.
+    n_jobs : int or None, default=None
+        Threads for fitting and predicting. None or -1 is every core that this process may use.
+        The model does not depend on it.
+    max_time : float or None, default=None
+        Seconds after which the solver stops, warns and leaves its best model so far.
+
+    Attributes
+    ----------
+    certificate_ : Certificate
+        The objectives, the KKT violation and the status of the fit.
+    gamma_ : float
+        The gamma that was used.
+    classes_, class_weight_, coef_, dual_coef_, fit_status_, intercept_, n_features_in_, \
+feature_names_in_, n_iter_, n_support_, shape_fit_, support_, support_vectors_
+        As in `sklearn.svm.SVC`, with the same signs and layouts.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **KernelClassifier._parameter_constraints,
+        "C": [POSITIVE],
+    }
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: str | KernelFunction = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.max_time = max_time
+
+    def _formulation(self, classes: Classes) -> PairFormulation:
+        return partial(soft_margin, float(self.C))

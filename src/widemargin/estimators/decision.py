@@ -1,0 +1,97 @@
+"""A fitted kernel machine as a function of new rows."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.kernels.definitions import LINEAR, Kernel
+from widemargin.kernels.expansion import (
+    CalledExpansion,
+    ComputedExpansion,
+    Expansion,
+    LinearExpansion,
+    PrecomputedExpansion,
+)
+from widemargin.kernels.linear import weighted_sum
+from widemargin.kernels.rows import Layout
+
+
+class Decision:
+    """f = K(X, vectors) @ weights + intercepts, with a CSC column of `weights` per output.
+
+    `kernel` is None where it is precomputed, and `vectors` then holds column numbers.
+    What prediction needs is built on first use, and left out of pickles.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | Callable[[Any, Any], Any] | None,
+        vectors: Any,
+        weights: Any,
+        intercepts: Floats,
+        tol: float,
+    ) -> None:
+        self.kernel, self.vectors, self.weights = kernel, vectors, weights
+        self.intercepts, self.tol = intercepts, tol
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Decision, (self.kernel, self.vectors, self.weights, self.intercepts, self.tol)
+
+    def batches(self, X: Any, height: int, threads: int) -> Iterator[Floats]:
+        return self._expansion.batches(X, height, threads)
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        kernel, intercepts = self.kernel, np.array(self.intercepts)
+        if kernel is None:
+            return PrecomputedExpansion(self.vectors, self.weights, intercepts)
+        if not isinstance(kernel, Kernel):
+            return CalledExpansion(kernel, self.vectors, self.weights, intercepts)
+        if kernel == LINEAR:
+            return LinearExpansion(self.directions.T, intercepts)
+        return ComputedExpansion(kernel, self.vectors, self.weights, intercepts, self.tol)
+
+    @cached_property
+    def directions(self) -> Matrix:
+        """The linear kernel's w for each output; sparse if the support vectors are."""
+        vectors, sparse = self.vectors, sp.issparse(self.vectors)
+        if sparse:
+            used, columns = np.unique(vectors.indices, return_inverse=True)
+            vectors = sp.csr_array((vectors.data, columns, vectors.indptr), (vectors.shape[0], len(used)))
+        rows, weights = Layout(sparse).rows(vectors), self.weights
+        mean = np.asarray(vectors.sum(axis=0)).ravel() / max(rows.height, 1)
+        directions = np.empty((weights.shape[1], rows.width))
+        for output in range(len(directions)):
+            span = slice(weights.indptr[output], weights.indptr[output + 1])
+            a = np.array(weights.data[span])
+            directions[output] = weighted_sum(rows.take(weights.indices[span]), a, _origin(a, mean))
+        if not sparse:
+            return directions
+        compact = sp.csr_array(directions)
+        shape = len(directions), self.vectors.shape[1]
+        return sp.csr_array((compact.data, used[compact.indices], compact.indptr), shape)
+
+
+def _origin(a: Floats, mean: Floats) -> Floats:
+    """Coefficients that should sum to 0 do so only to rounding, and an offset would magnify that.
+
+    So their w is formed from rows less the mean support vector. One-class ones are all positive.
+    """
+    return mean if (a < 0).any() else np.empty(0)
+
+
+def pair_weights(coefficients: Floats, n_support: Indices) -> Any:
+    """From LIBSVM's layout of coefficients to a CSC column per class pair."""
+    classes, (others, vectors) = len(n_support), np.nonzero(coefficients)
+    own = np.repeat(np.arange(classes), n_support)[vectors]
+    other = others + (others >= own)
+    i, j = np.minimum(own, other), np.maximum(own, other)
+    pairs = i * (2 * classes - i - 1) // 2 + j - i - 1
+    order = np.lexsort((vectors, pairs))
+    pointers = np.searchsorted(pairs[order], np.arange(classes * (classes - 1) // 2 + 1))
+    arrays = coefficients[others, vectors][order], vectors[order], pointers
+    return sp.csc_array(arrays, (coefficients.shape[1], len(pointers) - 1))

@@ -1,0 +1,60 @@
+"""What every estimator's `fit` does around its own work."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval
+
+from widemargin.core.certificate import Certificate
+
+POSITIVE = Interval(Real, 0, None, closed="neither")
+NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+RUN_CONSTRAINTS: dict[str, list[Any]] = {
+    "tol": [POSITIVE],
+    "verbose": ["verbose"],
+    "max_iter": [Interval(Integral, -1, None, closed="left")],
+    "max_time": [Interval(Real, 0, None, closed="right"), None],
+    "n_jobs": [
+        Interval(Integral, 1, None, closed="left"),
+        Interval(Integral, None, -1, closed="right"),
+        None,
+    ],
+}
+
+ADVICE = {
+    "max_iter": "Solver terminated early (max_iter={max_iter}). Raise max_iter, or scale the data.",
+    "max_time": "Solver terminated early (max_time={max_time}). Raise max_time, or scale the data.",
+    "precision_limit": (
+        "float64 rounding alone exceeds tol={tol} on this problem. "
+        "Scale the features, lower C or raise tol."
+    ),
+    "stalled": "The solver stalled before reaching tol={tol}. Scale the features, or lower C.",
+}
+
+
+@contextmanager
+def all_or_nothing(estimator: Any) -> Iterator[None]:
+    """Start from an unfitted estimator. After an error or Ctrl-C, put back what it was."""
+    before = estimator.__dict__
+    try:
+        estimator.__dict__ = {name: value for name, value in before.items() if name[-1] != "_"}
+        estimator._validate_params()
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+def deadline(max_time: float | None) -> float:
+    return float("inf") if max_time is None else time.monotonic() + max_time
+
+
+def warn_unless_optimal(estimator: Any, certificate: Certificate) -> None:
+    if not certificate.optimal:
+        advice = ADVICE[certificate.status].format(**vars(estimator))
+        warnings.warn(f"{advice} The fit ended at {certificate}.", ConvergenceWarning, stacklevel=3)

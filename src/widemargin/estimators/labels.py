@@ -1,0 +1,83 @@
+"""Class labels and class weights."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.estimators.validation import refuse_non_finite, refuse_other_length
+
+
+def target_vector(estimator: Any, y: Any, rows: int) -> Array:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    vector: Array = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
+    if vector.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    refuse_other_length(vector, "y", rows)
+    return vector
+
+
+def encode_labels(y: Array) -> tuple[Array, Indices]:
+    """The sorted classes, and each row's number among them."""
+    if y.dtype.kind == "f":
+        refuse_non_finite(y, "y")
+    elif y.dtype.kind == "O":
+        _refuse_missing(y)
+    try:
+        classes = np.unique(y)
+    except TypeError as error:
+        raise ValueError(
+            f"Unknown label type: y mixes labels that cannot be ordered ({error}). "
+            "Convert them to one type, for example with y.astype(str)."
+        ) from None
+    if y.dtype.kind == "f" and (classes != np.round(classes)).any():
+        check_classification_targets(y)  # scikit-learn's own error for a regression target
+    return classes, np.searchsorted(classes, y)
+
+
+def _refuse_missing(y: Array) -> None:
+    for row, label in enumerate(y):
+        # NaN differs from itself, and pandas' NA compares to neither True nor False.
+        if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
+            raise ValueError(f"Input y contains NaN or a missing label at row {row}. Drop that row.")
+
+
+def class_weights(class_weight: Any, classes: Array, codes: Indices, weights: Floats) -> Floats:
+    """A factor per class. "balanced" counts a row of weight 2 as two rows, and of weight 0 as none."""
+    totals = np.bincount(codes, weights, len(classes))
+    factors = np.ones(len(classes))
+    if class_weight == "balanced":
+        np.divide(totals.sum() / np.count_nonzero(totals), totals, factors, where=totals > 0)
+    elif class_weight:
+        factors = _listed_weights(class_weight, classes)
+    weighted = classes[totals * factors > 0]
+    if len(weighted) < 2:
+        which = f"only class {weighted.tolist()[0]!r}" if len(weighted) else "no class"
+        cause = "" if len(classes) == 1 else " with a weight above zero"
+        raise ValueError(
+            f"The number of classes has to be greater than one; got {len(weighted)} class: "
+            f"y has {which}{cause}. For data of one class, use OneClassSVM."
+        )
+    return factors
+
+
+def _listed_weights(class_weight: dict[Any, float], classes: Array) -> Floats:
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    unlisted = [label for label in labels if label not in class_weight]
+    # A fold may lack a class, so extra keys alone are fine. With gaps too, they are misspellings.
+    if unknown and unlisted:
+        raise ValueError(
+            f"The classes, {unlisted}, are not in class_weight, and its keys {unknown} are not in y."
+        )
+    factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+    for label, factor in zip(labels, factors, strict=True):
+        if not 0 <= factor < np.inf:
+            raise ValueError(
+                f"class_weight is {factor:g} for class {label!r}. It must be finite and not negative."
+            )
+    return factors

@@ -1,0 +1,1 @@
+"""Each machine as a `Problem`, and the model read off its solution."""

@@ -1,0 +1,31 @@
+"""Two classes as a `Problem`. The first `split` samples are the positive class."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from widemargin.core.arrays import Floats
+from widemargin.formulations.machine import Machine
+from widemargin.kernels.operator import Operator
+from widemargin.solvers.problem import Problem, Settings
+from widemargin.solvers.solve import solve
+
+# Given K, the samples' weights and `split`.
+PairFormulation = Callable[[Operator, Floats, int, Settings], Machine]
+
+
+def soft_margin(
+    C: float, operator: Operator, weights: Floats, split: int, settings: Settings
+) -> Machine:
+    """min |w|^2 / 2 + C sum(weight * slack). In a = y * alpha, the dual has p = y and sum(a) = 0."""
+    y = signs(len(weights), split)
+    ends = y * (C * weights)
+    problem = Problem(y, np.minimum(ends, 0), np.maximum(ends, 0), np.zeros(len(y)), len(y))
+    solution = solve(problem, operator, settings)
+    return Machine(solution.a, solution.biases[0], C, solution.steps, solution.certificate)
+
+
+def signs(size: int, split: int) -> Floats:
+    y = np.ones(size)
+    y[split:] = -1
+    return y

@@ -1,0 +1,1 @@
+"""Kernel definitions, and the operators that evaluate them on data."""

@@ -1,0 +1,100 @@
+"""Runs the tiles: gives each thread its scratch memory and its share of the panels."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from widemargin.core.arrays import Array, Floats, aligned, round_up
+from widemargin.core.simd import SQUARE_BYTES
+from widemargin.core.threads import share
+from widemargin.kernels.points import Points, Precision
+from widemargin.kernels.tiles.shapes import PANEL_BYTES, STRIP_COLUMNS, Scratch, Side
+from widemargin.kernels.tiles.sweep import Sink, Weights, sweep
+
+# A kernel value's cost in float32 multiply-adds: this much for the link and the sum, plus its
+# features. A sparse entry also needs its index looked up, and the direct sparse form is scalar.
+LINK_WORK = 24
+SPARSE_ENTRY_WORK = 2
+SPARSE_DIRECT_ENTRY_WORK = 100
+# Packing a row takes about as long as this many columns.
+PACKING_COLUMNS = 16
+
+NO_WEIGHTS = Weights(np.zeros(1, np.intp), np.empty(0, np.intp), np.empty(0))
+NO_PRODUCTS = np.empty((0, 0))
+
+
+def weight_vector(values: Floats) -> Weights:
+    return Weights(np.array([0, len(values)], np.intp), np.arange(len(values)), values)
+
+
+def weight_matrix(matrix: Any) -> Weights:
+    """From a SciPy CSC matrix with sorted indices, a column per output."""
+    return Weights(matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data.copy())
+
+
+class Evaluator:
+    """Kernel values between points in the form of `points`. Any thread may call it."""
+
+    def __init__(self, points: Points) -> None:
+        form, rows = points.form, points.rows
+        self._recipe, self._dtype = form.recipe(), form.precision.dtype
+        self._line = PANEL_BYTES // rows.values.itemsize
+        self._no_block = np.empty((0, 0), self._dtype)
+        self._local = threading.local()
+        entry_work = 1
+        if rows.sparse:
+            direct = form.precision is Precision.DIRECT
+            entry_work = SPARSE_DIRECT_ENTRY_WORK if direct else SPARSE_ENTRY_WORK
+        self.value_work = (LINK_WORK + entry_work * rows.entries_per_row) * rows.values.itemsize / 4
+
+    def fill(self, block: Array, rows: Side, columns: Side, threads: int) -> None:
+        """block[i, j] = K(rows[i], columns[j]), using symmetry where both are the same indices."""
+        sink = Sink(block, rows.chosen is columns.chosen, NO_WEIGHTS, NO_PRODUCTS)
+        self._sweep(columns, rows, sink, threads)
+
+    def products(self, rows: Side, columns: Side, weights: Weights, threads: int) -> Floats:
+        """K(rows, columns) @ weights, a column per output."""
+        products = np.empty((len(rows.chosen), len(weights.pointers) - 1))
+        self._sweep(rows, columns, Sink(self._no_block, False, weights, products), threads)
+        return products
+
+    def _sweep(self, rows: Side, columns: Side, sink: Sink, threads: int) -> None:
+        lines, outputs = self._panel_lines(rows), sink.products.shape[1]
+
+        def work(queue: Array) -> None:
+            scratch = self._scratch(lines, rows.rows.width if rows.rows.sparse else 0, outputs)
+            sweep(self._recipe, rows, columns, sink, scratch, queue)
+
+        panel_work = self._line * (len(columns.chosen) + PACKING_COLUMNS) * self.value_work
+        share(work, -(-len(rows.chosen) // self._line), panel_work, threads)
+
+    def _panel_lines(self, side: Side) -> int:
+        """How many features a panel of these rows can use."""
+        rows = side.rows
+        if not rows.sparse:
+            return round_up(rows.width, SQUARE_BYTES)
+        if rows.width < self._line**2:
+            return rows.width + 1
+        longest = int((rows.ends[side.chosen] - rows.starts[side.chosen]).max(initial=0))
+        return min(rows.width, longest * min(self._line, len(side.chosen))) + 1
+
+    def _scratch(self, lines: int, slots: int, outputs: int) -> Scratch:
+        """This thread's scratch, kept between calls because fresh pages are slow."""
+        kept: Scratch | None = getattr(self._local, "scratch", None)
+        line, dtype = self._line, self._dtype
+        if kept is not None:
+            if len(kept.panel) >= lines * line and len(kept.cursors) >= outputs:
+                return kept
+            lines, outputs = max(lines, len(kept.panel) // line), max(outputs, len(kept.cursors))
+        self._local.scratch = scratch = Scratch(
+            panel=aligned(lines * line, dtype, np.zeros),
+            slots=np.zeros(slots, np.int32),
+            starts=aligned(line, np.intp),
+            terms=aligned(line, dtype),
+            strip=aligned(STRIP_COLUMNS * line, dtype, np.zeros),
+            strip_starts=np.arange(STRIP_COLUMNS) * line,
+            sums=aligned(max(outputs, 1) * line, np.float64),
+            cursors=aligned(max(outputs, 1), np.intp),
+        )
+        return scratch

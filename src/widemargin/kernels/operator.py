@@ -1,0 +1,104 @@
+"""The kernel operator: all that a solver knows about K."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+
+from widemargin.core.arrays import Array, Floats, Indices, aligned, round_up
+
+# Blocks are padded to whole panels of the widest tile, so that SIMD code needs no remainder loops.
+BLOCK_PADDING = 64
+# Rounding errors of a sum mostly cancel, and grow as the 2-norm of its terms. Where rows cluster
+# or features are discrete they line up instead, and a little of the 1-norm shows.
+RANDOM_ERROR_FACTOR = 2.5
+ALIGNED_ERROR_FACTOR = 0.05
+
+
+class Operator(ABC):
+    """A symmetric matrix K, at a stated precision. Rows and columns are arrays of indices."""
+
+    size: int
+    dtype: Any = np.float64
+    threads: int = 1
+    # What one value costs, in float32 multiply-adds.
+    value_work: float
+    # Whether K is positive semidefinite; None where only its values can tell.
+    definite: bool | None = None
+    # Whether several threads may use its restrictions at once.
+    thread_safe: bool = True
+    # For the linear kernel, the point that was subtracted from every row. Empty if none was.
+    origin: Floats = np.empty(0)
+
+    @abstractmethod
+    def diagonal(self) -> Floats: ...
+
+    @abstractmethod
+    def fill(self, block: Array, rows: Indices, columns: Indices) -> None:
+        """Write K[rows, columns] into the corner of a padded block. The padding may get any values.
+
+        Passing one array as both rows and columns lets an operator use symmetry.
+        """
+
+    @abstractmethod
+    def matvec(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        """K[rows, columns] @ weights."""
+
+    @abstractmethod
+    def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        """A generous estimate of how far each entry of that `matvec` is from the exact one."""
+
+    @abstractmethod
+    def restrict(self, rows: Indices) -> "Operator":
+        """K[rows, rows]."""
+
+    def block(self, rows: Indices, columns: Indices) -> Array:
+        """K[rows, columns]."""
+        block = empty_block(len(rows), len(columns), self.dtype)
+        self.fill(block, rows, columns)
+        return block[: len(rows), : len(columns)]
+
+    def finer(self) -> "Operator | None":
+        """The same matrix at the next precision up, if there is one."""
+        return None
+
+    def focus(self, rows: Indices) -> None:  # noqa: B027
+        """A hint that the next many products are for these rows."""
+
+    def on_threads(self, threads: int) -> Self:
+        twin = copy.copy(self)
+        twin.threads = threads
+        return twin
+
+
+def block_shape(rows: int, columns: int) -> tuple[int, int]:
+    return round_up(rows, BLOCK_PADDING), round_up(columns, BLOCK_PADDING)
+
+
+def empty_block(rows: int, columns: int, dtype: Any) -> Array:
+    height, width = block_shape(rows, columns)
+    return aligned(height * width, dtype).reshape(height, width)
+
+
+class BlockBuffer:
+    """Memory for one block at a time, kept because fresh pages are slow."""
+
+    def __init__(self) -> None:
+        self._memory: Array = np.empty(0)
+
+    def block(self, rows: int, columns: int, dtype: Any) -> Array:
+        height, width = block_shape(rows, columns)
+        if len(self._memory) < height * width or self._memory.dtype != dtype:
+            del self._memory
+            self._memory = aligned(height * width, dtype)
+        return self._memory[: height * width].reshape(height, width)
+
+
+def error_growth(terms: Floats) -> float:
+    """By how much a sum of these terms multiplies the relative error of each."""
+    sizes = np.abs(terms)
+    # hypot's own reduction cannot overflow, but is slow.
+    largest = float(sizes.max(initial=1e-300))
+    norm = largest * float(np.square(sizes / largest).sum()) ** 0.5
+    return RANDOM_ERROR_FACTOR * norm + ALIGNED_ERROR_FACTOR * float(sizes.sum())

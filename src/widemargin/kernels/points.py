@@ -1,0 +1,170 @@
+"""Rows made ready for one kernel at one precision, and how far off their kernel values may be."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from widemargin.core.arrays import Array, Floats, Indices, read_only
+from widemargin.core.jit import compiled
+from widemargin.core.simd import SQUARE_BYTES, element, filled, fma, lanes, load_double, total
+from widemargin.kernels.definitions import Kernel, Link, Measure
+from widemargin.kernels.rows import NO_FEATURES, Rows, over_rows
+from widemargin.kernels.tiles import shapes
+from widemargin.kernels.tiles.shapes import Recipe, Side
+
+LOG2_E = math.log2(math.e)
+# The tile's link for each of ours, and the factor that turns its argument to base 2.
+TILE_LINKS = {
+    Link.POWER: (shapes.POWER, 1.0),
+    Link.EXP: (shapes.EXP2, LOG2_E),
+    Link.TANH: (shapes.TANH2, 2 * LOG2_E),
+}
+
+
+class Precision(IntEnum):
+    """Distances come from norms and dot products, except at DIRECT: float64 differences."""
+
+    SINGLE = 0
+    DOUBLE = 1
+    DIRECT = 2
+
+    @property
+    def dtype(self) -> Any:
+        return np.float32 if self is Precision.SINGLE else np.float64
+
+    @property
+    def roundoff(self) -> float:
+        return 2.0**-24 if self is Precision.SINGLE else 2.0**-53
+
+
+@dataclass(frozen=True)
+class Form:
+    """A kernel as the tiles evaluate it. Both sides of a block must be in the same form."""
+
+    kernel: Kernel
+    precision: Precision
+    sparse: bool
+    centre: Floats
+
+    @property
+    def expands(self) -> bool:
+        """Whether a distance is formed from norms, which cancel where rows are far from 0."""
+        if self.precision is Precision.DIRECT:
+            return False
+        return self.kernel.measure is Measure.SQUARED_DISTANCE or (
+            self.kernel.is_distance and self.sparse
+        )
+
+    def finer(self) -> "Form | None":
+        if self.precision is not Precision.SINGLE and not self.expands:
+            return None
+        return Form(self.kernel, Precision(self.precision + 1), self.sparse, self.centre)
+
+    def recipe(self) -> Recipe:
+        link, factor = TILE_LINKS[self.kernel.link]
+        scale, combine = self.kernel.scale * factor, shapes.PRODUCT
+        if self.kernel.measure is Measure.ABSOLUTE_DISTANCE:
+            combine = shapes.OVERLAP if self.expands else shapes.ABSOLUTE_DIFFERENCE
+        elif self.expands:
+            scale *= -2  # |x - z|^2 = |x|^2 + |z|^2 - 2 x.z
+        elif self.kernel.is_distance:
+            combine = shapes.SQUARED_DIFFERENCE
+        return Recipe(combine, link, scale, self.kernel.degree)
+
+    def points(self, source: Rows, threads: int = 1) -> "Points":
+        """Centre and round the rows. Values too large for the precision become infinite."""
+        kernel, dtype = self.kernel, self.precision.dtype
+        with np.errstate(over="ignore", invalid="ignore"):
+            rows, norms = self._rounded(source, threads), np.empty(source.height)
+            absolute = kernel.measure is Measure.ABSOLUTE_DISTANCE
+            over_rows(_norms, rows, absolute, norms, threads=threads)
+            terms = norms * kernel.scale if self.expands else np.zeros(len(norms))
+            terms = (terms + kernel.offset / 2) * TILE_LINKS[kernel.link][1]
+            sensitivity = self._sensitivity(norms, source.entries_per_row)
+            return Points(self, source, rows, terms.astype(dtype), norms, sensitivity)
+
+    def _rounded(self, source: Rows, threads: int) -> Rows:
+        if source.sparse:
+            return source._replace(values=read_only(source.values, self.precision.dtype))
+        height, width = source.shape
+        centred = len(self.centre) and self.precision is not Precision.DIRECT
+        # Packing reads whole squares, and so a little past the last row.
+        values = np.zeros(height * width + SQUARE_BYTES, self.precision.dtype)
+        shift = self.centre if centred else np.zeros(width)
+        over_rows(_subtract, source, shift, values, threads=threads)
+        starts = np.arange(height) * width
+        return Rows(read_only(values, None), NO_FEATURES, starts, starts + width, width, False)
+
+    def _sensitivity(self, norms: Floats, entries: float) -> Floats:
+        """Per row, the error of its kernel values in units of roundoff. See `row_error`."""
+        kernel = self.kernel
+        summing = 1 + math.sqrt(entries) / 4
+        size = abs(kernel.scale) * norms + abs(kernel.offset)
+        if kernel.link is Link.POWER:
+            return math.sqrt(summing * max(kernel.degree, 1)) * size ** (kernel.degree / 2)
+        if kernel.link is Link.TANH:
+            return np.sqrt(1 + summing * size)
+        if self.expands:
+            return 1 + summing * size
+        # Differences lose little: t * exp(-t) is at most 1/e. Rounding a row to float32 moves it.
+        return summing + size if self.precision is Precision.SINGLE else np.full_like(size, summing)
+
+
+@dataclass(frozen=True)
+class Points:
+    form: Form
+    source: Rows
+    rows: Rows
+    terms: Array
+    norms: Floats
+    sensitivity: Floats
+
+    def take(self, indices: Indices) -> "Points":
+        per_row = (values[indices] for values in (self.terms, self.norms, self.sensitivity))
+        return Points(self.form, self.source.take(indices), self.rows.take(indices), *per_row)
+
+    def side(self, chosen: Indices) -> Side:
+        return Side(self.rows, self.terms, chosen)
+
+    def diagonal(self) -> Floats:
+        kernel = self.form.kernel
+        if kernel.is_distance:
+            return np.ones(len(self.norms))
+        argument = kernel.scale * self.norms + kernel.offset
+        return argument**kernel.degree if kernel.link is Link.POWER else np.tanh(argument)
+
+    def row_error(self, chosen: Indices | slice) -> Floats:
+        """K(x, z) is off by about row_error(x) * column_error(z)."""
+        return self.form.precision.roundoff * self.sensitivity[chosen]
+
+    def column_error(self, chosen: Indices | slice) -> Floats | float:
+        """A distance kernel vanishes unless z is near x, so there the norm of x alone decides."""
+        return 1.0 if self.form.kernel.is_distance else self.sensitivity[chosen]
+
+
+@compiled
+def _subtract(source: Rows, shift: Floats, out: Array, first: int, last: int) -> None:
+    width = source.width
+    for row in range(first, last):
+        start, target = source.starts[row], out[row * width :]
+        for column in range(width):
+            target[column] = element(source.values, start + column) - shift[column]
+
+
+@compiled
+def _norms(rows: Rows, absolute: bool, norms: Floats, first: int, last: int) -> None:
+    """sum(|x_k|) or sum(x_k^2), in float64."""
+    for row in range(first, last):
+        at, end, sums = rows.starts[row], rows.ends[row], filled(norms, 0, 2)
+        while at + lanes(norms, 2) <= end:
+            x = load_double(rows.values, at, 2)
+            sums = sums + abs(x) if absolute else fma(x, x, sums)
+            at += lanes(norms, 2)
+        norm = total(sums)
+        for rest in range(at, end):
+            value = np.float64(element(rows.values, rest))
+            norm += abs(value) if absolute else value * value
+        norms[row] = norm

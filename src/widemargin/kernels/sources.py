@@ -1,0 +1,89 @@
+"""Training data with its kernel: the one place that chooses an operator."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from widemargin.core.arrays import Floats, Indices
+from widemargin.kernels.called import VALUES_PER_CALL, CalledOperator, KernelFunction, kernel_blocks
+from widemargin.kernels.computed import ComputedOperator, usable_points
+from widemargin.kernels.definitions import LINEAR, Kernel
+from widemargin.kernels.linear import LinearOperator
+from widemargin.kernels.operator import Operator
+from widemargin.kernels.points import Precision
+from widemargin.kernels.rows import Rows
+from widemargin.kernels.statistics import first_copies
+from widemargin.kernels.stored import PrecomputedOperator
+
+# Sums of squares of larger kernel values or norms would overflow float64.
+LARGEST_VALUE = 1e150
+
+
+class Source(ABC):
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+
+    def first_copies(self, labels: Floats) -> Indices:
+        """For each row, the first that is known to be the same and has the same label."""
+        return np.arange(len(labels))
+
+    def operator(self, chosen: Indices, small: bool) -> Operator:
+        """K on the chosen rows; in float64 if the problems to solve on it are small."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            operator = self._operator(chosen, small)
+            _refuse_overflow(operator.diagonal(), chosen)
+        return operator
+
+    @abstractmethod
+    def _operator(self, chosen: Indices, small: bool) -> Operator: ...
+
+
+class FeatureSource(Source):
+    def __init__(self, rows: Rows, kernel: Kernel, threads: int) -> None:
+        super().__init__(threads)
+        self._rows, self._kernel = rows, kernel
+
+    def first_copies(self, labels: Floats) -> Indices:
+        return first_copies(self._rows, labels, self.threads)
+
+    def _operator(self, chosen: Indices, small: bool) -> Operator:
+        rows = self._rows.take(chosen)
+        if self._kernel == LINEAR:
+            return LinearOperator.on(rows, self.threads)
+        lowest = Precision.DOUBLE if small else Precision.SINGLE
+        points = usable_points(self._kernel, rows, lowest, self.threads)
+        if not self._kernel.is_distance:
+            _refuse_overflow(points.sensitivity, chosen)
+        return ComputedOperator(points, self.threads)
+
+
+class PrecomputedSource(Source):
+    def __init__(self, matrix: Floats, threads: int) -> None:
+        super().__init__(threads)
+        self._matrix = matrix
+
+    def _operator(self, chosen: Indices, small: bool) -> Operator:
+        return PrecomputedOperator(self._matrix, self.threads).restrict(chosen)
+
+
+class CalledSource(Source):
+    def __init__(self, function: KernelFunction, samples: Any, threads: int) -> None:
+        super().__init__(threads)
+        self._function, self._samples = function, samples
+
+    def _operator(self, chosen: Indices, small: bool) -> Operator:
+        if len(chosen) ** 2 > VALUES_PER_CALL:
+            return CalledOperator(self._function, self._samples, chosen)
+        # One call, as scikit-learn makes it, spares a slow function every repeated value.
+        ((_, matrix),) = kernel_blocks(self._function, self._samples, chosen, self._samples, chosen)
+        return PrecomputedOperator(matrix, self.threads)
+
+
+def _refuse_overflow(sizes: Floats, chosen: Indices) -> None:
+    fits = np.abs(sizes) < LARGEST_VALUE
+    if not fits.all():
+        raise ValueError(
+            f"The kernel overflows on row {chosen[~fits].min()}: its values are too large or not "
+            "finite. Scale the features, or lower gamma or degree."
+        )

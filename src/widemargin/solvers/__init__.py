@@ -1,0 +1,1 @@
+"""Solvers for the one quadratic program behind every kernel machine."""
