@@ -6,11 +6,14 @@ several times slower than one thread when another process takes a core.
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from widemargin.core.arrays import Indices
 
@@ -30,8 +33,39 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="widemargin")
 
 
-if hasattr(os, "register_at_fork"):
+class _BlasHold:
+    """Counts the threads inside `one_blas_thread`: the limit itself is for the whole process."""
+
+    def __init__(self) -> None:
+        self.lock, self.holders, self.controller = threading.Lock(), 0, ThreadpoolController()
+        self.limit = ExitStack()
+
+
+@functools.cache
+def _blas_hold() -> _BlasHold:
+    return _BlasHold()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """NumPy's and SciPy's BLAS threads would fight with ours, and make sums depend on their number."""
+    hold = _blas_hold()
+    with hold.lock:
+        if not hold.holders:
+            hold.limit.enter_context(hold.controller.limit(limits=1, user_api="blas"))
+        hold.holders += 1
+    try:
+        yield
+    finally:
+        with hold.lock:
+            hold.holders -= 1
+            if not hold.holders:
+                hold.limit.close()
+
+
+if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_blas_hold.cache_clear)
 
 
 def together(work: Callable[[], object], threads: int, stop: Callable[[], object]) -> None:

@@ -149,7 +149,9 @@ class SupportVectorMachine(KernelEstimator):
     def _settings(self) -> Settings:
         steps = Settings.max_steps if self.max_iter < 0 else int(self.max_iter)
         memory, end = cache_bytes(self.cache_size), deadline(self.max_time)
-        return Settings(float(self.tol), memory, steps, end, bool(self.shrinking))
+        return Settings(
+            float(self.tol), memory, max_steps=steps, deadline=end, shrinking=bool(self.shrinking)
+        )
 
     def _keep(self, X: Any, model: Model) -> None:
         weights = self._output_weights(model.coefficients)

@@ -1,5 +1,6 @@
 """What every formulation is given, and what it returns."""
 
+import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,8 @@ from widemargin.core.arrays import Floats, Indices
 from widemargin.core.certificate import Certificate
 from widemargin.core.progress import Report, convergence
 from widemargin.kernels.cached import CachedOperator, keeping_pays
-from widemargin.kernels.operator import Operator, block_shape
+from widemargin.kernels.factor import largest_factor
+from widemargin.kernels.operator import BlockBuffer, Operator, block_shape
 from widemargin.solvers.descent import memory_wanted
 from widemargin.solvers.problem import Settings
 
@@ -45,22 +47,29 @@ class Model:
     origin: Floats
 
 
-@dataclass(frozen=True)
 class Allowance:
-    """How one problem divides its memory. It never depends on the number of threads."""
+    """How each problem divides its memory. It never depends on the number of threads."""
 
-    solver: int
-    cache: int
+    def __init__(self, memory: int, operator: Operator, size: int) -> None:
+        self.solver, self.cache = min(int((1 - SOLVER_SHARE) * memory), memory_wanted(size)), 0
+        if keeping_pays(operator):
+            self.solver = min(self.solver, int(SOLVER_SHARE * memory))
+            self.cache = min(memory - self.solver, 8 * int(np.prod(block_shape(size, size))))
+        self.spare = min(memory - self.solver - self.cache, largest_factor(operator, size))
+        # A thread's problems take turns at the same two buffers.
+        self._buffers: dict[int, tuple[BlockBuffer, BlockBuffer]] = {}
 
-    @classmethod
-    def within(cls, memory: int, operator: Operator, size: int) -> "Allowance":
-        if not keeping_pays(operator):
-            return cls(min(memory, memory_wanted(size)), 0)
-        solver = min(int(SOLVER_SHARE * memory), memory_wanted(size))
-        return cls(solver, min(memory - solver, 8 * int(np.prod(block_shape(size, size)))))
+    @property
+    def total(self) -> int:
+        return self.solver + self.cache + self.spare
 
     def apply(
         self, operator: Operator, settings: Settings, report: Report, part: int = 0
     ) -> tuple[Operator, Settings]:
-        settings = replace(settings, memory=self.solver, report=convergence(report, part))
-        return CachedOperator(operator, self.cache) if self.cache else operator, settings
+        new = BlockBuffer(), BlockBuffer()
+        for_solver, for_cache = self._buffers.setdefault(threading.get_ident(), new)
+        if self.cache:
+            operator = CachedOperator(operator, self.cache, for_cache)
+        report_part = convergence(report, part)
+        memory = {"memory": self.solver, "spare_memory": self.spare}
+        return operator, replace(settings, **memory, buffer=for_solver, report=report_part)

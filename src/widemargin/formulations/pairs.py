@@ -68,8 +68,8 @@ class _Plan:
         if len(members) > 2 and keeping_pays(whole) and shared <= SHARED_MEMORY * memory:
             self._blocks = [ClassBlock(len(rows), whole.dtype) for rows in members]
             memory -= shared
-        self.allowance = Allowance.within(memory, whole, largest)
-        fitting = memory // max(self.allowance.solver + self.allowance.cache, 1)
+        self.allowance = Allowance(memory, whole, largest)
+        fitting = memory // max(self.allowance.total, 1)
         pairs = len(members) * (len(members) - 1) // 2
         worthwhile = whole.thread_safe and largest**2 * max(whole.value_work, 32) > LEAST_PARALLEL_WORK
         # Unequal pairs balance only if each thread gets several.

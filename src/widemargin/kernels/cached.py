@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Floats, Indices, aligned, round_up
+from widemargin.core.arrays import Array, Floats, Indices, round_up
 from widemargin.core.jit import compiled
 from widemargin.kernels.operator import BLOCK_PADDING, BlockBuffer, Operator
 from widemargin.kernels.stored import (
@@ -15,6 +15,9 @@ from widemargin.kernels.stored import (
 
 # Keeping a value costs fresh memory and a few reads: about this many multiply-adds.
 KEEPING_WORK = 128
+# Computing even one whole row reads all the data. So while few rows are active, columns wait
+# until there are this many.
+SMALLEST_BATCH = 48
 
 
 def keeping_pays(operator: Operator) -> bool:
@@ -29,13 +32,13 @@ class CachedOperator(Operator):
     between: a solver cycles through more columns than fit, where evicting the oldest never hits.
     """
 
-    def __init__(self, inner: Operator, budget: int) -> None:
-        self._inner, self._budget = inner, budget
+    def __init__(self, inner: Operator, budget: int, buffer: BlockBuffer) -> None:
+        self._inner, self._budget, self._buffer = inner, budget, buffer
         self.size, self.dtype, self.threads = inner.size, inner.dtype, inner.threads
         self.value_work, self.definite = inner.value_work, inner.definite
         whole = round_up(self.size, BLOCK_PADDING) ** 2
         # Pages that are never written are never really allocated.
-        self._memory = aligned(min(whole, budget // np.dtype(self.dtype).itemsize), self.dtype)
+        self._memory = buffer.values(min(whole, budget // np.dtype(self.dtype).itemsize), self.dtype)
         self._fresh = BlockBuffer()
         self._has_filled = False
         self._start(np.arange(self.size))
@@ -54,7 +57,9 @@ class CachedOperator(Operator):
     def matvec(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         if not self._spans(rows):
             return self._inner.matvec(rows, columns, weights)
-        self._keep(columns[self._line_of[columns] < 0])
+        missing = columns[self._line_of[columns] < 0]
+        if len(missing) >= SMALLEST_BATCH or 2 * len(rows) > len(self._span):
+            self._keep(missing)
         lines, positions = self._line_of[columns], self._position_of[rows]
         found = lines >= 0
         if len(rows) * GATHER_WORK < len(self._span) * STREAM_WORK / 4:
@@ -65,13 +70,19 @@ class CachedOperator(Operator):
             sums += self._inner.matvec(rows, columns[~found], weights[~found])
         return sums
 
+    def square(self, rows: Indices, buffer: BlockBuffer) -> Array:
+        height = round_up(self.size, BLOCK_PADDING)
+        if self._used or len(rows) < self.size or len(self._kept) < height:
+            return super().square(rows, buffer)
+        self._inner.fill(self._kept, rows, rows)
+        self._start(rows)
+        self._line_of[rows], self._used = np.arange(self.size), self.size
+        return self._kept
+
     def fill(self, block: Array, rows: Indices, columns: Indices) -> None:
         if rows is not columns or not self._spans(rows):
             self._inner.fill(block, rows, columns)
             return
-        if self._used == 0 and len(rows) == self.size and len(self._kept) >= len(block):
-            self._inner.fill(self._kept, self._span, self._span)
-            self._line_of[self._span], self._used = np.arange(self.size), self.size
         lines = self._line_of[rows]
         gather(block, self._kept, lines, self._position_of[rows], self.threads)
         missing = np.flatnonzero(lines < 0)
@@ -102,8 +113,9 @@ class CachedOperator(Operator):
         return self._inner.restrict(rows)
 
     def finer(self) -> Operator | None:
+        """It takes over this one's memory."""
         finer = self._inner.finer()
-        return finer and CachedOperator(finer, self._budget)
+        return finer and CachedOperator(finer, self._budget, self._buffer)
 
 
 @compiled

@@ -9,7 +9,7 @@ from widemargin.core.arrays import Array, Floats, aligned, round_up
 from widemargin.core.simd import SQUARE_BYTES
 from widemargin.core.threads import share
 from widemargin.kernels.points import Points, Precision
-from widemargin.kernels.tiles.shapes import PANEL_BYTES, STRIP_COLUMNS, Scratch, Side
+from widemargin.kernels.tiles.shapes import NARROW, PANEL_BYTES, STRIP_COLUMNS, Scratch, Side
 from widemargin.kernels.tiles.sweep import Sink, Weights, sweep
 
 # A kernel value's cost in float32 multiply-adds: this much for the link and the sum, plus its
@@ -74,7 +74,7 @@ class Evaluator:
         rows = side.rows
         if not rows.sparse:
             return round_up(rows.width, SQUARE_BYTES)
-        if rows.width < self._line**2:
+        if rows.width < NARROW:
             return rows.width + 1
         longest = int((rows.ends[side.chosen] - rows.starts[side.chosen]).max(initial=0))
         return min(rows.width, longest * min(self._line, len(side.chosen))) + 1
@@ -87,9 +87,10 @@ class Evaluator:
             if len(kept.panel) >= lines * line and len(kept.cursors) >= outputs:
                 return kept
             lines, outputs = max(lines, len(kept.panel) // line), max(outputs, len(kept.cursors))
+        fixed_slots = np.arange(1, min(slots, NARROW) + 1, dtype=np.int32) * line
         self._local.scratch = scratch = Scratch(
             panel=aligned(lines * line, dtype, np.zeros),
-            slots=np.zeros(slots, np.int32),
+            slots=np.zeros(slots, np.int32) if slots >= NARROW else fixed_slots,
             starts=aligned(line, np.intp),
             terms=aligned(line, dtype),
             strip=aligned(STRIP_COLUMNS * line, dtype, np.zeros),

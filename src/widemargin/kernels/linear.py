@@ -26,6 +26,7 @@ class LinearOperator(Operator):
         self.origin = blocks.points.form.centre
         # A product costs two passes over the data, however many columns it has.
         self.value_work = 0
+        self.rank = blocks.points.rows.width
 
     @classmethod
     def on(cls, rows: Rows, threads: int) -> "LinearOperator":
@@ -49,6 +50,16 @@ class LinearOperator(Operator):
 
     def restrict(self, rows: Indices) -> "LinearOperator":
         return LinearOperator(self._blocks.on_threads(self.threads).restrict(rows))
+
+    def factor(self) -> Floats:
+        matrix = self._blocks.points.rows.to_matrix()
+        return np.asarray(matrix.toarray() if self._blocks.points.rows.sparse else matrix)
+
+    def origin_products(self) -> Floats:
+        """(x - c).c for each row."""
+        if not len(self.origin):
+            return np.zeros(self.size)
+        return project(self._blocks.points.rows, self.origin, self.threads)
 
     def _direction(self, columns: Indices, weights: Floats) -> Floats:
         return weighted_sum(self._blocks.points.source.take(columns), weights, self.origin)

@@ -28,6 +28,8 @@ class Operator(ABC):
     definite: bool | None = None
     # Whether several threads may use its restrictions at once.
     thread_safe: bool = True
+    # The width of `factor()`, for an operator that has one.
+    rank: int | None = None
     # For the linear kernel, the point that was subtracted from every row. Empty if none was.
     origin: Floats = np.empty(0)
 
@@ -59,6 +61,16 @@ class Operator(ABC):
         self.fill(block, rows, columns)
         return block[: len(rows), : len(columns)]
 
+    def square(self, rows: Indices, buffer: "BlockBuffer") -> Array:
+        """K[rows, rows] as a padded block, valid until `buffer` is used again."""
+        block = buffer.block(len(rows), len(rows), self.dtype)
+        self.fill(block, rows, rows)
+        return block
+
+    def factor(self) -> Floats:
+        """F with F F' = K. Only where `rank` is set."""
+        raise NotImplementedError
+
     def finer(self) -> "Operator | None":
         """The same matrix at the next precision up, if there is one."""
         return None
@@ -85,14 +97,18 @@ class BlockBuffer:
     """Memory for one block at a time, kept because fresh pages are slow."""
 
     def __init__(self) -> None:
-        self._memory: Array = np.empty(0)
+        self._memory: Array = np.empty(0, np.uint8)
+
+    def values(self, count: int, dtype: Any) -> Array:
+        size = count * np.dtype(dtype).itemsize
+        if len(self._memory) < size:
+            del self._memory
+            self._memory = aligned(size, np.uint8)
+        return self._memory[:size].view(dtype)
 
     def block(self, rows: int, columns: int, dtype: Any) -> Array:
         height, width = block_shape(rows, columns)
-        if len(self._memory) < height * width or self._memory.dtype != dtype:
-            del self._memory
-            self._memory = aligned(height * width, dtype)
-        return self._memory[: height * width].reshape(height, width)
+        return self.values(height * width, dtype).reshape(height, width)
 
 
 def error_growth(terms: Floats) -> float:

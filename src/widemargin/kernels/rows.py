@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.lib.stride_tricks import sliding_window_view
 
 from widemargin.core.arrays import Array, Floats, Indices, Matrix, read_only
 from widemargin.core.jit import compiled
@@ -56,7 +57,7 @@ class Rows(NamedTuple):
     def to_matrix(self) -> Matrix:
         """A copy as a NumPy array or a CSR matrix."""
         if not self.sparse:
-            return self.values[self.starts[:, None] + np.arange(self.width)]
+            return sliding_window_view(self.values, self.width)[self.starts]
         lengths = self.ends - self.starts
         pointers = np.concatenate([[0], np.cumsum(lengths)])
         at = np.repeat(self.starts - pointers[:-1], lengths) + np.arange(pointers[-1])

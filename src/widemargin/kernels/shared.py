@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.jit import compiled
+from widemargin.core.simd import SQUARE_BYTES, element, put, transpose
 from widemargin.kernels.operator import BlockBuffer, Operator, block_shape, empty_block
 
 
@@ -31,24 +33,40 @@ class PairOperator(Operator):
         self.size, self.dtype, self.threads = inner.size, inner.dtype, inner.threads
         self.value_work, self.definite = inner.value_work, inner.definite
         self._all = np.arange(self.size)
+        self._halves = slice(0, len(first.known)), slice(len(first.known), self.size)
 
     def fill(self, block: Array, rows: Indices, columns: Indices) -> None:
-        if rows is columns or not np.array_equal(columns, self._all):
+        if not np.array_equal(columns, self._all):
             self._inner.fill(block, rows, columns)
-            return
-        split = len(self._blocks[0].known)
-        halves = slice(0, split), slice(split, self.size)
+        elif rows is columns:
+            self._fill_all(block)
+        else:
+            self._fill_rows(block, rows)
+
+    def _fill_all(self, block: Array) -> None:
+        first, second = self._halves
+        # Filling overwrites the padding too, so the part that comes first goes in first.
+        self._inner.fill(block[first.stop :], self._all[second], self._all[first])
+        _mirror(block, first.stop, self._all * block.shape[1])
+        for shared, own in zip(self._blocks, self._halves, strict=True):
+            if not shared.known.all():
+                members = self._all[own]
+                shared.values[:] = self._computed(members, members)
+                shared.known[:] = True
+            block[own, own] = shared.values
+
+    def _fill_rows(self, block: Array, rows: Indices) -> None:
+        halves = self._halves
         for shared, own, other in zip(self._blocks, halves, halves[::-1], strict=True):
             at = np.flatnonzero((rows >= own.start) & (rows < own.stop))
             members = rows[at] - own.start
             new = members[~shared.known[members]]
-            shared.values[new] = self._computed(new + own.start, own)
+            shared.values[new] = self._computed(new + own.start, self._all[own])
             shared.known[new] = True
             block[at, own] = shared.values[members]
-            block[at, other] = self._computed(rows[at], other)
+            block[at, other] = self._computed(rows[at], self._all[other])
 
-    def _computed(self, rows: Indices, half: slice) -> Array:
-        columns = self._all[half]
+    def _computed(self, rows: Indices, columns: Indices) -> Array:
         block = self._buffer.block(len(rows), len(columns), self.dtype)
         if len(rows):
             self._inner.fill(block, rows, columns)
@@ -68,3 +86,16 @@ class PairOperator(Operator):
 
     def finer(self) -> Operator | None:
         return self._inner.finer()
+
+
+@compiled
+def _mirror(block: Array, split: int, row_starts: Indices) -> None:
+    """block[:split, split:] = block[split:, :split].T, in squares where whole ones fit."""
+    size, stride, side = len(row_starts), block.shape[1], SQUARE_BYTES // block.itemsize
+    whole_rows, whole_columns = size - (size - split) % side, split - split % side
+    for row in range(split, whole_rows, side):
+        for column in range(0, whole_columns, side):
+            transpose(block, column, row_starts, row, block, (column * stride + row, stride))
+    for row in range(split, size):
+        for column in range(whole_columns if row < whole_rows else 0, split):
+            put(block, column * stride + row, element(block, row * stride + column))

@@ -6,40 +6,45 @@ from enum import Enum, auto
 import numpy as np
 
 from widemargin.core.arrays import Array, Indices, round_up
-from widemargin.kernels.operator import BLOCK_PADDING, BlockBuffer, Operator
+from widemargin.kernels.cached import keeping_pays
+from widemargin.kernels.operator import BLOCK_PADDING, Operator
 from widemargin.solvers.active import ActiveSet
 from widemargin.solvers.iterate import Iterate
 from widemargin.solvers.newton import newton
 from widemargin.solvers.problem import Settings, Variables
+from widemargin.solvers.selection import working_set
 from widemargin.solvers.smo import smo
-from widemargin.solvers.violation import (
-    Group,
-    groups_of,
-    within_reach,
-    worst_violation,
-    worst_violators,
-)
+from widemargin.solvers.violation import Group, groups_of, within_reach, worst_violation
 
+# SMO steps are cheap beside kernel values, so large sets pay: they waste fewer moves.
+WORKING_SET = 1536
+# Newton's set should hold all free variables. A whole problem of this size is one set, where
+# kernel values are dear, because a symmetric block costs half.
+LARGEST_SET = 2560
+# A block, a second one for the cache, and Newton's factor.
+BLOCKS_IN_MEMORY = 3
+# The most of a set that goes to free variables of the last one. Without them, rounds zigzag.
+KEPT_SHARE = 0.5
+# See `working_set`. Where rows are cached it is 0: there, each variable that ever moves costs a row.
+SPREAD = 0.75
+# A round lowers its set's violation by this factor. More is wasted on a gradient about to change.
+ROUND_REDUCTION = 0.3
+# One descent lowers the violation by at most this factor, which float32 can still resolve.
+DESCENT_REDUCTION = 1e-4
+# Bounds the length of one compiled call.
+SMO_STEPS_PER_VARIABLE = 20
+# Shrinking keeps the variables within this share of the violation from the bias, and is worth its
+# copying once that leaves at most the second share.
+SHRINK_SLACK, SHRINK_WORTHWHILE = 0.25, 0.85
+# Rounds without real progress after which a descent is stuck, and Newton rounds that count as slow.
+PATIENCE, MANY_NEWTON_ROUNDS = 100, 20
 import os
-T = lambda n, d: type(d)(os.environ.get(n, d))
-WORKING_SET = T("WS", 512)
-WORKING_SET_KEPT = T("WSK", 256)
-WHOLE_SET = T("WHOLE", 1280)
-KEPT_SHARE = T("KEPT", 0.25)
-REDUCTION = T("RED", 0.2)
-STEPS_PER_VARIABLE = T("SPV", 20)
-SHRINK_EVERY = T("SE", 2)
-SHRINK_SLACK = T("SS", 0.25)
-SHRINK_WHEN_KEPT = T("SW", 0.75)
-NEWTON_SET = T("NS", 2048)
-NEWTON_COST = T("NC", 2.0)
-PATIENCE_ROUNDS = 100
-STATS = {}
+NEWTON_COST = float(os.environ.get("NC", 0.3))
 
 
 def memory_wanted(size: int) -> int:
     """Bytes with which a problem of this size never has its working set cut."""
-    return 3 * 8 * round_up(min(size, NEWTON_SET), BLOCK_PADDING) ** 2
+    return BLOCKS_IN_MEMORY * 8 * round_up(min(size, LARGEST_SET), BLOCK_PADDING) ** 2
 
 
 class Outcome(Enum):
@@ -50,114 +55,116 @@ class Outcome(Enum):
 
 
 class Descent:
-    """Working-set rounds on an iterate: by SMO at first, by Newton steps once that is slow."""
+    """Working-set rounds on an iterate: by SMO, or by Newton steps once `uses_newton` is set."""
 
     def __init__(self, iterate: Iterate, settings: Settings) -> None:
         self._iterate, self._settings = iterate, settings
         self.uses_newton = False
-        self._smo_work = 0.0
-        self._buffer = BlockBuffer()
+        self._smo_work = self._newton_rounds = 0
         self._last_block: tuple[Operator, Indices, Array] | None = None
 
-    def reach(self, target: float, goal: float) -> Outcome:
-        """Lower the violation among the active variables to `target`, and refresh the others."""
+    def run(self, aim: float) -> Outcome:
+        """Lower the violation among the active variables to `aim` times the goal, or by much."""
         active = ActiveSet(self._iterate.variables, self._iterate.operator)
-        outcome = self._rounds(active, target, goal)
+        outcome = self._rounds(active, aim)
         active.restore()
         return outcome
 
-    def _rounds(self, active: ActiveSet, target: float, goal: float) -> Outcome:
-        watch, kept = ProgressWatch(), np.empty(0, np.intp)
+    def _rounds(self, active: ActiveSet, aim: float) -> Outcome:
+        watch, kept, groups = ProgressWatch(), np.empty(0, np.intp), groups_of(active.variables)
+        enough = DESCENT_REDUCTION * worst_violation(groups)
         while True:
-            groups = groups_of(active.variables)
-            violation = worst_violation(groups)
-            self._settings.report(violation / goal)
-            if violation < target:
+            violation, goal = worst_violation(groups), self._iterate.goal(groups)
+            target = max(aim * goal, enough, self._iterate.problem.floor)
+            self._settings.report(violation / goal if goal else math.inf)
+            if violation <= target:
                 return Outcome.REACHED
-            if self._settings.limit_reached(self._iterate.steps):
-                return Outcome.OUT_OF_BUDGET
-            if watch.is_stuck(violation):
-                return Outcome.STUCK
-            if self._smo_is_slow(active.variables):
-                return Outcome.SLOW
-            if watch.rounds % SHRINK_EVERY == 1 and self._shrink(active, groups, violation):
+            if outcome := self._reason_to_stop(active.variables, watch, violation):
+                return outcome
+            if watch.rounds % 2 and self._shrink(active, groups, violation):
                 groups, kept = groups_of(active.variables), kept[:0]
-            self._iterate.operator.focus(active.rows)
             chosen = self._choose(active.variables, groups, kept)
             part = active.variables.take(chosen)
-            whole = len(chosen) == len(active.rows)
-            tol = 0.9 * target if whole else max(target / 2, REDUCTION * violation)
+            exactly = self.uses_newton or len(chosen) == len(active.rows)
+            tol = 0.95 * target if exactly else max(target / 2, ROUND_REDUCTION * violation)
+            self._iterate.operator.focus(active.rows)
             self._improve(part, active.rows[chosen], groups, tol)
-            STATS["values"] = STATS.get("values", 0) + len(active.rows) * (part.a != active.variables.a[chosen]).sum()
-            STATS["rounds"] = STATS.get("rounds", 0) + 1
             watch.record(active.move(chosen, part.a))
-            kept = chosen[part.free()]
+            groups, kept = groups_of(active.variables), chosen[part.free()]
+
+    def _reason_to_stop(
+        self, variables: Variables, watch: "ProgressWatch", violation: float
+    ) -> Outcome | None:
+        if self._settings.limit_reached(self._iterate.steps):
+            return Outcome.OUT_OF_BUDGET
+        if watch.is_stuck(violation):
+            return Outcome.STUCK
+        if self.uses_newton:
+            self._newton_rounds += 1
+            return Outcome.SLOW if self._newton_rounds == MANY_NEWTON_ROUNDS else None
+        return Outcome.SLOW if self._smo_is_slow(variables) else None
+
+    def _smo_is_slow(self, variables: Variables) -> bool:
+        """Whether SMO has by now cost as much as Newton steps on the free variables would."""
+        iterate = self._iterate
+        if iterate.steps < SMO_STEPS_PER_VARIABLE * min(len(variables.a), WORKING_SET):
+            return False
+        free = min(len(variables.free()), iterate.operator.rank or len(variables.a))
+        support = np.count_nonzero(variables.a)
+        new_gradient = iterate.operator.size * support * iterate.operator.value_work / 16
+        return bool(self._smo_work > NEWTON_COST * free**3 + new_gradient)
 
     def _shrink(self, active: ActiveSet, groups: list[Group], violation: float) -> bool:
-        if not self._settings.shrinking or len(active.rows) <= self._set_size(len(active.rows)):
+        if not self._settings.shrinking or self._iterate.operator.size <= self._set_size():
             return False
         keep = within_reach(active.variables, groups, SHRINK_SLACK * violation)
-        if np.count_nonzero(keep) > SHRINK_WHEN_KEPT * len(keep):
+        if np.count_nonzero(keep) > SHRINK_WORTHWHILE * len(keep):
             return False
         active.shrink(keep)
         return True
 
-    def _set_size(self, candidates: int) -> int:
-        """All candidates where they are few, else the method's usual size, within the memory."""
-        itemsize = np.dtype(self._iterate.operator.dtype).itemsize
-        # Beside the block, a cache needs a second one and Newton a factor of the same size.
-        fitting = math.isqrt(self._settings.memory // (3 * itemsize)) // BLOCK_PADDING
-        wanted = WORKING_SET if self._iterate.operator.value_work < 128 else WORKING_SET_KEPT
-        if self.uses_newton:
-            wanted = NEWTON_SET
-        elif candidates <= WHOLE_SET:
-            wanted = candidates
-        return min(wanted, max(fitting, 1) * BLOCK_PADDING)
+    def _set_size(self) -> int:
+        operator = self._iterate.operator
+        large = self.uses_newton or (keeping_pays(operator) and operator.size <= LARGEST_SET)
+        entries = self._settings.memory // (BLOCKS_IN_MEMORY * np.dtype(operator.dtype).itemsize)
+        fitting = max(math.isqrt(entries) // BLOCK_PADDING, 1) * BLOCK_PADDING
+        return min(LARGEST_SET if large else WORKING_SET, fitting)
 
     def _choose(self, variables: Variables, groups: list[Group], kept: Indices) -> Indices:
-        size = self._set_size(len(variables.a))
+        size = self._set_size()
         if size >= len(variables.a):
             return np.arange(len(variables.a))
-        most = int(size * (0.75 if self.uses_newton else KEPT_SHARE))
+        most = int(size * KEPT_SHARE)
         if self.uses_newton:
-            kept = variables.free()
+            kept, most = variables.free(), size * 7 // 8
         if len(kept) > most:
             kept = np.roll(kept, self._iterate.steps)[np.arange(most) * len(kept) // most]
-        return worst_violators(variables, groups, kept, size)
+        spread = 0 if keeping_pays(self._iterate.operator) else SPREAD
+        return working_set(variables, groups, kept, size, spread)
 
     def _improve(self, part: Variables, rows: Indices, groups: list[Group], tol: float) -> None:
         iterate, settings, block = self._iterate, self._settings, self._block(rows)
         if self.uses_newton:
             iterate.steps = newton(block, part, tol, settings, iterate.steps)
             return
-        most = min(STEPS_PER_VARIABLE * len(rows), settings.max_steps - iterate.steps)
+        most = min(SMO_STEPS_PER_VARIABLE * len(rows), settings.max_steps - iterate.steps)
         steps = smo(block, part, [group.middle for group in groups], tol, most)
         iterate.steps += steps
-        self._smo_work += steps * (len(rows) + 128)
+        self._smo_work += steps * block.shape[1]
 
     def _block(self, rows: Indices) -> Array:
         operator, last = self._iterate.operator, self._last_block
-        if last and last[0] is operator and np.array_equal(last[1], rows):
-            return last[2]
-        del last
-        self._last_block = None
-        block = self._buffer.block(len(rows), len(rows), operator.dtype)
-        operator.fill(block, rows, rows)
-        self._last_block = operator, rows, block
-        return block
-
-    def _smo_is_slow(self, variables: Variables) -> bool:
-        """Whether SMO has by now cost as much as Newton steps on the free variables would."""
-        if self.uses_newton or self._iterate.steps < 10 * len(variables.a):
-            return False
-        return self._smo_work > NEWTON_COST * len(variables.free()) ** 3
+        if not (last and last[0] is operator and np.array_equal(last[1], rows)):
+            self._last_block = last = None  # so that the buffer can grow without holding both
+            self._last_block = last = operator, rows, operator.square(rows, self._settings.buffer)
+        return last[2]
 
     def finish_exactly(self) -> None:
-        """Replace a solution within tolerance by the exact one."""
-        iterate, rows = self._iterate, np.arange(self._iterate.operator.size)
-        if iterate.operator.dtype == np.float64 and self._set_size(len(rows)) >= len(rows):
-            tol = iterate.granularity()
-            iterate.steps = newton(self._block(rows), iterate.variables, tol, self._settings, iterate.steps)
+        """Go on from a solution within tolerance to the exact one, if all of K is one block."""
+        iterate, size = self._iterate, self._iterate.operator.size
+        if iterate.operator.dtype == np.float64 and size <= self._set_size():
+            block, tol = self._block(np.arange(size)), iterate.granularity()
+            iterate.steps = newton(block, iterate.variables, tol, self._settings, iterate.steps)
 
 
 class ProgressWatch:
@@ -166,16 +173,16 @@ class ProgressWatch:
     def __init__(self) -> None:
         self.rounds = self._last_progress = 0
         self._best_violation, self._gain, self._gain_then = math.inf, 0.0, 0.0
-        self._moved = True
+        self._gained = True
 
     def record(self, gain: float) -> None:
         self.rounds += 1
         self._gain += gain
-        self._moved = gain > 0
+        self._gained = gain > 0
 
     def is_stuck(self, violation: float) -> bool:
         if violation < 0.9 * self._best_violation or self._gain > 1.01 * self._gain_then:
             self._best_violation = min(violation, self._best_violation)
             self._last_progress, self._gain_then = self.rounds, self._gain
         idle = self.rounds - self._last_progress
-        return math.isnan(violation) or not self._moved or idle > PATIENCE_ROUNDS
+        return math.isnan(violation) or not self._gained or idle > PATIENCE

@@ -1,21 +1,32 @@
 """A solver's current point, and how far its gradient can be trusted."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from widemargin.core.arrays import EPS, Floats, Indices
+from widemargin.core.certificate import Status
+from widemargin.kernels.factor import looks_definite
 from widemargin.kernels.operator import Operator, error_growth
-from widemargin.solvers.problem import Problem, Variables
+from widemargin.solvers.problem import Problem, Solution, Variables
 from widemargin.solvers.violation import Group, groups_of, within_reach, worst_violation
 
 # An error under this fraction of the goal is not worth a pass at higher precision.
-NEGLIGIBLE_ERROR = 0.04
+NEGLIGIBLE_ERROR = 0.1
+
+
+class Reading(NamedTuple):
+    groups: list[Group]
+    violation: float
+    goal: float
+    rounding: float = 0.0
 
 
 class Iterate:
     """`errors` estimates, for each variable, how far g was off when last settled."""
 
-    def __init__(self, problem: Problem, operator: Operator) -> None:
-        self.problem, self.operator, self.steps = problem, operator, 0
+    def __init__(self, problem: Problem, operator: Operator, tol: float) -> None:
+        self.problem, self.operator, self.tol, self.steps = problem, operator, tol, 0
         self._all = np.arange(len(problem.p))
         self.restart(problem.start)
 
@@ -36,28 +47,45 @@ class Iterate:
         self.restart(self.variables.a)
         return True
 
-    def drift(self, rows: Indices) -> Floats:
+    def goal(self, groups: list[Group]) -> float:
+        """`tol`, in the units of g."""
+        if not self.problem.rescaled:
+            return self.tol
+        return self.tol * max(groups[1].middle - groups[0].middle, 0.0) / 2
+
+    def read(self) -> Reading:
+        groups = groups_of(self.variables)
+        return Reading(groups, worst_violation(groups), self.goal(groups))
+
+    def looks_optimal(self, reading: Reading, aim: float) -> bool:
+        """Whether the violation is at its aim, or so small that g's own error may be all of it."""
+        if reading.violation <= max(aim * reading.goal, self.problem.floor):
+            return True
+        free = self.variables.free()
+        return bool(reading.violation <= self._drift(free).max(initial=0) / 4)
+
+    def _drift(self, rows: Indices) -> Floats:
         """The error that g has gathered since it was last settled."""
         change = self.variables.a - self._settled
         moved = np.flatnonzero(change)
         return self.operator.error(rows, moved, change[moved])
 
-    def settle(self, goal: float) -> None:
-        """Recompute, precisely enough for `goal`, each gradient that could decide the violation."""
-        self.errors += self.drift(self._all)
-        self._settled = self.variables.a.copy()
+    def settle(self) -> Reading:
+        """Recompute, precisely enough for the goal, each gradient that could decide the violation."""
+        self.errors += self._drift(self._all)
+        self._settled, reading = self.variables.a.copy(), self.read()
         fresh = np.zeros(len(self._all), np.bool_)
         if self.operator.dtype == np.float32:
-            fresh = self.errors <= NEGLIGIBLE_ERROR * goal
+            fresh = self.errors <= NEGLIGIBLE_ERROR * reading.goal
         while True:
-            doubtful = within_reach(self.variables, groups_of(self.variables), self.errors + goal)
+            doubtful = within_reach(self.variables, reading.groups, self.errors + reading.goal)
             # Support vectors at a bound do not decide the violation, but do enter the objectives.
-            doubtful |= (self.variables.a != 0) & (self.errors > 10 * goal)
+            doubtful |= (self.variables.a != 0) & (self.errors > 10 * reading.goal)
             rows = np.flatnonzero(doubtful & ~fresh)
             if not len(rows):
-                return
-            self._recompute(rows, NEGLIGIBLE_ERROR * goal)
-            fresh[rows] = True
+                return reading._replace(rounding=self._rounding(reading))
+            self._recompute(rows, NEGLIGIBLE_ERROR * reading.goal)
+            fresh[rows], reading = True, self.read()
 
     def _recompute(self, rows: Indices, negligible: float) -> None:
         support = np.flatnonzero(self.variables.a)
@@ -75,15 +103,30 @@ class Iterate:
         self.variables.g[rows] = p - operator.matvec(at, support, weights)
         self.errors[rows] = errors + EPS * np.abs(p)
 
-    def rounding(self, groups: list[Group]) -> float:
+    def _rounding(self, reading: Reading) -> float:
         """By how much the violation would grow if each settled error fell the worst way."""
         raised = groups_of(self.variables._replace(g=self.variables.g + self.errors))
         lowered = groups_of(self.variables._replace(g=self.variables.g - self.errors))
         worst = max(up.top - down.bottom for up, down in zip(raised, lowered, strict=True))
-        return max(worst - worst_violation(groups), 0.0)
+        return max(worst - reading.violation, 0.0)
 
     def granularity(self) -> float:
         """About how far g moves when the free variables change by their last bit."""
         free = self.variables.free()
         lengths = np.sqrt(np.abs(self.operator.diagonal()[free]))
         return EPS * float(lengths.max(initial=0)) * error_growth(lengths * self.variables.a[free])
+
+    def solution(self, reading: Reading, status: Status) -> Solution:
+        """With one group, the bias is the mean g of the free variables, if there are any.
+
+        Otherwise it is the middle, which keeps two groups within `tol` of each other too.
+        """
+        a, g, *_ = self.variables
+        biases, free = tuple(group.middle for group in reading.groups), self.variables.free()
+        if len(biases) == 1 and len(free):
+            biases = (float(g[free].sum()) / len(free),)
+        convex = self.operator.definite
+        if convex is None:
+            convex = looks_definite(self.operator, np.flatnonzero(a))
+        figures = reading.violation, reading.rounding, status, max(self.steps, 1), convex
+        return Solution(a, g, self.errors, biases, *figures)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
-from widemargin.core.certificate import Certificate, Status
+from widemargin.core.certificate import Status
+from widemargin.kernels.operator import BlockBuffer
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Problem:
 
     The sums are those of `start`, which must lie within the bounds. Variables before `split` are
     one group, and those from it on, if any, a second.
+
+    If `rescaled`, the model is this solution over its margin, half the second group's bias less
+    the first's, and so `tol` is too. That margin may be zero: `floor` is a violation at which to
+    stop even so.
     """
 
     p: Floats
@@ -25,6 +30,13 @@ class Problem:
     high: Floats
     start: Floats
     split: int
+    rescaled: bool = False
+    floor: float = 0.0
+
+    @property
+    def spans(self) -> list[slice]:
+        spans = [slice(0, self.split), slice(self.split, len(self.p))]
+        return spans if self.split < len(self.p) else spans[:1]
 
 
 class Variables(NamedTuple):
@@ -47,30 +59,41 @@ class Variables(NamedTuple):
 
 @dataclass(frozen=True)
 class Solution:
-    """`biases` has each group's multiplier: g = bias on its free variables."""
+    """g = p - Ka equals `biases[group]` on free variables, and is off by at most `errors`."""
 
     a: Floats
+    g: Floats
+    errors: Floats
     biases: tuple[float, ...]
+    violation: float
+    rounding: float
+    status: Status
     steps: int
-    certificate: Certificate
+    convex: bool
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What a solver must reach and may spend. `memory` is for its own blocks, in bytes."""
+    """What a solver must reach and may spend. 
+
+    `memory` is the bytes for its blocks, and `spare_memory` those for a low-rank factor.
+    """
 
     tol: float
     memory: int
+    spare_memory: int = 0
     max_steps: int = np.iinfo(np.intp).max
     deadline: float = np.inf
     shrinking: bool = True
     cancelled: threading.Event = field(default_factory=threading.Event)
+    buffer: BlockBuffer = field(default_factory=BlockBuffer)
     # Told the violation, as a multiple of the goal, after every round.
     report: Callable[[float], None] = lambda _: None
 
     def limit_reached(self, steps: int) -> Status | None:
         if steps >= self.max_steps:
             return "max_iter"
-        if time.monotonic() >= self.deadline or self.cancelled.is_set():
-            return "max_time"
-        return None
+        return "max_time" if self.is_out_of_time() else None
+
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() >= self.deadline or self.cancelled.is_set()

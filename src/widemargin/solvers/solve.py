@@ -4,71 +4,100 @@ import math
 
 import numpy as np
 
-from widemargin.core.certificate import Certificate, Status
+from widemargin.core.certificate import Status
+from widemargin.kernels.factor import low_rank_factor
 from widemargin.kernels.operator import Operator
-from widemargin.solvers.descent import Descent, Outcome, T
-from widemargin.solvers.iterate import Iterate
-from widemargin.solvers.problem import Problem, Settings, Solution, Variables
-from widemargin.solvers.violation import Group, groups_of, worst_violation
+from widemargin.solvers.descent import Descent, Outcome
+from widemargin.solvers.iterate import NEGLIGIBLE_ERROR, Iterate, Reading
+from widemargin.solvers.problem import Problem, Settings, Solution
+from widemargin.solvers.vertex import vertex_near_optimum
 
 # Problems of at most this many variables run in float64 and end on an exact solve.
 SMALL_PROBLEM = 512
-STAGE = T("STAGE", 30.0)
-LAST_STAGE = T("LS", 300.0)
-AIM = 0.9
+# Descents aim under the goal by what a negligible error can add at both ends of the violation.
+AIM = 1 - 2 * NEGLIGIBLE_ERROR
+# Descents in a row that may end without halving the best violation. Each of them works on a
+# shrunken set, so a few failures say nothing; but after a settled check, one does.
+PATIENCE = 12
 
 
 def solve(problem: Problem, operator: Operator, settings: Settings) -> Solution:
     """Minimise until the violation meets `tol` in float64, or say in the status why not."""
-    iterate = Iterate(problem, operator)
-    descent, goal, small = Descent(iterate, settings), settings.tol, operator.size <= SMALL_PROBLEM
-    last_checked = math.inf
+    iterate = Iterate(problem, operator, settings.tol)
+    means, aim = _Means(iterate, settings), AIM
     while True:
-        violation = worst_violation(groups_of(iterate.variables))
-        staged = violation > LAST_STAGE * goal and operator.size > 1280
-        target = violation / STAGE if staged else AIM * goal
-        outcome = descent.reach(target, goal)
-        if outcome is Outcome.REACHED:
-            if worst_violation(groups_of(iterate.variables)) >= AIM * goal:
-                continue
-            if small:
-                descent.finish_exactly()
-        iterate.settle(goal)
-        groups = groups_of(iterate.variables)
-        violation, rounding = worst_violation(groups), iterate.rounding(groups)
-        status: Status | None = settings.limit_reached(iterate.steps)
-        if violation + rounding <= goal:
-            status = "optimal"
-        elif status is None and (outcome is not Outcome.REACHED or violation > last_checked / 2):
-            if outcome is Outcome.SLOW or not iterate.raise_precision():
-                if descent.uses_newton:
-                    status = "stalled"
-                descent.uses_newton = True
-                if iterate.operator.dtype == np.float32:
-                    iterate.raise_precision()
-            violation = math.inf if status is None else violation
-        if status:
-            return _solution(iterate, groups, rounding, status)
-        last_checked = violation
+        outcome = means.descend(aim)
+        if outcome is Outcome.REACHED and operator.size <= SMALL_PROBLEM:
+            means.descent.finish_exactly()
+        reading = iterate.settle()
+        if reading.violation + reading.rounding <= reading.goal:
+            return iterate.solution(reading, "optimal")
+        if limit := settings.limit_reached(iterate.steps):
+            return iterate.solution(reading, limit)
+        if not means.can_go_on(outcome, reading):
+            return iterate.solution(reading, _obstacle(iterate, reading))
+        aim = AIM * max(1 - reading.rounding / reading.goal, 0.1) if reading.goal else AIM
 
 
-def _solution(iterate: Iterate, groups: list[Group], rounding: float, status: Status) -> Solution:
-    """With b the bias of each variable's group, the objectives (as a maximum) are
-
-    dual = p'a - a'Ka / 2,  primal = a'Ka / 2 + b'a + sum(max(high * (g - b), low * (g - b))).
-    """
-    a, g, low, high, _ = variables = iterate.variables
-    biases = tuple(_bias(variables, group) for group in groups)
-    excess = g - np.repeat(biases, [group.last - group.first for group in groups])
-    dual = float((a * (iterate.problem.p + g)).sum()) / 2
-    gap = float(((np.where(excess > 0, high, low) - a) * excess).sum())
-    convex = iterate.operator.definite is not False
-    certificate = Certificate(dual + gap, dual, worst_violation(groups), rounding, status, convex)
-    return Solution(a, biases, max(iterate.steps, 1), certificate)
+def _obstacle(iterate: Iterate, reading: Reading) -> Status:
+    noise = max(reading.rounding, iterate.granularity(), iterate.problem.floor)
+    return "precision_limit" if 2 * noise > reading.goal else "stalled"
 
 
-def _bias(variables: Variables, group: Group) -> float:
-    """The mean gradient of the group's free variables, or else the middle of its interval."""
-    free = variables.free()
-    free = free[(free >= group.first) & (free < group.last)]
-    return float(variables.g[free].sum()) / len(free) if len(free) else group.middle
+class _Means:
+    """What the solver can try, cheapest first: float32 SMO, float64, Newton, an interior point."""
+
+    def __init__(self, iterate: Iterate, settings: Settings) -> None:
+        self.descent, self._iterate, self._settings = Descent(iterate, settings), iterate, settings
+        self._best_settled, self._tried_interior = math.inf, False
+
+    def descend(self, aim: float) -> Outcome:
+        """Descend until all variables, and not only the active ones, look optimal."""
+        iterate, best, failures = self._iterate, math.inf, 0
+        while True:
+            before = iterate.variables.a.copy()
+            with np.errstate(over="ignore", invalid="ignore"):
+                outcome = self.descent.run(aim)
+            reading = iterate.read()
+            if math.isnan(reading.violation):
+                iterate.restart(before)
+                return Outcome.STUCK
+            if outcome is not Outcome.REACHED or iterate.looks_optimal(reading, aim):
+                return outcome
+            failures = 0 if reading.violation < best / 2 else failures + 1
+            best = min(best, reading.violation)
+            if failures >= PATIENCE:
+                return Outcome.STUCK
+
+    def can_go_on(self, outcome: Outcome, reading: Reading) -> bool:
+        """Change means unless the present ones still work. False if none is left."""
+        if outcome is Outcome.REACHED and reading.violation < self._best_settled / 2:
+            self._best_settled = reading.violation
+            return True
+        self._best_settled = math.inf
+        if outcome is Outcome.SLOW:
+            return self._start_newton() or self._try_interior() or True
+        return self._iterate.raise_precision() or self._start_newton() or self._try_interior()
+
+    def _start_newton(self) -> bool:
+        if self.descent.uses_newton:
+            return False
+        self.descent.uses_newton = True
+        if self._iterate.operator.dtype == np.float32:
+            self._iterate.raise_precision()
+        if self._iterate.operator.rank:  # then the factor costs nothing
+            self._try_interior()
+        return True
+
+    def _try_interior(self) -> bool:
+        iterate, settings = self._iterate, self._settings
+        if self._tried_interior or iterate.operator.size <= SMALL_PROBLEM:
+            return False
+        self._tried_interior = True
+        factor = low_rank_factor(iterate.operator, settings.spare_memory, settings.is_out_of_time)
+        if factor is None:
+            return False
+        a, iterate.steps = vertex_near_optimum(iterate.problem, factor, settings, iterate.steps)
+        if a is not None:
+            iterate.restart(a)
+        return a is not None

@@ -13,6 +13,8 @@ TILE_COLUMNS = 6
 # The sparse tile holds one sum per row of the panel, in at most eight registers.
 PANEL_BYTES = min(256, 8 * REGISTER_BYTES)
 PANEL_REGISTERS = PANEL_BYTES // REGISTER_BYTES
+# With fewer features than this, each keeps its line of the sparse panel for good.
+NARROW = 512
 # A multiple of TILE_COLUMNS and of a transposed square's side. The strip takes at most 12 kB.
 STRIP_COLUMNS = 48
 
@@ -40,7 +42,10 @@ class Side(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One thread's working memory. Between sparse panels, `panel` and `slots` are all zero."""
+    """One thread's working memory. `slots` has where each sparse feature's line of `panel` starts.
+
+    Between sparse panels `panel` is all zero, and so is `slots` unless the data is NARROW.
+    """
 
     panel: Array
     slots: Array

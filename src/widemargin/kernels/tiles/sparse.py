@@ -4,13 +4,12 @@ A panel's rows are spread out into one SIMD line per feature that any of them us
 costs one vector operation per stored entry, however wide the data is.
 """
 
-import numpy as np
-
 from widemargin.core.arrays import Indices
 from widemargin.core.jit import inlined
-from widemargin.core.simd import element, filled, fma, load, store
+from widemargin.core.simd import element, filled, fma, load, put, store
 from widemargin.kernels.rows import Rows
 from widemargin.kernels.tiles.shapes import (
+    NARROW,
     PANEL_REGISTERS,
     PRODUCT,
     SQUARED_DIFFERENCE,
@@ -28,21 +27,22 @@ def spread_sparse(rows: Rows, chosen: Indices, scratch: Scratch) -> None:
     for lane in range(len(chosen)):
         for at in range(rows.starts[chosen[lane]], rows.ends[chosen[lane]]):
             feature = element(rows.features, at)
-            slot = element(slots, feature)
-            used += slot == 0
-            slot = slot if slot else used * line
-            slots[np.uintp(feature)] = slot
-            panel[np.uintp(slot + lane)] = element(rows.values, at)
+            if element(slots, feature) == 0:
+                used += line
+                put(slots, feature, used)
+            put(panel, element(slots, feature) + lane, element(rows.values, at))
 
 
 @inlined
 def clear_sparse(rows: Rows, chosen: Indices, scratch: Scratch) -> None:
-    panel, slots, last = scratch.panel, scratch.slots, 0
-    for row in chosen:
-        for at in range(rows.starts[row], rows.ends[row]):
-            feature = element(rows.features, at)
-            last = max(last, element(slots, feature))
-            slots[np.uintp(feature)] = 0
+    panel, slots, last = scratch.panel, scratch.slots, len(scratch.panel) - 1
+    if rows.width >= NARROW:
+        last = 0
+        for row in chosen:
+            for at in range(rows.starts[row], rows.ends[row]):
+                feature = element(rows.features, at)
+                last = max(last, element(slots, feature))
+                put(slots, feature, 0)
     for slot in range(0, last + 1, panel_rows(panel)):
         store(panel, slot, filled(panel, 0, PANEL_REGISTERS))
 
