@@ -17,20 +17,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 
-def _register_file() -> tuple[int, int]:
-    """Bytes per register and the number of registers, on the processor that Numba targets."""
+def _target_features() -> list[str]:
+    """The instruction sets of the processor that Numba compiles for, each with a + or -."""
     features = config.CPU_FEATURES
     if features is None:
         features = binding.get_host_cpu_features().flatten()
-    enabled = features.split(",")
-    if "+avx512f" in enabled:
-        return 64, 32
-    if "+avx" in enabled and config.ENABLE_AVX:
-        return 32, 16
-    return 16, 32 if "+neon" in enabled else 16
+    return [name for name in features.split(",") if config.ENABLE_AVX or "avx" not in name]
 
 
-REGISTER_BYTES, REGISTER_COUNT = _register_file()
+FEATURES = _target_features()
+REGISTER_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 16
+REGISTER_COUNT = 32 if "+avx512f" in FEATURES or "+neon" in FEATURES else 16
 # `transpose` moves squares whose side is this many bytes.
 SQUARE_BYTES = 32
 # (2**r - 1) / r on [-1/2, 1/2], interpolated at Chebyshev nodes; highest power first.
@@ -230,6 +227,33 @@ def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return call.builder.select(call.builder.fcmp_ordered(">", left, right), *choices)
 
     return _lanewise(emit, a, b, then, otherwise)
+
+
+@_operation
+def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
+    """sums + a.low * b.low + a.high * b.high, reading a lane's bits as two integers of half its
+    width, and those of `sums` as one. On x86 that is twice the multiplications of an `fma`."""
+    count, bits = sums.count, sums.dtype.bitwidth
+    halves, whole = ir.VectorType(ir.IntType(bits // 2), 2 * count), ir.IntType(bits)
+
+    def emit(call: _Call, *operands: Any) -> Any:
+        build, wide = call.builder, ir.VectorType(whole, 2 * count)
+        products = build.mul(*(build.sext(build.bitcast(v, halves), wide) for v in operands[:2]))
+        low, high = (call.shuffle(products, products, [*range(k, 2 * count, 2)]) for k in (0, 1))
+        so_far = build.bitcast(operands[2], ir.VectorType(whole, count))
+        return build.bitcast(build.add(build.add(low, high), so_far), sums.llvm)
+
+    return _lanewise(emit, a, b, sums)
+
+
+@_operation
+def from_integer_bits(_: Any, vector: Any) -> Any:
+    """The integers that `add_pair_products` keeps in the lanes, as floating-point numbers."""
+    integers = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.count)
+    return _lanewise(
+        lambda call, bits: call.builder.sitofp(call.builder.bitcast(bits, integers), vector.llvm),
+        vector,
+    )
 
 
 def _folded(vector: Vector, combine: Callable[[_Call, Any, Any], Any]) -> Any:

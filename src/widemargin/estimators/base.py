@@ -106,10 +106,14 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _batches(self, X: Any) -> Iterator[Floats]:
         """Decision values for consecutive batches of rows, a column per output."""
+        X, threads = self._to_predict(X)
+        return self._decision.expansion(threads).batches(X, threads)
+
+    def _to_predict(self, X: Any) -> tuple[Any, int]:
+        """X checked, and the number of threads to use."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        X, height = self._samples(X, self._decision.kernel, reset=False)
-        return self._decision.batches(X, height, thread_count(self.n_jobs))
+        return self._samples(X, self._decision.kernel, reset=False)[0], thread_count(self.n_jobs)
 
     @property
     def _gamma(self) -> float:

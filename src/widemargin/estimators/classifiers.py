@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import StrOptions
 
-from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.arrays import Array, Floats
 from widemargin.core.progress import progress_bar
 from widemargin.estimators.base import SupportVectorMachine
 from widemargin.estimators.decision import pair_weights
 from widemargin.estimators.fitting import POSITIVE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
-from widemargin.estimators.voting import one_against_rest, tally
+from widemargin.estimators.voting import most_voted, one_against_rest
 from widemargin.formulations.classification import PairFormulation, soft_margin
 from widemargin.formulations.machine import Model
 from widemargin.formulations.pairs import Classes, one_against_one
@@ -68,17 +68,14 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
 
     def predict(self, X: Any) -> Array:
         """The class with the most votes: of equals the first, or the surest under `break_ties`."""
-        batches = self._batches(X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        return self.classes_[np.concatenate([self._winners(values) for values in batches])]
-
-    def _winners(self, values: Floats) -> Indices:
-        count = len(self.classes_)
-        if count == 2:
-            return (values[:, 0] >= 0).astype(np.intp)
-        scores = one_against_rest(values, count) if self.break_ties else tally(values, count)[0]
-        return np.asarray(scores.argmax(axis=1))
+        X, threads = self._to_predict(X)
+        expansion, count = self._decision.expansion(threads), len(self.classes_)
+        if self.break_ties and count > 2:
+            scores = (one_against_rest(f, count) for f in expansion.batches(X, threads))
+            return self.classes_[np.concatenate([score.argmax(axis=1) for score in scores])]
+        return self.classes_[expansion.decide(X, partial(most_voted, classes=count), threads)]
 
 
 class SVC(KernelClassifier):

@@ -1,6 +1,6 @@
 """A fitted kernel machine as a function of new rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +11,12 @@ from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.kernels.definitions import LINEAR, Kernel
 from widemargin.kernels.expansion import (
     CalledExpansion,
-    ComputedExpansion,
     Expansion,
     LinearExpansion,
     PrecomputedExpansion,
 )
 from widemargin.kernels.linear import weighted_sum
+from widemargin.kernels.prediction import ComputedExpansion
 from widemargin.kernels.rows import Layout
 
 
@@ -37,15 +37,17 @@ class Decision:
     ) -> None:
         self.kernel, self.vectors, self.weights = kernel, vectors, weights
         self.intercepts, self.tol = intercepts, tol
+        self._expansion: Expansion | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Decision, (self.kernel, self.vectors, self.weights, self.intercepts, self.tol)
 
-    def batches(self, X: Any, height: int, threads: int) -> Iterator[Floats]:
-        return self._expansion.batches(X, height, threads)
+    def expansion(self, threads: int) -> Expansion:
+        if self._expansion is None:
+            self._expansion = self._expanded(threads)
+        return self._expansion
 
-    @cached_property
-    def _expansion(self) -> Expansion:
+    def _expanded(self, threads: int) -> Expansion:
         kernel, intercepts = self.kernel, np.array(self.intercepts)
         if kernel is None:
             return PrecomputedExpansion(self.vectors, self.weights, intercepts)
@@ -53,7 +55,7 @@ class Decision:
             return CalledExpansion(kernel, self.vectors, self.weights, intercepts)
         if kernel == LINEAR:
             return LinearExpansion(self.directions.T, intercepts)
-        return ComputedExpansion(kernel, self.vectors, self.weights, intercepts, self.tol)
+        return ComputedExpansion(kernel, self.vectors, self.weights, intercepts, self.tol, threads)
 
     @cached_property
     def directions(self) -> Matrix:

@@ -2,21 +2,30 @@
 
 import numpy as np
 
-from widemargin.core.arrays import Floats
+from widemargin.core.arrays import Floats, Indices
 from widemargin.core.jit import compiled
 
 
-def tally(values: Floats, classes: int) -> tuple[Floats, Floats]:
-    """Each class's votes, and the sum of the values in its favour. f = 0 votes for the first."""
-    votes, confidences = np.zeros((2, len(values), classes))
-    _tally(values, votes, confidences)
-    return votes, confidences
+def most_voted(values: Floats, classes: int) -> Indices:
+    """The first class with the most votes, or -1 where values that are NaN could change that."""
+    if classes == 2:
+        return np.where(np.isnan(values[:, 0]), -1, values[:, 0] >= 0)
+    votes, confidences = _tallied(values, classes)
+    unanimous = votes.max(axis=1) == classes - 1
+    return np.where(unanimous | ~np.isnan(confidences.sum(axis=1)), votes.argmax(axis=1), -1)
 
 
 def one_against_rest(values: Floats, classes: int) -> Floats:
     """Votes, plus the confidence squeezed into (-1/3, 1/3) so that it only breaks ties."""
-    votes, confidences = tally(values, classes)
+    votes, confidences = _tallied(values, classes)
     return votes + confidences / (3 * (np.abs(confidences) + 1))
+
+
+def _tallied(values: Floats, classes: int) -> tuple[Floats, Floats]:
+    """Each class's votes, and the sum of the values in its favour. f = 0 votes for the first."""
+    votes, confidences = np.zeros((2, len(values), classes))
+    _tally(values, votes, confidences)
+    return votes, confidences
 
 
 @compiled

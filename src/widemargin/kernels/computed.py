@@ -22,7 +22,7 @@ SINGLE_RANGE = 1e-12, 1e12
 class ComputedOperator(Operator):
     def __init__(self, points: Points, threads: int) -> None:
         self.points, self.threads = points, threads
-        self._evaluator = Evaluator(points)
+        self._evaluator = Evaluator(points.form.recipe(), points.rows)
         self.size, self.dtype = points.rows.height, points.form.precision.dtype
         self.value_work = self._evaluator.value_work
         self.definite = points.form.kernel.is_definite

@@ -8,8 +8,8 @@ import numpy as np
 from widemargin.core.arrays import Array, Floats, aligned, round_up
 from widemargin.core.simd import SQUARE_BYTES
 from widemargin.core.threads import share
-from widemargin.kernels.points import Points, Precision
-from widemargin.kernels.tiles.shapes import NARROW, PANEL_BYTES, STRIP_COLUMNS, Scratch, Side
+from widemargin.kernels.rows import Rows
+from widemargin.kernels.tiles.shapes import NARROW, OVERLAP, PANEL_BYTES, PRODUCT, Recipe, STRIP_COLUMNS, Scratch, Side
 from widemargin.kernels.tiles.sweep import Sink, Weights, sweep
 
 # A kernel value's cost in float32 multiply-adds: this much for the link and the sum, plus its
@@ -34,17 +34,19 @@ def weight_matrix(matrix: Any) -> Weights:
 
 
 class Evaluator:
-    """Kernel values between points in the form of `points`. Any thread may call it."""
+    """Kernel values by one recipe, between rows of the type and width of `rows`.
 
-    def __init__(self, points: Points) -> None:
-        form, rows = points.form, points.rows
-        self._recipe, self._dtype = form.recipe(), form.precision.dtype
+    Any thread may call it.
+    """
+
+    def __init__(self, recipe: Recipe, rows: Rows) -> None:
+        self._recipe, self._dtype = recipe, rows.values.dtype
         self._line = PANEL_BYTES // rows.values.itemsize
         self._no_block = np.empty((0, 0), self._dtype)
         self._local = threading.local()
         entry_work = 1
         if rows.sparse:
-            direct = form.precision is Precision.DIRECT
+            direct = recipe.combine not in (PRODUCT, OVERLAP)
             entry_work = SPARSE_DIRECT_ENTRY_WORK if direct else SPARSE_ENTRY_WORK
         self.value_work = (LINK_WORK + entry_work * rows.entries_per_row) * rows.values.itemsize / 4
 

@@ -78,9 +78,8 @@ class Form:
         """Centre and round the rows. Values too large for the precision become infinite."""
         kernel, dtype = self.kernel, self.precision.dtype
         with np.errstate(over="ignore", invalid="ignore"):
-            rows, norms = self._rounded(source, threads), np.empty(source.height)
-            absolute = kernel.measure is Measure.ABSOLUTE_DISTANCE
-            over_rows(_norms, rows, absolute, norms, threads=threads)
+            rows, absolute = self._rounded(source, threads), kernel.measure is Measure.ABSOLUTE_DISTANCE
+            norms = row_norms(rows, np.empty(0), absolute, threads)
             terms = norms * kernel.scale if self.expands else np.zeros(len(norms))
             terms = (terms + kernel.offset / 2) * TILE_LINKS[kernel.link][1]
             sensitivity = self._sensitivity(norms, source.entries_per_row)
@@ -92,7 +91,7 @@ class Form:
         height, width = source.shape
         centred = len(self.centre) and self.precision is not Precision.DIRECT
         # Packing reads whole squares, and so a little past the last row.
-        values = np.zeros(height * width + SQUARE_BYTES, self.precision.dtype)
+        values = np.empty(height * width + SQUARE_BYTES, self.precision.dtype)
         shift = self.centre if centred else np.zeros(width)
         over_rows(_subtract, source, shift, values, threads=threads)
         starts = np.arange(height) * width
@@ -145,6 +144,13 @@ class Points:
         return 1.0 if self.form.kernel.is_distance else self.sensitivity[chosen]
 
 
+def row_norms(rows: Rows, origin: Floats, absolute: bool, threads: int) -> Floats:
+    """sum(|x_k|) or sum(x_k^2) in float64. Dense rows are measured from `origin`, unless empty."""
+    norms = np.empty(rows.height)
+    over_rows(_norms, rows, origin, absolute, norms, threads=threads)
+    return norms
+
+
 @compiled
 def _subtract(source: Rows, shift: Floats, out: Array, first: int, last: int) -> None:
     width = source.width
@@ -155,16 +161,17 @@ def _subtract(source: Rows, shift: Floats, out: Array, first: int, last: int) ->
 
 
 @compiled
-def _norms(rows: Rows, absolute: bool, norms: Floats, first: int, last: int) -> None:
-    """sum(|x_k|) or sum(x_k^2), in float64."""
+def _norms(rows: Rows, origin: Floats, absolute: bool, norms: Floats, first: int, last: int) -> None:
     for row in range(first, last):
         at, end, sums = rows.starts[row], rows.ends[row], filled(norms, 0, 2)
         while at + lanes(norms, 2) <= end:
             x = load_double(rows.values, at, 2)
+            if len(origin):
+                x = x - load_double(origin, at - rows.starts[row], 2)
             sums = sums + abs(x) if absolute else fma(x, x, sums)
             at += lanes(norms, 2)
         norm = total(sums)
         for rest in range(at, end):
-            value = np.float64(element(rows.values, rest))
+            value = element(rows.values, rest) - (origin[rest - rows.starts[row]] if len(origin) else 0.0)
             norm += abs(value) if absolute else value * value
         norms[row] = norm

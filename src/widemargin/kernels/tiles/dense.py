@@ -4,9 +4,10 @@ from typing import Any
 
 from widemargin.core.arrays import Array, Indices
 from widemargin.core.jit import inlined
-from widemargin.core.simd import SQUARE_BYTES, element, filled, fma, lanes, load, store, transpose
+from widemargin.core.simd import SQUARE_BYTES, add_pair_products, element, filled, fma, from_integer_bits, lanes, load, store, transpose
 from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
+    PAIR_PRODUCT,
     PRODUCT,
     SQUARED_DIFFERENCE,
     TILE_COLUMNS,
@@ -42,6 +43,8 @@ def measure_dense(combine: int, count: int, columns: Side, scratch: Scratch) -> 
             # A constant first argument takes the choice out of the inner loop.
             if combine == PRODUCT:
                 sums = _tile(PRODUCT + 0, packed, values, starts, width)
+            elif combine == PAIR_PRODUCT and values.itemsize == 4:
+                sums = _as_floats(_tile(PAIR_PRODUCT + 0, packed, values, starts, width))
             elif combine == SQUARED_DIFFERENCE:
                 sums = _tile(SQUARED_DIFFERENCE + 0, packed, values, starts, width)
             else:
@@ -80,9 +83,18 @@ def _tile(combine: int, packed: Array, values: Array, starts: tuple[int, ...], w
 
 
 @inlined
+def _as_floats(sums: Any) -> Any:
+    a, b, c, d, e, f = sums
+    convert = from_integer_bits
+    return convert(a), convert(b), convert(c), convert(d), convert(e), convert(f)
+
+
+@inlined
 def _add(combine: int, x: Any, z: float, so_far: Any) -> Any:
     if combine == PRODUCT:
         return fma(x, z, so_far)
+    if combine == PAIR_PRODUCT:
+        return add_pair_products(x, z, so_far)
     if combine == SQUARED_DIFFERENCE:
         return fma(x - z, x - z, so_far)
     return so_far + abs(x - z)

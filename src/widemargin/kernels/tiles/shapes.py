@@ -19,7 +19,8 @@ NARROW = 512
 STRIP_COLUMNS = 48
 
 # What a tile sums over features. OVERLAP is |x - z| - |x| - |z|, which is 0 where either is.
-PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, OVERLAP = range(4)
+# PAIR_PRODUCT is PRODUCT for rows that keep two 16-bit integers in the place of each float32.
+PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, OVERLAP, PAIR_PRODUCT = range(5)
 # The function of the scaled sum. Exponentials work in base 2.
 POWER, EXP2, TANH2 = range(3)
 
