@@ -14,6 +14,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 Matrix: TypeAlias = Any
 
 EPS = float(np.finfo(np.float64).eps)
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 MEGABYTE = 2**20
 CACHE_LINE_BYTES = 64
 
@@ -33,6 +34,11 @@ def aligned(size: int, dtype: Any, allocate: Callable[..., Array] = np.empty) ->
     spare = allocate(size + CACHE_LINE_BYTES, dtype)
     start = -spare.ctypes.data % CACHE_LINE_BYTES // spare.itemsize
     return spare[start : start + size]
+
+
+def scattered_order(count: int) -> Indices:
+    """A fixed permutation of range(count), any run of which is spread evenly over the range."""
+    return np.argsort(np.arange(count) * GOLDEN_RATIO % 1, kind="stable")
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
 
 # From best to worst: of several class pairs, the worst speaks for the model.
@@ -45,6 +45,11 @@ class Certificate:
             return math.nan
         size = max(abs(self.primal), abs(self.dual))
         return (self.primal - self.dual) / size if size else 0.0
+
+    def with_rounding(self, more: float, tol: float) -> "Certificate":
+        """This certificate, once a later step has added rounding error of its own."""
+        status = "precision_limit" if self.optimal and more > tol / 2 else self.status
+        return replace(self, rounding=self.rounding + more, status=status)
 
     def __str__(self) -> str:
         return (

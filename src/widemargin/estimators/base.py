@@ -25,6 +25,8 @@ from widemargin.estimators.fitting import (
 )
 from widemargin.estimators.validation import feature_matrix, gram_matrix, sample_weights
 from widemargin.formulations.machine import Model
+from widemargin.core.progress import progress_bar
+from widemargin.formulations.single import Formulation, single_machine
 from widemargin.kernels.called import take_samples
 from widemargin.kernels.definitions import KERNELS, Kernel
 from widemargin.kernels.rows import Layout, Rows
@@ -166,11 +168,20 @@ class SupportVectorMachine(KernelEstimator):
             self.support_vectors_ = _as_configured(decision.vectors)
             if sp.issparse(X):
                 self.dual_coef_ = _as_configured(sp.csr_array(model.coefficients))
+        certificate = model.certificate
         if len(model.origin):
-            decision.intercepts = decision.intercepts - decision.directions @ model.origin
+            certificate = certificate.with_rounding(decision.uncentre(model.origin), self.tol)
         self._decision, self.intercept_ = decision, decision.intercepts
-        self.fit_status_ = int(not model.certificate.optimal)
-        self.certificate_ = model.certificate
+        # |w|^2 for each output. With a precomputed kernel, nothing else that is kept can give it.
+        self._squared_norms = model.squared_norms
+        self.fit_status_, self.certificate_ = int(not certificate.optimal), certificate
+
+    def _refuse_indefinite_kernel(self) -> None:
+        if self.kernel in list(KERNELS) and not self._built_in_kernel().is_definite:
+            raise ValueError(
+                f"C=inf needs a positive semidefinite kernel, and {self.kernel!r} with "
+                f"coef0={self.coef0:g} is not one. Use a finite C, or another kernel."
+            )
 
     @property
     def coef_(self) -> Matrix:
@@ -181,6 +192,22 @@ class SupportVectorMachine(KernelEstimator):
         coef = _as_configured(self._decision.directions.copy())
         (coef.data if sp.issparse(coef) else coef).flags.writeable = False
         return coef
+
+
+class SingleMachine(SupportVectorMachine):
+    """A model with one output, from one problem on all the rows."""
+
+    def _solve_one(
+        self, formulation: Formulation, source: Source, y: Floats | None, weights: Floats, settings: Settings
+    ) -> Model:
+        with progress_bar(type(self).__name__, 1, self.verbose) as report:
+            model = single_machine(formulation, source, y, weights, settings, report)
+        self.n_support_, self.n_iter_ = np.array([len(model.support)], np.int32), int(model.steps[0])
+        return model
+
+    def _output_weights(self, coefficients: Floats) -> Any:
+        count = coefficients.shape[1]
+        return sp.csc_array((coefficients[0].copy(), np.arange(count), [0, count]), (count, 1))
 
 
 def _as_configured(matrix: Matrix) -> Matrix:

@@ -13,13 +13,17 @@ from widemargin.core.arrays import Array, Floats
 from widemargin.core.progress import progress_bar
 from widemargin.estimators.base import SupportVectorMachine
 from widemargin.estimators.decision import pair_weights
-from widemargin.estimators.fitting import POSITIVE
+from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
 from widemargin.estimators.voting import most_voted, one_against_rest
 from widemargin.formulations.classification import PairFormulation, soft_margin
 from widemargin.formulations.machine import Model
 from widemargin.formulations.pairs import Classes, one_against_one
 from widemargin.kernels.called import KernelFunction
+from widemargin.kernels.sources import Source
+from widemargin.formulations.hulls import hard_margin, nu_margin
+from widemargin.formulations.conflicts import conflicting_rows
+from widemargin.core.errors import NotSeparableError
 from widemargin.solvers.problem import Settings
 
 
@@ -33,13 +37,14 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
     }
 
     @abstractmethod
-    def _formulation(self, classes: Classes) -> PairFormulation: ...
+    def _formulation(self, source: Source, classes: Classes) -> PairFormulation: ...
 
     def _solve(self, X: Any, y: Any, weights: Floats, settings: Settings) -> Model:
         self.classes_, codes = encode_labels(target_vector(self, y, len(weights)))
         self.class_weight_ = class_weights(self.class_weight, self.classes_, codes, weights)
-        classes = Classes(codes, len(self.classes_), weights * self.class_weight_[codes])
-        formulation, source = self._formulation(classes), self._source(X, weights)
+        classes = Classes(codes, self.classes_.tolist(), weights * self.class_weight_[codes])
+        source = self._source(X, weights)
+        formulation = self._formulation(source, classes)
         pairs = classes.count * (classes.count - 1) // 2
         with progress_bar(type(self).__name__, pairs, self.verbose) as report:
             model = one_against_one(formulation, source, classes, settings, report)
@@ -84,7 +89,8 @@ class SVC(KernelClassifier):
     Parameters
     ----------
     C : float, default=1.0
-        The price of slack. Larger values fit the training data more closely.
+        The price of slack. Larger values fit the training data more closely. `float("inf")`
+        allows none: it is the hard margin, and raises `NotSeparableError` where there is none.
     kernel : str or callable, default="rbf"
         "linear", "poly", "rbf", "laplacian", "sigmoid" or "precomputed"; or a function of two
         sequences of samples, of any type, that returns their kernel matrix.
@@ -131,7 +137,7 @@ feature_names_in_, n_iter_, n_support_, shape_fit_, support_, support_vectors_
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **KernelClassifier._parameter_constraints,
-        "C": [POSITIVE],
+        "C": [POSITIVE_OR_INFINITE],
     }
 
     def __init__(
@@ -171,5 +177,81 @@ feature_names_in_, n_iter_, n_support_, shape_fit_, support_, support_vectors_
         self.n_jobs = n_jobs
         self.max_time = max_time
 
-    def _formulation(self, classes: Classes) -> PairFormulation:
-        return partial(soft_margin, float(self.C))
+    def _formulation(self, source: Source, classes: Classes) -> PairFormulation:
+        if self.C < np.inf:
+            return partial(soft_margin, float(self.C))
+        self._refuse_indefinite_kernel()
+        if rows := conflicting_rows(source, classes.of_rows.astype(np.float64), classes.weights, 0):
+            weights = np.bincount(rows, minlength=len(classes.weights)).astype(np.float64)
+            first, second = (classes.labels[classes.of_rows[row]] for row in rows)
+            raise NotSeparableError(weights, (first, second), 0.0)
+        return hard_margin
+
+
+class NuSVC(KernelClassifier):
+    """Support vector classification with a fraction ν in the place of C.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        In each class pair, at most this fraction of the total weight is on rows inside the margin
+        or misclassified, and at least this fraction is on support vectors. A row's weight is its
+        sample weight times its class's.
+
+    The other parameters and the attributes are those of `SVC`.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **KernelClassifier._parameter_constraints,
+        "nu": [FRACTION],
+    }
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: str | KernelFunction = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self.nu = nu
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.max_time = max_time
+
+    def _formulation(self, source: Source, classes: Classes) -> PairFormulation:
+        totals = np.bincount(classes.of_rows, classes.weights)
+        lightest, heaviest = np.where(totals > 0, totals, np.inf).argmin(), totals.argmax()
+        largest = 2 * totals[lightest] / (totals[lightest] + totals[heaviest])
+        if self.nu > largest * (1 + 1e-12):
+            light, heavy = (classes.labels[at] for at in (lightest, heaviest))
+            raise ValueError(
+                f"specified nu is infeasible: nu={self.nu:g}, and the largest possible is "
+                f"{largest:.6g}, twice the share of class {light!r} in its pair with {heavy!r}. "
+                'Lower nu, or pass class_weight="balanced".'
+            )
+        return partial(nu_margin, float(self.nu))

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.core.arrays import EPS, Floats, Indices, Matrix
 from widemargin.kernels.definitions import LINEAR, Kernel
 from widemargin.kernels.expansion import (
     CalledExpansion,
+    ConstantExpansion,
     Expansion,
     LinearExpansion,
     PrecomputedExpansion,
@@ -49,6 +50,8 @@ class Decision:
 
     def _expanded(self, threads: int) -> Expansion:
         kernel, intercepts = self.kernel, np.array(self.intercepts)
+        if not self.weights.nnz:
+            return ConstantExpansion(self.weights, intercepts)
         if kernel is None:
             return PrecomputedExpansion(self.vectors, self.weights, intercepts)
         if not isinstance(kernel, Kernel):
@@ -56,6 +59,16 @@ class Decision:
         if kernel == LINEAR:
             return LinearExpansion(self.directions.T, intercepts)
         return ComputedExpansion(kernel, self.vectors, self.weights, intercepts, self.tol, threads)
+
+    def uncentre(self, origin: Floats) -> float:
+        """Turn a linear model of x - origin into one of x. Returns the rounding error of that."""
+        directions = self.directions
+        sizes = abs(directions) @ np.abs(origin)
+        errors = EPS * (1 + np.sqrt(len(origin))) * sizes
+        self.intercepts = self.intercepts - directions @ origin
+        if (self.weights.data > 0).all():  # one class, whose inliers must stay inliers
+            self.intercepts += errors
+        return float(errors.max())
 
     @cached_property
     def directions(self) -> Matrix:

@@ -13,12 +13,14 @@ from sklearn.utils._param_validation import Interval
 from widemargin.core.certificate import Certificate
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
+POSITIVE_OR_INFINITE = Interval(Real, 0, None, closed="right")
+FRACTION = Interval(Real, 0, 1, closed="right")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 RUN_CONSTRAINTS: dict[str, list[Any]] = {
     "tol": [POSITIVE],
     "verbose": ["verbose"],
     "max_iter": [Interval(Integral, -1, None, closed="left")],
-    "max_time": [Interval(Real, 0, None, closed="right"), None],
+    "max_time": [POSITIVE_OR_INFINITE, None],
     "n_jobs": [
         Interval(Integral, 1, None, closed="left"),
         Interval(Integral, None, -1, closed="right"),

@@ -1,4 +1,4 @@
-"""Class labels and class weights."""
+"""Targets, class labels and class weights."""
 
 from typing import Any
 
@@ -19,6 +19,15 @@ def target_vector(estimator: Any, y: Any, rows: int) -> Array:
         raise ValueError("Complex data not supported in y.")
     refuse_other_length(vector, "y", rows)
     return vector
+
+
+def real_targets(y: Array) -> Floats:
+    try:
+        targets = y.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"A regression target must be numbers, and y is not: {error}.") from None
+    refuse_non_finite(targets, "y")
+    return targets
 
 
 def encode_labels(y: Array) -> tuple[Array, Indices]:

@@ -6,7 +6,6 @@ import numpy as np
 
 from widemargin.core.arrays import Floats
 from widemargin.formulations.machine import Machine
-from widemargin.formulations.objectives import certify
 from widemargin.kernels.operator import Operator
 from widemargin.solvers.problem import Problem, Settings
 from widemargin.solvers.solve import solve
@@ -22,8 +21,7 @@ def soft_margin(
     y = signs(len(weights), split)
     ends = y * (C * weights)
     problem = Problem(y, np.minimum(ends, 0), np.maximum(ends, 0), np.zeros(len(y)), len(y))
-    solution = solve(problem, operator, settings)
-    return Machine(solution.a, solution.biases[0], C, solution.steps, certify(problem, solution))
+    return Machine.of(problem, solve(problem, operator, settings), C)
 
 
 def signs(size: int, split: int) -> Floats:

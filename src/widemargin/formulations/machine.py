@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
-from widemargin.core.certificate import Certificate
+from widemargin.core.certificate import Certificate, combined
 from widemargin.core.progress import Report, convergence
 from widemargin.kernels.cached import CachedOperator, keeping_pays
 from widemargin.kernels.factor import largest_factor
 from widemargin.kernels.operator import BlockBuffer, Operator, block_shape
 from widemargin.solvers.descent import memory_wanted
-from widemargin.solvers.problem import Settings
+from widemargin.solvers.problem import Problem, Settings, Solution
+from widemargin.formulations.objectives import certify
 
 # Of the memory for one problem, the most that goes to the solver's own blocks beside a row cache.
 SOLVER_SHARE = 0.25
@@ -28,8 +29,15 @@ class Machine:
     coefficients: Floats
     intercept: float
     bound: float
+    squared_norm: float
     steps: int
     certificate: Certificate
+
+    @classmethod
+    def of(cls, problem: Problem, solution: Solution, bound: float) -> "Machine":
+        intercept = sum(solution.biases) / len(solution.biases)
+        squared_norm = float((solution.a * (problem.p - solution.g)).sum())
+        return cls(solution.a, intercept, bound, squared_norm, solution.steps, certify(problem, solution))
 
 
 @dataclass(frozen=True)
@@ -42,9 +50,22 @@ class Model:
     support: Indices
     coefficients: Floats
     intercepts: Floats
+    squared_norms: Floats
     steps: Indices
     certificate: Certificate
     origin: Floats
+
+    @classmethod
+    def of(cls, machines: list[Machine], support: Indices, coefficients: Floats, origin: Floats) -> "Model":
+        return cls(
+            support,
+            coefficients,
+            intercepts=np.array([machine.intercept for machine in machines]),
+            squared_norms=np.array([machine.squared_norm for machine in machines]),
+            steps=np.array([machine.steps for machine in machines]),
+            certificate=combined([machine.certificate for machine in machines]),
+            origin=origin,
+        )
 
 
 class Allowance:

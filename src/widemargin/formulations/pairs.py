@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
-from widemargin.core.certificate import Certificate, combined
+from widemargin.core.certificate import Certificate
+from widemargin.core.errors import NotSeparableError
 from widemargin.core.progress import Report
 from widemargin.core.threads import side_by_side
 from widemargin.formulations.classification import PairFormulation
@@ -27,11 +29,15 @@ LEAST_PARALLEL_WORK = 1e7
 
 @dataclass(frozen=True)
 class Classes:
-    """Each row's class, numbered from 0 to `count`, and its weight."""
+    """Each row's class, as a position in `labels`, and its weight."""
 
     of_rows: Indices
-    count: int
+    labels: list[Any]
     weights: Floats
+
+    @property
+    def count(self) -> int:
+        return len(self.labels)
 
 
 def one_against_one(
@@ -53,7 +59,12 @@ def one_against_one(
         if not (sizes[i] and sizes[j]):
             return _uncontested(len(both), float(np.sign(sizes[i] - sizes[j])))
         pair, own = plan.allowance.apply(plan.operator(i, j, both), settings, report, number)
-        return formulation(pair, samples.weights[both], int(sizes[i]), own)
+        try:
+            return formulation(pair, samples.weights[both], int(sizes[i]), own)
+        except NotSeparableError as error:
+            weights = samples.on_rows(both, error.weights, len(classes.weights))
+            labels = classes.labels[i], classes.labels[j]
+            raise NotSeparableError(weights, labels, error.distance) from None
 
     machines = side_by_side(fit_pair, range(len(pairs)), plan.at_once, settings.cancelled.set)
     return _gathered(dict(zip(pairs, machines, strict=True)), members, samples, operator.origin)
@@ -83,7 +94,7 @@ class _Plan:
 
 def _uncontested(size: int, intercept: float) -> Machine:
     """Against a class without weight, the optimum is w = 0 and an intercept that always wins."""
-    return Machine(np.zeros(size), intercept, np.inf, 1, Certificate(0, 0, 0, 0, "optimal"))
+    return Machine(np.zeros(size), intercept, np.inf, 0.0, 1, Certificate(0, 0, 0, 0, "optimal"))
 
 
 def _gathered(
@@ -95,10 +106,4 @@ def _gathered(
         coefficients[j - 1, members[i]] = machine.coefficients[: len(members[i])]
         coefficients[i, members[j]] = machine.coefficients[len(members[i]) :]
         bounds[j - 1, members[i]] = bounds[i, members[j]] = machine.bound
-    return Model(
-        *samples.share_out(coefficients, bounds),
-        intercepts=np.array([machine.intercept for machine in machines.values()]),
-        steps=np.array([machine.steps for machine in machines.values()]),
-        certificate=combined([machine.certificate for machine in machines.values()]),
-        origin=origin,
-    )
+    return Model.of(list(machines.values()), *samples.share_out(coefficients, bounds), origin)

@@ -45,3 +45,11 @@ class Samples:
         at_limit = np.abs(whole) >= limit * totals * (1 - 4 * EPS)
         shares = np.where(at_limit, np.copysign(limit * weights, whole), whole * (weights / totals))
         return self.members[kept], np.ascontiguousarray(shares)
+
+    def on_rows(self, chosen: Indices, values: Floats, height: int) -> Floats:
+        """Values of the chosen samples, shared out over all the caller's rows."""
+        by_sample, by_row = np.zeros((1, len(self.rows))), np.zeros(height)
+        by_sample[0, chosen] = values
+        rows, shares = self.share_out(by_sample, np.inf)
+        by_row[rows] = shares[0]
+        return by_row

@@ -34,8 +34,7 @@ class CachedOperator(Operator):
 
     def __init__(self, inner: Operator, budget: int, buffer: BlockBuffer) -> None:
         self._inner, self._budget, self._buffer = inner, budget, buffer
-        self.size, self.dtype, self.threads = inner.size, inner.dtype, inner.threads
-        self.value_work, self.definite = inner.value_work, inner.definite
+        self._inherit(inner)
         whole = round_up(self.size, BLOCK_PADDING) ** 2
         # Pages that are never written are never really allocated.
         self._memory = buffer.values(min(whole, budget // np.dtype(self.dtype).itemsize), self.dtype)

@@ -54,6 +54,13 @@ class Expansion(ABC):
     def _values(self, X: Any, batch: slice, threads: int) -> Floats: ...
 
 
+class ConstantExpansion(Expansion):
+    """A model without support vectors."""
+
+    def _values(self, X: Any, batch: slice, threads: int) -> Floats:
+        return np.tile(self._intercepts, (batch.stop - batch.start, 1))
+
+
 class PrecomputedExpansion(Expansion):
     def __init__(self, support: Indices, weights: Any, intercepts: Floats) -> None:
         super().__init__(weights, intercepts)

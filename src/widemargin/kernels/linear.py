@@ -56,7 +56,6 @@ class LinearOperator(Operator):
         return np.asarray(matrix.toarray() if self._blocks.points.rows.sparse else matrix)
 
     def origin_products(self) -> Floats:
-        """(x - c).c for each row."""
         if not len(self.origin):
             return np.zeros(self.size)
         return project(self._blocks.points.rows, self.origin, self.threads)

@@ -67,6 +67,10 @@ class Operator(ABC):
         self.fill(block, rows, rows)
         return block
 
+    def origin_products(self) -> Floats:
+        """(x - origin).origin for each row."""
+        return np.zeros(self.size)
+
     def factor(self) -> Floats:
         """F with F F' = K. Only where `rank` is set."""
         raise NotImplementedError
@@ -77,6 +81,11 @@ class Operator(ABC):
 
     def focus(self, rows: Indices) -> None:  # noqa: B027
         """A hint that the next many products are for these rows."""
+
+    def _inherit(self, inner: "Operator") -> None:
+        """For an operator that wraps another: describe the same matrix."""
+        self.size, self.dtype, self.threads = inner.size, inner.dtype, inner.threads
+        self.value_work, self.definite = inner.value_work, inner.definite
 
     def on_threads(self, threads: int) -> Self:
         twin = copy.copy(self)

@@ -30,8 +30,7 @@ class PairOperator(Operator):
 
     def __init__(self, inner: Operator, first: ClassBlock, second: ClassBlock) -> None:
         self._inner, self._blocks, self._buffer = inner, (first, second), BlockBuffer()
-        self.size, self.dtype, self.threads = inner.size, inner.dtype, inner.threads
-        self.value_work, self.definite = inner.value_work, inner.definite
+        self._inherit(inner)
         self._all = np.arange(self.size)
         self._halves = slice(0, len(first.known)), slice(len(first.known), self.size)
 

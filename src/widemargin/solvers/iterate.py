@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.core.arrays import EPS, Floats, Indices
+from widemargin.core.arrays import EPS, Floats, Indices, scattered_order
 from widemargin.core.certificate import Status
 from widemargin.kernels.factor import looks_definite
 from widemargin.kernels.operator import Operator, error_growth
@@ -88,7 +88,9 @@ class Iterate:
             fresh[rows], reading = True, self.read()
 
     def _recompute(self, rows: Indices, negligible: float) -> None:
+        # Mixed in sign, the terms keep their partial sums small, and with them the rounding.
         support = np.flatnonzero(self.variables.a)
+        support = support[scattered_order(len(support))]
         operator, weights, at = self.operator, self.variables.a[support], rows
         errors = operator.error(rows, support, weights)
         if operator.dtype == np.float32 or errors.max() > negligible:
@@ -99,9 +101,9 @@ class Iterate:
             while errors.max() > negligible and (finer := operator.finer()):
                 operator = finer
                 errors = operator.error(at, support, weights)
-        p = self.problem.p[rows]
-        self.variables.g[rows] = p - operator.matvec(at, support, weights)
-        self.errors[rows] = errors + EPS * np.abs(p)
+        p, products = self.problem.p[rows], operator.matvec(at, support, weights)
+        self.variables.g[rows] = p - products
+        self.errors[rows] = errors + EPS * (np.abs(p) + np.abs(products) * len(support) ** 0.5 / 4)
 
     def _rounding(self, reading: Reading) -> float:
         """By how much the violation would grow if each settled error fell the worst way."""

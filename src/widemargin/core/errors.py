@@ -1,0 +1,33 @@
+"""The errors that carry more than a message."""
+
+from typing import Any
+
+from widemargin.core.arrays import Floats
+
+
+class NotSeparableError(ValueError):
+    """No hard margin exists: the convex hulls of two classes meet in the kernel's feature space.
+
+    Attributes
+    ----------
+    weights : array with an entry per training row
+        The evidence. They are not negative and sum to 1 over each of the two classes, and the two
+        classes' means under them coincide. No boundary can have that point on both sides.
+    classes : tuple
+        The labels of the two classes.
+    distance : float
+        The distance between the two means: under 1e-7 of the data's radius.
+    """
+
+    def __init__(self, weights: Floats, classes: tuple[Any, Any], distance: float) -> None:
+        super().__init__(weights, classes, distance)
+        self.weights, self.classes, self.distance = weights, classes, distance
+
+    def __str__(self) -> str:
+        rows = self.weights.nonzero()[0].tolist()
+        shown = ", ".join(map(str, rows[:8])) + (", ..." if len(rows) > 8 else "")
+        return (
+            f"Classes {self.classes[0]!r} and {self.classes[1]!r} are not separable with this "
+            f"kernel, so no hard margin exists: weighted means of their rows ({shown}) coincide. "
+            "Use a finite C, such as C=1. This error's `weights` has the evidence."
+        )

@@ -1,0 +1,91 @@
+"""Novelty detection."""
+
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from widemargin.core.arrays import Floats, Indices
+from widemargin.estimators.base import SingleMachine
+from widemargin.estimators.fitting import FRACTION
+from widemargin.formulations.machine import Model
+from widemargin.formulations.one_class import one_class
+from widemargin.kernels.called import KernelFunction
+from widemargin.solvers.problem import Settings
+
+
+class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]
+    """Finds a region that holds most of the training rows, to tell new rows that fall outside it.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this fraction of the total weight is on rows called outliers, and at least this
+        fraction is on support vectors.
+
+    Attributes
+    ----------
+    offset_ : array of one float
+        `score_samples` less `decision_function`.
+
+    The other parameters and attributes are those of `SVC`, less the ones about classes.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **SingleMachine._parameter_constraints,
+        "nu": [FRACTION],
+    }
+
+    def __init__(
+        self,
+        *,
+        kernel: str | KernelFunction = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        nu: float = 0.5,
+        shrinking: bool = True,
+        cache_size: float | None = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.nu = nu
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.max_time = max_time
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to X. y is ignored."""
+        return super().fit(X, y, sample_weight)
+
+    def _solve(self, X: Any, y: Any, weights: Floats, settings: Settings) -> Model:
+        formulation = partial(one_class, float(self.nu))
+        return self._solve_one(formulation, self._source(X, weights), None, weights, settings)
+
+    @property
+    def offset_(self) -> Floats:
+        return -self.intercept_
+
+    def decision_function(self, X: Any) -> Floats:
+        """f(x), which is negative for an outlier."""
+        return np.concatenate(list(self._batches(X)))[:, 0]
+
+    def score_samples(self, X: Any) -> Floats:
+        """f(x) without the offset. Lower is more unusual."""
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: Any) -> Indices:
+        """1 for an inlier, where f(x) >= 0, and -1 for an outlier."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)

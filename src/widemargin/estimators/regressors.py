@@ -1,0 +1,148 @@
+"""The kernel regressors."""
+
+from abc import abstractmethod
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from widemargin.core.arrays import Floats
+from widemargin.estimators.base import SingleMachine
+from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
+from widemargin.estimators.labels import real_targets, target_vector
+from widemargin.formulations.conflicts import conflicting_rows
+from widemargin.formulations.machine import Model
+from widemargin.formulations.regression import hard_tube, no_tube_error, nu_tube, soft_tube
+from widemargin.formulations.single import Formulation
+from widemargin.kernels.called import KernelFunction
+from widemargin.kernels.sources import Source
+from widemargin.solvers.problem import Settings
+
+
+class TubeRegressor(RegressorMixin, SingleMachine):  # type: ignore[misc]
+    @abstractmethod
+    def _formulation(self, source: Source, y: Floats, weights: Floats) -> Formulation: ...
+
+    def _solve(self, X: Any, y: Any, weights: Floats, settings: Settings) -> Model:
+        y, source = real_targets(target_vector(self, y, len(weights))), self._source(X, weights)
+        return self._solve_one(self._formulation(source, y, weights), source, y, weights, settings)
+
+    def predict(self, X: Any) -> Floats:
+        """f(x), within `tol` of its float64 value."""
+        return np.concatenate(list(self._batches(X)))[:, 0]
+
+
+class SVR(TubeRegressor):
+    """Support vector regression: min |w|^2 / 2 + C sum(max(0, |y - f(x)| - epsilon)).
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The price of error outside the tube. `float("inf")` allows none, and raises a ValueError
+        where that is impossible.
+    epsilon : float, default=0.1
+        The half-width of the tube, in the units of y.
+
+    The other parameters and the attributes are those of `SVC`, less the ones about classes.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **SingleMachine._parameter_constraints,
+        "C": [POSITIVE_OR_INFINITE],
+        "epsilon": [NOT_NEGATIVE],
+    }
+
+    def __init__(
+        self,
+        *,
+        kernel: str | KernelFunction = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        shrinking: bool = True,
+        cache_size: float | None = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.C = C
+        self.epsilon = epsilon
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.max_time = max_time
+
+    def _formulation(self, source: Source, y: Floats, weights: Floats) -> Formulation:
+        if self.C < np.inf:
+            return partial(soft_tube, float(self.C), float(self.epsilon))
+        self._refuse_indefinite_kernel()
+        if rows := conflicting_rows(source, y, weights, 2 * self.epsilon):
+            raise no_tube_error(self.epsilon, f" (rows {rows[0]} and {rows[1]} differ only in y)")
+        return partial(hard_tube, float(self.epsilon))
+
+
+class NuSVR(TubeRegressor):
+    """Support vector regression that chooses the width of its tube.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this fraction of the total weight lies outside the tube, and at least this
+        fraction is on support vectors.
+    C : float, default=1.0
+        The price of error outside the tube.
+
+    The other parameters and the attributes are those of `SVC`, less the ones about classes.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **SingleMachine._parameter_constraints,
+        "C": [POSITIVE],
+        "nu": [FRACTION],
+    }
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: str | KernelFunction = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self.nu = nu
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.max_time = max_time
+
+    def _formulation(self, source: Source, y: Floats, weights: Floats) -> Formulation:
+        return partial(nu_tube, float(self.C), float(self.nu))
