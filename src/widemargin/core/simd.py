@@ -174,7 +174,9 @@ def element(_: Any, array: Any, index: Any) -> Any:
 def put(_: Any, array: Any, index: Any, value: Any) -> Any:
     """array[index] = value, without the test for a negative index."""
     signature = types.void(array, index, value)
-    return _lowered(signature, lambda call: call.store(call.address(0), call.scalar(2, array.dtype)))
+    return _lowered(
+        signature, lambda call: call.store(call.address(0), call.scalar(2, array.dtype))
+    )
 
 
 @_operation

@@ -78,7 +78,12 @@ class Constraints:
 
     def violation(self, errors: Floats | float = 0.0) -> float:
         """LIBSVM's measure: the largest g that can rise less the least that can fall."""
-        g, positive, grows, shrinks = self.y * self.shortfall, self.y > 0, self.can_grow, self.alpha > 0
+        g, positive, grows, shrinks = (
+            self.y * self.shortfall,
+            self.y > 0,
+            self.can_grow,
+            self.alpha > 0,
+        )
         top = (g + errors)[np.where(positive, grows, shrinks)].max(initial=-np.inf)
         bottom = (g - errors)[np.where(positive, shrinks, grows)].min(initial=np.inf)
         return max(float(top - bottom), 0.0)
@@ -94,12 +99,15 @@ class Constraints:
         result = Verification(
             stationarity=abs(math.fsum(self.alpha * self.y) - self.total) / (mass or 1.0),
             primal_feasibility=worst_forbidden,
-            dual_feasibility=float(excess / (np.abs(self.alpha).max(initial=0) or 1.0)),
+            dual_feasibility=float(abs(excess) / (np.abs(self.alpha).max(initial=0) or 1.0)),
             complementarity=float(misplaced.max(initial=0)),
             primal=squared_norm / 2 + price + self.constant,
             dual=math.fsum(self.alpha * self.target) - squared_norm / 2 + dual_constant,
             kkt_violation=self.violation(),
-            rounding=2 * float(self.errors[close & (np.abs(self.shortfall) <= tol + self.errors)].max(initial=0)),
+            rounding=2
+            * float(
+                self.errors[close & (np.abs(self.shortfall) <= tol + self.errors)].max(initial=0)
+            ),
             status="optimal",
         )
         return judged(result, tol)

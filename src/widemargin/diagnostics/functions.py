@@ -71,7 +71,9 @@ class KernelFunction(Function):
                 block, sizes = self.kernel(_safe_indexing(X, rows[span]), vectors)
                 values[span] += (block * self.a[columns]).sum(axis=1)
                 variances[span] += np.square(sizes) @ np.square(self.a[columns])
-        return values + self.intercept, EPS * (np.sqrt(variances) + np.abs(values) + abs(self.intercept))
+        return values + self.intercept, EPS * (
+            np.sqrt(variances) + np.abs(values) + abs(self.intercept)
+        )
 
     def squared_norm(self) -> float:
         if self.known_squared_norm is not None:
@@ -103,7 +105,11 @@ def kernel_block(name: Any, gamma: float, coef0: float, degree: int, allowance: 
         argument = gamma * safe_sparse_dot(x, z.T, dense_output=True) + coef0
         size = gamma * np.outer(row_norms(x), row_norms(z)) + abs(coef0)
         if name == "poly":
-            return argument**degree, degree / 2 * size**degree
+            # NumPy's power is many times slower than repeated products.
+            values, sizes = (
+                math.prod([v] * degree, start=np.ones_like(v)) for v in (argument, size)
+            )
+            return values, degree / 2 * sizes
         return (values := np.tanh(argument)), np.abs(values) + size * (1 - values**2) / 2
 
     if callable(name):

@@ -103,7 +103,11 @@ def margins(model: Any, X: Any, y: Any) -> Margins:
     """
     if isinstance(model, tuple | list):
         function, X = hyperplane(*model, X)
-        outputs, labels, tol = [Output(function, 1, 0, *np.empty((2, 0)))], _two_labels(y), DEFAULT_TOL
+        outputs, labels, tol = (
+            [Output(function, 1, 0, *np.empty((2, 0)))],
+            _two_labels(y),
+            DEFAULT_TOL,
+        )
     else:
         model, X = final_step(model, X)
         if not is_classifier(model):
@@ -115,7 +119,10 @@ def margins(model: Any, X: Any, y: Any) -> Margins:
         rows, signs = signed_rows(output, numbers)
         f = output.function.scores(X, rows)[0]
         geometric = signs * _over_norm(f, output.function, model, X)
-        names = labels[output.positive], None if output.negative is None else labels[output.negative]
+        names = (
+            labels[output.positive],
+            None if output.negative is None else labels[output.negative],
+        )
         parts[names] = Margins(signs * f, geometric, (f >= 0) != (signs > 0), rows, tol)
     return _worst_of(parts, len(numbers), tol) if len(parts) > 1 else parts.popitem()[1]
 
@@ -146,7 +153,9 @@ def _two_labels(y: Any) -> list[Any]:
         return labels
     if labels in ([-1], [0], [1]):
         return [min(labels[0], 0), 1]
-    raise ValueError(f"With a bare (w, b), y must have two labels such as -1 and 1, not {labels[:5]}.")
+    raise ValueError(
+        f"With a bare (w, b), y must have two labels such as -1 and 1, not {labels[:5]}."
+    )
 
 
 def _over_norm(f: Floats, function: Function, model: Any, X: Any) -> Floats:

@@ -42,10 +42,16 @@ def final_step(model: Any, X: Any) -> tuple[Any, Any]:
         else:
             model = model.best_estimator_
     if not hasattr(model, "fit"):
-        raise TypeError(f"Expected a fitted support vector machine, and got {type(model).__name__}.")
+        raise TypeError(
+            f"Expected a fitted support vector machine, and got {type(model).__name__}."
+        )
     check_is_fitted(model)
-    if not (hasattr(model, "dual_coef_") and hasattr(model, "support_")) and not hasattr(model, "coef_"):
-        raise TypeError(f"{type(model).__name__} is not a support vector machine or a linear model.")
+    if not (hasattr(model, "dual_coef_") and hasattr(model, "support_")) and not hasattr(
+        model, "coef_"
+    ):
+        raise TypeError(
+            f"{type(model).__name__} is not a support vector machine or a linear model."
+        )
     if callable(getattr(model, "kernel", None)):
         return model, X.tocsr() if sp.issparse(X) else X
     return model, validate_data(model, X, reset=False, accept_sparse="csr", dtype=np.float64)
@@ -55,7 +61,9 @@ def hyperplane(w: Any, b: Any, X: Any) -> tuple[LinearFunction, Any]:
     """A bare (w, b), and X checked against it."""
     X, w = check_array(X, accept_sparse="csr", dtype=np.float64), dense(w).ravel()
     if len(w) != X.shape[1] or np.size(b) != 1:
-        raise ValueError(f"(w, b) must be {X.shape[1]} weights, one per feature of X, and a number.")
+        raise ValueError(
+            f"(w, b) must be {X.shape[1]} weights, one per feature of X, and a number."
+        )
     return LinearFunction(w, dense(b).item()), X
 
 

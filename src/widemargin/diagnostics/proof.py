@@ -34,7 +34,9 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
     if y is None and (is_classifier(model) or is_regressor(model)):
         raise ValueError(f"verify needs the y that this {type(model).__name__} was fitted on.")
     if not hasattr(model, "support_"):
-        raise TypeError(f"verify cannot check a {type(model).__name__}: it has no dual coefficients.")
+        raise TypeError(
+            f"verify cannot check a {type(model).__name__}: it has no dual coefficients."
+        )
     support = _support_rows(model, X, weights)
     targets = _targets(model, y, len(weights))
     parts = [_verify_one(model, out, X, targets, weights, support) for out in outputs_of(model, X)]
@@ -66,7 +68,9 @@ def _support_rows(model: Any, X: Any, weights: Floats) -> Indices:
     support, vectors = model.support_.astype(np.intp), model.support_vectors_
     if len(weights) == model.shape_fit_[0]:
         candidates = [support]
-        if not hasattr(model, "certificate_") and support.max(initial=0) < np.count_nonzero(weights):
+        if not hasattr(model, "certificate_") and support.max(initial=0) < np.count_nonzero(
+            weights
+        ):
             candidates.insert(0, np.flatnonzero(weights)[support])
         for rows in candidates:
             if not vectors.size or _are_equal(X[rows], vectors):

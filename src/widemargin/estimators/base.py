@@ -138,7 +138,9 @@ class SupportVectorMachine(KernelEstimator):
         """
         with all_or_nothing(self):
             settings = self._settings()
-            X, height = self._samples(X, None if self.kernel == "precomputed" else self.kernel, True)
+            X, height = self._samples(
+                X, None if self.kernel == "precomputed" else self.kernel, True
+            )
             model = self._solve(X, y, sample_weights(sample_weight, height), settings)
             self.shape_fit_ = getattr(X, "shape", (height,))
             self._keep(X, model)
@@ -198,11 +200,19 @@ class SingleMachine(SupportVectorMachine):
     """A model with one output, from one problem on all the rows."""
 
     def _solve_one(
-        self, formulation: Formulation, source: Source, y: Floats | None, weights: Floats, settings: Settings
+        self,
+        formulation: Formulation,
+        source: Source,
+        y: Floats | None,
+        weights: Floats,
+        settings: Settings,
     ) -> Model:
         with progress_bar(type(self).__name__, 1, self.verbose) as report:
             model = single_machine(formulation, source, y, weights, settings, report)
-        self.n_support_, self.n_iter_ = np.array([len(model.support)], np.int32), int(model.steps[0])
+        self.n_support_, self.n_iter_ = (
+            np.array([len(model.support)], np.int32),
+            int(model.steps[0]),
+        )
         return model
 
     def _output_weights(self, coefficients: Floats) -> Any:

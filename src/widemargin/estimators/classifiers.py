@@ -48,7 +48,9 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         pairs = classes.count * (classes.count - 1) // 2
         with progress_bar(type(self).__name__, pairs, self.verbose) as report:
             model = one_against_one(formulation, source, classes, settings, report)
-        self.n_support_ = np.bincount(codes[model.support], minlength=classes.count).astype(np.int32)
+        self.n_support_ = np.bincount(codes[model.support], minlength=classes.count).astype(
+            np.int32
+        )
         self.n_iter_ = np.minimum(model.steps, np.iinfo(np.int32).max).astype(np.int32)
         if classes.count > 2:
             return model

@@ -76,7 +76,9 @@ class Decision:
         vectors, sparse = self.vectors, sp.issparse(self.vectors)
         if sparse:
             used, columns = np.unique(vectors.indices, return_inverse=True)
-            vectors = sp.csr_array((vectors.data, columns, vectors.indptr), (vectors.shape[0], len(used)))
+            vectors = sp.csr_array(
+                (vectors.data, columns, vectors.indptr), (vectors.shape[0], len(used))
+            )
         rows, weights = Layout(sparse).rows(vectors), self.weights
         mean = np.asarray(vectors.sum(axis=0)).ravel() / max(rows.height, 1)
         directions = np.empty((weights.shape[1], rows.width))

@@ -52,7 +52,9 @@ def _refuse_missing(y: Array) -> None:
     for row, label in enumerate(y):
         # NaN differs from itself, and pandas' NA compares to neither True nor False.
         if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
-            raise ValueError(f"Input y contains NaN or a missing label at row {row}. Drop that row.")
+            raise ValueError(
+                f"Input y contains NaN or a missing label at row {row}. Drop that row."
+            )
 
 
 def class_weights(class_weight: Any, classes: Array, codes: Indices, weights: Floats) -> Floats:

@@ -8,7 +8,7 @@ from widemargin.core.arrays import Floats
 from widemargin.formulations.machine import Machine
 from widemargin.kernels.operator import Operator
 from widemargin.solvers.problem import Problem, Settings
-from widemargin.solvers.solve import solve
+from widemargin.formulations.rescue import solve_usably
 
 # Given K, the samples' weights and `split`.
 PairFormulation = Callable[[Operator, Floats, int, Settings], Machine]
@@ -21,7 +21,7 @@ def soft_margin(
     y = signs(len(weights), split)
     ends = y * (C * weights)
     problem = Problem(y, np.minimum(ends, 0), np.maximum(ends, 0), np.zeros(len(y)), len(y))
-    return Machine.of(problem, solve(problem, operator, settings), C)
+    return Machine.of(problem, solve_usably(problem, operator, settings), C)
 
 
 def signs(size: int, split: int) -> Floats:

@@ -33,11 +33,15 @@ def hard_margin(operator: Operator, weights: Floats, split: int, settings: Setti
     # Convex weights never pass 1, so this box only keeps the problem's bounds finite.
     hulls = _Hulls(operator, 2 * y, start, split, settings)
     if hulls.touch:
-        raise NotSeparableError(np.abs(hulls.solution.a), (0, 1), math.sqrt(max(hulls.squared_gap, 0)))
+        raise NotSeparableError(
+            np.abs(hulls.solution.a), (0, 1), math.sqrt(max(hulls.squared_gap, 0))
+        )
     return hulls.machine(y, np.inf, weights)
 
 
-def nu_margin(nu: float, operator: Operator, weights: Floats, split: int, settings: Settings) -> Machine:
+def nu_margin(
+    nu: float, operator: Operator, weights: Floats, split: int, settings: Settings
+) -> Machine:
     """min |w|^2 / 2 - ν W ρ + sum(weight * slack) with y f(x) >= ρ - slack; W is the total weight.
 
     In the dual each class has coefficients of at most their weights that sum to ν W / 2.
@@ -79,7 +83,8 @@ class _Hulls:
         believable = noise <= BELIEVABLE * touching or noise >= radius
         # An indefinite kernel has no distances, and there only the margin tells.
         finished = solution.status not in ("max_iter", "max_time")
-        vanishes = self.squared_gap <= touching if solution.convex else margin <= 0 and finished
+        no_margin = finished and margin <= touching * mass
+        vanishes = self.squared_gap <= touching if solution.convex else no_margin
         self.touch = vanishes and believable and not (solution.status == "optimal" and margin > 0)
         # Short of the optimum the margin can be negative, and a model still needs a scale.
         self._margin = margin if margin > 0 else mass * max(self.squared_gap, noise, 1e-300) / 2

@@ -37,7 +37,9 @@ class Machine:
     def of(cls, problem: Problem, solution: Solution, bound: float) -> "Machine":
         intercept = sum(solution.biases) / len(solution.biases)
         squared_norm = float((solution.a * (problem.p - solution.g)).sum())
-        return cls(solution.a, intercept, bound, squared_norm, solution.steps, certify(problem, solution))
+        return cls(
+            solution.a, intercept, bound, squared_norm, solution.steps, certify(problem, solution)
+        )
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ class Model:
     origin: Floats
 
     @classmethod
-    def of(cls, machines: list[Machine], support: Indices, coefficients: Floats, origin: Floats) -> "Model":
+    def of(
+        cls, machines: list[Machine], support: Indices, coefficients: Floats, origin: Floats
+    ) -> "Model":
         return cls(
             support,
             coefficients,

@@ -19,7 +19,7 @@ from widemargin.kernels.operator import Operator
 from widemargin.kernels.shared import ClassBlock, PairOperator
 from widemargin.kernels.sources import Source
 from widemargin.solvers.problem import Settings
-from widemargin.solvers.solve import SMALL_PROBLEM
+from widemargin.solvers.effort import SMALL_PROBLEM
 
 # Within-class blocks are shared only if they fit in this part of the memory.
 SHARED_MEMORY = 0.5
@@ -41,7 +41,11 @@ class Classes:
 
 
 def one_against_one(
-    formulation: PairFormulation, source: Source, classes: Classes, settings: Settings, report: Report
+    formulation: PairFormulation,
+    source: Source,
+    classes: Classes,
+    settings: Settings,
+    report: Report,
 ) -> Model:
     """In the pair (i, j), with i < j, class i is the positive one."""
     order = np.argsort(classes.of_rows.astype(np.min_scalar_type(classes.count)), kind="stable")
@@ -82,7 +86,9 @@ class _Plan:
         self.allowance = Allowance(memory, whole, largest)
         fitting = memory // max(self.allowance.total, 1)
         pairs = len(members) * (len(members) - 1) // 2
-        worthwhile = whole.thread_safe and largest**2 * max(whole.value_work, 32) > LEAST_PARALLEL_WORK
+        worthwhile = (
+            whole.thread_safe and largest**2 * max(whole.value_work, 32) > LEAST_PARALLEL_WORK
+        )
         # Unequal pairs balance only if each thread gets several.
         self.at_once = max(1, min(whole.threads, fitting, pairs // 3)) if worthwhile else 1
         self._whole = whole.on_threads(whole.threads // self.at_once)
@@ -98,7 +104,10 @@ def _uncontested(size: int, intercept: float) -> Machine:
 
 
 def _gathered(
-    machines: dict[tuple[int, int], Machine], members: list[Indices], samples: Samples, origin: Floats
+    machines: dict[tuple[int, int], Machine],
+    members: list[Indices],
+    samples: Samples,
+    origin: Floats,
 ) -> Model:
     """A sample has a row of coefficients for each class other than its own, in order."""
     coefficients, bounds = np.zeros((2, len(members) - 1, len(samples.rows)))

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.core.arrays import Floats
-from widemargin.formulations.hulls import TOUCHING, squared_radius
+from widemargin.formulations.hulls import BELIEVABLE, TOUCHING, squared_radius
 from widemargin.formulations.machine import Machine
+from widemargin.formulations.rescue import solve_usably
 from widemargin.formulations.start import filled_evenly
 from widemargin.kernels.operator import Operator
 from widemargin.kernels.repeated import RepeatedOperator
@@ -23,7 +24,7 @@ def soft_tube(
 ) -> Machine:
     """min |w|^2 / 2 + C sum(weight * max(0, |y - f(x)| - ε)). The dual has p = (y - ε, y + ε)."""
     problem = _problem(y, epsilon, C * weights)
-    return _machine(problem, solve(problem, _twice(operator), settings), C, y)
+    return _machine(problem, solve_usably(problem, _twice(operator), settings), C, y)
 
 
 def nu_tube(
@@ -31,9 +32,17 @@ def nu_tube(
 ) -> Machine:
     """The same plus C ν W ε, with ε free and W the total weight. Then α and α* each sum to C ν W / 2."""
     half = filled_evenly(C * weights, C * nu * float(weights.sum()) / 2)
-    problem = replace(_problem(y, 0, C * weights), start=np.concatenate([half, -half]), split=len(y))
+    problem = replace(
+        _problem(y, 0, C * weights), start=np.concatenate([half, -half]), split=len(y)
+    )
     # Where ε is 0 a row can hold both α and α*. Netting them joins the two groups' violations.
-    solution = solve(problem, _twice(operator), replace(settings, tol=settings.tol / 2))
+    solution = solve_usably(problem, _twice(operator), replace(settings, tol=settings.tol / 2))
+    if np.minimum(solution.a[: len(y)], -solution.a[len(y) :]).any():
+        # Such a row's α and α* can dwarf their difference, so solve the plain problem for ε = 0.
+        left = replace(settings, max_steps=settings.max_steps - solution.steps)
+        plain = soft_tube(C, 0, operator, y, weights, left)
+        if np.abs(plain.coefficients).sum() <= 2 * half.sum() and plain.certificate.optimal:
+            return replace(plain, steps=solution.steps + plain.steps)
     return _machine(problem, solution, C, y)
 
 
@@ -55,7 +64,9 @@ def hard_tube(
         a, steps = solution.a, steps + solution.steps
         squared_norm = (a * (problem.p - solution.g) + np.abs(a) * solution.errors).sum()
         boxed_in = np.abs(a).max() >= box
-        if boxed_in and (a * problem.p).sum() > steepest * math.sqrt(max(squared_norm, 0)):
+        # Where float64 can go no further, its own noise in |w| must not hide the evidence.
+        limit = steepest / BELIEVABLE if solution.status == "precision_limit" else steepest
+        if boxed_in and (a * problem.p).sum() > limit * math.sqrt(max(squared_norm, 0)):
             raise no_tube_error(epsilon)
         if not boxed_in or solution.status != "optimal":
             problem = _problem(y, epsilon, np.full(len(y), np.inf))

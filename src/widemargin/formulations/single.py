@@ -11,7 +11,7 @@ from widemargin.formulations.samples import Samples
 from widemargin.kernels.operator import Operator
 from widemargin.kernels.sources import Source
 from widemargin.solvers.problem import Settings
-from widemargin.solvers.solve import SMALL_PROBLEM
+from widemargin.solvers.effort import SMALL_PROBLEM
 
 # Given K, the samples' targets and their weights.
 Formulation = Callable[[Operator, Floats, Floats, Settings], Machine]

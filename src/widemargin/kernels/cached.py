@@ -37,7 +37,9 @@ class CachedOperator(Operator):
         self._inherit(inner)
         whole = round_up(self.size, BLOCK_PADDING) ** 2
         # Pages that are never written are never really allocated.
-        self._memory = buffer.values(min(whole, budget // np.dtype(self.dtype).itemsize), self.dtype)
+        self._memory = buffer.values(
+            min(whole, budget // np.dtype(self.dtype).itemsize), self.dtype
+        )
         self._fresh = BlockBuffer()
         self._has_filled = False
         self._start(np.arange(self.size))

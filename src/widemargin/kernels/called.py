@@ -84,7 +84,11 @@ class CalledOperator(Operator):
 
     def restrict(self, rows: Indices) -> "CalledOperator":
         part = copy.copy(self)
-        part._chosen, part._diagonal, part.size = self._chosen[rows], self._diagonal[rows], len(rows)
+        part._chosen, part._diagonal, part.size = (
+            self._chosen[rows],
+            self._diagonal[rows],
+            len(rows),
+        )
         return part
 
     def _blocks(self, rows: Indices, columns: Indices) -> Iterator[tuple[slice, Floats]]:

@@ -9,7 +9,16 @@ from widemargin.core.arrays import Array, Floats, aligned, round_up
 from widemargin.core.simd import SQUARE_BYTES
 from widemargin.core.threads import share
 from widemargin.kernels.rows import Rows
-from widemargin.kernels.tiles.shapes import NARROW, OVERLAP, PANEL_BYTES, PRODUCT, Recipe, STRIP_COLUMNS, Scratch, Side
+from widemargin.kernels.tiles.shapes import (
+    NARROW,
+    OVERLAP,
+    PANEL_BYTES,
+    PRODUCT,
+    Recipe,
+    STRIP_COLUMNS,
+    Scratch,
+    Side,
+)
 from widemargin.kernels.tiles.sweep import Sink, Weights, sweep
 
 # A kernel value's cost in float32 multiply-adds: this much for the link and the sum, plus its
@@ -30,7 +39,9 @@ def weight_vector(values: Floats) -> Weights:
 
 def weight_matrix(matrix: Any) -> Weights:
     """From a SciPy CSC matrix with sorted indices, a column per output."""
-    return Weights(matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data.copy())
+    return Weights(
+        matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data.copy()
+    )
 
 
 class Evaluator:

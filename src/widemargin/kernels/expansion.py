@@ -20,7 +20,9 @@ SMALLEST_BATCH = 256
 def refuse_overflow(values: Floats, row_numbers: Indices | range) -> None:
     if not np.isfinite(values).all():
         row = row_numbers[np.argwhere(~np.isfinite(values))[0, 0]]
-        raise ValueError(f"The kernel overflows on row {row} of X. Scale it like the training data.")
+        raise ValueError(
+            f"The kernel overflows on row {row} of X. Scale it like the training data."
+        )
 
 
 class Expansion(ABC):

@@ -5,12 +5,13 @@ from collections.abc import Callable
 import numpy as np
 import scipy.linalg
 
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arrays import Floats, Indices, scattered_order
 from widemargin.core.threads import one_blas_thread
 from widemargin.kernels.operator import Operator
 
 # An interior-point step costs rows * rank^2. Past these ranks, working sets are the better bet.
 LARGEST_GIVEN_RANK, LARGEST_FOUND_RANK = 2048, 384
+RANK_SAMPLE = 512
 # A factor is complete when it leaves this share of the diagonal: K's own rounding.
 EXACT_RESIDUE = 1e-13
 # One that leaves this share still gives a start that Newton steps can finish from.
@@ -24,13 +25,28 @@ def largest_factor(operator: Operator, size: int) -> int:
     return 8 * size * max(min(operator.rank or 0, LARGEST_GIVEN_RANK), LARGEST_FOUND_RANK)
 
 
+def low_rank(operator: Operator, memory: int) -> int | None:
+    """The width that a factor would have, judging by a sample of rows; None if too wide."""
+    fitting = memory // (8 * operator.size)
+    if operator.rank and operator.rank <= min(fitting, LARGEST_GIVEN_RANK):
+        return operator.rank
+    if operator.definite is False:
+        return None
+    sample = operator.restrict(scattered_order(operator.size)[:RANK_SAMPLE])
+    sample = sample.finer() or sample if sample.dtype == np.float32 else sample
+    rows = np.arange(sample.size)
+    block = sample.block(rows, rows)
+    with one_blas_thread():
+        rank = scipy.linalg.lapack.dpstrf(block, USEFUL_RESIDUE * block.diagonal().max())[2]
+    # The rows outside the sample will need more.
+    return int(rank) if 0 < 1.5 * rank <= min(fitting, LARGEST_FOUND_RANK) else None
+
+
 def low_rank_factor(operator: Operator, memory: int, stop: Callable[[], bool]) -> Floats | None:
     """The operator's own factor, or else a pivoted Cholesky one; None if neither fits `memory`."""
     fitting = memory // (8 * operator.size)
     if operator.rank and operator.rank <= min(fitting, LARGEST_GIVEN_RANK):
         return operator.factor()
-    if operator.definite is False:
-        return None
     with one_blas_thread():
         return _pivoted_cholesky(operator, min(fitting, LARGEST_FOUND_RANK), stop)
 

@@ -1,5 +1,7 @@
 """The linear kernel, whose products go through w = sum(a_j x_j) and not through K."""
 
+import math
+
 import numpy as np
 
 from widemargin.core.arrays import EPS, Array, Floats, Indices
@@ -46,7 +48,12 @@ class LinearOperator(Operator):
     def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         """w is good to its last bit, so only the sum of |x_k w_k| matters, and not how large a is."""
         centred, direction = self._blocks.points.rows.take(rows), self._direction(columns, weights)
-        return 2 * EPS * project(centred, direction, self.threads, absolute=True)
+        errors = 2 * EPS * project(centred, direction, self.threads, absolute=True)
+        if (weights < 0).any():
+            # These should sum to 0. By what they miss, w depends on which point is the origin.
+            lengths = np.sqrt(self.diagonal())
+            errors += abs(math.fsum(weights.tolist())) * lengths[columns].max() * lengths[rows]
+        return errors
 
     def restrict(self, rows: Indices) -> "LinearOperator":
         return LinearOperator(self._blocks.on_threads(self.threads).restrict(rows))
@@ -114,7 +121,9 @@ def _add_rows(rows: Rows, weights: Floats, origin: Floats, high: Floats, low: Fl
         start, weight = rows.starts[row], weights[row]
         if rows.sparse:
             for at in range(start, rows.ends[row]):
-                _add_product(weight, element(rows.values, at), high, low, element(rows.features, at))
+                _add_product(
+                    weight, element(rows.values, at), high, low, element(rows.features, at)
+                )
         else:
             for column in range(rows.width):
                 _add_product(weight, element(rows.values, start + column), high, low, column)

@@ -78,7 +78,10 @@ class Form:
         """Centre and round the rows. Values too large for the precision become infinite."""
         kernel, dtype = self.kernel, self.precision.dtype
         with np.errstate(over="ignore", invalid="ignore"):
-            rows, absolute = self._rounded(source, threads), kernel.measure is Measure.ABSOLUTE_DISTANCE
+            rows, absolute = (
+                self._rounded(source, threads),
+                kernel.measure is Measure.ABSOLUTE_DISTANCE,
+            )
             norms = row_norms(rows, np.empty(0), absolute, threads)
             terms = norms * kernel.scale if self.expands else np.zeros(len(norms))
             terms = (terms + kernel.offset / 2) * TILE_LINKS[kernel.link][1]
@@ -161,7 +164,9 @@ def _subtract(source: Rows, shift: Floats, out: Array, first: int, last: int) ->
 
 
 @compiled
-def _norms(rows: Rows, origin: Floats, absolute: bool, norms: Floats, first: int, last: int) -> None:
+def _norms(
+    rows: Rows, origin: Floats, absolute: bool, norms: Floats, first: int, last: int
+) -> None:
     for row in range(first, last):
         at, end, sums = rows.starts[row], rows.ends[row], filled(norms, 0, 2)
         while at + lanes(norms, 2) <= end:
@@ -172,6 +177,8 @@ def _norms(rows: Rows, origin: Floats, absolute: bool, norms: Floats, first: int
             at += lanes(norms, 2)
         norm = total(sums)
         for rest in range(at, end):
-            value = element(rows.values, rest) - (origin[rest - rows.starts[row]] if len(origin) else 0.0)
+            value = element(rows.values, rest) - (
+                origin[rest - rows.starts[row]] if len(origin) else 0.0
+            )
             norm += abs(value) if absolute else value * value
         norms[row] = norm

@@ -36,11 +36,19 @@ class ComputedExpansion(Expansion):
     """Each value is within `tol` of the float64 one, and has its sign."""
 
     def __init__(
-        self, kernel: Kernel, vectors: Matrix, weights: Any, intercepts: Floats, tol: float, threads: int
+        self,
+        kernel: Kernel,
+        vectors: Matrix,
+        weights: Any,
+        intercepts: Floats,
+        tol: float,
+        threads: int,
     ) -> None:
         self._kernel, self._layout, self._tol = kernel, Layout.suiting(vectors), tol
         self._threads = threads
-        self._vectors, weights = _without_copies(self._layout.rows(vectors, threads), weights, threads)
+        self._vectors, weights = _without_copies(
+            self._layout.rows(vectors, threads), weights, threads
+        )
         super().__init__(weights, intercepts)
 
     @cached_property
@@ -57,7 +65,9 @@ class ComputedExpansion(Expansion):
             grid = Grid(self._kernel, self._vectors, self._threads)
             growth = _integer_growth(self._weights)
             if grid.error * growth.max() < SCREENING_ERROR:
-                return _IntegerLevel(grid, self._vectors, self._weights, self._intercepts, self._threads)
+                return _IntegerLevel(
+                    grid, self._vectors, self._weights, self._intercepts, self._threads
+                )
         return self._lowest if self._lowest.typical_error < SCREENING_ERROR else None
 
     def decide(self, X: Matrix, rule: Callable[[Floats], Indices], threads: int) -> Indices:
@@ -148,7 +158,9 @@ class _Level:
 class _IntegerLevel:
     """The support vectors as 16-bit integers."""
 
-    def __init__(self, grid: Grid, vectors: Rows, weights: Any, intercepts: Floats, threads: int) -> None:
+    def __init__(
+        self, grid: Grid, vectors: Rows, weights: Any, intercepts: Floats, threads: int
+    ) -> None:
         self._grid, self._vectors = grid, grid.place(vectors, threads)[0]
         self._evaluator = Evaluator(grid.recipe, self._vectors.rows)
         self._weights, self._intercepts = weight_matrix(weights), intercepts
@@ -177,7 +189,9 @@ def _integer_growth(weights: Any) -> Floats:
 
 
 @compiled
-def _keep_sure_signs(products: Floats, intercepts: Floats, by_row: Floats, by_output: Floats) -> None:
+def _keep_sure_signs(
+    products: Floats, intercepts: Floats, by_row: Floats, by_output: Floats
+) -> None:
     """Add the intercepts, and put NaN where the error by_row * by_output could flip the sign."""
     for row in range(len(products)):
         values = products[row]

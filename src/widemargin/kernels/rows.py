@@ -116,7 +116,9 @@ def _dense_rows(array: Floats) -> Rows:
 
 def _sparse_rows(values: Floats, features: Array, pointers: Array, width: int) -> Rows:
     pointers = pointers.astype(np.intp)
-    return Rows(values, read_only(features, np.int32), pointers[:-1], pointers[1:], int(width), True)
+    return Rows(
+        values, read_only(features, np.int32), pointers[:-1], pointers[1:], int(width), True
+    )
 
 
 def _squeezed(rows: Rows, used_columns: Array) -> Rows:

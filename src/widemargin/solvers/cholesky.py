@@ -33,7 +33,9 @@ def solve(upper: Floats, size: int, b: Floats) -> None:
     """b = U^-1 b."""
     for row in range(size - 1, -1, -1):
         start = row * upper.shape[1] + row
-        b[row] = (b[row] - dot(upper, start + 1, b, row + 1, size - row - 1)) / element(upper, start)
+        b[row] = (b[row] - dot(upper, start + 1, b, row + 1, size - row - 1)) / element(
+            upper, start
+        )
 
 
 @inlined

@@ -9,6 +9,7 @@ from widemargin.core.arrays import Array, Indices, round_up
 from widemargin.kernels.cached import keeping_pays
 from widemargin.kernels.operator import BLOCK_PADDING, Operator
 from widemargin.solvers.active import ActiveSet
+from widemargin.solvers.effort import Effort
 from widemargin.solvers.iterate import Iterate
 from widemargin.solvers.newton import newton
 from widemargin.solvers.problem import Settings, Variables
@@ -18,7 +19,7 @@ from widemargin.solvers.violation import Group, groups_of, within_reach, worst_v
 
 # SMO steps are cheap beside kernel values, so large sets pay: they waste fewer moves.
 WORKING_SET = 1536
-# Newton's set should hold all free variables. A whole problem of this size is one set, where
+# The set for Newton steps, or where more variables than that are free. A whole problem of this size is one set, where
 # kernel values are dear, because a symmetric block costs half.
 LARGEST_SET = 2560
 # A block, a second one for the cache, and Newton's factor.
@@ -28,18 +29,16 @@ KEPT_SHARE = 0.5
 # See `working_set`. Where rows are cached it is 0: there, each variable that ever moves costs a row.
 SPREAD = 0.75
 # A round lowers its set's violation by this factor. More is wasted on a gradient about to change.
-ROUND_REDUCTION = 0.3
+ROUND_REDUCTION = 0.2
 # One descent lowers the violation by at most this factor, which float32 can still resolve.
 DESCENT_REDUCTION = 1e-4
 # Bounds the length of one compiled call.
 SMO_STEPS_PER_VARIABLE = 20
 # Shrinking keeps the variables within this share of the violation from the bias, and is worth its
 # copying once that leaves at most the second share.
-SHRINK_SLACK, SHRINK_WORTHWHILE = 0.25, 0.85
-# Rounds without real progress after which a descent is stuck, and Newton rounds that count as slow.
-PATIENCE, MANY_NEWTON_ROUNDS = 100, 20
-import os
-NEWTON_COST = float(os.environ.get("NC", 0.3))
+SHRINK_SLACK, SHRINK_WORTHWHILE = 0.5, 0.85
+# Rounds without real progress after which a descent is stuck.
+PATIENCE = 100
 
 
 def memory_wanted(size: int) -> int:
@@ -55,12 +54,11 @@ class Outcome(Enum):
 
 
 class Descent:
-    """Working-set rounds on an iterate: by SMO, or by Newton steps once `uses_newton` is set."""
+    """Working-set rounds on an iterate: by SMO, or by Newton steps once `effort` says so."""
 
     def __init__(self, iterate: Iterate, settings: Settings) -> None:
         self._iterate, self._settings = iterate, settings
-        self.uses_newton = False
-        self._smo_work = self._newton_rounds = 0
+        self.effort = Effort(iterate, settings.spare_memory)
         self._last_block: tuple[Operator, Indices, Array] | None = None
 
     def run(self, aim: float) -> Outcome:
@@ -85,7 +83,7 @@ class Descent:
                 groups, kept = groups_of(active.variables), kept[:0]
             chosen = self._choose(active.variables, groups, kept)
             part = active.variables.take(chosen)
-            exactly = self.uses_newton or len(chosen) == len(active.rows)
+            exactly = self.effort.uses_newton or len(chosen) == len(active.rows)
             tol = 0.95 * target if exactly else max(target / 2, ROUND_REDUCTION * violation)
             self._iterate.operator.focus(active.rows)
             self._improve(part, active.rows[chosen], groups, tol)
@@ -99,20 +97,7 @@ class Descent:
             return Outcome.OUT_OF_BUDGET
         if watch.is_stuck(violation):
             return Outcome.STUCK
-        if self.uses_newton:
-            self._newton_rounds += 1
-            return Outcome.SLOW if self._newton_rounds == MANY_NEWTON_ROUNDS else None
-        return Outcome.SLOW if self._smo_is_slow(variables) else None
-
-    def _smo_is_slow(self, variables: Variables) -> bool:
-        """Whether SMO has by now cost as much as Newton steps on the free variables would."""
-        iterate = self._iterate
-        if iterate.steps < SMO_STEPS_PER_VARIABLE * min(len(variables.a), WORKING_SET):
-            return False
-        free = min(len(variables.free()), iterate.operator.rank or len(variables.a))
-        support = np.count_nonzero(variables.a)
-        new_gradient = iterate.operator.size * support * iterate.operator.value_work / 16
-        return bool(self._smo_work > NEWTON_COST * free**3 + new_gradient)
+        return Outcome.SLOW if self.effort.calls_for_change(variables) else None
 
     def _shrink(self, active: ActiveSet, groups: list[Group], violation: float) -> bool:
         if not self._settings.shrinking or self._iterate.operator.size <= self._set_size():
@@ -123,20 +108,22 @@ class Descent:
         active.shrink(keep)
         return True
 
-    def _set_size(self) -> int:
+    def _set_size(self, free: int = 0) -> int:
         operator = self._iterate.operator
-        large = self.uses_newton or (keeping_pays(operator) and operator.size <= LARGEST_SET)
+        large = self.effort.uses_newton or free > WORKING_SET
+        large |= keeping_pays(operator) and operator.size <= LARGEST_SET
         entries = self._settings.memory // (BLOCKS_IN_MEMORY * np.dtype(operator.dtype).itemsize)
         fitting = max(math.isqrt(entries) // BLOCK_PADDING, 1) * BLOCK_PADDING
         return min(LARGEST_SET if large else WORKING_SET, fitting)
 
     def _choose(self, variables: Variables, groups: list[Group], kept: Indices) -> Indices:
-        size = self._set_size()
+        free = variables.free()
+        size = self._set_size(len(free))
         if size >= len(variables.a):
             return np.arange(len(variables.a))
         most = int(size * KEPT_SHARE)
-        if self.uses_newton:
-            kept, most = variables.free(), size * 7 // 8
+        if self.effort.uses_newton:
+            kept, most = free, size * 7 // 8
         if len(kept) > most:
             kept = np.roll(kept, self._iterate.steps)[np.arange(most) * len(kept) // most]
         spread = 0 if keeping_pays(self._iterate.operator) else SPREAD
@@ -144,13 +131,15 @@ class Descent:
 
     def _improve(self, part: Variables, rows: Indices, groups: list[Group], tol: float) -> None:
         iterate, settings, block = self._iterate, self._settings, self._block(rows)
-        if self.uses_newton:
-            iterate.steps = newton(block, part, tol, settings, iterate.steps)
+        if self.effort.uses_newton:
+            before, free = iterate.steps, len(part.free())
+            iterate.steps = newton(block, part, tol, settings, before)
+            self.effort.add_newton(iterate.steps - before, free, len(rows))
             return
         most = min(SMO_STEPS_PER_VARIABLE * len(rows), settings.max_steps - iterate.steps)
         steps = smo(block, part, [group.middle for group in groups], tol, most)
         iterate.steps += steps
-        self._smo_work += steps * block.shape[1]
+        self.effort.add_smo(steps, len(rows))
 
     def _block(self, rows: Indices) -> Array:
         operator, last = self._iterate.operator, self._last_block

@@ -35,7 +35,9 @@ class Point(NamedTuple):
 
     def reach(self, direction: "Point") -> float:
         """The longest step, up to 1, that keeps slacks and prices from going negative."""
-        steepest = min((direction.slacks / self.slacks).min(), (direction.prices / self.prices).min())
+        steepest = min(
+            (direction.slacks / self.slacks).min(), (direction.prices / self.prices).min()
+        )
         return float(-1 / min(steepest, -1.0))
 
     @property
@@ -87,14 +89,18 @@ class _System:
         """The middle of the box, with prices on the scale of the gradient that is to be expected."""
         problem = self._problem
         half = (problem.high - problem.low) / 2
-        scale = np.abs(problem.p).max() or np.abs(self._factor @ (problem.start @ self._factor)).max()
+        scale = (
+            np.abs(problem.p).max() or np.abs(self._factor @ (problem.start @ self._factor)).max()
+        )
         prices = np.stack([np.maximum(-problem.p, 0), np.maximum(problem.p, 0)]) + (scale or 1.0)
         return Point(np.stack([half, half]), prices, np.zeros(self._rank + len(self._sums)))
 
     def linearise(self, point: Point) -> bool:
         """Factor G' D^-1 G + diag(1, 0), with D = sum(prices / slacks). False if rounding forbids."""
         self._point, self._ease = point, 1 / (point.prices / point.slacks).sum(axis=0)
-        self._dual_residual = self._problem.p - self._times(point.u) + point.prices[0] - point.prices[1]
+        self._dual_residual = (
+            self._problem.p - self._times(point.u) + point.prices[0] - point.prices[1]
+        )
         targets = np.concatenate([point.u[: self._rank], self._sums])
         self._primal_residual = self._transposed_times(coefficients(self._problem, point)) - targets
         normal = np.diag((np.arange(len(point.u)) < self._rank).astype(np.float64))

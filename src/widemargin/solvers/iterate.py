@@ -1,5 +1,6 @@
 """A solver's current point, and how far its gradient can be trusted."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,9 @@ class Iterate:
     def restart(self, a: Floats) -> None:
         """Move to `a`, and compute the gradient afresh."""
         problem, support = self.problem, np.flatnonzero(a)
-        self.variables = Variables(a.copy(), problem.p.copy(), problem.low, problem.high, problem.split)
+        self.variables = Variables(
+            a.copy(), problem.p.copy(), problem.low, problem.high, problem.split
+        )
         self._settled, self.errors = np.zeros(len(a)), EPS * np.abs(problem.p)
         if len(support):
             self.variables.g[:] -= self.operator.matvec(self._all, support, a[support])
@@ -72,6 +75,7 @@ class Iterate:
 
     def settle(self) -> Reading:
         """Recompute, precisely enough for the goal, each gradient that could decide the violation."""
+        self._restore_sums()
         self.errors += self._drift(self._all)
         self._settled, reading = self.variables.a.copy(), self.read()
         fresh = np.zeros(len(self._all), np.bool_)
@@ -86,6 +90,16 @@ class Iterate:
                 return reading._replace(rounding=self._rounding(reading))
             self._recompute(rows, NEGLIGIBLE_ERROR * reading.goal)
             fresh[rows], reading = True, self.read()
+
+    def _restore_sums(self) -> None:
+        """Steps keep each group's sum only to rounding. The smallest free variable takes that up."""
+        a, _, low, high, _ = self.variables
+        for span in self.problem.spans:
+            start, now = self.problem.start[span], a[span]
+            missing = math.fsum([*start[start != 0].tolist(), *(-now[now != 0]).tolist()])
+            roomy = np.flatnonzero(np.minimum(now - low[span], high[span] - now) > abs(missing))
+            if len(roomy):
+                now[roomy[np.abs(now[roomy]).argmin()]] += missing
 
     def _recompute(self, rows: Indices, negligible: float) -> None:
         # Mixed in sign, the terms keep their partial sums small, and with them the rounding.

@@ -237,7 +237,9 @@ def _remove(basis: Basis, position: int) -> None:
 def _update_gradient(block: Floats, variables: Variables, basis: Basis) -> None:
     for at in range(len(variables.a)):
         if basis.moved[at] != 0:
-            add_scaled(-basis.moved[at], block, at * block.shape[1], variables.g, 0, len(variables.g))
+            add_scaled(
+                -basis.moved[at], block, at * block.shape[1], variables.g, 0, len(variables.g)
+            )
             basis.moved[at] = 0
 
 

@@ -74,7 +74,7 @@ class Solution:
 
 @dataclass(frozen=True)
 class Settings:
-    """What a solver must reach and may spend. 
+    """What a solver must reach and may spend.
 
     `memory` is the bytes for its blocks, and `spare_memory` those for a low-rank factor.
     """

@@ -33,7 +33,9 @@ GRADIENT, DIAGONAL, RISE_BARS, FALL_BARS, SCRATCH_ROWS = 0, 1, 2, 4, 6
 
 def smo(block: Array, variables: Variables, biases: list[float], tol: float, steps: int) -> int:
     """Improve `variables.a` until the violation is under `tol`, and return the steps taken."""
-    scratch = aligned(SCRATCH_ROWS * block.shape[1], block.dtype, np.zeros).reshape(SCRATCH_ROWS, -1)
+    scratch = aligned(SCRATCH_ROWS * block.shape[1], block.dtype, np.zeros).reshape(
+        SCRATCH_ROWS, -1
+    )
     least_curvature = float(np.finfo(block.dtype).eps)
     return _smo(block, variables, (biases[0], biases[-1]), tol, steps, least_curvature, scratch)
 

@@ -8,16 +8,15 @@ from widemargin.core.certificate import Status
 from widemargin.kernels.factor import low_rank_factor
 from widemargin.kernels.operator import Operator
 from widemargin.solvers.descent import Descent, Outcome
+from widemargin.solvers.effort import SMALL_PROBLEM
 from widemargin.solvers.iterate import NEGLIGIBLE_ERROR, Iterate, Reading
 from widemargin.solvers.problem import Problem, Settings, Solution
 from widemargin.solvers.vertex import vertex_near_optimum
 
-# Problems of at most this many variables run in float64 and end on an exact solve.
-SMALL_PROBLEM = 512
 # Descents aim under the goal by what a negligible error can add at both ends of the violation.
 AIM = 1 - 2 * NEGLIGIBLE_ERROR
-# Descents in a row that may end without halving the best violation. Each of them works on a
-# shrunken set, so a few failures say nothing; but after a settled check, one does.
+# Descents in a row that may end without halving the best violation. Each works on a shrunken
+# set and may leave the dropped rows worse, so a few say nothing.
 PATIENCE = 12
 
 
@@ -45,11 +44,14 @@ def _obstacle(iterate: Iterate, reading: Reading) -> Status:
 
 
 class _Means:
-    """What the solver can try, cheapest first: float32 SMO, float64, Newton, an interior point."""
+    """What the solver can try, cheapest first: float32 SMO, float64, and Newton steps.
+
+    Where K has low rank, the Newton steps start from an interior-point solution.
+    """
 
     def __init__(self, iterate: Iterate, settings: Settings) -> None:
         self.descent, self._iterate, self._settings = Descent(iterate, settings), iterate, settings
-        self._best_settled, self._tried_interior = math.inf, False
+        self._best_settled = math.inf
 
     def descend(self, aim: float) -> Outcome:
         """Descend until all variables, and not only the active ones, look optimal."""
@@ -75,29 +77,22 @@ class _Means:
             self._best_settled = reading.violation
             return True
         self._best_settled = math.inf
-        if outcome is Outcome.SLOW:
-            return self._start_newton() or self._try_interior() or True
-        return self._iterate.raise_precision() or self._start_newton() or self._try_interior()
-
-    def _start_newton(self) -> bool:
-        if self.descent.uses_newton:
-            return False
-        self.descent.uses_newton = True
+        if outcome is not Outcome.SLOW and self._iterate.raise_precision():
+            return True
+        effort = self.descent.effort
+        was_smo, effort.uses_newton = not effort.uses_newton, True
         if self._iterate.operator.dtype == np.float32:
             self._iterate.raise_precision()
-        if self._iterate.operator.rank:  # then the factor costs nothing
-            self._try_interior()
+        if not effort.interior_is_due():
+            return was_smo
+        effort.has_used_interior = True
+        self._jump_by_interior_point()
         return True
 
-    def _try_interior(self) -> bool:
+    def _jump_by_interior_point(self) -> None:
         iterate, settings = self._iterate, self._settings
-        if self._tried_interior or iterate.operator.size <= SMALL_PROBLEM:
-            return False
-        self._tried_interior = True
         factor = low_rank_factor(iterate.operator, settings.spare_memory, settings.is_out_of_time)
-        if factor is None:
-            return False
-        a, iterate.steps = vertex_near_optimum(iterate.problem, factor, settings, iterate.steps)
-        if a is not None:
-            iterate.restart(a)
-        return a is not None
+        if factor is not None:
+            a, iterate.steps = vertex_near_optimum(iterate.problem, factor, settings, iterate.steps)
+            if a is not None:
+                iterate.restart(a)

@@ -77,5 +77,3 @@ def _extremes(variables: Variables, first: int, last: int) -> tuple[float, float
         bottom = min(bottom, g[at]) if a[at] > low[at] else bottom
         zero += g[at] * 0
     return top + zero, bottom
-
-

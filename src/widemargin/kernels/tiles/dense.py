@@ -4,7 +4,18 @@ from typing import Any
 
 from widemargin.core.arrays import Array, Indices
 from widemargin.core.jit import inlined
-from widemargin.core.simd import SQUARE_BYTES, add_pair_products, element, filled, fma, from_integer_bits, lanes, load, store, transpose
+from widemargin.core.simd import (
+    SQUARE_BYTES,
+    add_pair_products,
+    element,
+    filled,
+    fma,
+    from_integer_bits,
+    lanes,
+    load,
+    store,
+    transpose,
+)
 from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
     PAIR_PRODUCT,

@@ -1,0 +1,45 @@
+"""A usable model where C is so large, for the data's scale, that float64 cannot hold the optimum."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from widemargin.core.arrays import EPS
+from widemargin.formulations.objectives import certify
+from widemargin.kernels.operator import Operator, error_growth
+from widemargin.solvers.problem import Problem, Settings, Solution, Variables
+from widemargin.solvers.solve import solve
+from widemargin.solvers.violation import groups_of, worst_violation
+
+# Decision values count as noise when rounding may move them by this share of the targets' range.
+NOISE_SHARE = 0.01
+
+
+def solve_usably(problem: Problem, operator: Operator, settings: Settings) -> Solution:
+    """Solve. If the result is mostly rounding, offer that of the largest C that float64 can hold.
+
+    It is feasible for the problem as asked, and is judged by it. Past some C the function barely
+    changes, while the coefficients grow until their last bits decide it.
+    """
+    solution = solve(problem, operator, settings)
+    noise = solution.violation + solution.rounding
+    if solution.status != "precision_limit" or noise <= NOISE_SHARE * np.ptp(problem.p):
+        return solution
+    lengths = np.sqrt(np.abs(operator.diagonal()))
+    worst = EPS * lengths.max() * error_growth(lengths * (problem.high - problem.low))
+    scale = min(settings.tol / worst, 0.1)
+    smaller = replace(
+        problem, low=scale * problem.low, high=scale * problem.high, start=scale * problem.start
+    )
+    other = solve(
+        smaller, operator, replace(settings, max_steps=settings.max_steps - solution.steps)
+    )
+    groups = groups_of(Variables(other.a, other.g, problem.low, problem.high, problem.split))
+    other = replace(other, violation=worst_violation(groups), status="precision_limit")
+    best = min(solution, other, key=lambda candidate: _worst_primal(problem, candidate))
+    return replace(best, steps=solution.steps + other.steps)
+
+
+def _worst_primal(problem: Problem, solution: Solution) -> float:
+    doubt = float(((problem.high - problem.low) * solution.errors).sum())
+    return certify(problem, solution).primal + doubt
