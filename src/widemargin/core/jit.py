@@ -1,5 +1,6 @@
 """The two decorators that compile our functions, and the disk cache behind them."""
 
+import copy
 import functools
 import hashlib
 import sys
@@ -10,6 +11,8 @@ from typing import Any, TypeVar, cast
 
 from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,7 +31,33 @@ def compiled(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a helper into each compiled function that calls it. Python cannot call it."""
     options = {**OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
-    return cast(Function, njit(**options)(function))
+    return cast(Function, njit(pipeline_class=_HelperCompiler, **options)(function))
+
+
+class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """Keeps a helper as plain LLVM code for its callers to link.
+
+    Numba would optimise each helper, and make machine code that nothing runs, at every level of
+    calls. That is a third of the time to compile.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        codegen = copy.copy(self._codegen)
+        codegen.set_env = lambda *_: None  # there is no machine code to give an environment
+        return codegen
+
+
+class _HelperCompiler(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
 
 
 class _PackageCache:

@@ -79,7 +79,9 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             return PrecomputedSource(gram_matrix(X), threads)
         rows = Layout.suiting(X).rows(X, threads)
         self.gamma_ = self._gamma_for(rows, weights)
-        return FeatureSource(rows, self._built_in_kernel(), threads)
+        kernel = self._built_in_kernel()
+        assert kernel
+        return FeatureSource(rows, kernel, threads)
 
     def _gamma_for(self, rows: Rows, weights: Floats) -> float:
         features: int = self.n_features_in_
@@ -94,7 +96,9 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             )
         return gamma
 
-    def _built_in_kernel(self) -> Kernel:
+    def _built_in_kernel(self) -> Kernel | None:
+        if callable(self.kernel) or self.kernel == "precomputed":
+            return None
         return KERNELS[self.kernel](self.gamma_, float(self.coef0), int(self.degree))
 
     def _decision_on(
@@ -179,7 +183,8 @@ class SupportVectorMachine(KernelEstimator):
         self.fit_status_, self.certificate_ = int(not certificate.optimal), certificate
 
     def _refuse_indefinite_kernel(self) -> None:
-        if self.kernel in list(KERNELS) and not self._built_in_kernel().is_definite:
+        kernel = self._built_in_kernel()
+        if kernel and not kernel.is_definite:
             raise ValueError(
                 f"C=inf needs a positive semidefinite kernel, and {self.kernel!r} with "
                 f"coef0={self.coef0:g} is not one. Use a finite C, or another kernel."

@@ -21,8 +21,8 @@ from widemargin.formulations.machine import Model
 from widemargin.formulations.pairs import Classes, one_against_one
 from widemargin.kernels.called import KernelFunction
 from widemargin.kernels.sources import Source
-from widemargin.formulations.hulls import hard_margin, nu_margin
-from widemargin.formulations.conflicts import conflicting_rows
+from widemargin.formulations.hulls import hard_margin, nu_margin, small_nu_error
+from widemargin.formulations.conflicts import conflicting_rows, largest_shared_fraction
 from widemargin.core.errors import NotSeparableError
 from widemargin.solvers.problem import Settings
 
@@ -256,4 +256,9 @@ class NuSVC(KernelClassifier):
                 f"{largest:.6g}, twice the share of class {light!r} in its pair with {heavy!r}. "
                 'Lower nu, or pass class_weight="balanced".'
             )
-        return partial(nu_margin, float(self.nu))
+        if self.nu <= largest_shared_fraction(source, classes):
+            raise small_nu_error(self.nu)
+        # Under a distance kernel distinct rows are independent, so only equal ones can cancel.
+        kernel = self._built_in_kernel()
+        can_vanish = not (kernel and kernel.is_distance and kernel.scale)
+        return partial(nu_margin, float(self.nu), can_vanish)

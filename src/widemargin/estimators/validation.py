@@ -17,23 +17,17 @@ ASYMMETRY_TOLERANCE = 1e-5
 
 def feature_matrix(estimator: Any, X: Any, reset: bool) -> Matrix:
     """X as a finite float64 array or a canonical CSR matrix. The caller's is never changed."""
-    if _is_ready(estimator, X, reset):
-        estimator.n_features_in_ = X.shape[1] if reset else estimator.n_features_in_
-    else:
-        options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
-        X = validate_data(estimator, X, reset=reset, order="C", **options)
-    if sp.issparse(X):
-        X = _canonical(X)
-    _refuse_non_finite(X, getattr(estimator, "feature_names_in_", None))
-    return X
-
-
-def _is_ready(estimator: Any, X: Any, reset: bool) -> bool:
-    """Whether scikit-learn's checks, which take longer than predicting a row, would do nothing."""
     plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
-    if not (plain and X.flags.c_contiguous) or hasattr(estimator, "feature_names_in_"):
-        return False
-    return bool(reset or X.shape[1] == estimator.n_features_in_)
+    # For such an array scikit-learn's checks do nothing, and take longer than predicting a row.
+    options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
+    matrix = X if plain else check_array(X, estimator=estimator, input_name="X", **options)
+    matrix = _canonical(matrix) if sp.issparse(matrix) else np.ascontiguousarray(matrix)
+    _refuse_non_finite(matrix, getattr(X, "columns", None))
+    if plain and reset:
+        estimator.n_features_in_ = X.shape[1]
+    elif not plain or X.shape[1] != estimator.n_features_in_ or hasattr(estimator, "feature_names_in_"):
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return matrix
 
 
 def _canonical(X: Matrix) -> Matrix:

@@ -11,8 +11,9 @@ import numpy as np
 
 from widemargin.core.arrays import Floats
 from widemargin.core.errors import NotSeparableError
-from widemargin.formulations.classification import signs
+from widemargin.formulations.classification import signs, soft_margin
 from widemargin.formulations.machine import Machine
+from widemargin.formulations.rescue import holdable_scale, is_noise
 from widemargin.formulations.start import filled_evenly
 from widemargin.kernels.operator import Operator
 from widemargin.solvers.problem import Problem, Settings, Solution
@@ -40,21 +41,34 @@ def hard_margin(operator: Operator, weights: Floats, split: int, settings: Setti
 
 
 def nu_margin(
-    nu: float, operator: Operator, weights: Floats, split: int, settings: Settings
+    nu: float, can_vanish: bool, operator: Operator, weights: Floats, split: int, settings: Settings
 ) -> Machine:
     """min |w|^2 / 2 - ν W ρ + sum(weight * slack) with y f(x) >= ρ - slack; W is the total weight.
 
     In the dual each class has coefficients of at most their weights that sum to ν W / 2.
+    Unless it `can_vanish`, w is known not to be 0, however small it looks.
     """
     y, half = signs(len(weights), split), nu * float(weights.sum()) / 2
     start = y * np.concatenate([filled_evenly(part, half) for part in np.split(weights, [split])])
     hulls = _Hulls(operator, y * weights, start, split, settings)
-    if hulls.touch:
-        raise ValueError(
-            f"nu={nu:g} is too small for this data: the classes overlap so much that the best "
-            "solution has w = 0, and separates nothing. Raise nu, or use a more flexible kernel."
-        )
-    return hulls.machine(y, 1.0, weights)
+    if hulls.touch and can_vanish:
+        raise small_nu_error(nu)
+    machine = hulls.machine(y, 1.0, weights)
+    if not is_noise(machine.certificate.status, machine.certificate.kkt_violation + machine.certificate.rounding, y):
+        return machine
+    # So small a ν stands for a C beyond float64. The largest C within it gives a usable model.
+    left = replace(settings, max_steps=settings.max_steps - machine.steps)
+    C = holdable_scale(operator, weights, settings.tol)
+    stand_in = soft_margin(C, operator, weights, split, left)
+    steps = machine.steps + stand_in.steps
+    return replace(stand_in, steps=steps, certificate=machine.certificate)
+
+
+def small_nu_error(nu: float) -> ValueError:
+    return ValueError(
+        f"nu={nu:g} is too small for this data: the classes overlap so much that the best "
+        "solution has w = 0, and separates nothing. Raise nu, or use a more flexible kernel."
+    )
 
 
 def squared_radius(operator: Operator) -> float:

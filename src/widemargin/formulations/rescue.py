@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.core.arrays import EPS
+from widemargin.core.arrays import EPS, Floats
+from widemargin.core.certificate import Status
 from widemargin.formulations.objectives import certify
 from widemargin.kernels.operator import Operator, error_growth
 from widemargin.solvers.problem import Problem, Settings, Solution, Variables
@@ -22,12 +23,9 @@ def solve_usably(problem: Problem, operator: Operator, settings: Settings) -> So
     changes, while the coefficients grow until their last bits decide it.
     """
     solution = solve(problem, operator, settings)
-    noise = solution.violation + solution.rounding
-    if solution.status != "precision_limit" or noise <= NOISE_SHARE * np.ptp(problem.p):
+    if not is_noise(solution.status, solution.violation + solution.rounding, problem.p):
         return solution
-    lengths = np.sqrt(np.abs(operator.diagonal()))
-    worst = EPS * lengths.max() * error_growth(lengths * (problem.high - problem.low))
-    scale = min(settings.tol / worst, 0.1)
+    scale = min(holdable_scale(operator, problem.high - problem.low, settings.tol), 0.1)
     smaller = replace(
         problem, low=scale * problem.low, high=scale * problem.high, start=scale * problem.start
     )
@@ -38,6 +36,16 @@ def solve_usably(problem: Problem, operator: Operator, settings: Settings) -> So
     other = replace(other, violation=worst_violation(groups), status="precision_limit")
     best = min(solution, other, key=lambda candidate: _worst_primal(problem, candidate))
     return replace(best, steps=solution.steps + other.steps)
+
+
+def is_noise(status: Status, doubt: float, targets: Floats) -> bool:
+    return status == "precision_limit" and bool(doubt > NOISE_SHARE * np.ptp(targets))
+
+
+def holdable_scale(operator: Operator, sizes: Floats, tol: float) -> float:
+    """The largest multiple of these coefficients whose last bits move f by no more than `tol`."""
+    lengths = np.sqrt(np.abs(operator.diagonal()))
+    return float(tol / (EPS * lengths.max() * error_growth(lengths * sizes) or tol))
 
 
 def _worst_primal(problem: Problem, solution: Solution) -> float:

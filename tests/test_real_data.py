@@ -1,0 +1,54 @@
+"""Published results and known optima, on data that is not part of the project."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_svmlight_file
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+
+import widemargin as wm
+from benchmarks.workloads import read_libsvm
+from tests.truth import DATA, needs_data
+
+pytestmark = needs_data
+
+
+def training_file(name):
+    X, y = load_svmlight_file(DATA / f"{name}.train.gz")
+    return X.toarray(), y
+
+
+@pytest.mark.parametrize(
+    ("name", "scaled", "C", "gamma", "correct"),
+    [
+        ("svmguide1", False, 1, "auto", 2677),
+        ("svmguide1", True, 1, "auto", 3846),
+        ("svmguide1", True, 2, 2, 3875),
+        ("svmguide3", False, 1, "auto", 1),
+        ("svmguide3", True, 1, "auto", 5),
+        ("svmguide3", True, 128, 0.125, 36),
+    ],
+)
+def test_the_table_in_hsu_chang_and_lins_practical_guide(name, scaled, C, gamma, correct):
+    X, y, X_test, y_test = read_libsvm(DATA, name)
+    model = make_pipeline(MinMaxScaler((-1, 1)) if scaled else None, wm.SVC(C=C, gamma=gamma))
+    predictions = model.fit(X.toarray(), y).predict(X_test.toarray())
+    assert abs(np.count_nonzero(predictions == y_test) - correct) <= 1
+
+
+@pytest.mark.parametrize(("name", "optimum"), [("svmguide1", 376.38), ("madelon", 1117.46)])
+def test_the_linear_kernel_on_unscaled_data(name, optimum):
+    X, y = training_file(name)
+    proof = wm.verify(wm.SVC(kernel="linear").fit(X, y), X, y)
+    assert proof.optimal
+    assert (proof.primal, proof.dual) == pytest.approx((optimum, optimum), rel=1e-4)
+
+
+def test_unscaled_regression_ends_with_a_true_status():
+    X, y = training_file("cpusmall")
+    with pytest.warns(ConvergenceWarning, match="float64 rounding"):
+        model = wm.SVR(kernel="linear").fit(X, y)
+    proof = wm.verify(model, X, y)
+    assert proof.status == model.certificate_.status == "precision_limit"
+    assert proof.gap < 1e-4

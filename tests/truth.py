@@ -1,0 +1,87 @@
+"""Independent truths for the tests: textbook kernels, and Clarabel on the dual problems."""
+
+import os
+from pathlib import Path
+
+import clarabel
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+DATA = Path(os.environ.get("WIDEMARGIN_DATA", Path(__file__).parents[2] / "shared" / "data"))
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the benchmark data is not here")
+
+
+def dense(X):
+    return np.asarray(X.toarray() if sp.issparse(X) else X, np.float64)
+
+
+def naive_kernel(name, A, B, gamma=1.0, coef0=0.0, degree=3):
+    A, B = dense(A), dense(B)
+    if name in ("rbf", "laplacian"):
+        power = 2 if name == "rbf" else 1
+        return np.exp(-gamma * np.array([(np.abs(B - a) ** power).sum(axis=1) for a in A]))
+    if name == "linear":
+        return A @ B.T
+    argument = gamma * A @ B.T + coef0
+    return argument**degree if name == "poly" else np.tanh(argument)
+
+
+def model_kernel(model, A, B):
+    return naive_kernel(model.kernel, A, B, model.gamma_, model.coef0, model.degree)
+
+
+def naive_decision(model, X):
+    """f of a model with one output."""
+    K = model_kernel(model, X, model.support_vectors_)
+    return K @ dense(model.dual_coef_)[0] + model.intercept_[0]
+
+
+def quadratic_program(P, q, equalities, sums, inequalities, limits):
+    """min x'Px / 2 + q'x with equalities @ x = sums and inequalities @ x <= limits."""
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
+    A = sp.vstack([sp.csr_array(np.reshape(equalities, (-1, len(q)))), inequalities], format="csc")
+    cones = [clarabel.ZeroConeT(len(sums)), clarabel.NonnegativeConeT(len(limits))]
+    b = np.concatenate([sums, limits])
+    solution = clarabel.DefaultSolver(sp.triu(P, format="csc"), q, A, b, cones, settings).solve()
+    assert str(solution.status) in ("Solved", "AlmostSolved")
+    return np.array(solution.x), solution.obj_val
+
+
+def dual_optimum(Q, p, limits, equalities, sums):
+    """α and max p'α - α'Qα / 2 over 0 <= α <= limits, with equalities @ α = sums."""
+    eye, finite = sp.eye_array(len(p), format="csr"), np.isfinite(limits)
+    bounds = np.concatenate([np.zeros(len(p)), limits[finite]])
+    alpha, value = quadratic_program(Q, -p, equalities, sums, sp.vstack([-eye, eye[finite]]), bounds)
+    return alpha, -value
+
+
+def svc_optimum(K, y, limits):
+    return dual_optimum(K * np.outer(y, y), np.ones(len(y)), limits, [y], [0])[1]
+
+
+def svc_violation(model, X, y, limits):
+    """LIBSVM's measure for a two-class model, from the naive formula."""
+    signs, a = np.where(y == model.classes_[1], 1, -1), np.zeros(len(y))
+    a[model.support_] = dense(model.dual_coef_)[0]
+    g = signs - naive_decision(model, X)
+    low, high = np.minimum(signs * limits, 0), np.maximum(signs * limits, 0)
+    return g[a < high].max() - g[a > low].min()
+
+
+def noisy_classes(seed, rows, features=4, classes=2, noise=0.5):
+    """Equal classes, in bands of a noisy curved score."""
+    X, score = noisy_curve(seed, rows, features, noise)
+    return X, np.argsort(np.argsort(score)) * classes // rows
+
+
+def noisy_curve(seed, rows, features=4, noise=0.5):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, features))
+    return X, X[:, 0] + np.sin(2 * X[:, -1]) + noise * rng.normal(size=rows)
+
+
+def col(*values):
+    return np.array(values, np.float64)[:, None]
