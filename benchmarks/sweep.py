@@ -34,7 +34,10 @@ class Case:
     @property
     def is_easy(self):
         """Standardised, with C at most 1e4 where there is one: these must end optimal."""
-        return self.standardised and self.model.get_params().get("C", 1) <= 1e4
+        C = self.model.get_params().get("C", 1)
+        if self.formulation == "NuSVC" and hasattr(self.model, "dual_coef_"):
+            C = abs(self.model.dual_coef_).max()  # the C that its ν stands for
+        return self.standardised and C <= 1e4
 
 
 def quadratic_kernel(A, B):

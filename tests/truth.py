@@ -54,7 +54,9 @@ def dual_optimum(Q, p, limits, equalities, sums):
     """α and max p'α - α'Qα / 2 over 0 <= α <= limits, with equalities @ α = sums."""
     eye, finite = sp.eye_array(len(p), format="csr"), np.isfinite(limits)
     bounds = np.concatenate([np.zeros(len(p)), limits[finite]])
-    alpha, value = quadratic_program(Q, -p, equalities, sums, sp.vstack([-eye, eye[finite]]), bounds)
+    alpha, value = quadratic_program(
+        Q, -p, equalities, sums, sp.vstack([-eye, eye[finite]]), bounds
+    )
     return alpha, -value
 
 

@@ -9,7 +9,10 @@ from tests.truth import col, naive_kernel, noisy_classes
 
 
 def test_a_bare_hyperplane():
-    X, y = np.array([[3.0, 4], [1, 0], [0.5, 0.25], [0, 0.5], [0, 0.5], [1, 1]]), [1, 1, 1, 1, -1, -1]
+    X, y = (
+        np.array([[3.0, 4], [1, 0], [0.5, 0.25], [0, 0.5], [0, 0.5], [1, 1]]),
+        [1, 1, 1, 1, -1, -1],
+    )
     result = wm.margins(([3, 4], -2), X, y)
     np.testing.assert_allclose(result.functional, [23, 1, 0.5, 0, 0, -5])
     np.testing.assert_allclose(result.geometric, result.functional / 5)
@@ -22,7 +25,9 @@ def test_a_bare_hyperplane():
 
 
 @pytest.mark.parametrize("library", [wm, svm])
-@pytest.mark.parametrize("kernel", ["rbf", "precomputed", lambda A, B: naive_kernel("rbf", A, B, 0.3)])
+@pytest.mark.parametrize(
+    "kernel", ["rbf", "precomputed", lambda A, B: naive_kernel("rbf", A, B, 0.3)]
+)
 def test_distance_in_feature_space(library, kernel):
     X, y = noisy_classes(0, 60)
     K = naive_kernel("rbf", X, X, 0.3)

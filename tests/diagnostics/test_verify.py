@@ -48,7 +48,11 @@ def test_a_perturbation_that_keeps_the_sum_is_rejected():
     free = np.flatnonzero((np.abs(model.dual_coef_[0]) < 9) & (np.abs(model.dual_coef_[0]) > 1))
     model.dual_coef_[0, free[:2]] += [0.05, -0.05]
     proof = wm.verify(model, X, Y)
-    assert (proof.optimal, proof.stationarity < 1e-12, proof.kkt_violation > 0.01) == (False, True, True)
+    assert (proof.optimal, proof.stationarity < 1e-12, proof.kkt_violation > 0.01) == (
+        False,
+        True,
+        True,
+    )
 
 
 def test_a_wrong_intercept_is_rejected(machine):
@@ -82,7 +86,9 @@ def test_scikit_learns_models_in_a_pipeline(name, form, kernel):
 
 def test_scikit_learns_row_numbers_under_zero_weights():
     weights = np.arange(120) % 3 * 1.0
-    assert wm.verify(svm.SVC(tol=1e-4).fit(X, Y, weights).set_params(tol=1e-3), X, Y, weights).optimal
+    assert wm.verify(
+        svm.SVC(tol=1e-4).fit(X, Y, weights).set_params(tol=1e-3), X, Y, weights
+    ).optimal
 
 
 def test_wrong_arguments_are_named():

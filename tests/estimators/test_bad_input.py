@@ -29,7 +29,11 @@ def spoiled(array, at, value):
         ({}, (X, Y, spoiled(np.ones(20), 3, np.nan)), "sample_weight contains NaN at row 3"),
         ({}, (X, Y, np.zeros(20)), "Every sample_weight is zero"),
         ({}, (X * 1e200, Y), "variance of X overflows"),
-        ({"kernel": "poly", "gamma": 1, "degree": 9}, (spoiled(X, 5, 1e40), Y), "overflows on row 5"),
+        (
+            {"kernel": "poly", "gamma": 1, "degree": 9},
+            (spoiled(X, 5, 1e40), Y),
+            "overflows on row 5",
+        ),
         ({"kernel": "linear"}, (spoiled(X, 5, 1e200), Y), "overflows on row 5"),
         ({"kernel": "precomputed"}, (X, Y), "square"),
         ({"kernel": lambda A, B: A}, (X, Y), r"returned shape \(20, 3\)"),

@@ -106,7 +106,9 @@ def test_an_early_stop_reports_the_violation_of_all_rows():
     with pytest.warns(ConvergenceWarning):
         model = wm.SVC(C=100, max_iter=9000).fit(X, y)
     assert model.n_iter_ == 9000
-    assert model.certificate_.kkt_violation == pytest.approx(wm.verify(model, X, y).kkt_violation, abs=1e-3)
+    assert model.certificate_.kkt_violation == pytest.approx(
+        wm.verify(model, X, y).kkt_violation, abs=1e-3
+    )
 
 
 def test_only_verbose_shows_progress(machine, capsys):

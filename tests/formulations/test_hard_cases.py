@@ -90,7 +90,9 @@ def test_linear_with_an_offset(form, offset):
 
 @pytest.mark.parametrize("X", [X6, (X6 + 1e5).astype(np.float32), X6 + 1.7e9])
 def test_rbf_with_an_offset(X):
-    np.testing.assert_allclose(wm.SVC(gamma=0.5).fit(X, Y6).decision_function(X), RBF_VALUES, atol=1e-3)
+    np.testing.assert_allclose(
+        wm.SVC(gamma=0.5).fit(X, Y6).decision_function(X), RBF_VALUES, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("form", [np.asarray, mostly_zeros])
@@ -189,7 +191,11 @@ def test_stopping_early_warns(machine):
     X, y = col(*range(12)), [0, 1, 0, 0, 1, 1, 0, 1, 0, 1, 1, 0]
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
         model = machine(gamma=0.5, max_iter=1).fit(X, y)
-    assert (model.fit_status_, model.certificate_.status, np.sum(model.n_iter_)) == (1, "max_iter", 1)
+    assert (model.fit_status_, model.certificate_.status, np.sum(model.n_iter_)) == (
+        1,
+        "max_iter",
+        1,
+    )
     assert np.isfinite(output(model, X)).all()
 
 
@@ -216,5 +222,5 @@ def test_a_one_class_row_under_its_bound_is_an_inlier(kernel, rows):
 def test_a_slice_of_the_sweep(first):
     for seed in range(first, first + 49):
         case = sweep.make_case(seed)
-        allowed = ["optimal", "no solution"] + ["precision_limit"] * (not case.is_easy)
-        assert sweep.outcome(case) in allowed, seed
+        result = sweep.outcome(case)
+        assert result in ["optimal", "no solution"] + ["precision_limit"] * (not case.is_easy), seed

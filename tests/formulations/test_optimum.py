@@ -26,7 +26,9 @@ def seed(request):
 def set_up(kernel, seed, X):
     """The model's options and input, the true K, the weights and a C."""
     rng = np.random.default_rng(seed)
-    K = naive_kernel(kernel if kernel in ("linear", "poly", "rbf") else "laplacian", X, X, **PARAMETERS)
+    K = naive_kernel(
+        kernel if kernel in ("linear", "poly", "rbf") else "laplacian", X, X, **PARAMETERS
+    )
     options = {"kernel": kernel, "tol": 1e-8, **PARAMETERS}
     weights = rng.choice([0, 0.4, 1, 1, 3], len(X))
     return options, K if kernel == "precomputed" else X, K, weights, 10 ** rng.uniform(-2, 2)
@@ -69,10 +71,12 @@ def test_hard_margin(kernel, seed):
 def test_nu_svc_with_class_weights(kernel, seed):
     X, y = noisy_classes(seed, 70)
     options, X, K, weights, _ = set_up(kernel, seed, X)
-    model = wm.NuSVC(nu=0.55, class_weight={0: 1.3}, **options).fit(X, y, weights)
+    model = wm.NuSVC(nu=0.75, class_weight={0: 1.3}, **options).fit(X, y, weights)
     signs, limits = 2.0 * y - 1, weights * (1.3 - 0.3 * y)
-    mass = 0.55 * limits.sum()
-    value = dual_optimum(K * np.outer(signs, signs), 0 * signs, limits, [signs, signs**2], [0, mass])[1]
+    mass = 0.75 * limits.sum()
+    value = dual_optimum(
+        K * np.outer(signs, signs), 0 * signs, limits, [signs, signs**2], [0, mass]
+    )[1]
     a = model.dual_coef_[0] * mass / np.abs(model.dual_coef_).sum()
     assert a @ K[model.support_][:, model.support_] @ a / 2 == pytest.approx(-value, rel=1e-6)
     assert_optimum(model, model.certificate_.dual, X, y, weights)
@@ -92,7 +96,7 @@ def test_svr(kernel, seed, epsilon):
     assert_optimum(model, tube_optimum(K, y, epsilon, C * weights), X, y, weights)
 
 
-@pytest.mark.parametrize("nu", [0.3, 1])
+@pytest.mark.parametrize("nu", [0.3, 0.95])
 def test_nu_svr(kernel, seed, nu):
     X, y = noisy_curve(seed, 50)
     options, X, K, weights, C = set_up(kernel, seed, X)

@@ -35,8 +35,9 @@ def computed(name, precision=Precision.SINGLE, sparse=False, data=X):
 
 
 def linear(sparse):
-    centred = X if sparse else X - X.mean(axis=0)
-    return LinearOperator.on(Layout(sparse).rows(X), 2), centred @ centred.T
+    origin = np.empty(0) if sparse else X.mean(axis=0)
+    centred = X if sparse else X - origin
+    return LinearOperator.on(Layout(sparse).rows(X), origin, 2), centred @ centred.T
 
 
 def cached(budget):

@@ -15,7 +15,9 @@ def test_first_copies_match_a_dictionary(sparse):
     rng = np.random.default_rng(0)
     X, labels = rng.choice([0.0, -0.0, 1.0, 2.0], (3000, 4)), rng.integers(2, size=3000) * 1.0
     seen = {}
-    expected = [seen.setdefault((*x, y), row) for row, (x, y) in enumerate(zip(X, labels, strict=True))]
+    expected = [
+        seen.setdefault((*x, y), row) for row, (x, y) in enumerate(zip(X, labels, strict=True))
+    ]
     assert first_copies(Layout(sparse).rows(X), labels, 2).tolist() == expected
 
 
@@ -42,9 +44,13 @@ def test_both_compensated_sums_match_rational_arithmetic(sparse):
     a -= (1 - 1e-6) * basis @ (basis.T @ a)  # so that the sum nearly cancels
     origin = X.mean(axis=0)
     expected = [
-        float(sum(Fraction(w) * (Fraction(x) - Fraction(c)) for w, x in zip(a, column, strict=True)))
+        float(
+            sum(Fraction(w) * (Fraction(x) - Fraction(c)) for w, x in zip(a, column, strict=True))
+        )
         for column, c in zip(X.T, origin, strict=True)
     ]
-    np.testing.assert_allclose(weighted_sum(Layout(sparse).rows(X), a, origin), expected, rtol=1e-13)
+    np.testing.assert_allclose(
+        weighted_sum(Layout(sparse).rows(X), a, origin), expected, rtol=1e-13
+    )
     vectors = sp.csr_array(X) if sparse else X
     np.testing.assert_allclose(exact_direction(vectors, a, origin), expected, rtol=1e-13)

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.machine import cache_bytes, thread_count
+from widemargin.core.progress import progress_bar
 from widemargin.estimators.decision import Decision
 from widemargin.estimators.fitting import (
     NOT_NEGATIVE,
@@ -23,9 +24,13 @@ from widemargin.estimators.fitting import (
     deadline,
     warn_unless_optimal,
 )
-from widemargin.estimators.validation import feature_matrix, gram_matrix, sample_weights
+from widemargin.estimators.validation import (
+    feature_matrix,
+    gram_matrix,
+    refuse_huge_bounds,
+    sample_weights,
+)
 from widemargin.formulations.machine import Model
-from widemargin.core.progress import progress_bar
 from widemargin.formulations.single import Formulation, single_machine
 from widemargin.kernels.called import take_samples
 from widemargin.kernels.definitions import KERNELS, Kernel
@@ -77,11 +82,12 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             return CalledSource(self.kernel, X, threads)
         if self.kernel == "precomputed":
             return PrecomputedSource(gram_matrix(X), threads)
-        rows = Layout.suiting(X).rows(X, threads)
+        layout = Layout.suiting(X)
+        rows = layout.rows(X, threads)
         self.gamma_ = self._gamma_for(rows, weights)
         kernel = self._built_in_kernel()
         assert kernel
-        return FeatureSource(rows, kernel, threads)
+        return FeatureSource(layout, rows, kernel, threads)
 
     def _gamma_for(self, rows: Rows, weights: Floats) -> float:
         features: int = self.n_features_in_
@@ -145,7 +151,9 @@ class SupportVectorMachine(KernelEstimator):
             X, height = self._samples(
                 X, None if self.kernel == "precomputed" else self.kernel, True
             )
-            model = self._solve(X, y, sample_weights(sample_weight, height), settings)
+            weights = sample_weights(sample_weight, height)
+            refuse_huge_bounds(getattr(self, "C", 1.0), weights)
+            model = self._solve(X, y, weights, settings)
             self.shape_fit_ = getattr(X, "shape", (height,))
             self._keep(X, model)
         warn_unless_optimal(self, self.certificate_)

@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import StrOptions
 
 from widemargin.core.arrays import Array, Floats
+from widemargin.core.errors import NotSeparableError
 from widemargin.core.progress import progress_bar
 from widemargin.estimators.base import SupportVectorMachine
 from widemargin.estimators.decision import pair_weights
@@ -17,13 +18,12 @@ from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
 from widemargin.estimators.voting import most_voted, one_against_rest
 from widemargin.formulations.classification import PairFormulation, soft_margin
+from widemargin.formulations.conflicts import conflicting_rows
+from widemargin.formulations.hulls import hard_margin, nu_margin
 from widemargin.formulations.machine import Model
 from widemargin.formulations.pairs import Classes, one_against_one
 from widemargin.kernels.called import KernelFunction
 from widemargin.kernels.sources import Source
-from widemargin.formulations.hulls import hard_margin, nu_margin, small_nu_error
-from widemargin.formulations.conflicts import conflicting_rows, largest_shared_fraction
-from widemargin.core.errors import NotSeparableError
 from widemargin.solvers.problem import Settings
 
 
@@ -180,7 +180,7 @@ feature_names_in_, n_iter_, n_support_, shape_fit_, support_, support_vectors_
         self.max_time = max_time
 
     def _formulation(self, source: Source, classes: Classes) -> PairFormulation:
-        if self.C < np.inf:
+        if np.inf > self.C:
             return partial(soft_margin, float(self.C))
         self._refuse_indefinite_kernel()
         if rows := conflicting_rows(source, classes.of_rows.astype(np.float64), classes.weights, 0):
@@ -256,9 +256,4 @@ class NuSVC(KernelClassifier):
                 f"{largest:.6g}, twice the share of class {light!r} in its pair with {heavy!r}. "
                 'Lower nu, or pass class_weight="balanced".'
             )
-        if self.nu <= largest_shared_fraction(source, classes):
-            raise small_nu_error(self.nu)
-        # Under a distance kernel distinct rows are independent, so only equal ones can cancel.
-        kernel = self._built_in_kernel()
-        can_vanish = not (kernel and kernel.is_distance and kernel.scale)
-        return partial(nu_margin, float(self.nu), can_vanish)
+        return partial(nu_margin, float(self.nu))

@@ -1,7 +1,8 @@
 """A fitted kernel machine as a function of new rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from widemargin.kernels.expansion import (
 )
 from widemargin.kernels.linear import weighted_sum
 from widemargin.kernels.prediction import ComputedExpansion
-from widemargin.kernels.rows import Layout
+from widemargin.kernels.rows import Layout, only_columns
 
 
 class Decision:
@@ -57,7 +58,7 @@ class Decision:
         if not isinstance(kernel, Kernel):
             return CalledExpansion(kernel, self.vectors, self.weights, intercepts)
         if kernel == LINEAR:
-            return LinearExpansion(self.directions.T, intercepts)
+            return LinearExpansion(self.directions, intercepts)
         return ComputedExpansion(kernel, self.vectors, self.weights, intercepts, self.tol, threads)
 
     def uncentre(self, origin: Floats) -> float:
@@ -73,24 +74,20 @@ class Decision:
     @cached_property
     def directions(self) -> Matrix:
         """The linear kernel's w for each output; sparse if the support vectors are."""
-        vectors, sparse = self.vectors, sp.issparse(self.vectors)
-        if sparse:
-            used, columns = np.unique(vectors.indices, return_inverse=True)
-            vectors = sp.csr_array(
-                (vectors.data, columns, vectors.indptr), (vectors.shape[0], len(used))
-            )
-        rows, weights = Layout(sparse).rows(vectors), self.weights
-        mean = np.asarray(vectors.sum(axis=0)).ravel() / max(rows.height, 1)
-        directions = np.empty((weights.shape[1], rows.width))
-        for output in range(len(directions)):
-            span = slice(weights.indptr[output], weights.indptr[output + 1])
-            a = np.array(weights.data[span])
-            directions[output] = weighted_sum(rows.take(weights.indices[span]), a, _origin(a, mean))
-        if not sparse:
-            return directions
-        compact = sp.csr_array(directions)
-        shape = len(directions), self.vectors.shape[1]
+        if not sp.issparse(self.vectors):
+            return np.array(list(self._each_direction(self.vectors)))
+        used = np.unique(self.vectors.indices)
+        each = self._each_direction(only_columns(self.vectors, used))
+        compact = sp.vstack([sp.csr_array(w[None]) for w in each], format="csr")
+        shape = compact.shape[0], self.vectors.shape[1]
         return sp.csr_array((compact.data, used[compact.indices], compact.indptr), shape)
+
+    def _each_direction(self, vectors: Matrix) -> Iterator[Floats]:
+        rows, weights = Layout(sp.issparse(vectors)).rows(vectors), self.weights
+        mean = np.asarray(vectors.sum(axis=0)).ravel() / max(rows.height, 1)
+        for first, last in pairwise(weights.indptr):
+            a = np.array(weights.data[first:last])
+            yield weighted_sum(rows.take(weights.indices[first:last]), a, _origin(a, mean))
 
 
 def _origin(a: Floats, mean: Floats) -> Floats:

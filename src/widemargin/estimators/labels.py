@@ -8,6 +8,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.estimators.validation import refuse_non_finite, refuse_other_length
+from widemargin.kernels.sources import LARGEST_VALUE
 
 
 def target_vector(estimator: Any, y: Any, rows: int) -> Array:
@@ -27,6 +28,9 @@ def real_targets(y: Array) -> Floats:
     except (TypeError, ValueError) as error:
         raise ValueError(f"A regression target must be numbers, and y is not: {error}.") from None
     refuse_non_finite(targets, "y")
+    if np.abs(targets).max() > LARGEST_VALUE:
+        row = np.unravel_index(np.abs(targets).argmax(), targets.shape)[0]
+        raise ValueError(f"y is too large at row {row}: its square overflows float64. Scale it.")
     return targets
 
 

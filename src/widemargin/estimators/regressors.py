@@ -85,7 +85,7 @@ class SVR(TubeRegressor):
         self.max_time = max_time
 
     def _formulation(self, source: Source, y: Floats, weights: Floats) -> Formulation:
-        if self.C < np.inf:
+        if np.inf > self.C:
             return partial(soft_tube, float(self.C), float(self.epsilon))
         self._refuse_indefinite_kernel()
         if rows := conflicting_rows(source, y, weights, 2 * self.epsilon):

@@ -25,7 +25,11 @@ def feature_matrix(estimator: Any, X: Any, reset: bool) -> Matrix:
     _refuse_non_finite(matrix, getattr(X, "columns", None))
     if plain and reset:
         estimator.n_features_in_ = X.shape[1]
-    elif not plain or X.shape[1] != estimator.n_features_in_ or hasattr(estimator, "feature_names_in_"):
+    elif (
+        not plain
+        or X.shape[1] != estimator.n_features_in_
+        or hasattr(estimator, "feature_names_in_")
+    ):
         validate_data(estimator, X, reset=reset, skip_check_array=True)
     return matrix
 
@@ -98,6 +102,13 @@ def sample_weights(sample_weight: Any, rows: int) -> Floats:
     if not weights.any():
         raise ValueError("Every sample_weight is zero. At least one weight must be non-zero.")
     return weights
+
+
+def refuse_huge_bounds(C: float, weights: Floats) -> None:
+    if np.inf > C and not float(C) * float(weights.max()) * len(weights) < 1e306:
+        raise ValueError(
+            "C times the weights is too large for float64. Lower them; for no slack at all, use C=inf."
+        )
 
 
 def gram_matrix(X: Matrix) -> Floats:

@@ -6,9 +6,9 @@ import numpy as np
 
 from widemargin.core.arrays import Floats
 from widemargin.formulations.machine import Machine
+from widemargin.formulations.rescue import solve_usably
 from widemargin.kernels.operator import Operator
 from widemargin.solvers.problem import Problem, Settings
-from widemargin.formulations.rescue import solve_usably
 
 # Given K, the samples' weights and `split`.
 PairFormulation = Callable[[Operator, Floats, int, Settings], Machine]

@@ -1,11 +1,8 @@
-"""Equal rows with different targets can rule out a margin or a tube, with no solver needed."""
-
-from itertools import combinations
+"""Equal rows with different targets rule out a hard margin or tube, with no solver needed."""
 
 import numpy as np
 
 from widemargin.core.arrays import Floats
-from widemargin.formulations.pairs import Classes
 from widemargin.kernels.sources import Source
 
 
@@ -20,19 +17,3 @@ def conflicting_rows(source: Source, targets: Floats, weights: Floats, leeway: f
         return []
     copies = rows[first == first[too_high[0]]]
     return [int(copies[targets[copies].argmin()]), int(rows[too_high[0]])]
-
-
-def largest_shared_fraction(source: Source, classes: Classes) -> float:
-    """The greatest share of a class pair's weight on equal rows that cancel across the two."""
-    first = source.first_copies(np.zeros(len(classes.weights)))
-    mixed = np.isin(first, first[classes.of_rows != classes.of_rows[first]])
-    if not mixed.any():
-        return 0.0
-    groups = np.unique(first[mixed], return_inverse=True)[1]
-    table = np.zeros((classes.count, groups.max() + 1))
-    np.add.at(table, (classes.of_rows[mixed], groups), classes.weights[mixed])
-    totals = np.bincount(classes.of_rows, classes.weights)
-    return max(
-        float(2 * np.minimum(table[i], table[j]).sum() / (totals[i] + totals[j]))
-        for i, j in combinations(np.flatnonzero(totals), 2)
-    )

@@ -13,7 +13,7 @@ from widemargin.core.arrays import Floats
 from widemargin.core.errors import NotSeparableError
 from widemargin.formulations.classification import signs, soft_margin
 from widemargin.formulations.machine import Machine
-from widemargin.formulations.rescue import holdable_scale, is_noise
+from widemargin.formulations.rescue import holdable_scale
 from widemargin.formulations.start import filled_evenly
 from widemargin.kernels.operator import Operator
 from widemargin.solvers.problem import Problem, Settings, Solution
@@ -41,34 +41,29 @@ def hard_margin(operator: Operator, weights: Floats, split: int, settings: Setti
 
 
 def nu_margin(
-    nu: float, can_vanish: bool, operator: Operator, weights: Floats, split: int, settings: Settings
+    nu: float, operator: Operator, weights: Floats, split: int, settings: Settings
 ) -> Machine:
     """min |w|^2 / 2 - ν W ρ + sum(weight * slack) with y f(x) >= ρ - slack; W is the total weight.
 
     In the dual each class has coefficients of at most their weights that sum to ν W / 2.
-    Unless it `can_vanish`, w is known not to be 0, however small it looks.
     """
     y, half = signs(len(weights), split), nu * float(weights.sum()) / 2
     start = y * np.concatenate([filled_evenly(part, half) for part in np.split(weights, [split])])
     hulls = _Hulls(operator, y * weights, start, split, settings)
-    if hulls.touch and can_vanish:
-        raise small_nu_error(nu)
     machine = hulls.machine(y, 1.0, weights)
-    if not is_noise(machine.certificate.status, machine.certificate.kkt_violation + machine.certificate.rounding, y):
+    at_limit = machine.certificate.status == "precision_limit"
+    if hulls.has_clear_margin or machine.certificate.optimal or not (at_limit or hulls.touch):
         return machine
-    # So small a ν stands for a C beyond float64. The largest C within it gives a usable model.
+    if hulls.touch:
+        raise ValueError(
+            f"nu={nu:g} is too small for this data: the classes overlap so much that the best "
+            "solution has w = 0, and separates nothing. Raise nu, or use a more flexible kernel."
+        )
+    # This ν stands for a C beyond float64. The largest C within it gives a usable model.
     left = replace(settings, max_steps=settings.max_steps - machine.steps)
     C = holdable_scale(operator, weights, settings.tol)
     stand_in = soft_margin(C, operator, weights, split, left)
-    steps = machine.steps + stand_in.steps
-    return replace(stand_in, steps=steps, certificate=machine.certificate)
-
-
-def small_nu_error(nu: float) -> ValueError:
-    return ValueError(
-        f"nu={nu:g} is too small for this data: the classes overlap so much that the best "
-        "solution has w = 0, and separates nothing. Raise nu, or use a more flexible kernel."
-    )
+    return replace(stand_in, steps=machine.steps + stand_in.steps, certificate=machine.certificate)
 
 
 def squared_radius(operator: Operator) -> float:
@@ -102,7 +97,7 @@ class _Hulls:
         self.touch = vanishes and believable and not (solution.status == "optimal" and margin > 0)
         # Short of the optimum the margin can be negative, and a model still needs a scale.
         self._margin = margin if margin > 0 else mass * max(self.squared_gap, noise, 1e-300) / 2
-        self._has_margin = margin > 0
+        self.has_clear_margin = margin > 4 * (solution.violation + solution.rounding)
 
     def machine(self, y: Floats, bound: float, weights: Floats) -> Machine:
         """Divided by its margin ρ, the solution is that of the soft margin with C = bound / ρ."""
@@ -115,7 +110,7 @@ class _Hulls:
             violation=solution.violation / margin,
             rounding=solution.rounding / margin,
         )
-        if solution.status == "optimal" and not self._has_margin:
+        if solution.status == "optimal" and solution.biases[1] <= solution.biases[0]:
             scaled = replace(scaled, status="precision_limit")
         ends = y * (bound / margin * weights)
         problem = Problem(y, np.minimum(ends, 0), np.maximum(ends, 0), scaled.a, len(y))

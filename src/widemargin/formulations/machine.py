@@ -8,12 +8,12 @@ import numpy as np
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.certificate import Certificate, combined
 from widemargin.core.progress import Report, convergence
+from widemargin.formulations.objectives import certify
 from widemargin.kernels.cached import CachedOperator, keeping_pays
 from widemargin.kernels.factor import largest_factor
 from widemargin.kernels.operator import BlockBuffer, Operator, block_shape
 from widemargin.solvers.descent import memory_wanted
 from widemargin.solvers.problem import Problem, Settings, Solution
-from widemargin.formulations.objectives import certify
 
 # Of the memory for one problem, the most that goes to the solver's own blocks beside a row cache.
 SOLVER_SHARE = 0.25

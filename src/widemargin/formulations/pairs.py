@@ -18,8 +18,8 @@ from widemargin.kernels.cached import keeping_pays
 from widemargin.kernels.operator import Operator
 from widemargin.kernels.shared import ClassBlock, PairOperator
 from widemargin.kernels.sources import Source
-from widemargin.solvers.problem import Settings
 from widemargin.solvers.effort import SMALL_PROBLEM
+from widemargin.solvers.problem import Settings
 
 # Within-class blocks are shared only if they fit in this part of the memory.
 SHARED_MEMORY = 0.5

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.core.arrays import EPS, Floats
-from widemargin.core.certificate import Status
 from widemargin.formulations.objectives import certify
 from widemargin.kernels.operator import Operator, error_growth
 from widemargin.solvers.problem import Problem, Settings, Solution, Variables
@@ -23,7 +22,8 @@ def solve_usably(problem: Problem, operator: Operator, settings: Settings) -> So
     changes, while the coefficients grow until their last bits decide it.
     """
     solution = solve(problem, operator, settings)
-    if not is_noise(solution.status, solution.violation + solution.rounding, problem.p):
+    noise = solution.violation + solution.rounding
+    if solution.status != "precision_limit" or noise <= NOISE_SHARE * np.ptp(problem.p):
         return solution
     scale = min(holdable_scale(operator, problem.high - problem.low, settings.tol), 0.1)
     smaller = replace(
@@ -36,10 +36,6 @@ def solve_usably(problem: Problem, operator: Operator, settings: Settings) -> So
     other = replace(other, violation=worst_violation(groups), status="precision_limit")
     best = min(solution, other, key=lambda candidate: _worst_primal(problem, candidate))
     return replace(best, steps=solution.steps + other.steps)
-
-
-def is_noise(status: Status, doubt: float, targets: Floats) -> bool:
-    return status == "precision_limit" and bool(doubt > NOISE_SHARE * np.ptp(targets))
 
 
 def holdable_scale(operator: Operator, sizes: Floats, tol: float) -> float:

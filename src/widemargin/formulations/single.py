@@ -10,8 +10,8 @@ from widemargin.formulations.machine import Allowance, Machine, Model
 from widemargin.formulations.samples import Samples
 from widemargin.kernels.operator import Operator
 from widemargin.kernels.sources import Source
-from widemargin.solvers.problem import Settings
 from widemargin.solvers.effort import SMALL_PROBLEM
+from widemargin.solvers.problem import Settings
 
 # Given K, the samples' targets and their weights.
 Formulation = Callable[[Operator, Floats, Floats, Settings], Machine]

@@ -14,8 +14,8 @@ from widemargin.kernels.tiles.shapes import (
     OVERLAP,
     PANEL_BYTES,
     PRODUCT,
-    Recipe,
     STRIP_COLUMNS,
+    Recipe,
     Scratch,
     Side,
 )

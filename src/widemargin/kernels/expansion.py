@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.kernels.called import KernelFunction, kernel_blocks
 from widemargin.kernels.linear import project
-from widemargin.kernels.rows import Layout
+from widemargin.kernels.rows import Layout, only_columns
 
 # Rows are predicted in batches of about this many entries, in and out, to bound the memory.
 ENTRIES_PER_BATCH = 2**21
@@ -88,17 +88,23 @@ class CalledExpansion(Expansion):
 
 
 class LinearExpansion(Expansion):
-    """f(x) = w.x + b. Here `weights` has a row per feature."""
+    """f(x) = w.x + b. Here `weights` has a row per feature, and may be dense."""
+
+    def __init__(self, directions: Matrix, intercepts: Floats) -> None:
+        self._used = np.unique(directions.indices) if sp.issparse(directions) else None
+        compact = directions if self._used is None else only_columns(directions, self._used)
+        super().__init__(compact.T, intercepts)
 
     def _entries_per_row(self, X: Matrix) -> int:
         return int(X.size // X.shape[0])
 
     def _values(self, X: Matrix, batch: slice, threads: int) -> Floats:
-        if sp.issparse(X):
-            products = X[batch] @ self._weights
-            products = products.toarray() if sp.issparse(products) else products
-            return np.asarray(products + self._intercepts, order="C")
-        rows = Layout(sparse=False).rows(X[batch])
-        directions = self._weights.T.toarray() if sp.issparse(self._weights) else self._weights.T
-        products = [project(rows, direction, threads) for direction in directions]
-        return np.column_stack(products) + self._intercepts
+        X = X if batch.stop - batch.start == X.shape[0] else X[batch]
+        if self._used is not None:
+            products = (only_columns(sp.csr_array(X), self._used) @ self._weights).toarray()
+        elif sp.issparse(X):
+            products = X @ self._weights
+        else:
+            rows = Layout(sparse=False).rows(X)
+            products = np.column_stack([project(rows, w, threads) for w in self._weights.T])
+        return np.asarray(products + self._intercepts, order="C")

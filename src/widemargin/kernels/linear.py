@@ -12,7 +12,6 @@ from widemargin.kernels.definitions import LINEAR
 from widemargin.kernels.operator import Operator
 from widemargin.kernels.points import Form, Precision
 from widemargin.kernels.rows import Rows, over_rows
-from widemargin.kernels.statistics import centre
 
 # Multiplying by 2**27 + 1 splits a float64 into halves whose products are exact (Dekker, 1971).
 SPLITTER = 2.0**27 + 1
@@ -31,8 +30,8 @@ class LinearOperator(Operator):
         self.rank = blocks.points.rows.width
 
     @classmethod
-    def on(cls, rows: Rows, threads: int) -> "LinearOperator":
-        form = Form(LINEAR, Precision.DOUBLE, rows.sparse, centre(rows))
+    def on(cls, rows: Rows, origin: Floats, threads: int) -> "LinearOperator":
+        form = Form(LINEAR, Precision.DOUBLE, rows.sparse, origin)
         return cls(ComputedOperator(form.points(rows, threads), threads))
 
     def diagonal(self) -> Floats:

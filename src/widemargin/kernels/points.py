@@ -85,12 +85,15 @@ class Form:
             norms = row_norms(rows, np.empty(0), absolute, threads)
             terms = norms * kernel.scale if self.expands else np.zeros(len(norms))
             terms = (terms + kernel.offset / 2) * TILE_LINKS[kernel.link][1]
-            sensitivity = self._sensitivity(norms, source.entries_per_row)
+            sensitivity = self._sensitivity(norms, source.ends - source.starts)
             return Points(self, source, rows, terms.astype(dtype), norms, sensitivity)
 
     def _rounded(self, source: Rows, threads: int) -> Rows:
         if source.sparse:
-            return source._replace(values=read_only(source.values, self.precision.dtype))
+            values = (
+                source.values - self.centre[source.features] if len(self.centre) else source.values
+            )
+            return source._replace(values=read_only(values, self.precision.dtype))
         height, width = source.shape
         centred = len(self.centre) and self.precision is not Precision.DIRECT
         # Packing reads whole squares, and so a little past the last row.
@@ -100,19 +103,19 @@ class Form:
         starts = np.arange(height) * width
         return Rows(read_only(values, None), NO_FEATURES, starts, starts + width, width, False)
 
-    def _sensitivity(self, norms: Floats, entries: float) -> Floats:
+    def _sensitivity(self, norms: Floats, entries: Indices) -> Floats:
         """Per row, the error of its kernel values in units of roundoff. See `row_error`."""
         kernel = self.kernel
-        summing = 1 + math.sqrt(entries) / 4
+        summing = 1 + np.sqrt(entries) / 4
         size = abs(kernel.scale) * norms + abs(kernel.offset)
         if kernel.link is Link.POWER:
-            return math.sqrt(summing * max(kernel.degree, 1)) * size ** (kernel.degree / 2)
+            return np.sqrt(summing * max(kernel.degree, 1)) * size ** (kernel.degree / 2)
         if kernel.link is Link.TANH:
             return np.sqrt(1 + summing * size)
         if self.expands:
             return 1 + summing * size
         # Differences lose little: t * exp(-t) is at most 1/e. Rounding a row to float32 moves it.
-        return summing + size if self.precision is Precision.SINGLE else np.full_like(size, summing)
+        return summing + size if self.precision is Precision.SINGLE else summing
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,16 @@ def over_rows(function: Callable[..., None], rows: Rows, *arguments: object, thr
     over_ranges(work, rows.height, WORK_PER_ENTRY * (1 + entries), threads)
 
 
+def only_columns(matrix: Matrix, ascending: Array) -> Matrix:
+    """matrix[:, ascending] for CSR. SciPy's own takes memory for every column, used or not."""
+    places = np.searchsorted(ascending, matrix.indices)
+    kept = np.append(ascending, -1)[places] == matrix.indices
+    pointers = np.append(0, np.cumsum(kept))[matrix.indptr]
+    return sp.csr_array(
+        (matrix.data[kept], places[kept], pointers), (matrix.shape[0], len(ascending))
+    )
+
+
 def _dense_rows(array: Floats) -> Rows:
     height, width = array.shape
     starts = np.arange(height) * width

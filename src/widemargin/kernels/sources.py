@@ -11,9 +11,9 @@ from widemargin.kernels.computed import ComputedOperator, usable_points
 from widemargin.kernels.definitions import LINEAR, Kernel
 from widemargin.kernels.linear import LinearOperator
 from widemargin.kernels.operator import Operator
-from widemargin.kernels.points import Precision
-from widemargin.kernels.rows import Rows
-from widemargin.kernels.statistics import first_copies
+from widemargin.kernels.points import Precision, row_norms
+from widemargin.kernels.rows import Layout, Rows
+from widemargin.kernels.statistics import centre, centre_of_full_columns, first_copies
 from widemargin.kernels.stored import PrecomputedOperator
 
 # Sums of squares of larger kernel values or norms would overflow float64.
@@ -40,17 +40,23 @@ class Source(ABC):
 
 
 class FeatureSource(Source):
-    def __init__(self, rows: Rows, kernel: Kernel, threads: int) -> None:
+    def __init__(self, layout: Layout, rows: Rows, kernel: Kernel, threads: int) -> None:
         super().__init__(threads)
-        self._rows, self._kernel = rows, kernel
+        self._layout, self._rows, self._kernel = layout, rows, kernel
 
     def first_copies(self, labels: Floats) -> Indices:
         return first_copies(self._rows, labels, self.threads)
 
+    def _origin(self, rows: Rows) -> Floats:
+        if self._layout.used_columns is not None:  # its columns are not those of the model's w
+            return np.empty(0)
+        return centre_of_full_columns(rows) if rows.sparse else centre(rows)
+
     def _operator(self, chosen: Indices, small: bool) -> Operator:
         rows = self._rows.take(chosen)
         if self._kernel == LINEAR:
-            return LinearOperator.on(rows, self.threads)
+            _refuse_overflow(row_norms(rows, np.empty(0), False, self.threads), chosen)
+            return LinearOperator.on(rows, self._origin(rows), self.threads)
         lowest = Precision.DOUBLE if small else Precision.SINGLE
         points = usable_points(self._kernel, rows, lowest, self.threads)
         if not self._kernel.is_distance:

@@ -26,6 +26,16 @@ def centre(rows: Rows) -> Floats:
     return np.empty(0) if rows.sparse else np.asarray(rows.sample().to_matrix().mean(axis=0))
 
 
+def centre_of_full_columns(rows: Rows) -> Floats:
+    """A point amid sparse rows that is 0 wherever any of them is, so subtracting it fills nothing in.
+
+    It holds for these rows only. Empty if no column is full.
+    """
+    matrix = rows.to_matrix()
+    full = np.bincount(matrix.indices, minlength=rows.width) == rows.height
+    return np.where(full, matrix.mean(axis=0), 0) if full.any() else np.empty(0)
+
+
 def first_copies(rows: Rows, labels: Floats, threads: int) -> Indices:
     """For each row, the first row with the same entries and the same label."""
     hashes = labels.view(np.uint64).copy()
