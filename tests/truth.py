@@ -50,13 +50,22 @@ def quadratic_program(P, q, equalities, sums, inequalities, limits):
     return np.array(solution.x), solution.obj_val
 
 
-def dual_optimum(Q, p, limits, equalities, sums):
-    """α and max p'α - α'Qα / 2 over 0 <= α <= limits, with equalities @ α = sums."""
+def dual_optimum(Q, p, limits, equalities, sums, budget=None):
+    """α and max p'α - α'Qα / 2 over 0 <= α <= limits, with equalities @ α = sums,
+    and sum(α) <= budget."""
+    used = limits > 0  # a variable fixed at 0 would leave the feasible set no interior
+    Q, p, limits, equalities = (
+        Q[used][:, used],
+        p[used],
+        limits[used],
+        np.array(equalities)[:, used],
+    )
     eye, finite = sp.eye_array(len(p), format="csr"), np.isfinite(limits)
     bounds = np.concatenate([np.zeros(len(p)), limits[finite]])
-    alpha, value = quadratic_program(
-        Q, -p, equalities, sums, sp.vstack([-eye, eye[finite]]), bounds
-    )
+    alpha, inequalities = np.zeros(len(used)), sp.vstack([-eye, eye[finite]])
+    if budget is not None:
+        inequalities, bounds = sp.vstack([inequalities, np.ones(len(p))]), np.append(bounds, budget)
+    alpha[used], value = quadratic_program(Q, -p, equalities, sums, inequalities, bounds)
     return alpha, -value
 
 

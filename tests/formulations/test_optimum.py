@@ -84,8 +84,8 @@ def test_nu_svc_with_class_weights(kernel, seed):
 
 def tube_optimum(K, y, epsilon, limits, total=None):
     signs, twice = np.repeat([1.0, -1.0], len(y)), np.block([[K, -K], [-K, K]])
-    sums = ([signs], [0]) if total is None else ([signs, signs**2], [0, total])
-    return dual_optimum(twice, signs * np.tile(y, 2) - epsilon, np.tile(limits, 2), *sums)[1]
+    p = signs * np.tile(y, 2) - epsilon
+    return dual_optimum(twice, p, np.tile(limits, 2), [signs], [0], total)[1]
 
 
 @pytest.mark.parametrize("epsilon", [0, 0.3])

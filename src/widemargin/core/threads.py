@@ -48,7 +48,7 @@ def _blas_hold() -> _BlasHold:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """NumPy's and SciPy's BLAS threads would fight with ours, and make sums depend on their number."""
+    """BLAS's own threads would fight with ours, and make sums depend on their number."""
     hold = _blas_hold()
     with hold.lock:
         if not hold.holders:

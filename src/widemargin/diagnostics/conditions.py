@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin.core.arrays import Floats
+from widemargin.core.arrays import Floats, Mask
 from widemargin.core.certificate import Certificate
 
 # Sums and bounds of coefficients count as met to this relative error.
@@ -73,17 +73,13 @@ class Constraints:
         return self.target - self.y * self.f
 
     @property
-    def can_grow(self) -> Floats:
+    def can_grow(self) -> Mask:
         return self.alpha < self.limit * (1 - COEFFICIENT_TOL)
 
     def violation(self, errors: Floats | float = 0.0) -> float:
         """LIBSVM's measure: the largest g that can rise less the least that can fall."""
-        g, positive, grows, shrinks = (
-            self.y * self.shortfall,
-            self.y > 0,
-            self.can_grow,
-            self.alpha > 0,
-        )
+        g, positive = self.y * self.shortfall, self.y > 0
+        grows, shrinks = self.can_grow, self.alpha > 0
         top = (g + errors)[np.where(positive, grows, shrinks)].max(initial=-np.inf)
         bottom = (g - errors)[np.where(positive, shrinks, grows)].min(initial=np.inf)
         return max(float(top - bottom), 0.0)
@@ -95,7 +91,7 @@ class Constraints:
         price = float(slack[~hard] @ self.limit[~hard]) + mass * worst_forbidden
         misplaced = np.maximum(self.shortfall * self.can_grow, -self.shortfall * (self.alpha > 0))
         excess = np.maximum(self.alpha - self.limit, -self.alpha).max(initial=0)
-        close = misplaced + self.errors >= 0
+        deciding = (misplaced + self.errors >= 0) & (np.abs(self.shortfall) <= tol + self.errors)
         result = Verification(
             stationarity=abs(math.fsum(self.alpha * self.y) - self.total) / (mass or 1.0),
             primal_feasibility=worst_forbidden,
@@ -104,10 +100,7 @@ class Constraints:
             primal=squared_norm / 2 + price + self.constant,
             dual=math.fsum(self.alpha * self.target) - squared_norm / 2 + dual_constant,
             kkt_violation=self.violation(),
-            rounding=2
-            * float(
-                self.errors[close & (np.abs(self.shortfall) <= tol + self.errors)].max(initial=0)
-            ),
+            rounding=2 * float(self.errors[deciding].max(initial=0)),
             status="optimal",
         )
         return judged(result, tol)

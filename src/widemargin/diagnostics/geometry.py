@@ -89,8 +89,9 @@ class Margins:
 
     def _summary(self) -> str:
         return (
-            f"{len(self.rows)} rows: {self.outside.sum()} outside the margin, {self.on.sum()} on it, "
-            f"{self.inside.sum()} inside, {self.misclassified.sum()} misclassified; "
+            f"{len(self.rows)} rows: {self.outside.sum()} outside the margin, "
+            f"{self.on.sum()} on it, {self.inside.sum()} inside, "
+            f"{self.misclassified.sum()} misclassified; "
             f"least functional {self.min_functional:.4g}, geometric {self.min_geometric:.4g}"
         )
 
@@ -102,12 +103,8 @@ def margins(model: Any, X: Any, y: Any) -> Margins:
     It may also be a bare `(w, b)`; the greater of y's two labels is then the positive one.
     """
     if isinstance(model, tuple | list):
-        function, X = hyperplane(*model, X)
-        outputs, labels, tol = (
-            [Output(function, 1, 0, *np.empty((2, 0)))],
-            _two_labels(y),
-            DEFAULT_TOL,
-        )
+        function, X = hyperplane(model, X)
+        outputs, labels, tol = [Output(function, 1, 0)], _two_labels(y), DEFAULT_TOL
     else:
         model, X = final_step(model, X)
         if not is_classifier(model):
@@ -135,7 +132,7 @@ def distance(model: Any, X: Any) -> Floats:
     """
     functions: list[Function]
     if isinstance(model, tuple | list):
-        function, X = hyperplane(*model, X)
+        function, X = hyperplane(model, X)
         functions = [function]
     else:
         model, X = final_step(model, X)
@@ -148,7 +145,7 @@ def distance(model: Any, X: Any) -> Floats:
 
 
 def _two_labels(y: Any) -> list[Any]:
-    labels = np.unique(y).tolist()
+    labels: list[Any] = np.unique(y).tolist()
     if len(labels) == 2:
         return labels
     if labels in ([-1], [0], [1]):
@@ -168,7 +165,7 @@ def _over_norm(f: Floats, function: Function, model: Any, X: Any) -> Floats:
                 "scikit-learn's model does not keep |w| for a precomputed kernel. "
                 "Pass the square training matrix, or fit widemargin's."
             )
-        squared = function.a @ (function.scores(X, function.vectors)[0] - function.intercept)
+        squared = float(function.a @ (function.scores(X, function.vectors)[0] - function.intercept))
     else:
         squared = function.squared_norm()
     if squared < 0 and model.kernel == "sigmoid":

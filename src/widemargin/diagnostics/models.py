@@ -1,7 +1,7 @@
 """Reads the decision functions off a fitted model, ours or scikit-learn's."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
@@ -30,8 +30,8 @@ class Output:
     function: Function
     positive: int
     negative: int | None
-    positions: Indices
-    a: Floats
+    positions: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    a: Floats = field(default_factory=lambda: np.empty(0))
 
 
 def final_step(model: Any, X: Any) -> tuple[Any, Any]:
@@ -57,8 +57,9 @@ def final_step(model: Any, X: Any) -> tuple[Any, Any]:
     return model, validate_data(model, X, reset=False, accept_sparse="csr", dtype=np.float64)
 
 
-def hyperplane(w: Any, b: Any, X: Any) -> tuple[LinearFunction, Any]:
+def hyperplane(pair: Sequence[Any], X: Any) -> tuple[LinearFunction, Any]:
     """A bare (w, b), and X checked against it."""
+    w, b = pair
     X, w = check_array(X, accept_sparse="csr", dtype=np.float64), dense(w).ravel()
     if len(w) != X.shape[1] or np.size(b) != 1:
         raise ValueError(
@@ -88,8 +89,8 @@ def outputs_of(model: Any, training: Any = None) -> Iterator[Output]:
 
 def _linear_outputs(coef: Floats, intercepts: Floats) -> Iterator[Output]:
     for number, (w, b) in enumerate(zip(coef, np.broadcast_to(intercepts, len(coef)), strict=True)):
-        classes = (1, 0) if len(coef) == 1 else (number, None)
-        yield Output(LinearFunction(w, float(b)), *classes, np.empty(0, np.intp), np.empty(0))
+        positive, negative = (1, 0) if len(coef) == 1 else (number, None)
+        yield Output(LinearFunction(w, float(b)), positive, negative)
 
 
 def _dual_layout(model: Any, coefficients: Floats) -> Iterator[tuple[int, int, Indices, Floats]]:

@@ -67,11 +67,10 @@ def _support_rows(model: Any, X: Any, weights: Floats) -> Indices:
     """Where the support vectors are in X. scikit-learn counts only the rows that have weight."""
     support, vectors = model.support_.astype(np.intp), model.support_vectors_
     if len(weights) == model.shape_fit_[0]:
-        candidates = [support]
-        if not hasattr(model, "certificate_") and support.max(initial=0) < np.count_nonzero(
-            weights
-        ):
-            candidates.insert(0, np.flatnonzero(weights)[support])
+        candidates: list[Indices] = [support]
+        weighted = np.flatnonzero(weights)
+        if not hasattr(model, "certificate_") and support.max(initial=0) < len(weighted):
+            candidates.insert(0, weighted[support])
         for rows in candidates:
             if not vectors.size or _are_equal(X[rows], vectors):
                 return rows

@@ -48,9 +48,8 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         pairs = classes.count * (classes.count - 1) // 2
         with progress_bar(type(self).__name__, pairs, self.verbose) as report:
             model = one_against_one(formulation, source, classes, settings, report)
-        self.n_support_ = np.bincount(codes[model.support], minlength=classes.count).astype(
-            np.int32
-        )
+        counts = np.bincount(codes[model.support], minlength=classes.count)
+        self.n_support_ = counts.astype(np.int32)
         self.n_iter_ = np.minimum(model.steps, np.iinfo(np.int32).max).astype(np.int32)
         if classes.count > 2:
             return model
@@ -81,8 +80,10 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         expansion, count = self._decision.expansion(threads), len(self.classes_)
         if self.break_ties and count > 2:
             scores = (one_against_rest(f, count) for f in expansion.batches(X, threads))
-            return self.classes_[np.concatenate([score.argmax(axis=1) for score in scores])]
-        return self.classes_[expansion.decide(X, partial(most_voted, classes=count), threads)]
+            winners = np.concatenate([score.argmax(axis=1) for score in scores])
+        else:
+            winners = expansion.decide(X, partial(most_voted, classes=count), threads)
+        return self.classes_.take(winners)
 
 
 class SVC(KernelClassifier):

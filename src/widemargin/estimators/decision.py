@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.core.arrays import EPS, Floats, Indices, Matrix
+from widemargin.core.arrays import EPS, Array, Floats, Matrix
 from widemargin.kernels.definitions import LINEAR, Kernel
 from widemargin.kernels.expansion import (
     CalledExpansion,
@@ -98,7 +98,7 @@ def _origin(a: Floats, mean: Floats) -> Floats:
     return mean if (a < 0).any() else np.empty(0)
 
 
-def pair_weights(coefficients: Floats, n_support: Indices) -> Any:
+def pair_weights(coefficients: Floats, n_support: Array) -> Any:
     """From LIBSVM's layout of coefficients to a CSC column per class pair."""
     classes, (others, vectors) = len(n_support), np.nonzero(coefficients)
     own = np.repeat(np.arange(classes), n_support)[vectors]

@@ -62,7 +62,7 @@ def _refuse_missing(y: Array) -> None:
 
 
 def class_weights(class_weight: Any, classes: Array, codes: Indices, weights: Floats) -> Floats:
-    """A factor per class. "balanced" counts a row of weight 2 as two rows, and of weight 0 as none."""
+    """A factor per class. "balanced" counts a row of weight 2 as two, and of weight 0 as none."""
     totals = np.bincount(codes, weights, len(classes))
     factors = np.ones(len(classes))
     if class_weight == "balanced":
@@ -87,12 +87,14 @@ def _listed_weights(class_weight: dict[Any, float], classes: Array) -> Floats:
     # A fold may lack a class, so extra keys alone are fine. With gaps too, they are misspellings.
     if unknown and unlisted:
         raise ValueError(
-            f"The classes, {unlisted}, are not in class_weight, and its keys {unknown} are not in y."
+            f"The classes, {unlisted}, are not in class_weight, "
+            f"and its keys {unknown} are not in y."
         )
     factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
     for label, factor in zip(labels, factors, strict=True):
         if not 0 <= factor < np.inf:
             raise ValueError(
-                f"class_weight is {factor:g} for class {label!r}. It must be finite and not negative."
+                f"class_weight is {factor:g} for class {label!r}. "
+                "It must be finite and not negative."
             )
     return factors

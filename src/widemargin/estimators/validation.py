@@ -78,7 +78,8 @@ def refuse_non_finite(values: Floats, name: str) -> None:
 def refuse_other_length(values: Any, name: str, rows: int) -> None:
     if len(values) != rows:
         raise ValueError(
-            f"Found inconsistent numbers of samples: X has {rows} rows and {name} has {len(values)}."
+            "Found inconsistent numbers of samples: "
+            f"X has {rows} rows and {name} has {len(values)}."
         )
 
 
@@ -107,7 +108,8 @@ def sample_weights(sample_weight: Any, rows: int) -> Floats:
 def refuse_huge_bounds(C: float, weights: Floats) -> None:
     if np.inf > C and not float(C) * float(weights.max()) * len(weights) < 1e306:
         raise ValueError(
-            "C times the weights is too large for float64. Lower them; for no slack at all, use C=inf."
+            "C times the weights is too large for float64. "
+            "Lower them; for no slack at all, use C=inf."
         )
 
 

@@ -18,7 +18,7 @@ def most_voted(values: Floats, classes: int) -> Indices:
 def one_against_rest(values: Floats, classes: int) -> Floats:
     """Votes, plus the confidence squeezed into (-1/3, 1/3) so that it only breaks ties."""
     votes, confidences = _tallied(values, classes)
-    return votes + confidences / (3 * (np.abs(confidences) + 1))
+    return np.asarray(votes + confidences / (3 * (np.abs(confidences) + 1)))
 
 
 def _tallied(values: Floats, classes: int) -> tuple[Floats, Floats]:

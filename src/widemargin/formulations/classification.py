@@ -17,7 +17,7 @@ PairFormulation = Callable[[Operator, Floats, int, Settings], Machine]
 def soft_margin(
     C: float, operator: Operator, weights: Floats, split: int, settings: Settings
 ) -> Machine:
-    """min |w|^2 / 2 + C sum(weight * slack). In a = y * alpha, the dual has p = y and sum(a) = 0."""
+    """min |w|^2 / 2 + C sum(weight * slack). In a = y α, the dual has p = y and sum(a) = 0."""
     y = signs(len(weights), split)
     ends = y * (C * weights)
     problem = Problem(y, np.minimum(ends, 0), np.maximum(ends, 0), np.zeros(len(y)), len(y))

@@ -28,7 +28,7 @@ CENTRE_ROWS = 32
 
 
 def hard_margin(operator: Operator, weights: Floats, split: int, settings: Settings) -> Machine:
-    """min |w|^2 / 2 with y f(x) >= 1. Its w is 2 (u - v) / |u - v|^2 for the nearest points u, v."""
+    """min |w|^2 / 2 with y f(x) >= 1. For the nearest points, w = 2 (u - v) / |u - v|^2."""
     y, start = signs(len(weights), split), np.zeros(len(weights))
     start[0], start[split] = 1, -1
     # Convex weights never pass 1, so this box only keeps the problem's bounds finite.

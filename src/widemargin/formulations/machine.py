@@ -95,6 +95,5 @@ class Allowance:
         for_solver, for_cache = self._buffers.setdefault(threading.get_ident(), new)
         if self.cache:
             operator = CachedOperator(operator, self.cache, for_cache)
-        report_part = convergence(report, part)
-        memory = {"memory": self.solver, "spare_memory": self.spare}
-        return operator, replace(settings, **memory, buffer=for_solver, report=report_part)
+        settings = replace(settings, memory=self.solver, spare_memory=self.spare, buffer=for_solver)
+        return operator, replace(settings, report=convergence(report, part))

@@ -1,4 +1,4 @@
-"""Regression as a `Problem`. Each row has a variable α >= 0 and one -α* <= 0; their sum is its a."""
+"""Regression as a `Problem`. A row has variables α >= 0 and -α* <= 0, whose sum is its a."""
 
 import math
 from dataclasses import replace
@@ -30,7 +30,7 @@ def soft_tube(
 def nu_tube(
     C: float, nu: float, operator: Operator, y: Floats, weights: Floats, settings: Settings
 ) -> Machine:
-    """The same plus C ν W ε, with ε free and W the total weight. Then α and α* each sum to C ν W / 2."""
+    """The same plus C ν W ε, with ε free and W the total weight. α and α* each sum to C ν W / 2."""
     half = filled_evenly(C * weights, C * nu * float(weights.sum()) / 2)
     problem = replace(
         _problem(y, 0, C * weights), start=np.concatenate([half, -half]), split=len(y)

@@ -1,4 +1,4 @@
-"""A usable model where C is so large, for the data's scale, that float64 cannot hold the optimum."""
+"""A usable model where C is too large, at the data's scale, for float64 to hold the optimum."""
 
 from dataclasses import replace
 

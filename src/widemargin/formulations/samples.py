@@ -26,7 +26,7 @@ class Samples:
     def merge(cls, source: Source, targets: Floats, weights: Floats, order: Indices) -> "Samples":
         """Samples and members both follow `order`, a permutation of the rows."""
         first = source.first_copies(targets)
-        totals = np.bincount(first, weights, len(first))
+        totals = np.bincount(first, weights, len(first)).astype(np.float64)
         rows, members = order[totals[order] > 0], order[weights[order] > 0]
         position = np.empty(len(first), np.intp)
         position[rows] = np.arange(len(rows))
@@ -38,7 +38,7 @@ class Samples:
         Members share a sample's column of `coefficients` in proportion to their weights. Where it
         is at its limit, `bound` times its weight, each lands exactly on its own.
         """
-        kept = np.flatnonzero(coefficients.any(axis=0)[self.owners])
+        kept = np.flatnonzero(np.count_nonzero(coefficients, axis=0)[self.owners])
         owners, weights = self.owners[kept], self.member_weights[kept]
         whole, totals = coefficients[:, owners], self.weights[owners]
         limit = bound[:, owners] if isinstance(bound, np.ndarray) else bound

@@ -69,5 +69,5 @@ def _round(
             exact = (element(source.values, start + column) - origin[column]) * scale
             rounded = np.int32(np.rint(min(max(exact, -LONGEST_ROW), LONGEST_ROW)))
             target[column] = rounded
-            norm += np.int32(rounded * rounded)
+            norm += int(np.int32(rounded * rounded))
         norms[row] = norm

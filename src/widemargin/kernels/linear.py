@@ -45,7 +45,7 @@ class LinearOperator(Operator):
         return project(centred, self._direction(columns, weights), self.threads)
 
     def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
-        """w is good to its last bit, so only the sum of |x_k w_k| matters, and not how large a is."""
+        """w is good to its last bit, so only sum(|x_k w_k|) matters, and not how large a is."""
         centred, direction = self._blocks.points.rows.take(rows), self._direction(columns, weights)
         errors = 2 * EPS * project(centred, direction, self.threads, absolute=True)
         if (weights < 0).any():

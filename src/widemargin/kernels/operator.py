@@ -1,6 +1,7 @@
 """The kernel operator: all that a solver knows about K."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -113,7 +114,7 @@ class BlockBuffer:
         if len(self._memory) < size:
             del self._memory
             self._memory = aligned(size, np.uint8)
-        return self._memory[:size].view(dtype)
+        return np.asarray(self._memory[:size].view(dtype))
 
     def block(self, rows: int, columns: int, dtype: Any) -> Array:
         height, width = block_shape(rows, columns)
@@ -125,5 +126,5 @@ def error_growth(terms: Floats) -> float:
     sizes = np.abs(terms)
     # hypot's own reduction cannot overflow, but is slow.
     largest = float(sizes.max(initial=1e-300))
-    norm = largest * float(np.square(sizes / largest).sum()) ** 0.5
+    norm = largest * math.sqrt(np.square(sizes / largest).sum())
     return RANDOM_ERROR_FACTOR * norm + ALIGNED_ERROR_FACTOR * float(sizes.sum())

@@ -177,7 +177,7 @@ def _growth(weights: Any, column_errors: Floats | float) -> tuple[Floats, Floats
     """`operator.error_growth` of each output's terms, and their 1-norm."""
     terms, count = np.abs(weights.data) * column_errors, weights.shape[1]
     outputs = np.repeat(np.arange(count), np.diff(weights.indptr))
-    squares, sizes = (np.bincount(outputs, values, count) for values in (terms**2, terms))
+    squares, sizes = (np.bincount(outputs, v, count).astype(np.float64) for v in (terms**2, terms))
     return RANDOM_ERROR_FACTOR * np.sqrt(squares) + ALIGNED_ERROR_FACTOR * sizes, sizes
 
 
@@ -185,7 +185,7 @@ def _integer_growth(weights: Any) -> Floats:
     """Rounding the row itself moves all its terms together, by the slope of f. That is at most
     |w| sqrt(2 gamma), and a classifier has |w|^2 <= sum(|a|)."""
     growth, sizes = _growth(weights, 1.0)
-    return growth + 4 * np.minimum(sizes, np.sqrt(sizes))
+    return np.asarray(growth + 4 * np.minimum(sizes, np.sqrt(sizes)))
 
 
 @compiled

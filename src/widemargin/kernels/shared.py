@@ -22,7 +22,7 @@ class ClassBlock:
 
     @staticmethod
     def bytes_for(size: int, dtype: Any) -> int:
-        return int(np.prod(block_shape(size, size))) * np.dtype(dtype).itemsize
+        return int(np.prod(block_shape(size, size)) * np.dtype(dtype).itemsize)
 
 
 class PairOperator(Operator):

@@ -27,7 +27,7 @@ def centre(rows: Rows) -> Floats:
 
 
 def centre_of_full_columns(rows: Rows) -> Floats:
-    """A point amid sparse rows that is 0 wherever any of them is, so subtracting it fills nothing in.
+    """A point amid sparse rows that is 0 wherever any is, so subtracting it fills nothing in.
 
     It holds for these rows only. Empty if no column is full.
     """

@@ -19,14 +19,14 @@ from widemargin.solvers.violation import Group, groups_of, within_reach, worst_v
 
 # SMO steps are cheap beside kernel values, so large sets pay: they waste fewer moves.
 WORKING_SET = 1536
-# The set for Newton steps, or where more variables than that are free. A whole problem of this size is one set, where
-# kernel values are dear, because a symmetric block costs half.
+# The set for Newton steps, or where more variables than that are free. A whole problem of this
+# size is one set where kernel values are dear, because a symmetric block costs half.
 LARGEST_SET = 2560
 # A block, a second one for the cache, and Newton's factor.
 BLOCKS_IN_MEMORY = 3
 # The most of a set that goes to free variables of the last one. Without them, rounds zigzag.
 KEPT_SHARE = 0.5
-# See `working_set`. Where rows are cached it is 0: there, each variable that ever moves costs a row.
+# See `working_set`. Where rows are cached it is 0: each variable that ever moves costs a row.
 SPREAD = 0.75
 # A round lowers its set's violation by this factor. More is wasted on a gradient about to change.
 ROUND_REDUCTION = 0.2

@@ -86,7 +86,7 @@ class _System:
         self._sums = self._indicators @ problem.start
 
     def start(self) -> Point:
-        """The middle of the box, with prices on the scale of the gradient that is to be expected."""
+        """The middle of the box, with prices on the scale of the expected gradient."""
         problem = self._problem
         half = (problem.high - problem.low) / 2
         scale = (
@@ -96,7 +96,7 @@ class _System:
         return Point(np.stack([half, half]), prices, np.zeros(self._rank + len(self._sums)))
 
     def linearise(self, point: Point) -> bool:
-        """Factor G' D^-1 G + diag(1, 0), with D = sum(prices / slacks). False if rounding forbids."""
+        """Factor G' D^-1 G + diag(1, 0), with D = sum(prices / slacks). False if that fails."""
         self._point, self._ease = point, 1 / (point.prices / point.slacks).sum(axis=0)
         self._dual_residual = (
             self._problem.p - self._times(point.u) + point.prices[0] - point.prices[1]
@@ -135,4 +135,5 @@ class _System:
 def coefficients(problem: Problem, point: Point) -> Floats:
     """a, measured from its nearer bound, which keeps its digits where the box is huge."""
     above_low, below_high = point.slacks
-    return np.where(above_low < below_high, problem.low + above_low, problem.high - below_high)
+    a: Floats = np.where(above_low < below_high, problem.low + above_low, problem.high - below_high)
+    return a

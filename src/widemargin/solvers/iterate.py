@@ -74,7 +74,7 @@ class Iterate:
         return self.operator.error(rows, moved, change[moved])
 
     def settle(self) -> Reading:
-        """Recompute, precisely enough for the goal, each gradient that could decide the violation."""
+        """Recompute each gradient that could decide the violation, as finely as the goal needs."""
         self._restore_sums()
         self.errors += self._drift(self._all)
         self._settled, reading = self.variables.a.copy(), self.read()
@@ -92,7 +92,7 @@ class Iterate:
             fresh[rows], reading = True, self.read()
 
     def _restore_sums(self) -> None:
-        """Steps keep each group's sum only to rounding. The smallest free variable takes that up."""
+        """Steps keep each group's sum only to rounding. The smallest free variable mends it."""
         a, _, low, high, _ = self.variables
         for span in self.problem.spans:
             start, now = self.problem.start[span], a[span]

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from widemargin.core.arrays import Indices, Mask
+from widemargin.core.arrays import Array, Indices, Mask
 from widemargin.core.jit import compiled
 from widemargin.solvers.problem import Variables
 from widemargin.solvers.violation import Group
 
-# Violators are ranked by a histogram of this many bins: nearly as well as by sorting, in two passes.
+# A histogram of this many bins ranks violators nearly as well as sorting, in two passes.
 BINS = 1024
 
 
@@ -35,7 +35,7 @@ def working_set(
 
 
 @compiled
-def _rank(variables: Variables, group: Group, sign: float, bins: Indices) -> None:
+def _rank(variables: Variables, group: Group, sign: float, bins: Array) -> None:
     """Bin 0 is the worst violators of one side, and bin BINS those that do not violate."""
     span = slice(group.first, group.last)
     a, g, out = variables.a[span], variables.g[span], bins[span]
@@ -47,7 +47,7 @@ def _rank(variables: Variables, group: Group, sign: float, bins: Indices) -> Non
 
 
 @compiled
-def _take(bins: Indices, floor: int, quota: int, counts: Indices, taken: Mask) -> int:
+def _take(bins: Array, floor: int, quota: int, counts: Indices, taken: Mask) -> int:
     """Mark up to `quota` more from the lowest bins, and return how many.
 
     Bins under `floor` count as that one. In the last bin needed, the choice is spread evenly.
