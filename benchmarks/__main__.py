@@ -1,12 +1,11 @@
 """Runs the kernel workloads against scikit-learn and oneDAL, and prints a Markdown table."""
 
 import argparse
-import platform
-import re
 from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.chart import draw_ratios
+from benchmarks.tables import print_header, print_row, processor
 from benchmarks.timing import OURS, PEERS, in_own_process, measure
 from benchmarks.workloads import WORKLOADS
 
@@ -24,18 +23,6 @@ COLUMNS = (
     "peer's score",
     "violation",
 )
-
-
-def processor():
-    info = Path("/proc/cpuinfo")
-    text = info.read_text() if info.exists() else ""
-    name = re.search(r"model name\s*: (.*)", text)
-    vectors = " (AVX-512)" if "avx512f" in text else " (AVX2)" if "avx2" in text else ""
-    return (name[1] if name else platform.processor()) + vectors
-
-
-def print_row(cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def peer_cell(result, limit):
@@ -70,9 +57,7 @@ def main():
     options = parser.parse_args()
     if not options.data.is_dir() or not set(options.names) <= set(WORKLOADS):
         parser.error(f"give a data folder, and then any of: {', '.join(WORKLOADS)}")
-    print(f"{processor()}\n")
-    print_row(COLUMNS)
-    print_row(["---"] * len(COLUMNS))
+    print_header(COLUMNS)
     ratios = {name: compare(name, options) for name in options.names or WORKLOADS}
     for title, names in (("the eleven SVC workloads", SVC_WORKLOADS), ("all", list(ratios))):
         if all(ratios.get(name) for name in names):

@@ -52,3 +52,20 @@ def test_unscaled_regression_ends_with_a_true_status():
     proof = wm.verify(model, X, y)
     assert proof.status == model.certificate_.status == "precision_limit"
     assert proof.gap < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("name", "C", "optimum"),
+    [
+        ("a9a", 1, 11_433.39),
+        ("ijcnn1", 32, 207_678.70),
+        ("cod-rna", 10, 82_390.33),
+        ("madelon", 1, 1_117.46),
+        ("svmguide1", 1, 376.38),
+    ],
+)
+def test_the_hinge_optima_with_a_free_intercept(name, C, optimum):
+    X, y, *_ = read_libsvm(DATA, name, 35_000 if name == "ijcnn1" else None)
+    model = wm.LinearSVC(loss="hinge", C=C).fit(X if name == "a9a" else X.toarray(), y)
+    slack = np.maximum(1 - np.where(y > 0, 1, -1) * model.decision_function(X), 0)
+    assert np.sum(model.coef_**2) / 2 + C * slack.sum() == pytest.approx(optimum, rel=1e-4)

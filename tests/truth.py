@@ -37,11 +37,11 @@ def naive_decision(model, X):
     return K @ dense(model.dual_coef_)[0] + model.intercept_[0]
 
 
-def quadratic_program(P, q, equalities, sums, inequalities, limits):
+def quadratic_program(P, q, equalities, sums, inequalities, limits, tol=1e-11):
     """min x'Px / 2 + q'x with equalities @ x = sums and inequalities @ x <= limits."""
     settings = clarabel.DefaultSettings()
     settings.verbose = False
-    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tol
     A = sp.vstack([sp.csr_array(np.reshape(equalities, (-1, len(q)))), inequalities], format="csc")
     cones = [clarabel.ZeroConeT(len(sums)), clarabel.NonnegativeConeT(len(limits))]
     b = np.concatenate([sums, limits])

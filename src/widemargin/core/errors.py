@@ -1,4 +1,4 @@
-"""The errors that carry more than a message."""
+"""The errors of our own."""
 
 from typing import Any
 
@@ -31,3 +31,7 @@ class NotSeparableError(ValueError):
             f"kernel, so no hard margin exists: weighted means of their rows ({shown}) coincide. "
             "Use a finite C, such as C=1. This error's `weights` has the evidence."
         )
+
+
+class TooLargeError(MemoryError, ValueError):
+    """The work would not fit in memory, and was refused before it began."""

@@ -1,6 +1,7 @@
 """`verify`: state the problem that a model claims to solve, and check its optimality."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import fields, replace
 from typing import Any
 
@@ -9,9 +10,10 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin.core.arrays import Floats, Indices
-from widemargin.core.certificate import combined
+from widemargin.core.certificate import Certificate, Status, combined
 from widemargin.diagnostics.conditions import COEFFICIENT_TOL, Conditions, Constraints, Verification
 from widemargin.diagnostics.functions import LinearFunction
+from widemargin.diagnostics.linear import is_linear_machine, linear_parts
 from widemargin.diagnostics.models import (
     Output,
     class_numbers,
@@ -27,25 +29,39 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
 
     `model` is an SVM, ours or scikit-learn's, alone or at the end of a pipeline. X, y and
     `sample_weight` must be those that it was fitted on; a one-class model needs no y.
-    It is `optimal` if all four KKT conditions hold to the model's own `tol`.
+    It is `optimal` if all four KKT conditions hold to the model's own `tol`; a linear machine is
+    if its duality gap is within `tol`.
     """
     model, X = final_step(model, X)
     weights = _weights(sample_weight, height_of(X))
     if y is None and (is_classifier(model) or is_regressor(model)):
         raise ValueError(f"verify needs the y that this {type(model).__name__} was fitted on.")
-    if not hasattr(model, "support_"):
-        raise TypeError(
-            f"verify cannot check a {type(model).__name__}: it has no dual coefficients."
-        )
-    support = _support_rows(model, X, weights)
+    is_linear = is_linear_machine(model)
+    if not (is_linear or hasattr(model, "support_")):
+        raise TypeError(f"verify cannot check a {type(model).__name__}: it is not an SVM.")
     targets = _targets(model, y, len(weights))
-    parts = [_verify_one(model, out, X, targets, weights, support) for out in outputs_of(model, X)]
+    parts = list((linear_parts if is_linear else _kernel_parts)(model, X, targets, weights))
     conditions = {f.name: max(getattr(part, f.name) for part in parts) for f in fields(Conditions)}
     result = Verification(**conditions, **vars(combined(parts)))
-    own = getattr(model, "certificate_", None)
-    if result.status == "stalled" and model.fit_status_:
-        result = replace(result, status=own.status if own else "max_iter")
-    return replace(result, convex=result.convex and not _is_indefinite(model))
+    if result.status == "stalled":
+        result = replace(result, status=_reason_given(model))
+    return replace(result, convex=is_linear or not _is_indefinite(model))
+
+
+def _kernel_parts(model: Any, X: Any, targets: Any, weights: Floats) -> Iterator[Verification]:
+    support = _support_rows(model, X, weights)
+    return (_verify_one(model, out, X, targets, weights, support) for out in outputs_of(model, X))
+
+
+def _reason_given(model: Any) -> Status:
+    """Why the fit itself says that it is not optimal; "stalled" if it does not."""
+    own: Certificate | None = getattr(model, "certificate_", None)
+    if own:
+        return "stalled" if own.optimal else own.status
+    at_limit = (
+        model.fit_status_ if hasattr(model, "fit_status_") else model.n_iter_ >= model.max_iter
+    )
+    return "max_iter" if at_limit else "stalled"
 
 
 def _weights(sample_weight: Any, height: int) -> Floats:

@@ -21,22 +21,22 @@ from widemargin.estimators.fitting import (
     POSITIVE,
     RUN_CONSTRAINTS,
     all_or_nothing,
-    deadline,
+    run_settings,
     warn_unless_optimal,
 )
 from widemargin.estimators.validation import (
     feature_matrix,
     gram_matrix,
     refuse_huge_bounds,
+    resolved_gamma,
     sample_weights,
 )
 from widemargin.formulations.machine import Model
 from widemargin.formulations.single import Formulation, single_machine
 from widemargin.kernels.called import take_samples
 from widemargin.kernels.definitions import KERNELS, Kernel
-from widemargin.kernels.rows import Layout, Rows
+from widemargin.kernels.rows import Layout
 from widemargin.kernels.sources import CalledSource, FeatureSource, PrecomputedSource, Source
-from widemargin.kernels.statistics import variance
 from widemargin.solvers.problem import Settings
 
 KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
@@ -52,6 +52,8 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     """Turns X and the kernel parameters into a `Source`, and evaluates a `Decision` on new rows."""
 
     _decision: Decision
+    # Whether the coefficients of each output sum to 0.
+    _coefficients_balance = True
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -61,6 +63,9 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return "certificate_" in vars(self)
+
+    def _training_samples(self, X: Any) -> tuple[Any, int]:
+        return self._samples(X, None if self.kernel == "precomputed" else self.kernel, reset=True)
 
     def _samples(self, X: Any, kernel: Any, reset: bool) -> tuple[Any, int]:
         """X checked, and its number of rows. A kernel function gets its samples as they came."""
@@ -84,23 +89,11 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             return PrecomputedSource(gram_matrix(X), threads)
         layout = Layout.suiting(X)
         rows = layout.rows(X, threads)
-        self.gamma_ = self._gamma_for(rows, weights)
+        gamma = "auto" if self.kernel == "linear" and self.gamma == "scale" else self.gamma
+        self.gamma_ = resolved_gamma(gamma, X, weights, rows)
         kernel = self._built_in_kernel()
         assert kernel
         return FeatureSource(layout, rows, kernel, threads)
-
-    def _gamma_for(self, rows: Rows, weights: Floats) -> float:
-        features: int = self.n_features_in_
-        if self.gamma != "scale":
-            return 1 / features if self.gamma == "auto" else float(self.gamma)
-        spread = variance(rows, weights, features) * features
-        gamma = 1 / spread if spread else 1.0
-        if not 0 < gamma < np.inf and self.kernel != "linear":
-            raise ValueError(
-                'gamma="scale" is not finite, because the variance of X overflows or underflows '
-                "float64. The data has very large values, or very small ones: scale it."
-            )
-        return gamma
 
     def _built_in_kernel(self) -> Kernel | None:
         if callable(self.kernel) or self.kernel == "precomputed":
@@ -110,11 +103,10 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _decision_on(
         self, X: Any, support: Indices, weights: Any, intercepts: Floats, tol: float
     ) -> Decision:
+        rest = weights, intercepts, tol, self._coefficients_balance
         if self.kernel == "precomputed":
-            return Decision(None, support, weights, intercepts, tol)
-        if callable(self.kernel):
-            return Decision(self.kernel, take_samples(X, support), weights, intercepts, tol)
-        return Decision(self._built_in_kernel(), X[support], weights, intercepts, tol)
+            return Decision(None, support, *rest)
+        return Decision(self._built_in_kernel() or self.kernel, take_samples(X, support), *rest)
 
     def _batches(self, X: Any) -> Iterator[Floats]:
         """Decision values for consecutive batches of rows, a column per output."""
@@ -147,10 +139,8 @@ class SupportVectorMachine(KernelEstimator):
         `kernel="precomputed"`; or any sequence for a kernel function.
         """
         with all_or_nothing(self):
-            settings = self._settings()
-            X, height = self._samples(
-                X, None if self.kernel == "precomputed" else self.kernel, True
-            )
+            settings = run_settings(self, cache_bytes(self.cache_size))
+            X, height = self._training_samples(X)
             weights = sample_weights(sample_weight, height)
             refuse_huge_bounds(getattr(self, "C", 1.0), weights)
             model = self._solve(X, y, weights, settings)
@@ -165,13 +155,6 @@ class SupportVectorMachine(KernelEstimator):
 
     @abstractmethod
     def _output_weights(self, coefficients: Floats) -> Any: ...
-
-    def _settings(self) -> Settings:
-        steps = Settings.max_steps if self.max_iter < 0 else int(self.max_iter)
-        memory, end = cache_bytes(self.cache_size), deadline(self.max_time)
-        return Settings(
-            float(self.tol), memory, max_steps=steps, deadline=end, shrinking=bool(self.shrinking)
-        )
 
     def _keep(self, X: Any, model: Model) -> None:
         weights = self._output_weights(model.coefficients)
@@ -222,10 +205,8 @@ class SingleMachine(SupportVectorMachine):
     ) -> Model:
         with progress_bar(type(self).__name__, 1, self.verbose) as report:
             model = single_machine(formulation, source, y, weights, settings, report)
-        self.n_support_, self.n_iter_ = (
-            np.array([len(model.support)], np.int32),
-            int(model.steps[0]),
-        )
+        self.n_support_ = np.array([len(model.support)], np.int32)
+        self.n_iter_ = int(model.steps[0])
         return model
 
     def _output_weights(self, coefficients: Floats) -> Any:

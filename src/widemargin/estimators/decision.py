@@ -26,6 +26,7 @@ class Decision:
     """f = K(X, vectors) @ weights + intercepts, with a CSC column of `weights` per output.
 
     `kernel` is None where it is precomputed, and `vectors` then holds column numbers.
+    If `balanced`, each column of `weights` sums to 0.
     What prediction needs is built on first use, and left out of pickles.
     """
 
@@ -36,13 +37,15 @@ class Decision:
         weights: Any,
         intercepts: Floats,
         tol: float,
+        balanced: bool,
     ) -> None:
         self.kernel, self.vectors, self.weights = kernel, vectors, weights
-        self.intercepts, self.tol = intercepts, tol
+        self.intercepts, self.tol, self.balanced = intercepts, tol, balanced
         self._expansion: Expansion | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Decision, (self.kernel, self.vectors, self.weights, self.intercepts, self.tol)
+        function = self.kernel, self.vectors, self.weights, self.intercepts
+        return Decision, (*function, self.tol, self.balanced)
 
     def expansion(self, threads: int) -> Expansion:
         if self._expansion is None:
@@ -67,7 +70,7 @@ class Decision:
         sizes = abs(directions) @ np.abs(origin)
         errors = EPS * (1 + np.sqrt(len(origin))) * sizes
         self.intercepts = self.intercepts - directions @ origin
-        if (self.weights.data > 0).all():  # one class, whose inliers must stay inliers
+        if not self.balanced:  # one class, whose inliers must stay inliers
             self.intercepts += errors
         return float(errors.max())
 
@@ -84,18 +87,11 @@ class Decision:
 
     def _each_direction(self, vectors: Matrix) -> Iterator[Floats]:
         rows, weights = Layout(sp.issparse(vectors)).rows(vectors), self.weights
-        mean = np.asarray(vectors.sum(axis=0)).ravel() / max(rows.height, 1)
+        # Weights sum to 0 only to rounding, and an offset in the data would magnify that.
+        origin = np.asarray(vectors.sum(axis=0)).ravel() / max(rows.height, 1) * self.balanced
         for first, last in pairwise(weights.indptr):
             a = np.array(weights.data[first:last])
-            yield weighted_sum(rows.take(weights.indices[first:last]), a, _origin(a, mean))
-
-
-def _origin(a: Floats, mean: Floats) -> Floats:
-    """Coefficients that should sum to 0 do so only to rounding, and an offset would magnify that.
-
-    So their w is formed from rows less the mean support vector. One-class ones are all positive.
-    """
-    return mean if (a < 0).any() else np.empty(0)
+            yield weighted_sum(rows.take(weights.indices[first:last]), a, origin)
 
 
 def pair_weights(coefficients: Floats, n_support: Array) -> Any:

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 
 from widemargin.core.certificate import Certificate
+from widemargin.solvers.problem import Settings
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
 POSITIVE_OR_INFINITE = Interval(Real, 0, None, closed="right")
@@ -33,9 +34,9 @@ ADVICE = {
     "max_time": "Solver terminated early (max_time={max_time}). Raise max_time, or scale the data.",
     "precision_limit": (
         "float64 rounding alone exceeds tol={tol} on this problem. "
-        "Scale the features, lower C or raise tol."
+        "Scale the features, {cure} or raise tol."
     ),
-    "stalled": "The solver stalled before reaching tol={tol}. Scale the features, or lower C.",
+    "stalled": "The solver stalled before reaching tol={tol}. Scale the features, or {cure}.",
 }
 
 
@@ -56,7 +57,15 @@ def deadline(max_time: float | None) -> float:
     return float("inf") if max_time is None else time.monotonic() + max_time
 
 
-def warn_unless_optimal(estimator: Any, certificate: Certificate) -> None:
+def run_settings(estimator: Any, memory: int) -> Settings:
+    steps = Settings.max_steps if estimator.max_iter < 0 else int(estimator.max_iter)
+    end, shrinking = deadline(estimator.max_time), bool(getattr(estimator, "shrinking", True))
+    return Settings(float(estimator.tol), memory, 0, steps, end, shrinking)
+
+
+def warn_unless_optimal(estimator: Any, certificate: Certificate, **used: Any) -> None:
+    """`used` has the values of parameters that were left to the estimator, or another `cure`."""
     if not certificate.optimal:
-        advice = ADVICE[certificate.status].format(**vars(estimator))
+        cure = "lower C" if hasattr(estimator, "C") else "change nu"
+        advice = ADVICE[certificate.status].format(**{"cure": cure, **vars(estimator), **used})
         warnings.warn(f"{advice} The fit ended at {certificate}.", ConvergenceWarning, stacklevel=3)

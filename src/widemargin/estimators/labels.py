@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -20,6 +21,15 @@ def target_vector(estimator: Any, y: Any, rows: int) -> Array:
         raise ValueError("Complex data not supported in y.")
     refuse_other_length(vector, "y", rows)
     return vector
+
+
+def target_columns(estimator: Any, y: Any, rows: int) -> Floats:
+    """Real targets, as a vector or with a column each."""
+    y = y.toarray() if sp.issparse(y) else None if y is None else np.asarray(y)
+    if y is None or y.ndim != 2 or not y.size:
+        return real_targets(target_vector(estimator, y, rows))
+    target_vector(estimator, y[:, 0], rows)
+    return real_targets(y)
 
 
 def real_targets(y: Array) -> Floats:

@@ -36,6 +36,7 @@ class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]
         **SingleMachine._parameter_constraints,
         "nu": [FRACTION],
     }
+    _coefficients_balance = False
 
     def __init__(
         self,

@@ -9,6 +9,8 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from widemargin.core.arrays import Floats, Matrix
+from widemargin.kernels.rows import Layout, Rows
+from widemargin.kernels.statistics import variance
 
 MOST_FEATURES = np.iinfo(np.int32).max
 # A precomputed kernel may differ from its transpose by this much: rounding, even in float32.
@@ -132,3 +134,43 @@ def gram_matrix(X: Matrix) -> Floats:
         stacklevel=2,
     )
     return (matrix + matrix.T) / 2
+
+
+def resolved_gamma(
+    gamma: str | float | None, X: Matrix, weights: Floats | None = None, rows: Rows | None = None
+) -> float:
+    """`rows` is X, where the caller has it in that form already."""
+    features: int = X.shape[1]
+    if gamma != "scale":
+        return 1 / features if gamma in ("auto", None) else float(gamma)
+    rows = rows or Layout(sp.issparse(X)).rows(X)
+    spread = features * variance(
+        rows, np.ones(rows.height) if weights is None else weights, features
+    )
+    if spread and not 0 < 1 / spread < np.inf:
+        raise ValueError(
+            'gamma="scale" is not finite, because the variance of X overflows or underflows '
+            "float64. The data has very large values, or very small ones: scale it."
+        )
+    return 1 / spread if spread else 1.0
+
+
+def basis_values(values: Any, rows: int) -> Matrix:
+    """What a basis returned for that many rows, checked."""
+    values = (
+        _canonical(sp.csr_array(values, dtype=np.float64))
+        if sp.issparse(values)
+        else np.asarray(values, np.float64)
+    )
+    if values.ndim != 2 or values.shape[0] != rows:
+        raise ValueError(
+            f"The basis returned shape {values.shape} for {rows} rows. "
+            "It must return a row of values for each row of X."
+        )
+    finite = np.isfinite(abs(values).sum(axis=1))
+    if not finite.all():
+        raise ValueError(
+            f"The basis returned NaN or infinity for row {finite.argmin()}. "
+            "Scale the features, or choose a basis that is finite on them."
+        )
+    return values

@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.kernels.definitions import Kernel
-from widemargin.kernels.evaluator import Evaluator, weight_vector
+from widemargin.kernels.evaluator import Evaluator, dense_weights
 from widemargin.kernels.operator import Operator, error_growth
 from widemargin.kernels.points import Form, Points, Precision
 from widemargin.kernels.rows import Rows
@@ -35,8 +35,11 @@ class ComputedOperator(Operator):
         self._evaluator.fill(block, side(rows), side(columns), self.threads)
 
     def matvec(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        return self.matmat(rows, columns, weights[:, None])[:, 0]
+
+    def matmat(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         sides = self.points.side(rows), self.points.side(columns)
-        return self._evaluator.products(*sides, weight_vector(weights), self.threads)[:, 0]
+        return self._evaluator.products(*sides, dense_weights(weights), self.threads)
 
     def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         growth = error_growth(self.points.column_error(columns) * weights)

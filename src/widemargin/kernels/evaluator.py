@@ -33,8 +33,11 @@ NO_WEIGHTS = Weights(np.zeros(1, np.intp), np.empty(0, np.intp), np.empty(0))
 NO_PRODUCTS = np.empty((0, 0))
 
 
-def weight_vector(values: Floats) -> Weights:
-    return Weights(np.array([0, len(values)], np.intp), np.arange(len(values)), values)
+def dense_weights(matrix: Floats) -> Weights:
+    """From an array with a column per output."""
+    count, outputs = matrix.shape
+    positions = np.arange(count) if outputs == 1 else np.tile(np.arange(count), outputs)
+    return Weights(np.arange(outputs + 1) * count, positions, matrix.T.flatten())
 
 
 def weight_matrix(matrix: Any) -> Weights:

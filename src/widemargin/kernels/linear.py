@@ -48,7 +48,7 @@ class LinearOperator(Operator):
         """w is good to its last bit, so only sum(|x_k w_k|) matters, and not how large a is."""
         centred, direction = self._blocks.points.rows.take(rows), self._direction(columns, weights)
         errors = 2 * EPS * project(centred, direction, self.threads, absolute=True)
-        if (weights < 0).any():
+        if len(self.origin) and (weights < 0).any():
             # These should sum to 0. By what they miss, w depends on which point is the origin.
             lengths = np.sqrt(self.diagonal())
             errors += abs(math.fsum(weights.tolist())) * lengths[columns].max() * lengths[rows]

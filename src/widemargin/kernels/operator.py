@@ -62,6 +62,10 @@ class Operator(ABC):
         self.fill(block, rows, columns)
         return block[: len(rows), : len(columns)]
 
+    def matmat(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        """K[rows, columns] @ weights, for a matrix of weights."""
+        return np.column_stack([self.matvec(rows, columns, each.copy()) for each in weights.T])
+
     def square(self, rows: Indices, buffer: "BlockBuffer") -> Array:
         """K[rows, rows] as a padded block, valid until `buffer` is used again."""
         block = buffer.block(len(rows), len(rows), self.dtype)

@@ -32,8 +32,12 @@ class Source(ABC):
         """K on the chosen rows; in float64 if the problems to solve on it are small."""
         with np.errstate(over="ignore", invalid="ignore"):
             operator = self._operator(chosen, small)
-            _refuse_overflow(operator.diagonal(), chosen)
+            refuse_overflow(operator.diagonal(), chosen)
         return operator
+
+    def precise_operator(self, chosen: Indices) -> Operator:
+        """K in float64, for coefficients of any sum."""
+        return self.operator(chosen, small=True)
 
     @abstractmethod
     def _operator(self, chosen: Indices, small: bool) -> Operator: ...
@@ -47,6 +51,12 @@ class FeatureSource(Source):
     def first_copies(self, labels: Floats) -> Indices:
         return first_copies(self._rows, labels, self.threads)
 
+    def precise_operator(self, chosen: Indices) -> Operator:
+        operator = super().precise_operator(chosen)
+        if not len(operator.origin):
+            return operator
+        return LinearOperator.on(self._rows.take(chosen), np.empty(0), self.threads)
+
     def _origin(self, rows: Rows) -> Floats:
         if self._layout.used_columns is not None:  # its columns are not those of the model's w
             return np.empty(0)
@@ -55,12 +65,12 @@ class FeatureSource(Source):
     def _operator(self, chosen: Indices, small: bool) -> Operator:
         rows = self._rows.take(chosen)
         if self._kernel == LINEAR:
-            _refuse_overflow(row_norms(rows, np.empty(0), False, self.threads), chosen)
+            refuse_overflow(row_norms(rows, np.empty(0), False, self.threads), chosen)
             return LinearOperator.on(rows, self._origin(rows), self.threads)
         lowest = Precision.DOUBLE if small else Precision.SINGLE
         points = usable_points(self._kernel, rows, lowest, self.threads)
         if not self._kernel.is_distance:
-            _refuse_overflow(points.sensitivity, chosen)
+            refuse_overflow(points.sensitivity, chosen)
         return ComputedOperator(points, self.threads)
 
 
@@ -86,7 +96,7 @@ class CalledSource(Source):
         return PrecomputedOperator(matrix, self.threads)
 
 
-def _refuse_overflow(sizes: Floats, chosen: Indices) -> None:
+def refuse_overflow(sizes: Floats, chosen: Indices) -> None:
     fits = np.abs(sizes) < LARGEST_VALUE
     if not fits.all():
         raise ValueError(

@@ -31,9 +31,12 @@ def centre_of_full_columns(rows: Rows) -> Floats:
 
     It holds for these rows only. Empty if no column is full.
     """
-    matrix = rows.to_matrix()
-    full = np.bincount(matrix.indices, minlength=rows.width) == rows.height
-    return np.where(full, matrix.mean(axis=0), 0) if full.any() else np.empty(0)
+    for some in (rows.sample(), rows):  # the sample spares most data a copy of all its rows
+        matrix = some.to_matrix()
+        full = np.bincount(matrix.indices, minlength=rows.width) == some.height
+        if not full.any():
+            return np.empty(0)
+    return np.where(full, matrix.mean(axis=0), 0)
 
 
 def first_copies(rows: Rows, labels: Floats, threads: int) -> Indices:

@@ -1,0 +1,192 @@
+"""Basis functions φ(x), as scikit-learn transformers."""
+
+import math
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.cluster import kmeans_plusplus
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.utils import check_array
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.core.arrays import Floats, Matrix
+from widemargin.core.errors import TooLargeError
+from widemargin.core.machine import total_memory
+from widemargin.diagnostics.functions import BLOCK_SIDE, dense, kernel_block
+from widemargin.estimators.fitting import NOT_NEGATIVE, all_or_nothing
+from widemargin.estimators.validation import feature_matrix, resolved_gamma
+
+# The values of a basis may take this share of the memory. Solvers make a copy or two.
+MEMORY_SHARE = 0.25
+GAMMA = [StrOptions({"scale", "auto"}), NOT_NEGATIVE, None]
+
+
+def refuse_huge_basis(rows: int, functions: int, values: int | None = None) -> None:
+    """`values` is how many of the rows * functions are stored."""
+    needed, limit = 8 * max(values or rows * functions, functions), MEMORY_SHARE * total_memory()
+    if needed > limit:
+        size = f"{needed / 2**30:.3g} GB" if needed < 10**300 else "more memory than there is"
+        count = f"{functions:,}" if functions < 10**18 else "over 10^18"
+        raise TooLargeError(
+            f"This basis has {count} functions, which on {rows:,} rows take {size}; the limit is "
+            f"{limit / 2**30:.3g} GB, a quarter of the memory. The kernel form never builds them: "
+            'use KernelRegressor or SVC, with kernel="poly" or "rbf".'
+        )
+
+
+class Basis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.n_output_features_)
+
+    def _checked(self, X: Any) -> Matrix:
+        check_is_fitted(self)
+        return feature_matrix(self, X, reset=False)
+
+
+class PolynomialBasis(Basis):
+    """All monomials up to a degree, scaled so that φ(x).φ(z) = (gamma x.z + coef0) ** degree.
+
+    Parameters
+    ----------
+    degree : int, default=3
+    gamma : float, "scale", "auto" or None, default=None
+        None and "auto" are 1 / n_features, and "scale" is that over X.var().
+    coef0 : float, default=1.0
+        Not negative. At 0, only the monomials of the full degree remain.
+
+    Attributes
+    ----------
+    gamma_ : float
+    scales_ : array
+        The factor on each monomial, in the order of `PolynomialFeatures`.
+    n_output_features_ : int
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "degree": [Interval(Integral, 1, None, closed="left")],
+        "gamma": GAMMA,
+        "coef0": [NOT_NEGATIVE],
+    }
+
+    def __init__(
+        self, degree: int = 3, gamma: str | float | None = None, coef0: float = 1.0
+    ) -> None:
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Count the monomials. y is ignored."""
+        with all_or_nothing(self):
+            X, degree = feature_matrix(self, X, reset=True), int(self.degree)
+            self.n_output_features_ = math.comb(X.shape[1] + degree - (not self.coef0), degree)
+            refuse_huge_basis(1, self.n_output_features_)
+            self.gamma_ = resolved_gamma(self.gamma, X)
+            degrees = 0 if self.coef0 else degree, degree
+            self.monomials_ = PolynomialFeatures(degrees, include_bias=bool(self.coef0)).fit(X[:1])
+            self.monomials_.set_output(transform="default")
+            self.scales_ = self._scales()
+        return self
+
+    def transform(self, X: Any) -> Matrix:
+        """φ(x) for each row; sparse if X is."""
+        X, stored = self._checked(X), None
+        if sp.issparse(X):
+            stored = sum(
+                math.comb(n + self.degree, self.degree) for n in np.diff(X.indptr).tolist()
+            )
+        refuse_huge_basis(X.shape[0], self.n_output_features_, stored)
+        values = self.monomials_.transform(X)
+        if sp.issparse(values):
+            return sp.csr_array(values @ sp.diags_array(self.scales_))
+        values *= self.scales_
+        return values
+
+    def _scales(self) -> Floats:
+        """By the multinomial theorem, a monomial of degree k with powers p has the squared scale
+        comb(degree, k) gamma^k coef0^(degree - k) k! / prod(p!)."""
+        last, run, orderings = np.zeros(1, np.intp), np.zeros(1), np.ones(1)
+        squares = [orderings * float(self.coef0) ** self.degree]
+        for k in range(1, self.degree + 1):
+            # Each monomial grows by every feature from its last one on, in lexicographic order.
+            counts = self.n_features_in_ - last
+            ahead = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+            last, run = np.repeat(last, counts) + ahead, np.repeat(run, counts) * (ahead == 0) + 1
+            orderings = np.repeat(orderings, counts) * k / run
+            factor = math.comb(self.degree, k) * self.gamma_**k * self.coef0 ** (self.degree - k)
+            squares.append(orderings * factor)
+        return np.sqrt(np.concatenate(squares) if self.coef0 else squares[-1])
+
+
+class GaussianBasis(Basis):
+    """A bump around each centre c: φ(x) = exp(-gamma |x - c|^2).
+
+    Parameters
+    ----------
+    centers : int or array of shape (n_centers, n_features), default=100
+        The centres, or at most how many rows of X to choose, spread out by k-means++.
+    gamma : float, "scale", "auto" or None, default="scale"
+        As in `PolynomialBasis`.
+    random_state : int, RandomState or None, default=None
+        For the choice of centres.
+
+    Attributes
+    ----------
+    centers_ : array of shape (n_output_features_, n_features)
+    gamma_ : float
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "centers": [Interval(Integral, 1, None, closed="left"), "array-like"],
+        "gamma": GAMMA,
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self, centers: Any = 100, gamma: str | float | None = "scale", random_state: Any = None
+    ) -> None:
+        self.centers = centers
+        self.gamma = gamma
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Choose or check the centres. y is ignored."""
+        with all_or_nothing(self):
+            X = feature_matrix(self, X, reset=True)
+            self.gamma_, self.centers_ = resolved_gamma(self.gamma, X), self._centres_for(X)
+            self.n_output_features_ = len(self.centers_)
+        return self
+
+    def _centres_for(self, X: Matrix) -> Floats:
+        if isinstance(self.centers, Integral):
+            count = min(int(self.centers), X.shape[0])
+            refuse_huge_basis(max(X.shape), count)
+            centred = X if sp.issparse(X) else X - X.mean(axis=0)
+            rows = kmeans_plusplus(centred, count, random_state=self.random_state)[1]
+            return np.unique(dense(X[rows]), axis=0)
+        centres: Floats = check_array(
+            self.centers, dtype=np.float64, input_name="centers", copy=True
+        )
+        if centres.shape[1] != X.shape[1]:
+            raise ValueError(f"centers has {centres.shape[1]} features, and X has {X.shape[1]}.")
+        return centres
+
+    def transform(self, X: Any) -> Floats:
+        """φ(x) for each row."""
+        X, bumps = self._checked(X), kernel_block("rbf", self.gamma_, 0, 0, allowance=1e-9)
+        refuse_huge_basis(X.shape[0], self.n_output_features_)
+        values = np.empty((X.shape[0], self.n_output_features_))
+        for first in range(0, len(values), BLOCK_SIDE):
+            rows = slice(first, first + BLOCK_SIDE)
+            values[rows] = bumps(X[rows], self.centers_)[0]
+        return values

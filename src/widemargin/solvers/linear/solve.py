@@ -1,0 +1,67 @@
+"""Chooses a method for a linear problem, by its shape and then by its progress."""
+
+import math
+
+import numpy as np
+
+from widemargin.core.threads import one_blas_thread
+from widemargin.kernels.design import BLAS_SPEED
+from widemargin.solvers.linear.bracket import Bracket
+from widemargin.solvers.linear.coordinate import CoordinateDescent
+from widemargin.solvers.linear.directions import hessian_fits
+from widemargin.solvers.linear.intervals import IntervalLoss
+from widemargin.solvers.linear.primal import WIDEST, Newton
+from widemargin.solvers.linear.problem import LinearProblem
+from widemargin.solvers.problem import Settings
+
+# Work is counted in passes over the data. These are typical numbers of Newton steps for a smooth
+# loss and for one with kinks, and of passes per step by conjugate gradients.
+SMOOTH_STEPS, KINKED_STEPS, CG_PASSES = 6, 40, 40
+# What coordinate descent takes where it works well.
+GOOD_COORDINATE_PASSES = 120
+# A problem of at most this many entries is solved to rounding, whatever `tol` is.
+SMALL_PROBLEM, EXACT_GAP = 4000, 1e-15
+
+
+def solve_linear(problem: LinearProblem, settings: Settings) -> Bracket:
+    """Close the duality gap to `tol`, or stop where `Bracket.certificate` can say why not."""
+    bracket, is_small = Bracket(problem, settings), problem.design.entries <= SMALL_PROBLEM
+    tol, cost = settings.tol, _newton_passes(problem)
+    with one_blas_thread(), np.errstate(all="ignore"):
+        if cost > GOOD_COORDINATE_PASSES and not (problem.lasso or is_small):
+            CoordinateDescent(bracket, budget=cost / 2).run(tol)
+        if not (bracket.is_closed(tol) or bracket.is_out_of_budget()):
+            newton = _newton_from(bracket)
+            newton.run(min(tol, EXACT_GAP) if is_small else tol)
+            if is_small and not bracket.is_out_of_budget():
+                newton.polish()
+        if problem.free_intercept and (is_small or problem.loss.outputs > 1):
+            _centre_intercept(bracket)
+    return bracket
+
+
+def _newton_from(bracket: Bracket) -> Newton:
+    if bracket.gap < 0.1 * bracket.primal:
+        return Newton(bracket, bracket.u, bracket.a, width=0.1)
+    return Newton(bracket, 0 * bracket.u, 0 * bracket.a, WIDEST)
+
+
+def _newton_passes(problem: LinearProblem) -> float:
+    design, outputs = problem.design, problem.loss.outputs
+    steps = SMOOTH_STEPS if problem.loss.is_smooth else KINKED_STEPS
+    if not hessian_fits(problem):
+        return steps * CG_PASSES
+    # The Hessians of all steps take about as long as two from scratch.
+    hessians = 2 * design.gram_work * outputs * (outputs + 1) / 2
+    factors = steps * math.prod(problem.shape) ** 3 / 3 / BLAS_SPEED
+    return 2 * steps + (hessians + factors) / (design.entries * outputs)
+
+
+def _centre_intercept(bracket: Bracket) -> None:
+    """Where many intercepts are optimal, take the middle: of an interval, or over the classes."""
+    problem, u = bracket.problem, bracket.u.copy()
+    if not isinstance(problem.loss, IntervalLoss):
+        bracket.u[:, -1] -= u[:, -1].mean()
+    elif not problem.loss.is_smooth:
+        u[0, -1] += problem.loss.best_shift(bracket.f) / problem.design.lift
+        bracket.offer_primal(u)

@@ -1,0 +1,1 @@
+"""Solvers for least squares on basis functions, in its explicit and its kernel form."""
