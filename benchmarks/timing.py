@@ -3,9 +3,11 @@
 import multiprocessing
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 
 REPEATS, LONG_RUN_SECONDS = 3, 6
 PEER_CACHE_MB = 4000
@@ -29,11 +31,22 @@ class Result:
 
 def in_own_process(function, *arguments, limit=None):
     """function(*arguments), or None if it takes more than `limit` seconds."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
+    context = multiprocessing.get_context("spawn")
+    if limit is None:  # unlike a pool's, this process may have workers of its own
+        with ProcessPoolExecutor(1, context) as executor:
+            return executor.submit(_and_stop_workers, function, *arguments).result()
+    with context.Pool(1) as pool:
         try:
             return pool.apply_async(function, arguments).get(limit)
         except multiprocessing.TimeoutError:
             return None
+
+
+def _and_stop_workers(function, *arguments):
+    try:
+        return function(*arguments)
+    finally:
+        get_reusable_executor(reuse=True).shutdown(kill_workers=True)
 
 
 def best_time(function):

@@ -11,6 +11,7 @@ from widemargin.estimators.least_squares import BasisRegressor, KernelRegressor
 from widemargin.estimators.linear import LinearSVC, LinearSVR, l1_min_c
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
+from widemargin.search.searchcv import SearchCV
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "NuSVR",
     "OneClassSVM",
     "PolynomialBasis",
+    "SearchCV",
     "TooLargeError",
     "Verification",
     "distance",

@@ -10,7 +10,7 @@ Report = Callable[[int, float], None]
 
 
 @contextmanager
-def progress_bar(title: str, parts: int, shown: bool) -> Iterator[Report]:
+def progress_bar(title: str, parts: int, shown: bool, time_left: bool = False) -> Iterator[Report]:
     if not shown:
         yield lambda _part, _fraction: None
         return
@@ -18,7 +18,7 @@ def progress_bar(title: str, parts: int, shown: bool) -> Iterator[Report]:
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
-    columns = *Progress.get_default_columns()[:-1], TimeElapsedColumn()
+    columns = *Progress.get_default_columns()[: None if time_left else -1], TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
         task, done, lock = bar.add_task(title, total=parts), [0.0] * parts, threading.Lock()
 

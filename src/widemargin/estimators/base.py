@@ -1,7 +1,7 @@
 """What the kernel machines share: kernel parameters, fitted attributes and prediction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.machine import cache_bytes, thread_count
 from widemargin.core.progress import progress_bar
+from widemargin.diagnostics.functions import dense
 from widemargin.estimators.decision import Decision
 from widemargin.estimators.fitting import (
     NOT_NEGATIVE,
@@ -26,15 +27,18 @@ from widemargin.estimators.fitting import (
 )
 from widemargin.estimators.validation import (
     feature_matrix,
+    fingerprint,
     gram_matrix,
     refuse_huge_bounds,
     resolved_gamma,
     sample_weights,
 )
+from widemargin.formulations.job import Job
 from widemargin.formulations.machine import Model
 from widemargin.formulations.single import Formulation, single_machine
 from widemargin.kernels.called import take_samples
 from widemargin.kernels.definitions import KERNELS, Kernel
+from widemargin.kernels.measures import Measures
 from widemargin.kernels.rows import Layout
 from widemargin.kernels.sources import CalledSource, FeatureSource, PrecomputedSource, Source
 from widemargin.solvers.problem import Settings
@@ -54,6 +58,8 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     _decision: Decision
     # Whether the coefficients of each output sum to 0.
     _coefficients_balance = True
+    # A search sets this on the twins that it fits to one fold.
+    _measures: Measures | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -93,7 +99,7 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         self.gamma_ = resolved_gamma(gamma, X, weights, rows)
         kernel = self._built_in_kernel()
         assert kernel
-        return FeatureSource(layout, rows, kernel, threads)
+        return FeatureSource(layout, rows, kernel, threads, self._measures)
 
     def _built_in_kernel(self) -> Kernel | None:
         if callable(self.kernel) or self.kernel == "precomputed":
@@ -130,6 +136,7 @@ class SupportVectorMachine(KernelEstimator):
         **RUN_CONSTRAINTS,
         **KERNEL_CONSTRAINTS,
         "shrinking": ["boolean"],
+        "warm_start": ["boolean"],
     }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -138,26 +145,71 @@ class SupportVectorMachine(KernelEstimator):
         X is an array, a sparse matrix or a data frame; the square kernel matrix for
         `kernel="precomputed"`; or any sequence for a kernel function.
         """
+        earlier = dict(vars(self)) if self.warm_start else {}
         with all_or_nothing(self):
             settings = run_settings(self, cache_bytes(self.cache_size))
-            X, height = self._training_samples(X)
-            weights = sample_weights(sample_weight, height)
-            refuse_huge_bounds(getattr(self, "C", 1.0), weights)
-            model = self._solve(X, y, weights, settings)
-            self.shape_fit_ = getattr(X, "shape", (height,))
+            X, (model,) = self._fit_path(X, y, sample_weight, [{}], settings, earlier)
             self._keep(X, model)
         warn_unless_optimal(self, self.certificate_)
         return self
 
-    @abstractmethod
-    def _solve(self, X: Any, y: Any, weights: Floats, settings: Settings) -> Model:
-        """Also sets `n_support_` and `n_iter_`."""
+    def _fit_path(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        steps: Sequence[dict[str, Any]],
+        settings: Settings,
+        earlier: dict[str, Any],
+    ) -> tuple[Any, list[Model]]:
+        """X checked, and a model for each step, which is a value for C or ν or none.
+
+        Sets the attributes that all share. `earlier` has those of a fit to start from, if any.
+        """
+        X, height = self._training_samples(X)
+        weights = sample_weights(sample_weight, height)
+        for step in steps:
+            refuse_huge_bounds(step.get("C", getattr(self, "C", 1.0)), weights)
+        self.shape_fit_, targets = getattr(X, "shape", (height,)), self._targets(y, weights)
+        self._fingerprint = fingerprint(X, targets)
+        start = (
+            self._start_from(earlier) if earlier.get("_fingerprint") == self._fingerprint else None
+        )
+        with progress_bar(type(self).__name__, self._problem_count, self.verbose) as report:
+            source, job = self._source(X, weights), Job(settings, report, start)
+            variants = [self._with(step) for step in steps]
+            return X, self._solve(variants, source, targets, weights, job)
+
+    def _with(self, parameters: dict[str, Any]) -> Self:
+        """A twin with other parameters, which shares the fitted attributes so far."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = vars(self) | parameters
+        return twin
+
+    def _start_from(self, earlier: dict[str, Any]) -> tuple[Indices, Floats]:
+        return earlier["support_"].astype(np.intp), dense(earlier["dual_coef_"])
+
+    @property
+    def _problem_count(self) -> int:
+        return 1
 
     @abstractmethod
-    def _output_weights(self, coefficients: Floats) -> Any: ...
+    def _targets(self, y: Any, weights: Floats) -> Any: ...
+
+    @abstractmethod
+    def _solve(
+        self, variants: list[Self], source: Source, targets: Any, weights: Floats, job: Job
+    ) -> list[Model]: ...
+
+    @abstractmethod
+    def _output_weights(self, model: Model) -> Any:
+        """A CSC matrix with a row per support vector and a column per output."""
 
     def _keep(self, X: Any, model: Model) -> None:
-        weights = self._output_weights(model.coefficients)
+        self.n_support_ = model.class_sizes.astype(np.int32)
+        steps = np.minimum(model.steps, np.iinfo(np.int32).max).astype(np.int32)
+        self.n_iter_ = steps if hasattr(self, "classes_") else int(steps[0])
+        weights = self._output_weights(model)
         decision = self._decision_on(X, model.support, weights, model.intercepts, float(self.tol))
         self.support_ = model.support.astype(np.int32)
         self.support_vectors_, self.dual_coef_ = np.empty((0, 0)), model.coefficients
@@ -195,23 +247,20 @@ class SupportVectorMachine(KernelEstimator):
 class SingleMachine(SupportVectorMachine):
     """A model with one output, from one problem on all the rows."""
 
-    def _solve_one(
-        self,
-        formulation: Formulation,
-        source: Source,
-        y: Floats | None,
-        weights: Floats,
-        settings: Settings,
-    ) -> Model:
-        with progress_bar(type(self).__name__, 1, self.verbose) as report:
-            model = single_machine(formulation, source, y, weights, settings, report)
-        self.n_support_ = np.array([len(model.support)], np.int32)
-        self.n_iter_ = int(model.steps[0])
-        return model
+    @abstractmethod
+    def _formulation(self, source: Source, targets: Any, weights: Floats) -> Formulation: ...
 
-    def _output_weights(self, coefficients: Floats) -> Any:
-        count = coefficients.shape[1]
-        return sp.csc_array((coefficients[0].copy(), np.arange(count), [0, count]), (count, 1))
+    def _solve(
+        self, variants: list[Self], source: Source, targets: Any, weights: Floats, job: Job
+    ) -> list[Model]:
+        path = [variant._formulation(source, targets, weights) for variant in variants]
+        return single_machine(path, source, targets, weights, job)
+
+    def _output_weights(self, model: Model) -> Any:
+        count = len(model.support)
+        return sp.csc_array(
+            (model.coefficients[0].copy(), np.arange(count), [0, count]), (count, 1)
+        )
 
 
 def _as_configured(matrix: Matrix) -> Matrix:

@@ -3,15 +3,17 @@
 from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.metaestimators import available_if
 
-from widemargin.core.arrays import Array, Floats
+from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.errors import NotSeparableError
-from widemargin.core.progress import progress_bar
 from widemargin.estimators.base import SupportVectorMachine
 from widemargin.estimators.decision import pair_weights
 from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
@@ -20,11 +22,13 @@ from widemargin.estimators.voting import most_voted, one_against_rest
 from widemargin.formulations.classification import PairFormulation, soft_margin
 from widemargin.formulations.conflicts import conflicting_rows
 from widemargin.formulations.hulls import hard_margin, nu_margin
+from widemargin.formulations.job import Job
 from widemargin.formulations.machine import Model
 from widemargin.formulations.pairs import Classes, one_against_one
 from widemargin.kernels.called import KernelFunction
 from widemargin.kernels.sources import Source
-from widemargin.solvers.problem import Settings
+from widemargin.resampling.calibration import Calibration, stratified_folds
+from widemargin.resampling.sigmoid import probabilities
 
 
 class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[misc]
@@ -33,31 +37,81 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         "class_weight": [StrOptions({"balanced"}), dict, None],
         "decision_function_shape": [StrOptions({"ovr", "ovo"})],
         "break_ties": ["boolean"],
+        "probability": ["boolean"],
         "random_state": ["random_state"],
     }
 
     @abstractmethod
     def _formulation(self, source: Source, classes: Classes) -> PairFormulation: ...
 
-    def _solve(self, X: Any, y: Any, weights: Floats, settings: Settings) -> Model:
+    def _targets(self, y: Any, weights: Floats) -> Indices:
         self.classes_, codes = encode_labels(target_vector(self, y, len(weights)))
         self.class_weight_ = class_weights(self.class_weight, self.classes_, codes, weights)
-        classes = Classes(codes, self.classes_.tolist(), weights * self.class_weight_[codes])
-        source = self._source(X, weights)
-        formulation = self._formulation(source, classes)
-        pairs = classes.count * (classes.count - 1) // 2
-        with progress_bar(type(self).__name__, pairs, self.verbose) as report:
-            model = one_against_one(formulation, source, classes, settings, report)
-        counts = np.bincount(codes[model.support], minlength=classes.count)
-        self.n_support_ = counts.astype(np.int32)
-        self.n_iter_ = np.minimum(model.steps, np.iinfo(np.int32).max).astype(np.int32)
-        if classes.count > 2:
-            return model
-        # Of two classes, scikit-learn makes the second the positive one.
-        return replace(model, coefficients=-model.coefficients, intercepts=0.0 - model.intercepts)
+        return codes
 
-    def _output_weights(self, coefficients: Floats) -> Any:
-        return pair_weights(coefficients, self.n_support_)
+    @property
+    def _problem_count(self) -> int:
+        return len(self.classes_) * (len(self.classes_) - 1) // 2
+
+    @property
+    def _sign(self) -> float:
+        """A pair's first class is positive in LIBSVM. Of only two, scikit-learn has the second."""
+        return -1.0 if len(self.classes_) == 2 else 1.0
+
+    def _start_from(self, earlier: dict[str, Any]) -> tuple[Indices, Floats]:
+        support, coefficients = super()._start_from(earlier)
+        return support, self._sign * coefficients
+
+    def _solve(
+        self, variants: list[Self], source: Source, targets: Indices, weights: Floats, job: Job
+    ) -> list[Model]:
+        classes = Classes(targets, self.classes_.tolist(), weights * self.class_weight_[targets])
+        path = [variant._formulation(source, classes) for variant in variants]
+        fit = partial(one_against_one, path, source, classes, job)
+        if self.probability:
+            groups, random = source.copy_groups(len(targets)), check_random_state(self.random_state)
+            folds = stratified_folds(groups, classes, random)
+            fit = partial(fit, Calibration(folds, classes, self.class_weight_))
+        sign = self._sign
+        return [
+            replace(
+                model,
+                coefficients=sign * model.coefficients,
+                intercepts=sign * model.intercepts + 0.0,
+            )
+            for model in fit()
+        ]
+
+    def _output_weights(self, model: Model) -> Any:
+        return pair_weights(model.coefficients, model.class_sizes)
+
+    def _keep(self, X: Any, model: Model) -> None:
+        super()._keep(X, model)
+        self.probA_, self.probB_ = model.sigmoids.T.copy() if self.probability else np.empty((2, 0))
+
+    def _has_probabilities(self) -> bool:
+        if not self.probability:
+            raise AttributeError("predict_proba is not available when probability=False")
+        return True
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Floats:
+        """Calibrated probabilities, a column per class.
+
+        Near the boundary, and under class weights, the most probable class may not be `predict`'s.
+        """
+        batches, count = self._batches(X), len(self.classes_)
+        if not len(self.probA_):
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False. Fit again."
+            )
+        parts = [probabilities(self._sign * f, self.probA_, self.probB_, count) for f in batches]
+        return np.concatenate(parts)
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`."""
+        return np.asarray(np.log(self.predict_proba(X)))
 
     def decision_function(self, X: Any) -> Floats:
         """f(x) for two classes, where f >= 0 means `classes_[1]`.
@@ -105,6 +159,8 @@ class SVC(KernelClassifier):
         The constant in "poly" and "sigmoid".
     shrinking : bool, default=True
         Whether to set aside rows that are far from the margin. The optimum is the same.
+    probability : bool, default=False
+        Whether to calibrate `predict_proba`, by Platt scaling on five folds.
     tol : float, default=1e-3
         The largest KKT violation to accept, in float64 and in the units of `decision_function`.
     cache_size : float or None, default=None
@@ -120,12 +176,14 @@ class SVC(KernelClassifier):
     break_ties : bool, default=False
         Whether `predict` breaks tied votes by the decision values.
     random_state : int, RandomState or None, default=None
-        Accepted as in scikit-learn. The solver itself draws nothing at random.
+        Draws the folds for `probability`. The solver itself draws nothing at random.
     n_jobs : int or None, default=None
         Threads for fitting and predicting. None or -1 is every core that this process may use.
         The model does not depend on it.
     max_time : float or None, default=None
         Seconds after which the solver stops, warns and leaves its best model so far.
+    warm_start : bool, default=False
+        Whether a refit on the same rows starts from the last solution. Other rows start afresh.
 
     Attributes
     ----------
@@ -134,7 +192,7 @@ class SVC(KernelClassifier):
     gamma_ : float
         The gamma that was used.
     classes_, class_weight_, coef_, dual_coef_, fit_status_, intercept_, n_features_in_, \
-feature_names_in_, n_iter_, n_support_, shape_fit_, support_, support_vectors_
+feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, support_vectors_
         As in `sklearn.svm.SVC`, with the same signs and layouts.
     """
 
@@ -152,6 +210,7 @@ feature_names_in_, n_iter_, n_support_, shape_fit_, support_, support_vectors_
         gamma: str | float = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
+        probability: bool = False,
         tol: float = 1e-3,
         cache_size: float | None = None,
         class_weight: dict[Any, float] | str | None = None,
@@ -162,6 +221,7 @@ feature_names_in_, n_iter_, n_support_, shape_fit_, support_, support_vectors_
         random_state: Any = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
     ) -> None:
         self.C = C
         self.kernel = kernel
@@ -169,6 +229,7 @@ feature_names_in_, n_iter_, n_support_, shape_fit_, support_, support_vectors_
         self.gamma = gamma
         self.coef0 = coef0
         self.shrinking = shrinking
+        self.probability = probability
         self.tol = tol
         self.cache_size = cache_size
         self.class_weight = class_weight
@@ -179,6 +240,7 @@ feature_names_in_, n_iter_, n_support_, shape_fit_, support_, support_vectors_
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.max_time = max_time
+        self.warm_start = warm_start
 
     def _formulation(self, source: Source, classes: Classes) -> PairFormulation:
         if np.inf > self.C:
@@ -218,6 +280,7 @@ class NuSVC(KernelClassifier):
         gamma: str | float = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
+        probability: bool = False,
         tol: float = 1e-3,
         cache_size: float | None = None,
         class_weight: dict[Any, float] | str | None = None,
@@ -228,6 +291,7 @@ class NuSVC(KernelClassifier):
         random_state: Any = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
     ) -> None:
         self.nu = nu
         self.kernel = kernel
@@ -235,6 +299,7 @@ class NuSVC(KernelClassifier):
         self.gamma = gamma
         self.coef0 = coef0
         self.shrinking = shrinking
+        self.probability = probability
         self.tol = tol
         self.cache_size = cache_size
         self.class_weight = class_weight
@@ -245,6 +310,7 @@ class NuSVC(KernelClassifier):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.max_time = max_time
+        self.warm_start = warm_start
 
     def _formulation(self, source: Source, classes: Classes) -> PairFormulation:
         totals = np.bincount(classes.of_rows, classes.weights)

@@ -82,7 +82,7 @@ def class_weights(class_weight: Any, classes: Array, codes: Indices, weights: Fl
     weighted = classes[totals * factors > 0]
     if len(weighted) < 2:
         which = f"only class {weighted.tolist()[0]!r}" if len(weighted) else "no class"
-        cause = "" if len(classes) == 1 else " with a weight above zero"
+        cause = "" if len(classes) == 1 else " with sample_weight and class_weight above 0"
         raise ValueError(
             f"The number of classes has to be greater than one; got {len(weighted)} class: "
             f"y has {which}{cause}. For data of one class, use OneClassSVM."

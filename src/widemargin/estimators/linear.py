@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.machine import thread_count
 from widemargin.core.progress import progress_bar
+from widemargin.diagnostics.functions import dense
 from widemargin.estimators.fitting import (
     NOT_NEGATIVE,
     POSITIVE,
@@ -23,8 +24,21 @@ from widemargin.estimators.fitting import (
     warn_unless_optimal,
 )
 from widemargin.estimators.labels import class_weights, encode_labels, real_targets, target_vector
-from widemargin.estimators.validation import feature_matrix, refuse_huge_bounds, sample_weights
-from widemargin.formulations.linear import LinearData, Task, against_the_rest, all_at_once, tube
+from widemargin.estimators.validation import (
+    feature_matrix,
+    fingerprint,
+    refuse_huge_bounds,
+    sample_weights,
+)
+from widemargin.formulations.job import Job
+from widemargin.formulations.linear import (
+    LinearData,
+    Start,
+    Task,
+    against_the_rest,
+    all_at_once,
+    tube,
+)
 from widemargin.kernels.expansion import LinearExpansion
 
 
@@ -34,6 +48,7 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
         "C": [POSITIVE],
         "dual": ["boolean", StrOptions({"auto"})],
         "fit_intercept": ["boolean"],
+        "warm_start": ["boolean"],
         "intercept_scaling": [POSITIVE, None],
         "random_state": ["random_state"],
     }
@@ -45,15 +60,19 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X and y. A row of weight 2 counts as two rows, and one of weight 0 as none."""
+        earlier = dict(vars(self)) if self.warm_start else {}
         with all_or_nothing(self):
             settings, X = run_settings(self, memory=0), feature_matrix(self, X, reset=True)
             weights = sample_weights(sample_weight, X.shape[0])
             refuse_huge_bounds(self.C, weights)
-            tasks = self._tasks(target_vector(self, y, len(weights)), weights)
+            tasks, targets = self._tasks(target_vector(self, y, len(weights)), weights)
+            self._fingerprint = *fingerprint(X, targets), len(tasks)
+            is_same = earlier.get("_fingerprint") == self._fingerprint
+            start = _start_from(earlier) if is_same else None
             lift = self.intercept_scaling if self.fit_intercept else 0
             data = LinearData(X, weights, lift and float(lift), thread_count(self.n_jobs))
             with progress_bar(type(self).__name__, len(tasks), self.verbose) as report:
-                model = data.fit(tasks, self._is_lasso, settings, report)
+                model = data.fit(tasks, self._is_lasso, Job(settings, report), start)
             self.coef_, self.intercept_ = model.coefficients, model.intercepts
             self.dual_coef_, self.n_iter_ = model.multipliers, model.steps
             self.certificate_ = model.certificate
@@ -62,7 +81,8 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     @abstractmethod
-    def _tasks(self, y: Array, weights: Floats) -> list[Task]: ...
+    def _tasks(self, y: Array, weights: Floats) -> tuple[list[Task], Array]:
+        """The problems to solve, and y as numbers."""
 
     @abstractmethod
     def _arrange(self) -> None:
@@ -78,6 +98,12 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
         coef = sp.csr_array(coef) if sp.issparse(coef) else np.atleast_2d(coef).astype(np.float64)
         expansion = LinearExpansion(coef, np.broadcast_to(self.intercept_, coef.shape[0]))
         return np.concatenate(list(expansion.batches(X, thread_count(self.n_jobs))))
+
+
+def _start_from(fitted: dict[str, Any]) -> Start:
+    coefficients = np.atleast_2d(dense(fitted["coef_"]))
+    intercepts = np.broadcast_to(fitted["intercept_"], len(coefficients))
+    return Start(coefficients, intercepts, fitted["dual_coef_"])
 
 
 class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearMachine):  # type: ignore[misc]
@@ -114,6 +140,8 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearMachine):  # type: ignor
         Threads. None or -1 is every core that this process may use. The model is the same.
     max_time : float or None, default=None
         Seconds after which the solver stops, warns and leaves its best model so far.
+    warm_start : bool, default=False
+        Whether a refit on the same rows starts from the last solution. Other rows start afresh.
 
     Attributes
     ----------
@@ -150,6 +178,7 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearMachine):  # type: ignor
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
     ) -> None:
         self.penalty = penalty
         self.loss = loss
@@ -165,21 +194,24 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearMachine):  # type: ignor
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.max_time = max_time
+        self.warm_start = warm_start
 
     @property
     def _is_lasso(self) -> bool:
         return self.penalty == "l1" and self.multi_class == "ovr"
 
-    def _tasks(self, y: Array, weights: Floats) -> list[Task]:
+    def _tasks(self, y: Array, weights: Floats) -> tuple[list[Task], Array]:
         self.classes_, codes = encode_labels(y)
         factors = class_weights(self.class_weight, self.classes_, codes, weights)
         self.class_weight_, costs, count = factors, self.C * weights, len(self.classes_)
         if self.multi_class == "crammer_singer":
-            return [partial(all_at_once, codes, costs * factors[codes], count)]
+            return [partial(all_at_once, codes, costs * factors[codes], count)], codes
         task = partial(against_the_rest, squared=self.loss == "squared_hinge")
         if count == 2:
-            return [partial(task, 1, codes, costs, (factors[1], factors[0]))]
-        return [partial(task, own, codes, costs, (factors[own], 1.0)) for own in range(count)]
+            return [partial(task, 1, codes, costs, (factors[1], factors[0]))], codes
+        return [
+            partial(task, own, codes, costs, (factors[own], 1.0)) for own in range(count)
+        ], codes
 
     def _arrange(self) -> None:
         if len(self.coef_) == 2:
@@ -233,6 +265,7 @@ class LinearSVR(RegressorMixin, LinearMachine):  # type: ignore[misc]
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
     ) -> None:
         self.epsilon = epsilon
         self.tol = tol
@@ -246,11 +279,13 @@ class LinearSVR(RegressorMixin, LinearMachine):  # type: ignore[misc]
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.max_time = max_time
+        self.warm_start = warm_start
 
-    def _tasks(self, y: Array, weights: Floats) -> list[Task]:
+    def _tasks(self, y: Array, weights: Floats) -> tuple[list[Task], Array]:
+        y = real_targets(y)
         is_free = self.fit_intercept and self.intercept_scaling is None
         options = self.C * weights, self.loss.startswith("squared"), is_free
-        return [partial(tube, real_targets(y), float(self.epsilon), *options)]
+        return [partial(tube, y, float(self.epsilon), *options)], y
 
     def _arrange(self) -> None:
         self.coef_ = self.coef_[0]

@@ -9,10 +9,10 @@ from sklearn.base import OutlierMixin
 from widemargin.core.arrays import Floats, Indices
 from widemargin.estimators.base import SingleMachine
 from widemargin.estimators.fitting import FRACTION
-from widemargin.formulations.machine import Model
 from widemargin.formulations.one_class import one_class
+from widemargin.formulations.single import Formulation
 from widemargin.kernels.called import KernelFunction
-from widemargin.solvers.problem import Settings
+from widemargin.kernels.sources import Source
 
 
 class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]
@@ -53,6 +53,7 @@ class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
     ) -> None:
         self.kernel = kernel
         self.degree = degree
@@ -66,14 +67,17 @@ class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.max_time = max_time
+        self.warm_start = warm_start
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X. y is ignored."""
         return super().fit(X, y, sample_weight)
 
-    def _solve(self, X: Any, y: Any, weights: Floats, settings: Settings) -> Model:
-        formulation = partial(one_class, float(self.nu))
-        return self._solve_one(formulation, self._source(X, weights), None, weights, settings)
+    def _targets(self, y: Any, weights: Floats) -> None:
+        return None
+
+    def _formulation(self, source: Source, targets: None, weights: Floats) -> Formulation:
+        return partial(one_class, float(self.nu))
 
     @property
     def offset_(self) -> Floats:

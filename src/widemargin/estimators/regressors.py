@@ -1,6 +1,5 @@
 """The kernel regressors."""
 
-from abc import abstractmethod
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,21 +11,15 @@ from widemargin.estimators.base import SingleMachine
 from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import real_targets, target_vector
 from widemargin.formulations.conflicts import conflicting_rows
-from widemargin.formulations.machine import Model
 from widemargin.formulations.regression import hard_tube, no_tube_error, nu_tube, soft_tube
 from widemargin.formulations.single import Formulation
 from widemargin.kernels.called import KernelFunction
 from widemargin.kernels.sources import Source
-from widemargin.solvers.problem import Settings
 
 
 class TubeRegressor(RegressorMixin, SingleMachine):  # type: ignore[misc]
-    @abstractmethod
-    def _formulation(self, source: Source, y: Floats, weights: Floats) -> Formulation: ...
-
-    def _solve(self, X: Any, y: Any, weights: Floats, settings: Settings) -> Model:
-        y, source = real_targets(target_vector(self, y, len(weights))), self._source(X, weights)
-        return self._solve_one(self._formulation(source, y, weights), source, y, weights, settings)
+    def _targets(self, y: Any, weights: Floats) -> Floats:
+        return real_targets(target_vector(self, y, len(weights)))
 
     def predict(self, X: Any) -> Floats:
         """f(x), within `tol` of its float64 value."""
@@ -69,6 +62,7 @@ class SVR(TubeRegressor):
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
     ) -> None:
         self.kernel = kernel
         self.degree = degree
@@ -83,6 +77,7 @@ class SVR(TubeRegressor):
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.max_time = max_time
+        self.warm_start = warm_start
 
     def _formulation(self, source: Source, y: Floats, weights: Floats) -> Formulation:
         if np.inf > self.C:
@@ -129,6 +124,7 @@ class NuSVR(TubeRegressor):
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        warm_start: bool = False,
     ) -> None:
         self.nu = nu
         self.C = C
@@ -143,6 +139,7 @@ class NuSVR(TubeRegressor):
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.max_time = max_time
+        self.warm_start = warm_start
 
     def _formulation(self, source: Source, y: Floats, weights: Floats) -> Formulation:
         return partial(nu_tube, float(self.C), float(self.nu))

@@ -1,6 +1,7 @@
 """The boundary where users' data is checked and put in the form that the rest expects."""
 
 import warnings
+import zlib
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,14 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from widemargin.core.arrays import Floats, Matrix
+from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.kernels.rows import Layout, Rows
 from widemargin.kernels.statistics import variance
 
 MOST_FEATURES = np.iinfo(np.int32).max
 # A precomputed kernel may differ from its transpose by this much: rounding, even in float32.
 ASYMMETRY_TOLERANCE = 1e-5
+FINGERPRINT_VALUES = 4099
 
 
 def feature_matrix(estimator: Any, X: Any, reset: bool) -> Matrix:
@@ -174,3 +176,16 @@ def basis_values(values: Any, rows: int) -> Matrix:
             "Scale the features, or choose a basis that is finite on them."
         )
     return values
+
+
+def fingerprint(X: Any, targets: Array | None) -> tuple[int, ...]:
+    """Tells from a sample whether an earlier fit saw the same rows. Only speed hangs on it."""
+    values = (
+        X.data if sp.issparse(X) else X.reshape(-1) if isinstance(X, np.ndarray) else np.empty(0)
+    )
+    parts = (
+        values[:: len(values) // FINGERPRINT_VALUES + 1],
+        np.empty(0) if targets is None else targets,
+    )
+    shape = X.shape if hasattr(X, "shape") else (len(X),)
+    return *shape, *(zlib.crc32(part.tobytes()) for part in parts)

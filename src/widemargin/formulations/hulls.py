@@ -60,9 +60,8 @@ def nu_margin(
             "solution has w = 0, and separates nothing. Raise nu, or use a more flexible kernel."
         )
     # This ν stands for a C beyond float64. The largest C within it gives a usable model.
-    left = replace(settings, max_steps=settings.max_steps - machine.steps)
     C = holdable_scale(operator, weights, settings.tol)
-    stand_in = soft_margin(C, operator, weights, split, left)
+    stand_in = soft_margin(C, operator, weights, split, settings.after(machine.steps))
     return replace(stand_in, steps=machine.steps + stand_in.steps, certificate=machine.certificate)
 
 

@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.core.arrays import EPS, Floats, Indices, Matrix
 from widemargin.core.certificate import Certificate, combined
-from widemargin.core.progress import Report, convergence
+from widemargin.core.progress import convergence
 from widemargin.core.threads import side_by_side
+from widemargin.formulations.job import Job
 from widemargin.kernels.design import Design
 from widemargin.kernels.rows import Layout, Rows, only_columns
 from widemargin.kernels.sources import refuse_overflow
@@ -21,7 +22,6 @@ from widemargin.solvers.linear.intervals import IntervalLoss, Intervals
 from widemargin.solvers.linear.joint import JointLoss
 from widemargin.solvers.linear.problem import LinearProblem, Loss
 from widemargin.solvers.linear.solve import solve_linear
-from widemargin.solvers.problem import Settings
 
 # A free intercept's constant feature, as a share of a typical row's length. Only coordinate
 # descent feels it: a longer one holds sum(a) nearer to 0, and makes every step shorter.
@@ -42,6 +42,14 @@ class LinearModel:
     multipliers: Any
     steps: int
     certificate: Certificate
+
+
+class Start(NamedTuple):
+    """The first three parts of an earlier `LinearModel` of the same rows."""
+
+    coefficients: Floats
+    intercepts: Floats
+    multipliers: Any
 
 
 def against_the_rest(
@@ -106,15 +114,13 @@ class LinearData:
             X = sp.csr_array((X.data - origin[X.indices], X.indices, X.indptr), X.shape)
         return Layout(rows.sparse).rows(X if rows.sparse else X - origin)
 
-    def fit(
-        self, tasks: Sequence[Task], lasso: bool, settings: Settings, report: Report
-    ) -> LinearModel:
+    def fit(self, tasks: Sequence[Task], lasso: bool, job: Job, start: Start | None) -> LinearModel:
         design = self._design
         affordable = max(1, int(design.entries / (ARRAYS_PER_ROW * design.height + design.width)))
         at_once = min(design.threads, len(tasks), max(affordable, 2))
         design.threads //= at_once
-        solve = partial(self._fit_one, tasks, lasso, settings, report)
-        parts = side_by_side(solve, range(len(tasks)), at_once, settings.cancelled.set)
+        solve = partial(self._fit_one, tasks, lasso, job, start)
+        parts = side_by_side(solve, range(len(tasks)), at_once, job.settings.cancelled.set)
         coefficients = np.zeros((sum(len(part.intercepts) for part in parts), self._shape[1]))
         for rows, part in zip(np.split(coefficients, len(parts)), parts, strict=True):
             rows[:, self._used] = part.coefficients
@@ -126,14 +132,25 @@ class LinearData:
             certificate=combined([part.certificate for part in parts]),
         )
 
+    def _as_solved(self, start: Start, outputs: slice, level: float) -> Floats:
+        """u, for the centred columns in use."""
+        w, lift = start.coefficients[outputs][:, self._used], self._design.lift
+        intercepts = start.intercepts[outputs] + w @ self._origin - level
+        return np.column_stack([w, intercepts / lift if lift else 0 * intercepts])
+
     def _fit_one(
-        self, tasks: Sequence[Task], lasso: bool, settings: Settings, report: Report, number: int
+        self, tasks: Sequence[Task], lasso: bool, job: Job, start: Start | None, number: int
     ) -> LinearModel:
         loss, rows, level = tasks[number]()
         design = self._design if len(rows) == self._shape[0] else self._design.take(rows)
         problem = LinearProblem(design, loss, lasso, self._is_free)
-        bracket = solve_linear(problem, replace(settings, report=convergence(report, number)))
-        report(number, 1.0)
+        settings = replace(job.settings, report=convergence(job.report, number))
+        own = slice(number * loss.outputs, (number + 1) * loss.outputs)
+        guess = None
+        if start and len(start.intercepts) >= own.stop:
+            guess = self._as_solved(start, own, level), start.multipliers[own].toarray()[:, rows]
+        bracket = solve_linear(problem, settings, guess)
+        job.report(number, 1.0)
         w, intercepts = bracket.u[:, :-1], design.lift * bracket.u[:, -1] + level
         # Going back to the caller's origin rounds the intercept, and so moves every f.
         shift_error = EPS * (abs(level) + (np.abs(w) @ np.abs(self._origin)).max())

@@ -1,22 +1,14 @@
-"""What every formulation is given, and what it returns."""
+"""What formulations return."""
 
-import threading
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.certificate import Certificate, combined
-from widemargin.core.progress import Report, convergence
 from widemargin.formulations.objectives import certify
-from widemargin.kernels.cached import CachedOperator, keeping_pays
-from widemargin.kernels.factor import largest_factor
-from widemargin.kernels.operator import BlockBuffer, Operator, block_shape
-from widemargin.solvers.descent import memory_wanted
-from widemargin.solvers.problem import Problem, Settings, Solution
-
-# Of the memory for one problem, the most that goes to the solver's own blocks beside a row cache.
-SOLVER_SHARE = 0.25
+from widemargin.solvers.problem import Problem, Solution
 
 
 @dataclass(frozen=True)
@@ -32,6 +24,8 @@ class Machine:
     squared_norm: float
     steps: int
     certificate: Certificate
+    # Platt's A and B, if it was calibrated: P(positive) = 1 / (1 + exp(A f + B)).
+    sigmoid: tuple[float, float] = (0.0, 0.0)
 
     @classmethod
     def of(cls, problem: Problem, solution: Solution, bound: float) -> "Machine":
@@ -50,50 +44,32 @@ class Model:
     """
 
     support: Indices
+    class_sizes: Indices
     coefficients: Floats
     intercepts: Floats
     squared_norms: Floats
     steps: Indices
     certificate: Certificate
     origin: Floats
+    sigmoids: Floats
 
     @classmethod
     def of(
-        cls, machines: list[Machine], support: Indices, coefficients: Floats, origin: Floats
+        cls,
+        machines: Sequence[Machine],
+        support: Indices,
+        class_sizes: Indices,
+        coefficients: Floats,
+        origin: Floats,
     ) -> "Model":
         return cls(
             support,
+            class_sizes,
             coefficients,
             intercepts=np.array([machine.intercept for machine in machines]),
             squared_norms=np.array([machine.squared_norm for machine in machines]),
             steps=np.array([machine.steps for machine in machines]),
             certificate=combined([machine.certificate for machine in machines]),
             origin=origin,
+            sigmoids=np.array([machine.sigmoid for machine in machines]),
         )
-
-
-class Allowance:
-    """How each problem divides its memory. It never depends on the number of threads."""
-
-    def __init__(self, memory: int, operator: Operator, size: int) -> None:
-        self.solver, self.cache = min(int((1 - SOLVER_SHARE) * memory), memory_wanted(size)), 0
-        if keeping_pays(operator):
-            self.solver = min(self.solver, int(SOLVER_SHARE * memory))
-            self.cache = min(memory - self.solver, 8 * int(np.prod(block_shape(size, size))))
-        self.spare = min(memory - self.solver - self.cache, largest_factor(operator, size))
-        # A thread's problems take turns at the same two buffers.
-        self._buffers: dict[int, tuple[BlockBuffer, BlockBuffer]] = {}
-
-    @property
-    def total(self) -> int:
-        return self.solver + self.cache + self.spare
-
-    def apply(
-        self, operator: Operator, settings: Settings, report: Report, part: int = 0
-    ) -> tuple[Operator, Settings]:
-        new = BlockBuffer(), BlockBuffer()
-        for_solver, for_cache = self._buffers.setdefault(threading.get_ident(), new)
-        if self.cache:
-            operator = CachedOperator(operator, self.cache, for_cache)
-        settings = replace(settings, memory=self.solver, spare_memory=self.spare, buffer=for_solver)
-        return operator, replace(settings, report=convergence(report, part))

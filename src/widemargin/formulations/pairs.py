@@ -1,18 +1,19 @@
 """Several classes, one against one: a machine per pair, gathered in LIBSVM's layout."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.certificate import Certificate
 from widemargin.core.errors import NotSeparableError
-from widemargin.core.progress import Report
 from widemargin.core.threads import side_by_side
 from widemargin.formulations.classification import PairFormulation
-from widemargin.formulations.machine import Allowance, Machine, Model
+from widemargin.formulations.job import Allowance, Job
+from widemargin.formulations.machine import Machine, Model
 from widemargin.formulations.samples import Samples
 from widemargin.kernels.cached import keeping_pays
 from widemargin.kernels.operator import Operator
@@ -25,6 +26,8 @@ from widemargin.solvers.problem import Settings
 SHARED_MEMORY = 0.5
 # Below this many multiply-adds for its whole matrix, a pair is mostly Python, and holds the GIL.
 LEAST_PARALLEL_WORK = 1e7
+# At this slope, a sigmoid of f = ±1 is 0 or 1 to the last bit.
+SURE_SLOPE = 40.0
 
 
 @dataclass(frozen=True)
@@ -40,38 +43,78 @@ class Classes:
         return len(self.labels)
 
 
+class Pair(NamedTuple):
+    """Two classes' samples, as the caller's `rows`. The first `split` are positive."""
+
+    operator: Operator
+    rows: Indices
+    weights: Floats
+    split: int
+    settings: Settings
+
+
 def one_against_one(
-    formulation: PairFormulation,
+    path: Sequence[PairFormulation],
     source: Source,
     classes: Classes,
-    settings: Settings,
-    report: Report,
-) -> Model:
-    """In the pair (i, j), with i < j, class i is the positive one."""
-    order = np.argsort(classes.of_rows.astype(np.min_scalar_type(classes.count)), kind="stable")
-    samples = Samples.merge(source, classes.of_rows.astype(np.float64), classes.weights, order)
-    sizes = np.bincount(classes.of_rows[samples.rows], minlength=classes.count)
-    members = np.split(np.arange(len(samples.rows)), np.cumsum(sizes)[:-1])
-    largest_pair = int(np.sort(sizes)[-2:].sum())
-    operator = source.operator(samples.rows, small=largest_pair <= SMALL_PROBLEM)
-    plan = _Plan(operator, members, largest_pair, settings.memory)
-    pairs = list(combinations(range(classes.count), 2))
+    job: Job,
+    finish: Callable[[Pair, Machine], Machine] = lambda _, machine: machine,
+) -> list[Model]:
+    """A model for each formulation on the path. In the pair (i, j), with i < j, i is positive.
 
-    def fit_pair(number: int) -> Machine:
-        i, j = pairs[number]
-        both = np.concatenate([members[i], members[j]])
-        if not (sizes[i] and sizes[j]):
-            return _uncontested(len(both), float(np.sign(sizes[i] - sizes[j])))
-        pair, own = plan.allowance.apply(plan.operator(i, j, both), settings, report, number)
+    A pair walks the whole path, and `finish` sees each machine, while its kernel rows are cached.
+    """
+    layout = _ClassLayout(source, classes)
+    samples, members = layout.samples, layout.members
+    largest_pair = sum(sorted(map(len, members))[-2:])
+    whole = source.operator(samples.rows, small=largest_pair <= SMALL_PROBLEM)
+    plan = _Plan(whole, members, largest_pair, job.settings.memory)
+    earlier = samples.pooled(*job.earlier) if job.earlier else None
+
+    def fit_pair(number: int) -> list[Machine]:
+        i, j = layout.pairs[number]
+        both, split = np.concatenate([members[i], members[j]]), len(members[i])
+        if split in (0, len(both)):
+            return [_uncontested(len(both), float(np.sign(2 * split - len(both))))] * len(path)
+        start = None if earlier is None else layout.of_pair(earlier, i, j)
+        operator, settings = plan.allowance.apply(plan.operator(i, j, both), job, start, number)
+        pair = Pair(operator, samples.rows[both], samples.weights[both], split, settings)
         try:
-            return formulation(pair, samples.weights[both], int(sizes[i]), own)
+            return [finish(pair, step(operator, pair.weights, split, settings)) for step in path]
         except NotSeparableError as error:
             weights = samples.on_rows(both, error.weights, len(classes.weights))
             labels = classes.labels[i], classes.labels[j]
             raise NotSeparableError(weights, labels, error.distance) from None
 
-    machines = side_by_side(fit_pair, range(len(pairs)), plan.at_once, settings.cancelled.set)
-    return _gathered(dict(zip(pairs, machines, strict=True)), members, samples, operator.origin)
+    numbers = range(len(layout.pairs))
+    by_pair = side_by_side(fit_pair, numbers, plan.at_once, job.settings.cancelled.set)
+    return [layout.gathered(machines, whole.origin) for machines in zip(*by_pair, strict=True)]
+
+
+class _ClassLayout:
+    """Samples sorted by class. Each has a coefficient for every class but its own, in order."""
+
+    def __init__(self, source: Source, classes: Classes) -> None:
+        self._codes = codes = classes.of_rows
+        order = np.argsort(codes.astype(np.min_scalar_type(classes.count)), kind="stable")
+        self.samples = Samples.merge(source, codes.astype(np.float64), classes.weights, order)
+        sizes = np.bincount(codes[self.samples.rows], minlength=classes.count)
+        self.members = np.split(np.arange(sizes.sum()), np.cumsum(sizes)[:-1])
+        self.pairs = list(combinations(range(classes.count), 2))
+
+    def of_pair(self, coefficients: Floats, i: int, j: int) -> Floats:
+        return np.append(coefficients[j - 1, self.members[i]], coefficients[i, self.members[j]])
+
+    def gathered(self, machines: Sequence[Machine], origin: Floats) -> Model:
+        members = self.members
+        coefficients, bounds = np.zeros((2, len(members) - 1, len(self.samples.rows)))
+        for (i, j), machine in zip(self.pairs, machines, strict=True):
+            coefficients[j - 1, members[i]] = machine.coefficients[: len(members[i])]
+            coefficients[i, members[j]] = machine.coefficients[len(members[i]) :]
+            bounds[j - 1, members[i]] = bounds[i, members[j]] = machine.bound
+        support, shares = self.samples.share_out(coefficients, bounds)
+        sizes = np.bincount(self._codes[support], minlength=len(members))
+        return Model.of(machines, support, sizes, shares, origin)
 
 
 class _Plan:
@@ -100,19 +143,5 @@ class _Plan:
 
 def _uncontested(size: int, intercept: float) -> Machine:
     """Against a class without weight, the optimum is w = 0 and an intercept that always wins."""
-    return Machine(np.zeros(size), intercept, np.inf, 0.0, 1, Certificate(0, 0, 0, 0, "optimal"))
-
-
-def _gathered(
-    machines: dict[tuple[int, int], Machine],
-    members: list[Indices],
-    samples: Samples,
-    origin: Floats,
-) -> Model:
-    """A sample has a row of coefficients for each class other than its own, in order."""
-    coefficients, bounds = np.zeros((2, len(members) - 1, len(samples.rows)))
-    for (i, j), machine in machines.items():
-        coefficients[j - 1, members[i]] = machine.coefficients[: len(members[i])]
-        coefficients[i, members[j]] = machine.coefficients[len(members[i]) :]
-        bounds[j - 1, members[i]] = bounds[i, members[j]] = machine.bound
-    return Model.of(list(machines.values()), *samples.share_out(coefficients, bounds), origin)
+    certificate, sure = Certificate(0, 0, 0, 0, "optimal"), (-SURE_SLOPE, 0.0)
+    return Machine(np.zeros(size), intercept, np.inf, 0.0, 1, certificate, sure)

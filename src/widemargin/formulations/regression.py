@@ -39,8 +39,7 @@ def nu_tube(
     solution = solve_usably(problem, _twice(operator), replace(settings, tol=settings.tol / 2))
     if np.minimum(solution.a[: len(y)], -solution.a[len(y) :]).any():
         # Such a row's α and α* can dwarf their difference, so solve the plain problem for ε = 0.
-        left = replace(settings, max_steps=settings.max_steps - solution.steps)
-        plain = soft_tube(C, 0, operator, y, weights, left)
+        plain = soft_tube(C, 0, operator, y, weights, settings.after(solution.steps))
         if np.abs(plain.coefficients).sum() <= 2 * half.sum() and plain.certificate.optimal:
             return replace(plain, steps=solution.steps + plain.steps)
     return _machine(problem, solution, C, y)
@@ -59,8 +58,7 @@ def hard_tube(
     box, start, steps = BOX_GROWTH * (spread or 1.0) / (radius or 1.0), np.zeros(2 * len(y)), 0
     while True:
         problem = replace(_problem(y, epsilon, np.full(len(y), box)), start=start)
-        own = replace(settings, max_steps=settings.max_steps - steps)
-        solution = solve(problem, _twice(operator), own)
+        solution = solve(problem, _twice(operator), settings.after(steps))
         a, steps = solution.a, steps + solution.steps
         squared_norm = (a * (problem.p - solution.g) + np.abs(a) * solution.errors).sum()
         boxed_in = np.abs(a).max() >= box

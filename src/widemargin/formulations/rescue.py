@@ -29,9 +29,7 @@ def solve_usably(problem: Problem, operator: Operator, settings: Settings) -> So
     smaller = replace(
         problem, low=scale * problem.low, high=scale * problem.high, start=scale * problem.start
     )
-    other = solve(
-        smaller, operator, replace(settings, max_steps=settings.max_steps - solution.steps)
-    )
+    other = solve(smaller, operator, settings.after(solution.steps))
     groups = groups_of(Variables(other.a, other.g, problem.low, problem.high, problem.split))
     other = replace(other, violation=worst_violation(groups), status="precision_limit")
     best = min(solution, other, key=lambda candidate: _worst_primal(problem, candidate))

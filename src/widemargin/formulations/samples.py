@@ -46,6 +46,13 @@ class Samples:
         shares = np.where(at_limit, np.copysign(limit * weights, whole), whole * (weights / totals))
         return self.members[kept], np.ascontiguousarray(shares)
 
+    def pooled(self, support: Indices, coefficients: Floats) -> Floats:
+        """The reverse of `share_out`: a column per sample. Rows that are no member drop out."""
+        owner_of = np.full(max(self.members.max(), support.max(initial=0)) + 1, len(self.rows))
+        owner_of[self.members] = self.owners
+        count = len(self.rows) + 1
+        return np.array([np.bincount(owner_of[support], row, count)[:-1] for row in coefficients])
+
     def on_rows(self, chosen: Indices, values: Floats, height: int) -> Floats:
         """Values of the chosen samples, shared out over all the caller's rows."""
         by_sample, by_row = np.zeros((1, len(self.rows))), np.zeros(height)

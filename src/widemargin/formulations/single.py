@@ -1,12 +1,12 @@
 """A model that is one machine on all the rows: regression, or one class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from widemargin.core.arrays import Floats
-from widemargin.core.progress import Report
-from widemargin.formulations.machine import Allowance, Machine, Model
+from widemargin.formulations.job import Allowance, Job
+from widemargin.formulations.machine import Machine, Model
 from widemargin.formulations.samples import Samples
 from widemargin.kernels.operator import Operator
 from widemargin.kernels.sources import Source
@@ -18,18 +18,19 @@ Formulation = Callable[[Operator, Floats, Floats, Settings], Machine]
 
 
 def single_machine(
-    formulation: Formulation,
-    source: Source,
-    targets: Floats | None,
-    weights: Floats,
-    settings: Settings,
-    report: Report,
-) -> Model:
+    path: Sequence[Formulation], source: Source, targets: Floats | None, weights: Floats, job: Job
+) -> list[Model]:
+    """A model for each formulation on the path. Each starts from the solution of the last."""
     y = np.zeros(len(weights)) if targets is None else targets + 0.0
     samples = Samples.merge(source, y, weights, np.arange(len(y)))
     variables = len(samples.rows) * (1 if targets is None else 2)
     whole = source.operator(samples.rows, small=variables <= SMALL_PROBLEM)
-    operator, own = Allowance(settings.memory, whole, variables).apply(whole, settings, report)
-    machine = formulation(operator, y[samples.rows], samples.weights, own)
-    support, coefficients = samples.share_out(machine.coefficients[None], machine.bound)
-    return Model.of([machine], support, coefficients, whole.origin)
+    start = samples.pooled(*job.earlier)[0] if job.earlier else None
+    operator, settings = Allowance(job.settings.memory, whole, variables).apply(whole, job, start)
+
+    def fit(formulation: Formulation) -> Model:
+        machine = formulation(operator, y[samples.rows], samples.weights, settings)
+        support, coefficients = samples.share_out(machine.coefficients[None], machine.bound)
+        return Model.of([machine], support, np.array([len(support)]), coefficients, whole.origin)
+
+    return [fit(formulation) for formulation in path]

@@ -42,6 +42,7 @@ class CachedOperator(Operator):
         )
         self._fresh = BlockBuffer()
         self._has_filled = False
+        self._finer: Operator | None = None
         self._start(np.arange(self.size))
 
     def _start(self, span: Indices) -> None:
@@ -114,9 +115,12 @@ class CachedOperator(Operator):
         return self._inner.restrict(rows)
 
     def finer(self) -> Operator | None:
-        """It takes over this one's memory."""
-        finer = self._inner.finer()
-        return finer and CachedOperator(finer, self._budget, self._buffer)
+        """It takes over this one's memory, and this one keeps nothing from then on."""
+        if self._finer is None and (finer := self._inner.finer()):
+            self._memory = np.empty(0, self.dtype)
+            self._start(np.arange(self.size))
+            self._finer = CachedOperator(finer, self._budget, self._buffer)
+        return self._finer
 
 
 @compiled

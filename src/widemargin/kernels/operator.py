@@ -98,6 +98,22 @@ class Operator(ABC):
         return twin
 
 
+def precise_matvec(
+    operator: Operator, rows: Indices, columns: Indices, weights: Floats, negligible: float
+) -> tuple[Floats, Floats]:
+    """`matvec` and its errors, at the first precision that makes them negligible, or the last."""
+    errors = operator.error(rows, columns, weights)
+    if errors.max(initial=0) > negligible:
+        # A finer operator copies its rows, so give it only those that it needs.
+        needed = np.union1d(rows, columns)
+        operator = operator.restrict(needed)
+        rows, columns = np.searchsorted(needed, rows), np.searchsorted(needed, columns)
+        while errors.max() > negligible and (finer := operator.finer()):
+            operator = finer
+            errors = operator.error(rows, columns, weights)
+    return operator.matvec(rows, columns, weights), errors
+
+
 def block_shape(rows: int, columns: int) -> tuple[int, int]:
     return round_up(rows, BLOCK_PADDING), round_up(columns, BLOCK_PADDING)
 

@@ -1,4 +1,4 @@
-"""An operator whose rows repeat those of another: regression has two variables per row."""
+"""A view of another operator's rows, and its cache: regression takes each twice, a fold some."""
 
 import numpy as np
 

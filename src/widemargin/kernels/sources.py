@@ -3,13 +3,22 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import joblib
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
-from widemargin.kernels.called import VALUES_PER_CALL, CalledOperator, KernelFunction, kernel_blocks
+from widemargin.kernels.cached import keeping_pays
+from widemargin.kernels.called import (
+    VALUES_PER_CALL,
+    CalledOperator,
+    KernelFunction,
+    kernel_blocks,
+    take_samples,
+)
 from widemargin.kernels.computed import ComputedOperator, usable_points
 from widemargin.kernels.definitions import LINEAR, Kernel
 from widemargin.kernels.linear import LinearOperator
+from widemargin.kernels.measures import Measures
 from widemargin.kernels.operator import Operator
 from widemargin.kernels.points import Precision, row_norms
 from widemargin.kernels.rows import Layout, Rows
@@ -28,6 +37,10 @@ class Source(ABC):
         """For each row, the first that is known to be the same and has the same label."""
         return np.arange(len(labels))
 
+    def copy_groups(self, height: int) -> Indices:
+        """For each row, the first that is the same, even where finding that out takes effort."""
+        return self.first_copies(np.zeros(height))
+
     def operator(self, chosen: Indices, small: bool) -> Operator:
         """K on the chosen rows; in float64 if the problems to solve on it are small."""
         with np.errstate(over="ignore", invalid="ignore"):
@@ -44,9 +57,11 @@ class Source(ABC):
 
 
 class FeatureSource(Source):
-    def __init__(self, layout: Layout, rows: Rows, kernel: Kernel, threads: int) -> None:
+    def __init__(
+        self, layout: Layout, rows: Rows, kernel: Kernel, threads: int, measures: Measures | None
+    ) -> None:
         super().__init__(threads)
-        self._layout, self._rows, self._kernel = layout, rows, kernel
+        self._layout, self._rows, self._kernel, self._measures = layout, rows, kernel, measures
 
     def first_copies(self, labels: Floats) -> Indices:
         return first_copies(self._rows, labels, self.threads)
@@ -71,13 +86,19 @@ class FeatureSource(Source):
         points = usable_points(self._kernel, rows, lowest, self.threads)
         if not self._kernel.is_distance:
             refuse_overflow(points.sensitivity, chosen)
-        return ComputedOperator(points, self.threads)
+        operator = ComputedOperator(points, self.threads)
+        if self._measures and keeping_pays(operator):
+            return self._measures.behind(operator, chosen)
+        return operator
 
 
 class PrecomputedSource(Source):
     def __init__(self, matrix: Floats, threads: int) -> None:
         super().__init__(threads)
         self._matrix = matrix
+
+    def copy_groups(self, height: int) -> Indices:
+        return first_copies(Layout(False).rows(self._matrix), np.zeros(height), self.threads)
 
     def _operator(self, chosen: Indices, small: bool) -> Operator:
         return PrecomputedOperator(self._matrix, self.threads).restrict(chosen)
@@ -87,6 +108,12 @@ class CalledSource(Source):
     def __init__(self, function: KernelFunction, samples: Any, threads: int) -> None:
         super().__init__(threads)
         self._function, self._samples = function, samples
+
+    def copy_groups(self, height: int) -> Indices:
+        samples = getattr(self._samples, "values", self._samples)  # without a frame's index
+        digests = [joblib.hash(take_samples(samples, row)) for row in np.arange(height)[:, None]]
+        _, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
+        return np.asarray(first[inverse])
 
     def _operator(self, chosen: Indices, small: bool) -> Operator:
         if len(chosen) ** 2 > VALUES_PER_CALL:

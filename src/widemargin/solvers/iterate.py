@@ -8,9 +8,10 @@ import numpy as np
 from widemargin.core.arrays import EPS, Floats, Indices, scattered_order
 from widemargin.core.certificate import Status
 from widemargin.kernels.factor import looks_definite
-from widemargin.kernels.operator import Operator, error_growth
-from widemargin.solvers.problem import Problem, Solution, Variables
+from widemargin.kernels.operator import Operator, error_growth, precise_matvec
+from widemargin.solvers.problem import Problem, Solution, Trail, Variables
 from widemargin.solvers.violation import Group, groups_of, within_reach, worst_violation
+from widemargin.solvers.warm import warm_start
 
 # An error under this fraction of the goal is not worth a pass at higher precision.
 NEGLIGIBLE_ERROR = 0.1
@@ -26,10 +27,23 @@ class Reading(NamedTuple):
 class Iterate:
     """`errors` estimates, for each variable, how far g was off when last settled."""
 
-    def __init__(self, problem: Problem, operator: Operator, tol: float) -> None:
-        self.problem, self.operator, self.tol, self.steps = problem, operator, tol, 0
-        self._all = np.arange(len(problem.p))
-        self.restart(problem.start)
+    def __init__(self, problem: Problem, operator: Operator, tol: float, trail: Trail) -> None:
+        self.problem, self.operator = problem, trail.operator or operator
+        self.tol, self.steps, self._all = tol, 0, np.arange(len(problem.p))
+        # An indefinite kernel has many stationary points, and the start would choose among them.
+        if trail.a is None or operator.definite is False:
+            self.restart(problem.start)
+            return
+        a, products, self.errors = warm_start(problem, self.operator, trail)
+        self.variables = Variables(
+            a, problem.p - products, problem.low, problem.high, problem.split
+        )
+        self._settled = a.copy()
+
+    def leave(self, trail: Trail) -> None:
+        """Only after `settle`."""
+        trail.a, trail.products = self.variables.a, self.problem.p - self.variables.g
+        trail.errors, trail.operator = self.errors + EPS * np.abs(self.problem.p), self.operator
 
     def restart(self, a: Floats) -> None:
         """Move to `a`, and compute the gradient afresh."""
@@ -105,17 +119,8 @@ class Iterate:
         # Mixed in sign, the terms keep their partial sums small, and with them the rounding.
         support = np.flatnonzero(self.variables.a)
         support = support[scattered_order(len(support))]
-        operator, weights, at = self.operator, self.variables.a[support], rows
-        errors = operator.error(rows, support, weights)
-        if operator.dtype == np.float32 or errors.max() > negligible:
-            # A finer operator copies its rows, so give it only those that it needs.
-            needed = np.union1d(rows, support)
-            operator = operator.restrict(needed)
-            at, support = np.searchsorted(needed, rows), np.searchsorted(needed, support)
-            while errors.max() > negligible and (finer := operator.finer()):
-                operator = finer
-                errors = operator.error(at, support, weights)
-        p, products = self.problem.p[rows], operator.matvec(at, support, weights)
+        weights, p = self.variables.a[support], self.problem.p[rows]
+        products, errors = precise_matvec(self.operator, rows, support, weights, negligible)
         self.variables.g[rows] = p - products
         self.errors[rows] = errors + EPS * (np.abs(p) + np.abs(products) * len(support) ** 0.5 / 4)
 

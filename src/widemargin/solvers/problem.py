@@ -3,14 +3,14 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.certificate import Status
-from widemargin.kernels.operator import BlockBuffer
+from widemargin.kernels.operator import BlockBuffer, Operator
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,20 @@ class Solution:
     convex: bool
 
 
+@dataclass
+class Trail:
+    """Where the last solve on some rows ended, for the next one on them to start from.
+
+    `a` need not be feasible for that one. While K stays the same, `products` is Ka, off by at most
+    `errors`, and `operator` is K at the precision that was needed.
+    """
+
+    a: Floats | None = None
+    products: Floats | None = None
+    errors: Floats | None = None
+    operator: Operator | None = None
+
+
 @dataclass(frozen=True)
 class Settings:
     """What a solver must reach and may spend.
@@ -87,8 +101,13 @@ class Settings:
     shrinking: bool = True
     cancelled: threading.Event = field(default_factory=threading.Event)
     buffer: BlockBuffer = field(default_factory=BlockBuffer)
+    trail: Trail | None = None
     # Told the violation, as a multiple of the goal, after every round.
     report: Callable[[float], None] = lambda _: None
+
+    def after(self, steps: int) -> "Settings":
+        """For a fresh attempt with the steps that are left."""
+        return replace(self, max_steps=self.max_steps - steps, trail=None)
 
     def limit_reached(self, steps: int) -> Status | None:
         if steps >= self.max_steps:

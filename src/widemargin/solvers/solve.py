@@ -10,7 +10,7 @@ from widemargin.kernels.operator import Operator
 from widemargin.solvers.descent import Descent, Outcome
 from widemargin.solvers.effort import SMALL_PROBLEM
 from widemargin.solvers.iterate import NEGLIGIBLE_ERROR, Iterate, Reading
-from widemargin.solvers.problem import Problem, Settings, Solution
+from widemargin.solvers.problem import Problem, Settings, Solution, Trail
 from widemargin.solvers.vertex import vertex_near_optimum
 
 # Descents aim under the goal by what a negligible error can add at both ends of the violation.
@@ -22,7 +22,8 @@ PATIENCE = 12
 
 def solve(problem: Problem, operator: Operator, settings: Settings) -> Solution:
     """Minimise until the violation meets `tol` in float64, or say in the status why not."""
-    iterate = Iterate(problem, operator, settings.tol)
+    trail = settings.trail or Trail()
+    iterate = Iterate(problem, operator, settings.tol, trail)
     means, aim = _Means(iterate, settings), AIM
     while True:
         outcome = means.descend(aim)
@@ -30,6 +31,7 @@ def solve(problem: Problem, operator: Operator, settings: Settings) -> Solution:
             means.descent.finish_exactly()
         reading = iterate.settle()
         if reading.violation + reading.rounding <= reading.goal:
+            iterate.leave(trail)
             return iterate.solution(reading, "optimal")
         if limit := settings.limit_reached(iterate.steps):
             return iterate.solution(reading, limit)

@@ -46,7 +46,7 @@ def _snapped(problem: Problem, progress: Progress, rank: int) -> Floats:
         members = nearest_first[(nearest_first >= span.start) & (nearest_first < span.stop)]
         if degenerate:
             _round_off(a, problem, members[~(at_low | at_high)[members]])
-        _add_up(a, problem, members, problem.start[span].sum() - a[span].sum())
+        add_up(a, problem, members, problem.start[span].sum() - a[span].sum())
     return a
 
 
@@ -59,7 +59,7 @@ def _round_off(a: Floats, problem: Problem, free: Indices) -> None:
         carried = wanted - a[at]
 
 
-def _add_up(a: Floats, problem: Problem, members: Indices, missing: float) -> None:
+def add_up(a: Floats, problem: Problem, members: Indices, missing: float) -> None:
     """Add `missing` to the sum, filling the first members' room first."""
     bounds = (problem.high if missing > 0 else problem.low)[members]
     rooms = np.cumsum(np.abs(bounds - a[members]))

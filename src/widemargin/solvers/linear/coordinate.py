@@ -25,13 +25,16 @@ class CoordinateDescent:
     def __init__(self, bracket: Bracket, budget: float) -> None:
         """`budget` is the passes over the data after which another method is the better bet."""
         self._bracket, self._problem, self._budget = bracket, bracket.problem, budget
-        self.u, self.a = np.zeros(bracket.u.shape), np.zeros(bracket.a.shape)
+        self.u, self.a = np.zeros(bracket.u.shape), bracket.a.copy()
+        if self.a.any():
+            self.u = self._problem.design.transposed_times(self.a)
+            self.u[:, -1] += self._problem.free_intercept * bracket.u[:, -1]
         self._passes = self._visits = 0.0
         self._slack, self._random = math.inf, np.random.default_rng(0)
 
     def run(self, tol: float) -> None:
         bracket, active = self._bracket, np.ones(self.a.shape, np.bool_)
-        primal = gap = bracket.primal
+        primal, gap = bracket.primal, bracket.gap
         while not bracket.is_closed(tol) and self._may_go_on():
             self._sweep_until(max(ROUND_REDUCTION * gap, min(0.7 * tol * primal, gap / 2)), active)
             f = bracket.offer_primal(self.u)

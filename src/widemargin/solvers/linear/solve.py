@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from widemargin.core.arrays import Floats
 from widemargin.core.threads import one_blas_thread
 from widemargin.kernels.design import BLAS_SPEED
 from widemargin.solvers.linear.bracket import Bracket
@@ -11,7 +12,7 @@ from widemargin.solvers.linear.coordinate import CoordinateDescent
 from widemargin.solvers.linear.directions import hessian_fits
 from widemargin.solvers.linear.intervals import IntervalLoss
 from widemargin.solvers.linear.primal import WIDEST, Newton
-from widemargin.solvers.linear.problem import LinearProblem
+from widemargin.solvers.linear.problem import LinearProblem, Smoothing
 from widemargin.solvers.problem import Settings
 
 # Work is counted in passes over the data. These are typical numbers of Newton steps for a smooth
@@ -23,15 +24,22 @@ GOOD_COORDINATE_PASSES = 120
 SMALL_PROBLEM, EXACT_GAP = 4000, 1e-15
 
 
-def solve_linear(problem: LinearProblem, settings: Settings) -> Bracket:
-    """Close the duality gap to `tol`, or stop where `Bracket.certificate` can say why not."""
+def solve_linear(
+    problem: LinearProblem, settings: Settings, guess: tuple[Floats, Floats] | None = None
+) -> Bracket:
+    """Close the duality gap to `tol`, or stop where `Bracket.certificate` can say why not.
+
+    `guess` is u and a of a similar problem.
+    """
     bracket, is_small = Bracket(problem, settings), problem.design.entries <= SMALL_PROBLEM
     tol, cost = settings.tol, _newton_passes(problem)
     with one_blas_thread(), np.errstate(all="ignore"):
+        if guess:
+            _offer_guess(bracket, *guess)
         if cost > GOOD_COORDINATE_PASSES and not (problem.lasso or is_small):
             CoordinateDescent(bracket, budget=cost / 2).run(tol)
         if not (bracket.is_closed(tol) or bracket.is_out_of_budget()):
-            newton = _newton_from(bracket)
+            newton = _newton_from(bracket, is_warm=guess is not None)
             newton.run(min(tol, EXACT_GAP) if is_small else tol)
             if is_small and not bracket.is_out_of_budget():
                 newton.polish()
@@ -40,8 +48,15 @@ def solve_linear(problem: LinearProblem, settings: Settings) -> Bracket:
     return bracket
 
 
-def _newton_from(bracket: Bracket) -> Newton:
-    if bracket.gap < 0.1 * bracket.primal:
+def _offer_guess(bracket: Bracket, u: Floats, a: Floats) -> None:
+    """The multipliers as they were, and scaled to the new costs; both within the new bounds."""
+    f, loss = bracket.offer_primal(u), bracket.problem.loss
+    for scale in (1.0, 1 / ((np.abs(a) / loss.costs).max() or 1.0)):
+        bracket.offer_dual(loss.multipliers(f, Smoothing(scale * a, 1e9 * loss.scale))[0])
+
+
+def _newton_from(bracket: Bracket, is_warm: bool) -> Newton:
+    if bracket.gap < 0.1 * bracket.primal or (is_warm and bracket.u.any()):
         return Newton(bracket, bracket.u, bracket.a, width=0.1)
     return Newton(bracket, 0 * bracket.u, 0 * bracket.a, WIDEST)
 

@@ -1,0 +1,1 @@
+"""Fits on parts of the rows that reuse each other's work."""

@@ -1,0 +1,116 @@
+"""A grid from the data: coarse, wider while the best cell is on an edge, and then fine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import is_classifier, is_regressor
+from sklearn.utils import check_array
+
+from widemargin.estimators.validation import resolved_gamma
+from widemargin.search.folds import Parameters, Trial
+from widemargin.search.wrappers import innermost
+
+# A point has a whole number for each axis. Coarse points are this far apart.
+Point = tuple[int, ...]
+COARSE = 2
+# Widening goes on while it gains more than this share of the best score's size.
+LEAST_GAIN = 1e-3
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The values unit * ratio**k. The coarse grid spans `first`, and may widen up to `limits`."""
+
+    name: str
+    unit: float
+    first: tuple[int, int]
+    limits: tuple[int, int]
+    ratio: float = 2.0
+
+    def value(self, k: int) -> float:
+        return float(f"{self.unit * self.ratio**k:.3g}")
+
+
+def axes_for(trial: Trial) -> list[Axis]:
+    """From the rows that the estimator itself gets, after preprocessing, in the first fold."""
+    prefix, inner = innermost(trial.estimator)
+    known = inner.get_params(deep=False)
+    if not ({"C", "nu"} & set(known) or {"alpha", "kernel"} <= set(known) or "basis" in known):
+        raise ValueError(
+            f"SearchCV cannot choose a grid for {type(inner).__name__}. Pass param_grid."
+        )
+    seen, axes = trial.prepared({}, 0), []
+    spread = float(np.std(np.asarray(seen.y, np.float64))) or 1.0 if is_regressor(inner) else 1.0
+    if "C" in known:
+        axes.append(_price_axis(f"{prefix}C", known, spread, seen.X))
+    elif "nu" in known:
+        counts = np.unique(seen.y, return_counts=True)[1] if is_classifier(inner) else np.ones(2)
+        largest = (
+            1.0 if known.get("class_weight") else 2 * counts.min() / (counts.min() + counts.max())
+        )
+        axes.append(Axis(f"{prefix}nu", 0.9 * largest, (-8, 0), (-20, 0), ratio=2**0.5))
+    else:
+        axes.append(Axis(f"{prefix}alpha", 1.0, (-6, 2), (-20, 12)))
+    if known.get("kernel") in ("rbf", "laplacian", "poly", "sigmoid"):
+        axes.append(_gamma_axis(f"{prefix}gamma", known["kernel"], seen.X))
+    if "epsilon" in known:
+        axes.append(Axis(f"{prefix}epsilon", 0.1 * spread, (0, 0), (-4, 3)))
+    return axes
+
+
+def _matrix(X: Any) -> Any:
+    X = check_array(X, accept_sparse="csr", dtype=np.float64)
+    return sp.csr_array(X) if sp.issparse(X) else X
+
+
+def _mean_square(X: Any) -> float:
+    """The mean squared distance of a row from the rows' mean."""
+    X = _matrix(X)
+    variances = (X * X).mean(axis=0) - X.mean(axis=0) ** 2 if sp.issparse(X) else X.var(axis=0)
+    return float(variances.sum()) or 1.0
+
+
+def _price_axis(name: str, known: Parameters, spread: float, X: Any) -> Axis:
+    """C has the units of y over those of K. Under a squared loss, y's cancel."""
+    unit = 1.0 if "squared" in known.get("loss", "") else spread
+    if known.get("kernel", "linear") == "linear":
+        return Axis(name, unit / _mean_square(X), (-2, 8), (-16, 18))
+    return Axis(name, unit, (-2, 6), (-16, 18))
+
+
+def _gamma_axis(name: str, kernel: str, X: Any) -> Axis:
+    """At k = 0 the kernel's argument is of size 1 for two typical rows."""
+    if kernel in ("poly", "sigmoid"):
+        return Axis(name, resolved_gamma("scale", _matrix(X)), (-4, 0), (-12, 4))
+    square = _mean_square(X)
+    unit = 1 / square if kernel == "rbf" else 1 / np.sqrt(square * np.shape(X)[1])
+    return Axis(name, float(unit), (-4, 2), (-18, 12))
+
+
+def explore(axes: list[Axis], evaluate: Callable[[list[Parameters]], list[float]]) -> None:
+    """`evaluate` gives the mean score of each cell, or NaN for one that it could not finish."""
+    scores: dict[Point, float] = {}
+
+    def visit(ranges: list[Any]) -> Point:
+        """Evaluate the new points of a box, and return the best point so far."""
+        if new := [point for point in product(*ranges) if point not in scores]:
+            cells = [{a.name: a.value(k) for a, k in zip(axes, p, strict=True)} for p in new]
+            scores.update(zip(new, np.nan_to_num(evaluate(cells), nan=-np.inf), strict=True))
+        return max(scores, key=scores.__getitem__)
+
+    def around(centre: Point, step: int) -> list[list[int]]:
+        return [
+            [k for k in (at - step, at, at + step) if axis.limits[0] <= k <= axis.limits[1]]
+            for axis, at in zip(axes, centre, strict=True)
+        ]
+
+    best = visit([range(axis.first[0], axis.first[1] + 1, COARSE) for axis in axes])
+    while True:
+        before, best = scores[best], visit(around(best, COARSE))
+        if not scores[best] > before + LEAST_GAIN * abs(before):
+            break
+    visit(around(best, 1))

@@ -1,0 +1,206 @@
+"""The search's scikit-learn face."""
+
+import time
+import warnings
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import ParameterGrid, check_cv
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.model_selection._validation import (
+    _insert_error_scores,
+    _warn_or_raise_about_fit_failures,
+)
+from sklearn.utils import indexable
+from sklearn.utils.validation import _check_method_params
+
+from widemargin.core.progress import progress_bar
+from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing, deadline
+from widemargin.search.folds import Parameters, Result, Trial
+from widemargin.search.grids import axes_for, explore
+from widemargin.search.runner import Runner
+
+
+class SearchCV(BaseSearchCV):  # type: ignore[misc]
+    """`GridSearchCV`, with the same scores in a fraction of the time.
+
+    For a kernel machine, alone or inside `Pipeline` and `TransformedTargetRegressor`, cells share
+    their preprocessing, distances and kernels within each fold, and each C starts from the solution
+    for the last. Every cell is still solved to `tol`. Any other estimator gets ordinary fits.
+
+    Parameters
+    ----------
+    estimator : estimator
+    param_grid : dict, list of dicts or None, default=None
+        None chooses values of C or ν, gamma and epsilon from the data: a coarse grid, which widens
+        while the best cell is on its edge, and then a fine one.
+    n_jobs : int or None, default=None
+        Threads for a kernel machine, where None is every core. Processes for ordinary fits, where
+        None is one. The machine's `cache_size` caps the kernel memory of the whole search.
+    verbose : int, default=0
+        Whether to show a progress bar, with the time left.
+    max_time : float or None, default=None
+        Seconds after which the search ends with the best cell so far. It always completes one, and
+        the refit comes on top. `cv_results_["reached"]` marks the cells that have scores.
+    scoring, refit, cv, pre_dispatch, error_score, return_train_score
+        As in `GridSearchCV`, whose attributes and methods it has too.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseSearchCV._parameter_constraints,
+        "param_grid": [dict, list, None],
+        "max_time": [POSITIVE_OR_INFINITE, None],
+    }
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Parameters | list[Parameters] | None = None,
+        *,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        cv: Any = None,
+        verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        error_score: float | str = np.nan,
+        return_train_score: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        super().__init__(
+            estimator=estimator,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            refit=refit,
+            cv=cv,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
+        self.param_grid = param_grid
+        self.max_time = max_time
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Search, and refit the best cell on all rows. `params` may have `groups` and weights."""
+        with all_or_nothing(self):
+            trial = self._trial(X, y, params)
+            table = _Table(self, trial)
+            if self.param_grid is None:
+                explore(axes_for(trial), table.evaluate)
+            else:
+                table.evaluate(list(ParameterGrid(self.param_grid)))
+            self.n_splits_, self.scorer_ = (
+                len(trial.splits),
+                getattr(trial.scorer, "_scorers", trial.scorer),
+            )
+            self.cv_results_, self.multimetric_ = table.finish(), table.is_multimetric
+            if self.refit or not self.multimetric_:
+                self._choose_best(table.metric())
+            if self.refit:
+                self._refit(trial)
+        return self
+
+    def _trial(self, X: Any, y: Any, params: Parameters) -> Trial:
+        scorer, (X, y) = self._get_scorers()[0], indexable(X, y)
+        routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))
+        splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        splits = [
+            (np.asarray(a), np.asarray(b)) for a, b in splitter.split(X, y, **routed.splitter.split)
+        ]
+        routes = dict(routed.estimator.fit), dict(routed.scorer.score)
+        judging = self.scoring, scorer, self.error_score, self.return_train_score
+        return Trial(self.estimator, X, y, splits, *routes, *judging)
+
+    def _choose_best(self, metric: str) -> None:
+        self.best_index_ = self._select_best_index(self.refit, metric, self.cv_results_)
+        self.best_params_ = self.cv_results_["params"][self.best_index_]
+        if not callable(self.refit):
+            self.best_score_ = self.cv_results_[f"mean_test_{metric}"][self.best_index_]
+
+    def _refit(self, trial: Trial) -> None:
+        best, started = trial.with_parameters(self.best_params_), time.perf_counter()
+        best.fit(*((trial.X,) if trial.y is None else (trial.X, trial.y)), **trial.fit_params)
+        self.best_estimator_, self.refit_time_ = best, time.perf_counter() - started
+        if hasattr(best, "feature_names_in_"):
+            self.feature_names_in_ = best.feature_names_in_
+
+
+class _Table:
+    """The cells so far, each with a result per split, or None if time ran out before it had all."""
+
+    def __init__(self, search: SearchCV, trial: Trial) -> None:
+        self._search, self._trial, self._deadline = search, trial, deadline(search.max_time)
+        self._grid: list[Parameters] = []
+        self._rows: list[list[Result] | None] = []
+
+    def evaluate(self, grid: list[Parameters]) -> list[float]:
+        """Add cells, and return the mean of each one's deciding score."""
+        if not (grid and self._trial.splits):
+            raise ValueError("No fits were performed: the grid has no cells, or cv no splits.")
+        rows = self._run(grid, self._deadline)
+        if not any(self._rows + rows):
+            rows[0] = self._run(grid[:1], np.inf)[0]
+        self._grid, self._rows = self._grid + grid, self._rows + rows
+        _warn_or_raise_about_fit_failures(self._results, self._search.error_score)
+        if callable(self._search.scoring):
+            _insert_error_scores(self._results, self._search.error_score)
+        return [self._mean(row) if row else np.nan for row in rows]
+
+    def _run(self, grid: list[Parameters], deadline: float) -> list[list[Result] | None]:
+        runner, splits = (
+            Runner(self._trial, grid, self._search.n_jobs, deadline),
+            range(len(self._trial.splits)),
+        )
+        title = f"{len(grid)} cells × {len(splits)} folds"
+        with progress_bar(title, 1, bool(self._search.verbose), time_left=True) as report:
+            runner.run(lambda share: report(0, share), self._search.pre_dispatch)
+        rows = [
+            [runner.results.get((cell, split), {}) for split in splits] for cell in range(len(grid))
+        ]
+        return [row if all(row) else None for row in rows]
+
+    @property
+    def _results(self) -> list[Result]:
+        return [result for row in self._rows if row for result in row]
+
+    @property
+    def is_multimetric(self) -> bool:
+        return isinstance(self._results[0]["test_scores"], dict)
+
+    def metric(self) -> Any:
+        if self.is_multimetric:
+            self._search._check_refit_for_multimetric(self._results[0]["test_scores"])
+        return self._search.refit if self.is_multimetric else "score"
+
+    def _mean(self, row: list[Result]) -> float:
+        """Of several scores, the one to refit by, or else the first."""
+        scores, refit = [result["test_scores"] for result in row], self._search.refit
+        if not isinstance(scores[0], Real):
+            name = refit if refit in scores[0] else next(iter(scores[0]))
+            scores = [each[name] for each in scores]
+        return float(np.mean(scores))
+
+    def finish(self) -> dict[str, Any]:
+        """`cv_results_`."""
+        reached, splits = np.array([bool(row) for row in self._rows]), len(self._trial.splits)
+        blank = {
+            name: dict.fromkeys(value, np.nan) if isinstance(value, dict) else np.nan
+            for name, value in self._results[0].items()
+        }
+        results = [result for row in self._rows for result in row or [blank] * splits]
+        marks = {} if self._search.max_time is None else {"reached": reached}
+        if not reached.all():
+            warnings.warn(
+                f"The search reached {reached.sum()} of {len(reached)} cells within max_time="
+                f"{self._search.max_time:g}, and keeps the best of those. Raise max_time for all.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        with warnings.catch_warnings():
+            if not reached.all():
+                warnings.filterwarnings("ignore", "One or more of the .* are non-finite")
+            return dict(self._search._format_results(self._grid, splits, results, marks))

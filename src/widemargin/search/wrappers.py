@@ -1,0 +1,81 @@
+"""Seeing through pipelines and target transformers to the estimator inside."""
+
+import copy
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, clone
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from widemargin.core.arrays import Array
+
+
+def innermost(estimator: Any) -> tuple[str, Any]:
+    """The prefix of its parameters' names, and the estimator. A wrapper's subclass hides it."""
+    if type(estimator) is Pipeline:
+        name, inner = estimator.steps[-1]
+    elif type(estimator) is TransformedTargetRegressor and estimator.regressor is not None:
+        name, inner = "regressor", estimator.regressor
+    else:
+        return "", estimator
+    prefix, inner = innermost(inner)
+    return f"{name}__{prefix}", inner
+
+
+class Prepared:
+    """An estimator's preprocessing, fitted on some rows, with what it passes on as `X`, `y` and
+    `sample_weight`. The wrappers themselves do the work, so routing and caching are theirs."""
+
+    def __init__(self, estimator: Any, X: Any, y: Any, fit_params: dict[str, Any]) -> None:
+        prefix, inner = innermost(estimator)
+        recorder = _Recorder(inner)
+        self._wrapper = (
+            clone(estimator).set_params(**{prefix[:-2]: recorder}) if prefix else recorder
+        )
+        self._layers = [self._wrapper.fit(X, y, **fit_params)]
+        while not isinstance(layer := self._layers[-1], _Recorder):
+            self._layers.append(layer[-1] if isinstance(layer, Pipeline) else layer.regressor_)
+        self.X, self.y, self.sample_weight = self._layers.pop().seen_
+
+    def features(self, X: Any) -> Any:
+        for layer in self._layers:
+            X = layer[:-1].transform(X) if isinstance(layer, Pipeline) and len(layer) > 1 else X
+        return X
+
+    def in_callers_units(self, predictions: Array) -> Array:
+        for layer in reversed(self._layers):
+            if not isinstance(layer, Pipeline):
+                predictions = layer.transformer_.inverse_transform(predictions[:, None])[:, 0]
+        return predictions
+
+    def around(self, fitted: Any) -> Any:
+        """The whole estimator, as if it had been fitted with this one inside."""
+        for layer in map(copy.copy, reversed(self._layers)):
+            if isinstance(layer, Pipeline):
+                layer.steps = [*layer.steps[:-1], (layer.steps[-1][0], fitted)]
+            else:
+                layer.regressor = layer.regressor_ = fitted
+            fitted = layer
+        return fitted
+
+
+class _Recorder(BaseEstimator):  # type: ignore[misc]
+    """Stands in for an estimator, and keeps what it would have been fitted on."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.estimator)
+
+    def get_metadata_routing(self) -> Any:
+        return self.estimator.get_metadata_routing()
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        self.seen_ = X, y, sample_weight
+        return self
+
+    def predict(self, X: Any) -> None:
+        """`TransformedTargetRegressor` insists on this method, and never calls it in `fit`."""
+        raise NotImplementedError

@@ -1,0 +1,77 @@
+"""`warm_start=True`."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.base import clone
+
+import widemargin as wm
+from tests.truth import noisy_classes
+
+X, Y = noisy_classes(0, 1500, classes=3)
+CHANGES = [
+    {"C": 4},
+    {"C": 0.3},
+    {"nu": 0.7},
+    {"nu": 0.5},
+    {"gamma": 0.4},
+    {"tol": 1e-5},
+    {"epsilon": 0.3},
+    {"kernel": "linear"},
+    {"class_weight": {0: 1.3}},
+]
+LINEAR = [
+    wm.LinearSVC(loss="hinge"),
+    wm.LinearSVC(),
+    wm.LinearSVC(penalty="l1"),
+    wm.LinearSVC(multi_class="crammer_singer"),
+    wm.LinearSVR(),
+]
+
+
+def walk(model, X, y, weights=None):
+    model.fit(X, y, weights)
+    for change in CHANGES:
+        if set(change) <= set(model.get_params()):
+            yield model.set_params(**change).fit(X, y, weights)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_each_refit_is_optimal(machine, classes):
+    rows = np.arange(700) % 500
+    weights = np.random.default_rng(0).choice([0, 1, 2.5], 700)
+    X, y = (part[rows] for part in noisy_classes(0, 500, classes=classes))
+    for model in walk(machine(warm_start=True), X, y, weights):
+        assert wm.verify(model, X, y, weights).optimal
+
+
+@pytest.mark.parametrize("model", LINEAR, ids=repr)
+@pytest.mark.parametrize("wide", [False, True])
+def test_each_linear_refit_is_optimal_and_the_same_problem_takes_no_work(model, wide):
+    rows = sp.random_array((1500, 3000), density=0.01, format="csr", rng=0) if wide else X + 50
+    if wide and getattr(model, "penalty", "") == "l1":
+        rows = rows[:, :300]
+    model = clone(model).set_params(warm_start=True)
+    for refitted in walk(model, rows, Y):
+        assert wm.verify(refitted, rows, Y).optimal
+    assert model.set_params(tol=1e-3).fit(rows, Y).n_iter_ <= 1 < clone(model).fit(rows, Y).n_iter_
+
+
+def test_a_small_change_takes_fewer_steps(machine):
+    model = machine().fit(X, Y).set_params(warm_start=True, tol=5e-4)
+    assert np.sum(model.fit(X, Y).n_iter_) < 0.5 * np.sum(clone(model).fit(X, Y).n_iter_)
+
+
+@pytest.mark.parametrize(
+    "data", [(X[::-1], Y[::-1]), (X[:900], Y[:900]), (X + 0.1, Y), (X[:, :3], Y % 2)]
+)
+def test_other_rows_start_afresh(machine, data):
+    model = machine(warm_start=True).fit(X, Y).fit(*data)
+    np.testing.assert_array_equal(model.dual_coef_, clone(model).fit(*data).dual_coef_)
+
+
+def test_a_hard_margin_between_soft_ones():
+    X, y = noisy_classes(0, 200, noise=0)
+    model = wm.SVC(warm_start=True)
+    for C in (1, np.inf, np.inf, 1e-3, 1e3):
+        assert wm.verify(model.set_params(C=C).fit(X, y), X, y).optimal
