@@ -59,7 +59,7 @@ def test_the_error_names_the_cause_and_nothing_is_fitted(machine, options, argum
     ("model", "arguments", "message"),
     [
         (wm.SVC(), (X, 0 * Y), "only class 0"),
-        (wm.SVC(), (X, Y, Y), "only class 1 with a weight above zero"),
+        (wm.SVC(), (X, Y, Y), "only class 1 with sample_weight and class_weight above 0"),
         (wm.SVC(), (X, Y[1:]), "X has 20 rows and y has 19"),
         (wm.SVC(), (X, spoiled(Y, 4, np.nan)), "NaN at row 4"),
         (wm.SVC(), (X, spoiled(Y, 4, None)), "missing label at row 4"),

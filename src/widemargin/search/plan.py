@@ -12,7 +12,13 @@ from widemargin.search.folds import Parameters, Trial
 from widemargin.search.wrappers import innermost
 
 # The parameter that each machine walks, and the sign that puts the easiest problem first.
-WALKS: dict[type, tuple[str, int]] = {SVC: ("C", 1), SVR: ("C", 1), NuSVR: ("C", 1), NuSVC: ("nu", -1), OneClassSVM: ("nu", 1)}
+WALKS: dict[type, tuple[str, int]] = {
+    SVC: ("C", 1),
+    SVR: ("C", 1),
+    NuSVR: ("C", 1),
+    NuSVC: ("nu", -1),
+    OneClassSVM: ("nu", 1),
+}
 
 
 @dataclass

@@ -61,7 +61,9 @@ class Runner:
         timed = self._deadline < float("inf")
         folds_in_use = len(self._trial.splits) + 1 if timed else at_once + 1
         shares = (1 - MEASURES_SHARE) / at_once, MEASURES_SHARE / folds_in_use
-        work = _with_this_config(lambda task: self._attempt(task[0], task[1], threads // at_once, shares))
+        work = _with_this_config(
+            lambda task: self._attempt(task[0], task[1], threads // at_once, shares)
+        )
         side_by_side(work, tasks, at_once, self._cancelled.set)
 
     def _tasks(self, walks: list[Walk]) -> list[tuple[Walk, Fold]]:
