@@ -11,6 +11,7 @@ from widemargin.kernels.computed import ComputedOperator
 from widemargin.kernels.definitions import KERNELS
 from widemargin.kernels.factor import low_rank, low_rank_factor
 from widemargin.kernels.linear import LinearOperator
+from widemargin.kernels.measures import Measures
 from widemargin.kernels.operator import BlockBuffer
 from widemargin.kernels.points import Form, Precision
 from widemargin.kernels.repeated import RepeatedOperator
@@ -67,6 +68,7 @@ OPERATORS = {
     "cached": lambda: cached(2**20),
     "cached-tiny": lambda: cached(9000),
     "cached-nothing": lambda: cached(1),
+    "measured": lambda: (Measures(2**20).behind(computed("rbf")[0], np.arange(SIZE)), RBF),
     "pair": pair,
     "cached-pair": lambda: (CachedOperator(pair()[0], 2**20, BlockBuffer()), RBF),
     "repeated": lambda: (RepeatedOperator(cached(2**20)[0], SOURCE), RBF[SOURCE][:, SOURCE]),

@@ -43,3 +43,11 @@ def scattered_order(count: int) -> Indices:
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
+
+
+def union(size: int, *parts: Array) -> Indices:
+    """The distinct values of index arrays within range(size), ascending. Sorting is slower."""
+    used = np.zeros(size, np.bool_)
+    for part in parts:
+        used[part] = True
+    return used.nonzero()[0]

@@ -1,4 +1,4 @@
-"""Two vector operations on slices of flat arrays, for use inside compiled loops."""
+"""Small numerical operations, for use inside compiled loops."""
 
 from widemargin.core.arrays import Floats
 from widemargin.core.jit import inlined
@@ -27,3 +27,11 @@ def add_scaled(scale: float, x: Floats, x_start: int, y: Floats, y_start: int, c
         store(y, y_start + at, fma(load(x, x_start + at, REGISTERS), scale, so_far))
     for at in range(whole, count):
         put(y, y_start + at, element(y, y_start + at) + scale * element(x, x_start + at))
+
+
+@inlined
+def exact_sum(x: float, y: float) -> tuple[float, float]:
+    """x + y, and what its rounding lost (Knuth's two-sum)."""
+    rounded = x + y
+    y_part = rounded - x
+    return rounded, (x - (rounded - y_part)) + (y - y_part)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -16,7 +17,7 @@ from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.machine import cache_bytes, thread_count
 from widemargin.core.progress import progress_bar
 from widemargin.diagnostics.functions import dense
-from widemargin.estimators.decision import Decision
+from widemargin.estimators.decision import Decision, pair_weights
 from widemargin.estimators.fitting import (
     NOT_NEGATIVE,
     POSITIVE,
@@ -41,7 +42,6 @@ from widemargin.kernels.definitions import KERNELS, Kernel
 from widemargin.kernels.measures import Measures
 from widemargin.kernels.rows import Layout
 from widemargin.kernels.sources import CalledSource, FeatureSource, PrecomputedSource, Source
-from widemargin.solvers.problem import Settings
 
 KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
     "kernel": [StrOptions({*KERNELS, "precomputed"}), callable],
@@ -148,7 +148,7 @@ class SupportVectorMachine(KernelEstimator):
         earlier = dict(vars(self)) if self.warm_start else {}
         with all_or_nothing(self):
             settings = run_settings(self, cache_bytes(self.cache_size))
-            X, (model,) = self._fit_path(X, y, sample_weight, [{}], settings, earlier)
+            X, (model,) = self._fit_path(X, y, sample_weight, [{}], Job(settings), earlier)
             self._keep(X, model)
         warn_unless_optimal(self, self.certificate_)
         return self
@@ -159,7 +159,7 @@ class SupportVectorMachine(KernelEstimator):
         y: Any,
         sample_weight: Any,
         steps: Sequence[dict[str, Any]],
-        settings: Settings,
+        job: Job,
         earlier: dict[str, Any],
     ) -> tuple[Any, list[Model]]:
         """X checked, and a model for each step, which is a value for C or ν or none.
@@ -176,7 +176,7 @@ class SupportVectorMachine(KernelEstimator):
             self._start_from(earlier) if earlier.get("_fingerprint") == self._fingerprint else None
         )
         with progress_bar(type(self).__name__, self._problem_count, self.verbose) as report:
-            source, job = self._source(X, weights), Job(settings, report, start)
+            source, job = self._source(X, weights), replace(job, report=report, earlier=start)
             variants = [self._with(step) for step in steps]
             return X, self._solve(variants, source, targets, weights, job)
 
@@ -201,15 +201,11 @@ class SupportVectorMachine(KernelEstimator):
         self, variants: list[Self], source: Source, targets: Any, weights: Floats, job: Job
     ) -> list[Model]: ...
 
-    @abstractmethod
-    def _output_weights(self, model: Model) -> Any:
-        """A CSC matrix with a row per support vector and a column per output."""
-
     def _keep(self, X: Any, model: Model) -> None:
         self.n_support_ = model.class_sizes.astype(np.int32)
         steps = np.minimum(model.steps, np.iinfo(np.int32).max).astype(np.int32)
         self.n_iter_ = steps if hasattr(self, "classes_") else int(steps[0])
-        weights = self._output_weights(model)
+        weights = pair_weights(model.coefficients, model.class_sizes)
         decision = self._decision_on(X, model.support, weights, model.intercepts, float(self.tol))
         self.support_ = model.support.astype(np.int32)
         self.support_vectors_, self.dual_coef_ = np.empty((0, 0)), model.coefficients
@@ -255,12 +251,6 @@ class SingleMachine(SupportVectorMachine):
     ) -> list[Model]:
         path = [variant._formulation(source, targets, weights) for variant in variants]
         return single_machine(path, source, targets, weights, job)
-
-    def _output_weights(self, model: Model) -> Any:
-        count = len(model.support)
-        return sp.csc_array(
-            (model.coefficients[0].copy(), np.arange(count), [0, count]), (count, 1)
-        )
 
 
 def _as_configured(matrix: Matrix) -> Matrix:

@@ -15,7 +15,6 @@ from sklearn.utils.metaestimators import available_if
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.errors import NotSeparableError
 from widemargin.estimators.base import SupportVectorMachine
-from widemargin.estimators.decision import pair_weights
 from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
 from widemargin.estimators.voting import most_voted, one_against_rest
@@ -81,9 +80,6 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
             )
             for model in fit()
         ]
-
-    def _output_weights(self, model: Model) -> Any:
-        return pair_weights(model.coefficients, model.class_sizes)
 
     def _keep(self, X: Any, model: Model) -> None:
         super()._keep(X, model)

@@ -95,7 +95,10 @@ class Decision:
 
 
 def pair_weights(coefficients: Floats, n_support: Array) -> Any:
-    """From LIBSVM's layout of coefficients to a CSC column per class pair."""
+    """From LIBSVM's layout of coefficients to a CSC column per class pair, or the one output."""
+    if len(coefficients) == 1:
+        count = coefficients.shape[1]
+        return sp.csc_array((coefficients[0].copy(), np.arange(count), [0, count]), (count, 1))
     classes, (others, vectors) = len(n_support), np.nonzero(coefficients)
     own = np.repeat(np.arange(classes), n_support)[vectors]
     other = others + (others >= own)

@@ -72,7 +72,7 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
             lift = self.intercept_scaling if self.fit_intercept else 0
             data = LinearData(X, weights, lift and float(lift), thread_count(self.n_jobs))
             with progress_bar(type(self).__name__, len(tasks), self.verbose) as report:
-                model = data.fit(tasks, self._is_lasso, Job(settings, report), start)
+                model = data.fit(tasks, self._is_lasso, Job(settings, report=report), start)
             self.coef_, self.intercept_ = model.coefficients, model.intercepts
             self.dual_coef_, self.n_iter_ = model.multipliers, model.steps
             self.certificate_ = model.certificate

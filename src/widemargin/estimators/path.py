@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.core.arrays import Array, Floats
+from widemargin.core.arrays import Array, Floats, union
 from widemargin.estimators.base import SupportVectorMachine
+from widemargin.estimators.decision import pair_weights
 from widemargin.estimators.voting import most_voted
-from widemargin.solvers.problem import Settings
+from widemargin.formulations.job import Job
 
 
 class Path:
@@ -20,10 +21,10 @@ class Path:
         machine: SupportVectorMachine,
         data: tuple[Any, Any, Any],
         steps: Sequence[dict[str, Any]],
-        settings: Settings,
+        job: Job,
     ) -> None:
         self._machine, self._steps = machine, steps
-        self._X, self.models = machine._fit_path(*data, steps, settings, earlier={})
+        self._X, self.models = machine._fit_path(*data, steps, job, earlier={})
 
     def fitted(self, number: int) -> SupportVectorMachine:
         machine = self._machine._with(self._steps[number])
@@ -35,7 +36,7 @@ class Path:
         machine = self._machine._with({})
         if len(self.models[0].origin) or getattr(machine, "break_ties", False):
             return [self.fitted(number).predict(X) for number in range(len(self.models))]
-        support = np.unique(np.concatenate([model.support for model in self.models]))
+        support = union(self._machine.shape_fit_[0], *(model.support for model in self.models))
         weights = sp.hstack([self._on_rows(support, k) for k in range(len(self.models))], "csc")
         weights.sort_indices()
         intercepts = np.concatenate([model.intercepts for model in self.models])
@@ -45,10 +46,8 @@ class Path:
         return [np.concatenate(batches) for batches in zip(*parts, strict=True)]
 
     def _on_rows(self, support: Array, number: int) -> Any:
-        own, weights = (
-            self.models[number].support,
-            self._machine._output_weights(self.models[number]),
-        )
+        model = self.models[number]
+        own, weights = model.support, pair_weights(model.coefficients, model.class_sizes)
         arrays = weights.data, np.searchsorted(support, own)[weights.indices], weights.indptr
         return sp.csc_array(arrays, (len(support), weights.shape[1]))
 

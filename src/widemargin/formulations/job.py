@@ -1,7 +1,7 @@
 """What a fit is given besides its data: limits, memory, progress, and a model to start from."""
 
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,12 +17,20 @@ from widemargin.solvers.problem import Settings, Trail
 SOLVER_SHARE = 0.25
 
 
+class Buffers(threading.local):
+    """A thread's problems take turns at the same two buffers, because fresh pages are slow."""
+
+    def __init__(self) -> None:
+        self.for_solver, self.for_cache = BlockBuffer(), BlockBuffer()
+
+
 @dataclass(frozen=True)
 class Job:
     """`earlier` is the support and the coefficients of a `Model` of the same rows, if any."""
 
     settings: Settings
-    report: Report
+    buffers: Buffers = field(default_factory=Buffers)
+    report: Report = lambda _part, _fraction: None
     earlier: tuple[Indices, Floats] | None = None
 
 
@@ -35,8 +43,6 @@ class Allowance:
             self.solver = min(self.solver, int(SOLVER_SHARE * memory))
             self.cache = min(memory - self.solver, 8 * int(np.prod(block_shape(size, size))))
         self.spare = min(memory - self.solver - self.cache, largest_factor(operator, size))
-        # A thread's problems take turns at the same two buffers.
-        self._buffers: dict[int, tuple[BlockBuffer, BlockBuffer]] = {}
 
     @property
     def total(self) -> int:
@@ -46,10 +52,13 @@ class Allowance:
         self, operator: Operator, job: Job, start: Floats | None, part: int = 0
     ) -> tuple[Operator, Settings]:
         """For one problem, or a run of them that each start from the last."""
-        new = BlockBuffer(), BlockBuffer()
-        for_solver, for_cache = self._buffers.setdefault(threading.get_ident(), new)
         if self.cache:
-            operator = CachedOperator(operator, self.cache, for_cache)
-        memory = {"memory": self.solver, "spare_memory": self.spare, "buffer": for_solver}
-        own = {"trail": Trail(start), "report": convergence(job.report, part)}
-        return operator, replace(job.settings, **memory, **own)  # type: ignore[arg-type]
+            operator = CachedOperator(operator, self.cache, job.buffers.for_cache)
+        return operator, replace(
+            job.settings,
+            memory=self.solver,
+            spare_memory=self.spare,
+            buffer=job.buffers.for_solver,
+            trail=Trail(start),
+            report=convergence(job.report, part),
+        )

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from widemargin.core.arrays import EPS, Array, Floats, Indices
+from widemargin.core.blas import exact_sum
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import element, put
 from widemargin.kernels.computed import ComputedOperator
@@ -89,14 +90,6 @@ def project(rows: Rows, direction: Floats, threads: int, absolute: bool = False)
 
 
 @inlined
-def _exact_sum(x: float, y: float) -> tuple[float, float]:
-    """x + y, and what its rounding lost (Knuth's two-sum)."""
-    rounded = x + y
-    y_part = rounded - x
-    return rounded, (x - (rounded - y_part)) + (y - y_part)
-
-
-@inlined
 def _halves(x: float) -> tuple[float, float]:
     scaled = SPLITTER * x
     upper = scaled - (scaled - x)
@@ -108,7 +101,7 @@ def _add_product(x: float, y: float, high: Floats, low: Floats, at: int) -> None
     """high[at] + low[at] += x * y, with nothing lost to first order."""
     product, (x1, x2), (y1, y2) = x * y, _halves(x), _halves(y)
     lost_in_product = ((x1 * y1 - product) + x1 * y2 + x2 * y1) + x2 * y2
-    rounded, lost_in_sum = _exact_sum(element(high, at), product)
+    rounded, lost_in_sum = exact_sum(element(high, at), product)
     put(high, at, rounded)
     put(low, at, element(low, at) + (lost_in_sum + lost_in_product))
 
@@ -126,7 +119,7 @@ def _add_rows(rows: Rows, weights: Floats, origin: Floats, high: Floats, low: Fl
         else:
             for column in range(rows.width):
                 _add_product(weight, element(rows.values, start + column), high, low, column)
-        total, newly_lost = _exact_sum(total, weight)
+        total, newly_lost = exact_sum(total, weight)
         lost += newly_lost
     for column in range(len(origin)):
         _add_product(-total, origin[column], high, low, column)

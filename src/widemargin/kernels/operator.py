@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Floats, Indices, aligned, round_up
+from widemargin.core.arrays import Array, Floats, Indices, aligned, round_up, union
 
 # Blocks are padded to whole panels of the widest tile, so that SIMD code needs no remainder loops.
 BLOCK_PADDING = 64
@@ -105,7 +105,7 @@ def precise_matvec(
     errors = operator.error(rows, columns, weights)
     if errors.max(initial=0) > negligible:
         # A finer operator copies its rows, so give it only those that it needs.
-        needed = np.union1d(rows, columns)
+        needed = union(operator.size, rows, columns)
         operator = operator.restrict(needed)
         rows, columns = np.searchsorted(needed, rows), np.searchsorted(needed, columns)
         while errors.max() > negligible and (finer := operator.finer()):

@@ -13,6 +13,7 @@ from widemargin.core.machine import cache_bytes, thread_count
 from widemargin.core.threads import side_by_side
 from widemargin.estimators.fitting import run_settings, warn_unless_optimal
 from widemargin.estimators.path import Path
+from widemargin.formulations.job import Buffers, Job
 from widemargin.search.folds import Fold, Parameters, Result, Trial
 from widemargin.search.plan import Walk, identity, plan
 
@@ -28,7 +29,7 @@ class Runner:
     ) -> None:
         self._trial, self._grid, self._n_jobs, self._deadline = trial, grid, n_jobs, deadline
         self.results: dict[tuple[int, int], Result] = {}
-        self._cancelled = threading.Event()
+        self._cancelled, self._buffers = threading.Event(), Buffers()
         self._tell: Callable[[float], None] = lambda _: None
 
     def run(self, tell: Callable[[float], None], pre_dispatch: Any) -> None:
@@ -111,7 +112,7 @@ class Runner:
         deadline = min(time.monotonic() + own_time, self._deadline)
         settings = replace(settings, deadline=deadline, cancelled=self._cancelled)
         data = fold.prepared.X, fold.prepared.y, fold.prepared.sample_weight
-        path = Path(machine, data, walk.steps, settings)
+        path = Path(machine, data, walk.steps, Job(settings, self._buffers))
         fitted = time.perf_counter()
         scores = {side: self._scores(path, fold, side) for side in fold.sides}
         times = {"fit_time": fitted - started, "score_time": time.perf_counter() - fitted}

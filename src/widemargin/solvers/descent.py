@@ -17,10 +17,11 @@ from widemargin.solvers.selection import working_set
 from widemargin.solvers.smo import smo
 from widemargin.solvers.violation import Group, groups_of, within_reach, worst_violation
 
-# SMO steps are cheap beside kernel values, so large sets pay: they waste fewer moves.
-WORKING_SET = 1536
-# The set for Newton steps, or where more variables than that are free. A whole problem of this
-# size is one set where kernel values are dear, because a symmetric block costs half.
+# SMO steps are cheap beside kernel values, so large sets pay: they waste fewer moves. But past
+# an eighth of the problem, a set's own block costs more than the gradient's update.
+SMALLEST_SET, WORKING_SET, SET_SHARE = 768, 1536, 1 / 8
+# The most that a set grows to, for Newton steps or to hold the free variables. A symmetric
+# block costs half, so a whole problem is one set up to WORKING_SET, or this where values are dear.
 LARGEST_SET = 2560
 # A block, a second one for the cache, and Newton's factor.
 BLOCKS_IN_MEMORY = 3
@@ -37,6 +38,8 @@ SMO_STEPS_PER_VARIABLE = 20
 # Shrinking keeps the variables within this share of the violation from the bias, and is worth its
 # copying once that leaves at most the second share.
 SHRINK_SLACK, SHRINK_WORTHWHILE = 0.5, 0.85
+# With fewer active variables than this, a round costs more in Python than in its steps.
+FEWEST_TO_SHRINK = 192
 # Rounds without real progress after which a descent is stuck.
 PATIENCE = 100
 
@@ -59,6 +62,8 @@ class Descent:
     def __init__(self, iterate: Iterate, settings: Settings) -> None:
         self._iterate, self._settings = iterate, settings
         self.effort = Effort(iterate, settings.spare_memory)
+        # SMO often leaves Newton only a few steps to take, so its sets start small, and double.
+        self._newton_rounds = 0
         self._last_block: tuple[Operator, Indices, Array] | None = None
 
     def run(self, aim: float) -> Outcome:
@@ -102,6 +107,8 @@ class Descent:
     def _shrink(self, active: ActiveSet, groups: list[Group], violation: float) -> bool:
         if not self._settings.shrinking or self._iterate.operator.size <= self._set_size():
             return False
+        if len(active.rows) < FEWEST_TO_SHRINK:
+            return False
         keep = within_reach(active.variables, groups, SHRINK_SLACK * violation)
         if np.count_nonzero(keep) > SHRINK_WORTHWHILE * len(keep):
             return False
@@ -110,11 +117,15 @@ class Descent:
 
     def _set_size(self, free: int = 0) -> int:
         operator = self._iterate.operator
-        large = self.effort.uses_newton or free > WORKING_SET
-        large |= keeping_pays(operator) and operator.size <= LARGEST_SET
+        size = max(SMALLEST_SET, min(int(SET_SHARE * operator.size), WORKING_SET), 3 * free // 2)
+        is_one_set = operator.size <= (LARGEST_SET if keeping_pays(operator) else WORKING_SET)
+        if self.effort.uses_newton and operator.size > SMALLEST_SET:
+            size = max(SMALLEST_SET // 2 << min(self._newton_rounds, 3), 3 * free // 2)
+        elif is_one_set:
+            size = LARGEST_SET
         entries = self._settings.memory // (BLOCKS_IN_MEMORY * np.dtype(operator.dtype).itemsize)
         fitting = max(math.isqrt(entries) // BLOCK_PADDING, 1) * BLOCK_PADDING
-        return min(LARGEST_SET if large else WORKING_SET, fitting)
+        return min(round_up(size, BLOCK_PADDING), LARGEST_SET, fitting)
 
     def _choose(self, variables: Variables, groups: list[Group], kept: Indices) -> Indices:
         free = variables.free()
@@ -134,9 +145,11 @@ class Descent:
         if self.effort.uses_newton:
             before, free = iterate.steps, len(part.free())
             iterate.steps = newton(block, part, tol, settings, before)
+            self._newton_rounds += 1
             self.effort.add_newton(iterate.steps - before, free, len(rows))
             return
-        most = min(SMO_STEPS_PER_VARIABLE * len(rows), settings.max_steps - iterate.steps)
+        most = SMO_STEPS_PER_VARIABLE * max(len(rows), FEWEST_TO_SHRINK)
+        most = min(most, settings.max_steps - iterate.steps)
         steps = smo(block, part, [group.middle for group in groups], tol, most)
         iterate.steps += steps
         self.effort.add_smo(steps, len(rows))

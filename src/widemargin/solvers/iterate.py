@@ -1,12 +1,13 @@
 """A solver's current point, and how far its gradient can be trusted."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.core.arrays import EPS, Floats, Indices, scattered_order
+from widemargin.core.blas import exact_sum
 from widemargin.core.certificate import Status
+from widemargin.core.jit import compiled
 from widemargin.kernels.factor import looks_definite
 from widemargin.kernels.operator import Operator, error_growth, precise_matvec
 from widemargin.solvers.problem import Problem, Solution, Trail, Variables
@@ -89,7 +90,8 @@ class Iterate:
 
     def settle(self) -> Reading:
         """Recompute each gradient that could decide the violation, as finely as the goal needs."""
-        self._restore_sums()
+        for span in self.problem.spans:
+            _restore_sum(self.variables, self.problem.start, span.start, span.stop)
         self.errors += self._drift(self._all)
         self._settled, reading = self.variables.a.copy(), self.read()
         fresh = np.zeros(len(self._all), np.bool_)
@@ -104,16 +106,6 @@ class Iterate:
                 return reading._replace(rounding=self._rounding(reading))
             self._recompute(rows, NEGLIGIBLE_ERROR * reading.goal)
             fresh[rows], reading = True, self.read()
-
-    def _restore_sums(self) -> None:
-        """Steps keep each group's sum only to rounding. The smallest free variable mends it."""
-        a, _, low, high, _ = self.variables
-        for span in self.problem.spans:
-            start, now = self.problem.start[span], a[span]
-            missing = math.fsum([*start[start != 0].tolist(), *(-now[now != 0]).tolist()])
-            roomy = np.flatnonzero(np.minimum(now - low[span], high[span] - now) > abs(missing))
-            if len(roomy):
-                now[roomy[np.abs(now[roomy]).argmin()]] += missing
 
     def _recompute(self, rows: Indices, negligible: float) -> None:
         # Mixed in sign, the terms keep their partial sums small, and with them the rounding.
@@ -151,3 +143,21 @@ class Iterate:
             convex = looks_definite(self.operator, np.flatnonzero(a))
         figures = reading.violation, reading.rounding, status, max(self.steps, 1), convex
         return Solution(a, g, self.errors, biases, *figures)
+
+
+@compiled
+def _restore_sum(variables: Variables, start: Floats, first: int, last: int) -> None:
+    """Steps keep a group's sum only to rounding. The smallest free variable mends it."""
+    a, _, low, high, _ = variables
+    missing = lost = 0.0
+    for at in range(first, last):
+        if start[at] != a[at]:
+            missing, lost_in_start = exact_sum(missing, start[at])
+            missing, lost_in_a = exact_sum(missing, -a[at])
+            lost += lost_in_start + lost_in_a
+    missing, mender = missing + lost, -1
+    for at in range(first, last):
+        if min(a[at] - low[at], high[at] - a[at]) > abs(missing):
+            mender = at if mender < 0 or abs(a[at]) < abs(a[mender]) else mender
+    if mender >= 0:
+        a[mender] += missing

@@ -27,6 +27,8 @@ from widemargin.solvers.problem import Variables
 
 # Two vectors in flight hide the latency of a running maximum. One 512-bit vector is enough.
 REGISTERS = 1 if REGISTER_BYTES == 64 else 2
+# A long run zigzags, and then going this far past each line's minimum saves a tenth of the steps.
+OVERSHOOT = 1.3
 # Rows of the scratch array. A bar is 0 where a variable may move that way, else infinite.
 GRADIENT, DIAGONAL, RISE_BARS, FALL_BARS, SCRATCH_ROWS = 0, 1, 2, 4, 6
 
@@ -50,7 +52,7 @@ def _smo(
     least_curvature: float,
     scratch: Array,
 ) -> int:
-    """Each step raises a[i] and lowers a[j] by (g_i - g_j) / (K_ii + K_jj - 2 K_ij), or less."""
+    """Each step raises a[i] and lowers a[j] by (g_i - g_j) / (K_ii + K_jj - 2 K_ij), or near it."""
     a, _, low, high, split = variables
     least_curvature *= _set_up(block, variables, biases, scratch)
     groups, g = 1 + (split < len(a)), scratch[GRADIENT]
@@ -68,7 +70,8 @@ def _smo(
             break
         curvature = np.float64(block[i, i]) + block[j, j] - 2.0 * block[i, j]
         room_i, room_j = high[i] - a[i], a[j] - low[j]
-        move = min((g[i] - g[j]) / max(curvature, least_curvature), room_i, room_j)
+        stretch = OVERSHOOT if 4 * steps > len(a) else 1.0
+        move = min(stretch * (g[i] - g[j]) / max(curvature, least_curvature), room_i, room_j)
         a[i] = high[i] if move == room_i else min(a[i] + move, high[i])
         a[j] = low[j] if move == room_j else max(a[j] - move, low[j])
         _set_bars(variables, i, scratch)

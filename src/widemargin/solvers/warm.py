@@ -9,6 +9,8 @@ from widemargin.solvers.vertex import add_up
 
 # A scaled coefficient within this share of a bound was at the old one.
 SAME_BOUND = 1e-12
+# Where p'a is this many times a'Ka, slack dominates the objective, and coefficients grow with C.
+SLACK_MATTERS = 2.0
 
 
 def warm_start(problem: Problem, operator: Operator, trail: Trail) -> tuple[Floats, Floats, Floats]:
@@ -51,9 +53,6 @@ def _best_scale(problem: Problem, a: Floats, products: Floats) -> float:
     # At an optimum, the share of p'a beyond a'Ka is what the slack costs.
     slack_matters = (problem.p * a).sum() > SLACK_MATTERS * (a * products).sum()
     return to_bounds if to_bounds < 1 or slack_matters else 1.0
-
-
-SLACK_MATTERS = 1.5
 
 
 def _feasible(problem: Problem, a: Floats) -> Floats:
