@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data
 
-.PHONY: demo test test-simd lint bench
+.PHONY: demo test test-simd test-drop-in lint bench
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,11 @@ test-simd: .venv/.dev
 	if grep -qs avx2 /proc/cpuinfo; then \
 	  NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma $(MAKE) test; fi
 	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(MAKE) test
+
+# The installed scikit-learn's own SVM tests, on our classes.
+test-drop-in: .venv/.dev
+	$(BIN)/python -m pytest -q -c /dev/null -p no:cacheprovider -p tests.dropin.swap -W ignore \
+	  --pyargs sklearn.svm.tests
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

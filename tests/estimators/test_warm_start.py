@@ -12,8 +12,8 @@ X, Y = noisy_classes(0, 1500, classes=3)
 CHANGES = [
     {"C": 4},
     {"C": 0.3},
+    {"nu": 0.75},
     {"nu": 0.7},
-    {"nu": 0.65},
     {"gamma": 0.4},
     {"tol": 1e-5},
     {"epsilon": 0.3},
