@@ -5,7 +5,7 @@ DATA ?= ../shared/data
 .PHONY: demo test test-simd test-drop-in lint bench
 
 demo: .venv/.base
-	$(BIN)/python examples/demo.py
+	$(BIN)/widemargin train example:digits
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4

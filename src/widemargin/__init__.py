@@ -1,7 +1,10 @@
 """Fast support vector machines that prove their optimum, with scikit-learn's interface."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from widemargin.core.certificate import Certificate
-from widemargin.core.errors import NotSeparableError, TooLargeError
+from widemargin.core.errors import DataError, ModelFileError, NotSeparableError, TooLargeError
 from widemargin.diagnostics.conditions import Verification
 from widemargin.diagnostics.geometry import Margins, distance, margins
 from widemargin.diagnostics.proof import verify
@@ -13,27 +16,99 @@ from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
 from widemargin.search.searchcv import SearchCV
 
+if TYPE_CHECKING:
+    from widemargin.io.options import ReadOptions
+    from widemargin.report.boundary import plot_boundary
+    from widemargin.report.page import write_report
+    from widemargin.report.plots import (
+        plot_calibration,
+        plot_confusion,
+        plot_importance,
+        plot_margins,
+        plot_residuals,
+        plot_search,
+    )
+    from widemargin.saving.files import load, save
+    from widemargin.workflow.applying import evaluate, predict_file, verify_file
+    from widemargin.workflow.converting import convert_data
+    from widemargin.workflow.dataset import Dataset, read_dataset
+    from widemargin.workflow.description import describe
+    from widemargin.workflow.metrics import Evaluation
+    from widemargin.workflow.model import TableModel
+    from widemargin.workflow.training import Training, train
+
+# These need Arrow or Matplotlib, which take long to import, so each is loaded on first use.
+_LAZY = {
+    "io.options": "ReadOptions",
+    "report.boundary": "plot_boundary",
+    "report.page": "write_report",
+    "report.plots": "plot_calibration plot_confusion plot_importance plot_margins plot_residuals plot_search",
+    "saving.files": "load save",
+    "workflow.applying": "evaluate predict_file verify_file",
+    "workflow.converting": "convert_data",
+    "workflow.dataset": "Dataset read_dataset",
+    "workflow.description": "describe",
+    "workflow.metrics": "Evaluation",
+    "workflow.model": "TableModel",
+    "workflow.training": "Training train",
+}
+
 __version__ = "0.1.0"
 __all__ = [
     "SVC",
     "SVR",
     "BasisRegressor",
     "Certificate",
+    "DataError",
+    "Dataset",
+    "Evaluation",
     "GaussianBasis",
     "KernelRegressor",
     "LinearSVC",
     "LinearSVR",
     "Margins",
+    "ModelFileError",
     "NotSeparableError",
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
     "PolynomialBasis",
+    "ReadOptions",
     "SearchCV",
+    "TableModel",
     "TooLargeError",
+    "Training",
     "Verification",
+    "convert_data",
+    "describe",
     "distance",
+    "evaluate",
     "l1_min_c",
+    "load",
     "margins",
+    "plot_boundary",
+    "plot_calibration",
+    "plot_confusion",
+    "plot_importance",
+    "plot_margins",
+    "plot_residuals",
+    "plot_search",
+    "predict_file",
+    "read_dataset",
+    "save",
+    "train",
     "verify",
+    "verify_file",
+    "write_report",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LAZY.items():
+        if name in names.split():
+            return getattr(import_module(f"widemargin.{module}"), name)
+    raise AttributeError(f"module 'widemargin' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

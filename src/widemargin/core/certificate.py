@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
 
 # From best to worst: of several class pairs, the worst speaks for the model.
-Status: TypeAlias = Literal["optimal", "precision_limit", "stalled", "max_iter", "max_time"]
+Status: TypeAlias = Literal[
+    "optimal", "precision_limit", "stalled", "max_iter", "max_time", "unknown"
+]
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,9 @@ class Certificate:
         LIBSVM's measure, in the units of `decision_function`. It is what `tol` bounds.
     rounding : float
         How far rounding may have moved `kkt_violation`.
-    status : {"optimal", "precision_limit", "stalled", "max_iter", "max_time"}
-        "precision_limit" means that float64 rounding alone exceeds `tol`.
+    status : {"optimal", "precision_limit", "stalled", "max_iter", "max_time", "unknown"}
+        "precision_limit" means that float64 rounding alone exceeds `tol`. "unknown" is for a model
+        that was read from LIBSVM's format.
     convex : bool
         False for an indefinite kernel. Then "optimal" means stationary, and `gap` is NaN.
     """
@@ -52,6 +55,8 @@ class Certificate:
         return replace(self, rounding=self.rounding + more, status=status)
 
     def __str__(self) -> str:
+        if self.status == "unknown":
+            return "unknown: the model was not fitted here"
         return (
             f"{self.status}: KKT violation {self.kkt_violation:.2g}, duality gap {self.gap:.2g} "
             f"(primal {self.primal:.8g}, dual {self.dual:.8g})"

@@ -35,3 +35,11 @@ class NotSeparableError(ValueError):
 
 class TooLargeError(MemoryError, ValueError):
     """The work would not fit in memory, and was refused before it began."""
+
+
+class DataError(ValueError):
+    """A data file cannot be read as it is. The message names the place, the cause and the cure."""
+
+
+class ModelFileError(ValueError):
+    """A model file is damaged, too large or too new; or a model cannot be written in a format."""

@@ -1,6 +1,7 @@
 """A progress bar on standard error, for work made of equal parts that end at unknown times."""
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +20,10 @@ def progress_bar(title: str, parts: int, shown: bool, time_left: bool = False) -
     from rich.progress import Progress, TimeElapsedColumn
 
     columns = *Progress.get_default_columns()[: None if time_left else -1], TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, redirect_stdout=False, transient=console.is_terminal
+    ) as bar:
         task, done, lock = bar.add_task(title, total=parts), [0.0] * parts, threading.Lock()
 
         def report(part: int, fraction: float) -> None:
@@ -29,6 +33,18 @@ def progress_bar(title: str, parts: int, shown: bool, time_left: bool = False) -
                 bar.advance(task, gain)
 
         yield report
+
+
+@contextmanager
+def spinner(title: str, shown: bool = True) -> Iterator[None]:
+    """For work of unknown length. It shows only on a terminal."""
+    if not (shown and sys.stderr.isatty()):
+        yield
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status(title):
+        yield
 
 
 def convergence(report: Report, part: int) -> Callable[[float], None]:

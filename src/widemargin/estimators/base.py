@@ -221,6 +221,17 @@ class SupportVectorMachine(KernelEstimator):
         self._squared_norms = model.squared_norms
         self.fit_status_, self.certificate_ = int(not certificate.optimal), certificate
 
+    def _restore(self) -> None:
+        """Make the decision function from the public attributes, as after loading."""
+        kernel, weights = (
+            self._built_in_kernel(),
+            pair_weights(dense(self.dual_coef_), self.n_support_),
+        )
+        vectors = self.support_vectors_ if kernel else self.support_.astype(np.intp)
+        vectors = sp.csr_array(vectors) if sp.issparse(vectors) else vectors
+        rest = self.intercept_, float(self.tol), self._coefficients_balance
+        self._decision = Decision(kernel, vectors, weights, *rest)
+
     def _refuse_indefinite_kernel(self) -> None:
         kernel = self._built_in_kernel()
         if kernel and not kernel.is_definite:

@@ -92,11 +92,16 @@ class PolynomialBasis(Basis):
             self.n_output_features_ = math.comb(X.shape[1] + degree - (not self.coef0), degree)
             refuse_huge_basis(1, self.n_output_features_)
             self.gamma_ = resolved_gamma(self.gamma, X)
-            degrees = 0 if self.coef0 else degree, degree
-            self.monomials_ = PolynomialFeatures(degrees, include_bias=bool(self.coef0)).fit(X[:1])
-            self.monomials_.set_output(transform="default")
             self.scales_ = self._scales()
+            self._fit_monomials()
         return self
+
+    def _fit_monomials(self) -> None:
+        degrees = 0 if self.coef0 else int(self.degree), int(self.degree)
+        monomials = PolynomialFeatures(degrees, include_bias=bool(self.coef0))
+        self.monomials_ = monomials.set_output(transform="default").fit(
+            sp.csr_array((1, self.n_features_in_))
+        )
 
     def transform(self, X: Any) -> Matrix:
         """φ(x) for each row; sparse if X is."""

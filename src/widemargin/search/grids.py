@@ -113,4 +113,6 @@ def explore(axes: list[Axis], evaluate: Callable[[list[Parameters]], list[float]
         before, best = scores[best], visit(around(best, COARSE))
         if not scores[best] > before + LEAST_GAIN * abs(before):
             break
-    visit(around(best, 1))
+    # Scores are noisy, so the runners-up get a fine grid too, unless its axes make that dear.
+    for point in sorted(scores, key=scores.__getitem__, reverse=True)[: max(4 - len(axes), 1)]:
+        visit(around(point, 1))

@@ -20,7 +20,7 @@ from sklearn.utils.validation import _check_method_params
 from widemargin.core.progress import progress_bar
 from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing, deadline
 from widemargin.search.folds import Parameters, Result, Trial
-from widemargin.search.grids import axes_for, explore
+from widemargin.search.grids import Axis, axes_for, explore
 from widemargin.search.runner import Runner
 
 
@@ -90,7 +90,7 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
             trial = self._trial(X, y, params)
             table = _Table(self, trial)
             if self.param_grid is None:
-                explore(axes_for(trial), table.evaluate)
+                explore(self._axes(trial), table.evaluate)
             else:
                 table.evaluate(list(ParameterGrid(self.param_grid)))
             self.n_splits_, self.scorer_ = (
@@ -103,6 +103,9 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
             if self.refit:
                 self._refit(trial)
         return self
+
+    def _axes(self, trial: Trial) -> list[Axis]:
+        return axes_for(trial)
 
     def _trial(self, X: Any, y: Any, params: Parameters) -> Trial:
         scorer, (X, y) = self._get_scorers()[0], indexable(X, y)

@@ -1,0 +1,3 @@
+from widemargin.cli.app import main
+
+main()

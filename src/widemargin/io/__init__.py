@@ -1,0 +1,1 @@
+"""Data files. Libraries split them into text, and what that text means is decided here."""

@@ -1,0 +1,49 @@
+"""Dates as people type them, turned into days since 1970."""
+
+import re
+import warnings
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from dateutil import parser
+
+TIME = r"([T ,]+\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AP]M)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?"
+MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DAY, YEAR, WEEKDAY = r"\d\d?(st|nd|rd|th|\.)?", r"(\d{4}|\d\d)", r"([a-z]{3,9},? )?"
+YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2{YEAR}{TIME}", re.IGNORECASE)
+UNAMBIGUOUS = re.compile(
+    rf"(\d{{4}}([-/.])\d\d?\2\d\d?|{WEEKDAY}({DAY}[- /]{MONTH}|{MONTH}[- /]{DAY}),?[- /]{YEAR}){TIME}",
+    re.IGNORECASE,
+)
+SECONDS_PER_DAY = 86400
+
+
+def looks_like_date(text: str) -> bool:
+    return bool(UNAMBIGUOUS.fullmatch(text) or YEAR_LAST.fullmatch(text))
+
+
+def possible_orders(text: str) -> set[str]:
+    """Of "dmy" and "mdy", those that can read this date; none if the order makes no difference."""
+    match = YEAR_LAST.fullmatch(text)
+    if not match or int(match[1]) == int(match[3]):
+        return set()
+    if int(match[3]) > 12:
+        return {"mdy"}
+    # Nobody writes month.day.year with dots.
+    return {"dmy"} if int(match[1]) > 12 or match[2] == "." else {"dmy", "mdy"}
+
+
+def days_since_1970(text: str, order: str | None) -> float | None:
+    """None if it is no date in this order. A time without a zone counts as UTC."""
+    moment, orders = None, possible_orders(text)
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text)
+    if moment is None and looks_like_date(text) and (not orders or order in orders):
+        with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
+            moment = parser.parse(text, dayfirst=bool(orders) and order == "dmy")
+    if moment is None:
+        return None
+    try:
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
+    except (ValueError, OverflowError):  # a zone of more than a day
+        return None

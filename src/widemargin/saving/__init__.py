@@ -1,0 +1,1 @@
+"""Model files: our own archive, and LIBSVM's text."""

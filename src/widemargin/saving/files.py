@@ -1,0 +1,72 @@
+"""`save` and `load`."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.core.errors import ModelFileError
+from widemargin.core.text import printable
+from widemargin.io.opening import ZIP
+from widemargin.io.streams import Bytes, PathLike, Text, replacing, text_output
+from widemargin.saving.archive import read_archive, write_archive
+from widemargin.saving.libsvm import is_libsvm_model, libsvm_lines, read_libsvm_model
+from widemargin.workflow.model import TableModel
+
+
+def save(model: Any, path: PathLike, *, format: str = "widemargin") -> None:
+    """Write a fitted model, all or nothing.
+
+    "widemargin" is an archive of JSON and arrays, for any of our estimators, a `TableModel`, a
+    `SearchCV`, and a `Pipeline` with scikit-learn's scalers. "libsvm" is the text that `svm-predict`
+    reads, for the five kernel machines. What a format cannot hold raises a `ModelFileError`.
+    """
+    if isinstance(model, BaseEstimator):
+        check_is_fitted(model)
+    if format == "libsvm":
+        with text_output(path) as file:
+            file.writelines(libsvm_lines(model))
+    elif format == "widemargin":
+        with replacing(path) as draft:
+            write_archive(model, draft)
+    else:
+        raise ValueError(f'format must be "widemargin" or "libsvm", and is {format!r}.')
+
+
+def load(path: PathLike, *, n_features: int | None = None) -> Any:
+    """Read a model in either format. No code in the file is run.
+
+    LIBSVM's format does not say how many features there are. Pass `n_features` if the last ones may
+    be zero in every support vector.
+    """
+    with Bytes(path) as content:
+        try:
+            with warnings.catch_warnings(action="error", category=RuntimeWarning):
+                if content.head.startswith(ZIP):
+                    return _fitted(read_archive(Path(path)))
+                if is_libsvm_model(content.head):
+                    return read_libsvm_model(Text(content, "utf-8"), n_features)
+        except ModelFileError as error:
+            raise ModelFileError(f"{content.name} {error}") from None
+        except Exception as error:  # altered content can trip any line of any library
+            cause = printable(f"{type(error).__name__}: {error}")[:300]
+            raise ModelFileError(
+                f"{content.name} is damaged, or is not a model file ({cause})."
+            ) from None
+    raise ModelFileError(f"{content.name} is not a widemargin or LIBSVM model file.")
+
+
+def _fitted(model: Any) -> Any:
+    check_is_fitted(model.estimator if isinstance(model, TableModel) else model)
+    return model
+
+
+def is_model_file(path: PathLike) -> bool:
+    if not Path(path).is_file():
+        return False
+    with Bytes(path) as content:
+        return is_libsvm_model(content.head) or (
+            content.head.startswith(ZIP) and b"model.json" in content.head[:64]
+        )

@@ -1,0 +1,83 @@
+"""Python values as JSON and arrays, and back. Only the classes in `classes.py` are ever made."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.core.arrays import Array
+from widemargin.core.errors import ModelFileError
+from widemargin.saving.classes import rebuilt, state_of
+
+
+class Encoder:
+    """Anything but null, a boolean, a finite number, text or a list is an object with one tag."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": repr(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list | tuple | range):
+            items = [self.encode(item) for item in value]
+            return {"tuple": items} if isinstance(value, tuple) else items
+        if isinstance(value, dict):
+            return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
+        if isinstance(value, np.ndarray) or sp.issparse(value):
+            return self._array(value)
+        name, state = state_of(value)
+        return {"class": name, "state": {key: self.encode(item) for key, item in state.items()}}
+
+    def _array(self, value: Any) -> Any:
+        if sp.issparse(value):
+            rows = value.tocsr().sorted_indices()
+            parts = rows.data, rows.indices, rows.indptr, list(rows.shape), sp.isspmatrix(value)
+            return {"sparse": [self.encode(part) for part in parts]}
+        if np.ma.isMaskedArray(value):
+            return {
+                "masked": [self._array(value.filled(0)), self._array(np.ma.getmaskarray(value))]
+            }
+        if value.dtype.kind in "OT":
+            return {"objects": self.encode(list(value))}
+        self.arrays.append(value)
+        return {"array": len(self.arrays) - 1}
+
+
+class Decoder:
+    def __init__(self, read_array: Callable[[int], Array]) -> None:
+        self._tags: dict[str, Callable[[Any], Any]] = {
+            "float": float,
+            "tuple": tuple,
+            "dict": dict,
+            "array": read_array,
+            "objects": lambda items: np.fromiter(items, object),
+            "masked": lambda parts: np.ma.MaskedArray(*parts[:2]),
+            "sparse": lambda parts: _sparse(*parts),
+        }
+
+    def decode(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.decode(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "class" in value:
+            return rebuilt(
+                value["class"], {key: self.decode(item) for key, item in value["state"].items()}
+            )
+        ((tag, content),) = value.items()
+        return self._tags[tag](self.decode(content))
+
+
+def _sparse(data: Array, indices: Array, pointers: Array, shape: list[int], is_matrix: bool) -> Any:
+    rows = (sp.csr_matrix if is_matrix else sp.csr_array)((data, indices, pointers), tuple(shape))
+    rows.check_format(full_check=True)
+    if rows.ndim != 2 or (np.diff(rows.indptr) < 0).any() or not rows.has_canonical_format:
+        raise ModelFileError("is damaged: a sparse matrix is out of order.")
+    return rows
