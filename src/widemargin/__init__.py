@@ -42,7 +42,9 @@ _LAZY = {
     "io.options": "ReadOptions",
     "report.boundary": "plot_boundary",
     "report.page": "write_report",
-    "report.plots": "plot_calibration plot_confusion plot_importance plot_margins plot_residuals plot_search",
+    "report.plots": (
+        "plot_calibration plot_confusion plot_importance plot_margins plot_residuals plot_search"
+    ),
     "saving.files": "load save",
     "workflow.applying": "evaluate predict_file verify_file",
     "workflow.converting": "convert_data",

@@ -160,6 +160,7 @@ def test_compressed_standard_input_in_a_real_process(folder, model):
 
 
 def test_importing_loads_neither_tables_nor_plots():
-    check = "import sys, widemargin; assert not {'matplotlib', 'typer', 'bs4', 'torch', 'dask'} & set(sys.modules)"
+    heavy = {"matplotlib", "typer", "bs4", "torch", "dask"}
+    check = f"import sys, widemargin; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
     assert all(hasattr(wm, name) for name in wm.__all__)

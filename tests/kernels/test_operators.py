@@ -14,6 +14,8 @@ from widemargin.kernels.linear import LinearOperator
 from widemargin.kernels.measures import Measures
 from widemargin.kernels.operator import BlockBuffer
 from widemargin.kernels.points import Form, Precision
+from widemargin.kernels.remote.devices import device_store
+from widemargin.kernels.remote.operator import RemoteSource
 from widemargin.kernels.repeated import RepeatedOperator
 from widemargin.kernels.rows import Layout
 from widemargin.kernels.shared import ClassBlock, PairOperator
@@ -54,7 +56,20 @@ def rbf(A, B):
     return naive_kernel("rbf", A, B, *PARAMETERS)
 
 
+def on_device(name, device):
+    torch = pytest.importorskip("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    source = RemoteSource(device_store(X, device, 2**20, 1), KERNELS[name](*PARAMETERS))
+    return source.operator(np.arange(SIZE), small=False), naive_kernel(name, X, X, *PARAMETERS)
+
+
 OPERATORS = {
+    **{
+        f"{name}-{d}": lambda a=(name, d): on_device(*a)
+        for name in KERNELS
+        for d in ("torch-cpu", "cuda")
+    },
     **{
         f"{name}-{precision.name}-{layout}": lambda a=(name, precision, *form): computed(*a)
         for name in KERNELS
@@ -77,7 +92,10 @@ OPERATORS = {
 
 @pytest.fixture(params=OPERATORS.values(), ids=OPERATORS)
 def case(request):
-    operator, K = request.param()
+    return with_tolerance(*request.param())
+
+
+def with_tolerance(operator, K):
     return operator, K, 40 * np.finfo(operator.dtype).eps * np.abs(K).max()
 
 

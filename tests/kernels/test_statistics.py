@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from widemargin.diagnostics.sums import exact_direction
 from widemargin.kernels.linear import weighted_sum
 from widemargin.kernels.rows import Layout
-from widemargin.kernels.statistics import first_copies, variance
+from widemargin.kernels.statistics import first_copies, mean_and_variance
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -25,7 +25,7 @@ def test_first_copies_match_a_dictionary(sparse):
 def test_weighted_variance_is_that_of_repeated_rows(sparse, offset):
     rng = np.random.default_rng(0)
     X, counts = rng.integers(3, size=(50, 6)) * 1.0, rng.integers(4, size=50)
-    result = variance(Layout(sparse).rows(X + offset), counts * 1.0, 6)
+    _, result = mean_and_variance(Layout(sparse).rows(X + offset), counts * 1.0, 6)
     assert result == pytest.approx(np.repeat(X, counts, axis=0).var(), rel=1e-12)
 
 

@@ -10,6 +10,7 @@ import widemargin
 from widemargin.cli.options import (
     AsJson,
     Data,
+    Device,
     MetricName,
     ModelFile,
     Raw,
@@ -26,12 +27,13 @@ from widemargin.saving.files import is_model_file, load, save
 from widemargin.workflow import applying
 from widemargin.workflow.converting import convert_data
 from widemargin.workflow.description import certificate_figures, certificate_sentence, describe
+from widemargin.workflow.model import TableModel
 
 BAD_INPUT = 1
 
 app = typer.Typer(
-    help="Fast support vector machines that prove their optimum. Try: widemargin train example:digits",
-    epilog="Exit codes: 0 done, 1 a faulty file or value, 2 a faulty command, 3 not at the optimum.",
+    help="Fast support vector machines. Try: widemargin train example:digits",
+    epilog="Exit codes: 0 done, 1 a bad file or value, 2 a bad command, 3 not at the optimum.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -70,6 +72,7 @@ def predict(
     ] = False,
     raw: Raw = False,
     as_json: AsJson = False,
+    device: Device = None,
     options: ReadOptions,
 ) -> None:
     """Write a prediction for each row. Columns are matched by name.
@@ -79,9 +82,12 @@ def predict(
     check_outputs([output], [model, data])
     if as_json and output == "-":
         raise ValueError("--json takes standard output, so the predictions need -o FILE.")
+    loaded = TableModel.around(load(model))
+    if device:
+        loaded.machine.set_params(device=device)
     with spinner("Predicting", shown=output != "-"):
         notes = applying.predict_file(
-            load(model), data, output, keep=keep or (), scores=scores, raw=raw, options=options
+            loaded, data, output, keep=keep or (), scores=scores, raw=raw, options=options
         )
     _say_notes(notes, output, as_json)
 

@@ -23,6 +23,7 @@ Data: TypeAlias = Annotated[
 ]
 ModelFile: TypeAlias = Annotated[str, typer.Argument(help="A widemargin or LIBSVM model file.")]
 AsJson: TypeAlias = Annotated[bool, option("Print one JSON object, for scripts.", "--json")]
+Device: TypeAlias = Annotated[str | None, option("cuda, to work on a GPU.", panel="Running")]
 Raw: TypeAlias = Annotated[
     bool, option("Put no apostrophe before text that starts with = + - or @.", "--raw")
 ]

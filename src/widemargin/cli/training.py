@@ -1,12 +1,21 @@
 """The `train` command."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated, Any
 
 import typer
 
 import widemargin
-from widemargin.cli.options import AsJson, Data, MetricName, check_outputs, option, reads_data
+from widemargin.cli.options import (
+    AsJson,
+    Data,
+    Device,
+    MetricName,
+    check_outputs,
+    option,
+    reads_data,
+)
 from widemargin.cli.printing import say, say_json, say_model
 from widemargin.io.options import ReadOptions
 from widemargin.saving.files import save
@@ -102,6 +111,10 @@ def train(
     max_time: Annotated[float | None, option("Seconds for each fit.", panel=RUNNING)] = None,
     cache_size: Annotated[float | None, option("MB for kernel values.", panel=RUNNING)] = None,
     jobs: Annotated[int | None, option("Threads. Default: every core.", panel=RUNNING)] = None,
+    device: Device = None,
+    scheduler: Annotated[
+        str | None, option("Run on the Dask cluster at this address.", panel=RUNNING)
+    ] = None,
     options: ReadOptions,
 ) -> None:
     """Read a file, prepare its columns, fit a model, and score it on rows that it has not seen.
@@ -123,27 +136,44 @@ def train(
     given = _without_none(
         kernel=kernel, C=C, gamma=_number_or_word(gamma), nu=nu, epsilon=epsilon, degree=degree,
         coef0=coef0, alpha=alpha, loss=loss, penalty=penalty, class_weight=class_weight,
-        probability=probability or None, tol=tol, max_time=max_time, cache_size=cache_size, n_jobs=jobs,
+        probability=probability or None, tol=tol, max_time=max_time, cache_size=cache_size,
+        n_jobs=jobs, device=device,
     )  # fmt: skip
     say([] if as_json else dataset.notes)
-    result = training.train(
-        dataset,
-        _estimator(model, dataset.task, given),
-        tune=tune,
-        fixed=given,
-        metric=metric,
-        threshold=_number_or_word(threshold),
-        scale=scale,
-        test=test,
-        options=options,
-        seed=seed,
-        verbose=sys.stderr.isatty(),
-    )
+    with _cluster(scheduler):
+        result = training.train(
+            dataset,
+            _estimator(model, dataset.task, given),
+            tune=tune,
+            fixed=given,
+            metric=metric,
+            threshold=_number_or_word(threshold),
+            scale=scale,
+            test=test,
+            options=options,
+            seed=seed,
+            verbose=sys.stderr.isatty(),
+        )
+    if device:  # so that the file opens anywhere
+        result.model.machine.set_params(device=None)
     if output:
         save(result.model, output)
     if report:
         widemargin.write_report(result, report)
     _say_result(result, as_json, [name for name in (output, report) if name])
+
+
+def _cluster(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError(
+            "--scheduler needs Dask. Install it with: pip install 'widemargin[dask]'"
+        ) from None
+    client: AbstractContextManager[Any] = Client(address)
+    return client
 
 
 def _say_result(result: training.Training, as_json: bool, written: list[str]) -> None:

@@ -26,6 +26,7 @@ from widemargin.estimators.fitting import (
     run_settings,
     warn_unless_optimal,
 )
+from widemargin.estimators.large import held, refuse_too_large
 from widemargin.estimators.validation import (
     feature_matrix,
     fingerprint,
@@ -40,7 +41,11 @@ from widemargin.formulations.single import Formulation, single_machine
 from widemargin.kernels.called import take_samples
 from widemargin.kernels.definitions import KERNELS, Kernel
 from widemargin.kernels.measures import Measures
-from widemargin.kernels.rows import Layout
+from widemargin.kernels.remote.cluster import ClusterStore
+from widemargin.kernels.remote.collections import computed
+from widemargin.kernels.remote.devices import device_store, uses_torch
+from widemargin.kernels.remote.operator import RemoteSource
+from widemargin.kernels.rows import Layout, Rows
 from widemargin.kernels.sources import CalledSource, FeatureSource, PrecomputedSource, Source
 
 KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
@@ -49,6 +54,7 @@ KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
     "gamma": [StrOptions({"scale", "auto"}), NOT_NEGATIVE],
     "coef0": [Interval(Real, None, None, closed="neither")],
     "cache_size": [POSITIVE, None],
+    "device": [str, None],
 }
 
 
@@ -71,7 +77,16 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         return "certificate_" in vars(self)
 
     def _training_samples(self, X: Any) -> tuple[Any, int]:
-        return self._samples(X, None if self.kernel == "precomputed" else self.kernel, reset=True)
+        if not callable(self.kernel):
+            refuse_too_large(X, copies_rows=self.kernel != "precomputed")
+        if not isinstance(X, ClusterStore):
+            return self._samples(
+                X, None if self.kernel == "precomputed" else self.kernel, reset=True
+            )
+        self.n_features_in_ = X.shape[1]
+        if X.columns is not None and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.array(X.columns, object)
+        return X, X.shape[0]
 
     def _samples(self, X: Any, kernel: Any, reset: bool) -> tuple[Any, int]:
         """X checked, and its number of rows. A kernel function gets its samples as they came."""
@@ -89,17 +104,29 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _source(self, X: Any, weights: Floats) -> Source:
         """Also sets `gamma_`."""
         threads, self.gamma_ = thread_count(self.n_jobs), 0.0
+        if isinstance(X, ClusterStore) or uses_torch(self.device):
+            return self._remote_source(X, weights, threads)
         if callable(self.kernel):
             return CalledSource(self.kernel, X, threads)
         if self.kernel == "precomputed":
             return PrecomputedSource(gram_matrix(X), threads)
         layout = Layout.suiting(X)
         rows = layout.rows(X, threads)
+        return FeatureSource(
+            layout, rows, self._resolved_kernel(X, weights, rows), threads, self._measures
+        )
+
+    def _remote_source(self, X: Any, weights: Floats, threads: int) -> Source:
+        if callable(self.kernel) or self.kernel == "precomputed":
+            raise ValueError(f"device={self.device!r} needs a built-in kernel. Pass device=None.")
+        memory = cache_bytes(self.cache_size)
+        store = X if isinstance(X, ClusterStore) else device_store(X, self.device, memory, threads)
+        return RemoteSource(store, self._resolved_kernel(X, weights, None))
+
+    def _resolved_kernel(self, X: Any, weights: Floats, rows: Rows | None) -> Kernel:
         gamma = "auto" if self.kernel == "linear" and self.gamma == "scale" else self.gamma
         self.gamma_ = resolved_gamma(gamma, X, weights, rows)
-        kernel = self._built_in_kernel()
-        assert kernel
-        return FeatureSource(layout, rows, kernel, threads, self._measures)
+        return KERNELS[self.kernel](self.gamma_, float(self.coef0), int(self.degree))
 
     def _built_in_kernel(self) -> Kernel | None:
         if callable(self.kernel) or self.kernel == "precomputed":
@@ -117,7 +144,7 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _batches(self, X: Any) -> Iterator[Floats]:
         """Decision values for consecutive batches of rows, a column per output."""
         X, threads = self._to_predict(X)
-        return self._decision.expansion(threads).batches(X, threads)
+        return self._decision.expansion(threads, self.device).batches(X, threads)
 
     def _to_predict(self, X: Any) -> tuple[Any, int]:
         """X checked, and the number of threads to use."""
@@ -143,10 +170,12 @@ class SupportVectorMachine(KernelEstimator):
         """Fit to X and y. A row of weight 2 counts as two rows, and one of weight 0 as none.
 
         X is an array, a sparse matrix or a data frame; the square kernel matrix for
-        `kernel="precomputed"`; or any sequence for a kernel function.
+        `kernel="precomputed"`; or any sequence for a kernel function. A Dask array or frame is
+        fitted on the current `distributed` client.
         """
         earlier = dict(vars(self)) if self.warm_start else {}
-        with all_or_nothing(self):
+        with all_or_nothing(self), held(self, X) as X:
+            y, sample_weight = computed(y), computed(sample_weight)
             settings = run_settings(self, cache_bytes(self.cache_size))
             X, (model,) = self._fit_path(X, y, sample_weight, [{}], Job(settings), earlier)
             self._keep(X, model)
@@ -211,7 +240,7 @@ class SupportVectorMachine(KernelEstimator):
         self.support_vectors_, self.dual_coef_ = np.empty((0, 0)), model.coefficients
         if isinstance(decision.kernel, Kernel):
             self.support_vectors_ = _as_configured(decision.vectors)
-            if sp.issparse(X):
+            if sp.issparse(decision.vectors):
                 self.dual_coef_ = _as_configured(sp.csr_array(model.coefficients))
         certificate = model.certificate
         if len(model.origin):

@@ -17,6 +17,7 @@ from widemargin.core.errors import NotSeparableError
 from widemargin.estimators.base import SupportVectorMachine
 from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
+from widemargin.estimators.large import in_blocks
 from widemargin.estimators.voting import most_voted, one_against_rest
 from widemargin.formulations.classification import PairFormulation, soft_margin
 from widemargin.formulations.conflicts import conflicting_rows
@@ -91,6 +92,7 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         return True
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    @in_blocks
     def predict_proba(self, X: Any) -> Floats:
         """Calibrated probabilities, a column per class.
 
@@ -105,10 +107,12 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         return np.concatenate(parts)
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    @in_blocks
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`."""
         return np.asarray(np.log(self.predict_proba(X)))
 
+    @in_blocks
     def decision_function(self, X: Any) -> Floats:
         """f(x) for two classes, where f >= 0 means `classes_[1]`.
 
@@ -122,12 +126,13 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
             return np.concatenate(list(batches))
         return np.concatenate([one_against_rest(f, len(self.classes_)) for f in batches])
 
+    @in_blocks
     def predict(self, X: Any) -> Array:
         """The class with the most votes: of equals the first, or the surest under `break_ties`."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         X, threads = self._to_predict(X)
-        expansion, count = self._decision.expansion(threads), len(self.classes_)
+        expansion, count = self._decision.expansion(threads, self.device), len(self.classes_)
         if self.break_ties and count > 2:
             scores = (one_against_rest(f, count) for f in expansion.batches(X, threads))
             winners = np.concatenate([score.argmax(axis=1) for score in scores])
@@ -180,6 +185,9 @@ class SVC(KernelClassifier):
         Seconds after which the solver stops, warns and leaves its best model so far.
     warm_start : bool, default=False
         Whether a refit on the same rows starts from the last solution. Other rows start afresh.
+    device : str or None, default=None
+        "cuda" or "cuda:N" fits and predicts on a GPU, through PyTorch. "torch-cpu" runs that same
+        code without one. None and "cpu" are the usual path.
 
     Attributes
     ----------
@@ -218,6 +226,7 @@ feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, su
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         self.C = C
         self.kernel = kernel
@@ -237,6 +246,7 @@ feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, su
         self.n_jobs = n_jobs
         self.max_time = max_time
         self.warm_start = warm_start
+        self.device = device
 
     def _formulation(self, source: Source, classes: Classes) -> PairFormulation:
         if np.inf > self.C:
@@ -288,6 +298,7 @@ class NuSVC(KernelClassifier):
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         self.nu = nu
         self.kernel = kernel
@@ -307,6 +318,7 @@ class NuSVC(KernelClassifier):
         self.n_jobs = n_jobs
         self.max_time = max_time
         self.warm_start = warm_start
+        self.device = device
 
     def _formulation(self, source: Source, classes: Classes) -> PairFormulation:
         totals = np.bincount(classes.of_rows, classes.weights)

@@ -19,6 +19,7 @@ from widemargin.kernels.expansion import (
 )
 from widemargin.kernels.linear import weighted_sum
 from widemargin.kernels.prediction import ComputedExpansion
+from widemargin.kernels.remote.devices import device_expansion, uses_torch
 from widemargin.kernels.rows import Layout, only_columns
 
 
@@ -41,18 +42,18 @@ class Decision:
     ) -> None:
         self.kernel, self.vectors, self.weights = kernel, vectors, weights
         self.intercepts, self.tol, self.balanced = intercepts, tol, balanced
-        self._expansion: Expansion | None = None
+        self._expansions: dict[str | None, Expansion] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         function = self.kernel, self.vectors, self.weights, self.intercepts
         return Decision, (*function, self.tol, self.balanced)
 
-    def expansion(self, threads: int) -> Expansion:
-        if self._expansion is None:
-            self._expansion = self._expanded(threads)
-        return self._expansion
+    def expansion(self, threads: int, device: str | None) -> Expansion:
+        if device not in self._expansions:
+            self._expansions[device] = self._expanded(threads, device)
+        return self._expansions[device]
 
-    def _expanded(self, threads: int) -> Expansion:
+    def _expanded(self, threads: int, device: str | None) -> Expansion:
         kernel, intercepts = self.kernel, np.array(self.intercepts)
         if not self.weights.nnz:
             return ConstantExpansion(self.weights, intercepts)
@@ -60,6 +61,8 @@ class Decision:
             return PrecomputedExpansion(self.vectors, self.weights, intercepts)
         if not isinstance(kernel, Kernel):
             return CalledExpansion(kernel, self.vectors, self.weights, intercepts)
+        if uses_torch(device):
+            return device_expansion(kernel, self.vectors, self.weights, intercepts, str(device))
         if kernel == LINEAR:
             return LinearExpansion(self.directions, intercepts)
         return ComputedExpansion(kernel, self.vectors, self.weights, intercepts, self.tol, threads)

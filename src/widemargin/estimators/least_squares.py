@@ -27,8 +27,10 @@ from widemargin.estimators.fitting import (
     warn_unless_optimal,
 )
 from widemargin.estimators.labels import target_columns
+from widemargin.estimators.large import held, in_blocks
 from widemargin.estimators.validation import basis_values, feature_matrix, sample_weights
 from widemargin.kernels.called import KernelFunction
+from widemargin.kernels.remote.collections import computed
 from widemargin.solvers.problem import Settings
 from widemargin.solvers.ridge.exact import solve_exactly
 from widemargin.solvers.ridge.forms import Explicit, Form, Implicit, RidgeProblem
@@ -216,6 +218,8 @@ class KernelRegressor(LeastSquares, KernelEstimator):
     degree : int, default=3
     coef0 : float, default=1.0
         For "poly", these three have the meaning and the defaults of `PolynomialBasis`.
+    device : str or None, default=None
+        As in `SVC`.
 
     Attributes
     ----------
@@ -251,6 +255,7 @@ class KernelRegressor(LeastSquares, KernelEstimator):
         verbose: bool = False,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        device: str | None = None,
     ) -> None:
         self.kernel = kernel
         self.solver = solver
@@ -267,10 +272,12 @@ class KernelRegressor(LeastSquares, KernelEstimator):
         self.verbose = verbose
         self.n_jobs = n_jobs
         self.max_time = max_time
+        self.device = device
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit β to y, which may have several columns. X is as for `SVC`."""
-        with all_or_nothing(self):
+        with all_or_nothing(self), held(self, X) as X:
+            y, sample_weight = computed(y), computed(sample_weight)
             settings, (X, height) = self._settings(), self._training_samples(X)
             weights, y = sample_weights(sample_weight, height), target_columns(self, y, height)
             rows = np.flatnonzero(weights)
@@ -283,6 +290,7 @@ class KernelRegressor(LeastSquares, KernelEstimator):
         self._warn_unless_optimal(settings)
         return self
 
+    @in_blocks
     def predict(self, X: Any) -> Floats:
         """f(x), in float64."""
         f = np.concatenate(list(self._batches(X)))

@@ -9,6 +9,7 @@ from sklearn.base import OutlierMixin
 from widemargin.core.arrays import Floats, Indices
 from widemargin.estimators.base import SingleMachine
 from widemargin.estimators.fitting import FRACTION
+from widemargin.estimators.large import in_blocks
 from widemargin.formulations.one_class import one_class
 from widemargin.formulations.single import Formulation
 from widemargin.kernels.called import KernelFunction
@@ -54,6 +55,7 @@ class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         self.kernel = kernel
         self.degree = degree
@@ -68,6 +70,7 @@ class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]
         self.n_jobs = n_jobs
         self.max_time = max_time
         self.warm_start = warm_start
+        self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X. y is ignored."""
@@ -83,14 +86,17 @@ class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]
     def offset_(self) -> Floats:
         return -self.intercept_
 
+    @in_blocks
     def decision_function(self, X: Any) -> Floats:
         """f(x), which is negative for an outlier."""
         return np.concatenate(list(self._batches(X)))[:, 0]
 
+    @in_blocks
     def score_samples(self, X: Any) -> Floats:
         """f(x) without the offset. Lower is more unusual."""
         return self.decision_function(X) + self.offset_
 
+    @in_blocks
     def predict(self, X: Any) -> Indices:
         """1 for an inlier, where f(x) >= 0, and -1 for an outlier."""
         return np.where(self.decision_function(X) >= 0, 1, -1)

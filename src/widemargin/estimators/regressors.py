@@ -10,6 +10,7 @@ from widemargin.core.arrays import Floats
 from widemargin.estimators.base import SingleMachine
 from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import real_targets, target_vector
+from widemargin.estimators.large import in_blocks
 from widemargin.formulations.conflicts import conflicting_rows
 from widemargin.formulations.regression import hard_tube, no_tube_error, nu_tube, soft_tube
 from widemargin.formulations.single import Formulation
@@ -21,6 +22,7 @@ class TubeRegressor(RegressorMixin, SingleMachine):  # type: ignore[misc]
     def _targets(self, y: Any, weights: Floats) -> Floats:
         return real_targets(target_vector(self, y, len(weights)))
 
+    @in_blocks
     def predict(self, X: Any) -> Floats:
         """f(x), within `tol` of its float64 value."""
         return np.concatenate(list(self._batches(X)))[:, 0]
@@ -63,6 +65,7 @@ class SVR(TubeRegressor):
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         self.kernel = kernel
         self.degree = degree
@@ -78,6 +81,7 @@ class SVR(TubeRegressor):
         self.n_jobs = n_jobs
         self.max_time = max_time
         self.warm_start = warm_start
+        self.device = device
 
     def _formulation(self, source: Source, y: Floats, weights: Floats) -> Formulation:
         if np.inf > self.C:
@@ -125,6 +129,7 @@ class NuSVR(TubeRegressor):
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         self.nu = nu
         self.C = C
@@ -140,6 +145,7 @@ class NuSVR(TubeRegressor):
         self.n_jobs = n_jobs
         self.max_time = max_time
         self.warm_start = warm_start
+        self.device = device
 
     def _formulation(self, source: Source, y: Floats, weights: Floats) -> Formulation:
         return partial(nu_tube, float(self.C), float(self.nu))

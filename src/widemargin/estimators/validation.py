@@ -10,8 +10,9 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from widemargin.core.arrays import Array, Floats, Matrix
+from widemargin.kernels.remote.cluster import ClusterStore
 from widemargin.kernels.rows import Layout, Rows
-from widemargin.kernels.statistics import variance
+from widemargin.kernels.statistics import mean_and_variance
 
 MOST_FEATURES = np.iinfo(np.int32).max
 # A precomputed kernel may differ from its transpose by this much: rounding, even in float32.
@@ -26,7 +27,7 @@ def feature_matrix(estimator: Any, X: Any, reset: bool) -> Matrix:
     options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
     matrix = X if plain else check_array(X, estimator=estimator, input_name="X", **options)
     matrix = _canonical(matrix) if sp.issparse(matrix) else np.ascontiguousarray(matrix)
-    _refuse_non_finite(matrix, getattr(X, "columns", None))
+    refuse_non_finite_features(matrix, 0, getattr(X, "columns", None))
     if plain and reset:
         estimator.n_features_in_ = X.shape[1]
     elif (
@@ -51,7 +52,7 @@ def _canonical(X: Matrix) -> Matrix:
     return X
 
 
-def _refuse_non_finite(X: Matrix, names: Any) -> None:
+def refuse_non_finite_features(X: Matrix, first_row: int, names: Any = None) -> None:
     values = X.data if sp.issparse(X) else X.reshape(-1)
     with np.errstate(over="ignore", invalid="ignore"):
         if np.isfinite(values.sum()) or np.isfinite(values).all():
@@ -63,7 +64,7 @@ def _refuse_non_finite(X: Matrix, names: Any) -> None:
         row, column = divmod(at, X.shape[1])
     name = "" if names is None else f" ({names[column]!r})"
     raise ValueError(
-        f"Input X contains {_kind(values[at])} at row {row}, column {column}{name}. "
+        f"Input X contains {_kind(values[at])} at row {first_row + row}, column {column}{name}. "
         "Drop such rows, or fill them in with sklearn.impute.SimpleImputer."
     )
 
@@ -145,10 +146,14 @@ def resolved_gamma(
     features: int = X.shape[1]
     if gamma != "scale":
         return 1 / features if gamma in ("auto", None) else float(gamma)
-    rows = rows or Layout(sp.issparse(X)).rows(X)
-    spread = features * variance(
-        rows, np.ones(rows.height) if weights is None else weights, features
-    )
+    weights = np.ones(X.shape[0]) if weights is None else weights
+    if isinstance(X, ClusterStore):
+        spread = features * X.variance(weights)
+    else:
+        spread = (
+            features
+            * mean_and_variance(rows or Layout(sp.issparse(X)).rows(X), weights, features)[1]
+        )
     if spread and not 0 < 1 / spread < np.inf:
         raise ValueError(
             'gamma="scale" is not finite, because the variance of X overflows or underflows '

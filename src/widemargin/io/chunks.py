@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from widemargin.core.arrays import Indices, Mask
 from widemargin.core.errors import DataError
-from widemargin.core.text import quoted
+from widemargin.core.text import counted, quoted
 
 # The name of a LIBSVM file's one column of text.
 LABEL = "label"
@@ -45,7 +45,7 @@ class Cells:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Rows of a LIBSVM file also have `pairs`: a CSR matrix whose columns are the file's indices."""
+    """Rows of a LIBSVM file also have `pairs`: a CSR matrix with the file's indices."""
 
     columns: list[Cells]
     pairs: Any = None
@@ -82,6 +82,10 @@ class Reader:
     decisions: list[str] = field(default_factory=list)
     separator: str = ","
     has_pairs: bool = False
+
+    def summary(self, rows: int, more: Sequence[str] = ()) -> str:
+        decisions = ", ".join([*self.decisions, *more])
+        return f"Read {counted(rows, 'row')} from {self.file}{': ' * bool(decisions)}{decisions}."
 
     def whole(self) -> Chunk:
         """All the rows that hold anything."""

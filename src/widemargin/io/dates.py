@@ -11,8 +11,9 @@ TIME = r"([T ,]+\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AP]M)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DAY, YEAR, WEEKDAY = r"\d\d?(st|nd|rd|th|\.)?", r"(\d{4}|\d\d)", r"([a-z]{3,9},? )?"
 YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2{YEAR}{TIME}", re.IGNORECASE)
+NAMED_MONTH = rf"{WEEKDAY}({DAY}[- /]{MONTH}|{MONTH}[- /]{DAY}),?[- /]{YEAR}"
 UNAMBIGUOUS = re.compile(
-    rf"(\d{{4}}([-/.])\d\d?\2\d\d?|{WEEKDAY}({DAY}[- /]{MONTH}|{MONTH}[- /]{DAY}),?[- /]{YEAR}){TIME}",
+    rf"(\d{{4}}([-/.])\d\d?\2\d\d?|{NAMED_MONTH}){TIME}",
     re.IGNORECASE,
 )
 SECONDS_PER_DAY = 86400

@@ -1,4 +1,4 @@
-"""Workbooks, Parquet files and data frames. Their cells become text too, so one set of rules holds."""
+"""Workbooks, Parquet files and data frames. Their cells become text, under the same rules."""
 
 import io
 import warnings

@@ -22,7 +22,7 @@ def harmless(cell: str) -> str:
 def table_output(
     path: PathLike, separator: str, raw: bool
 ) -> Iterator[Callable[[Iterable[Sequence[str]]], None]]:
-    """A function that writes rows. Unless `raw`, text that would be a formula gets an apostrophe."""
+    """A function that writes rows. Unless `raw`, a would-be formula gets an apostrophe."""
     if plain_suffix(path) in (".xlsx", ".xls", ".parquet"):
         raise DataError(f"Cannot write {path}: tables are written as text. Name it .csv or .tsv.")
     with text_output(path) as file:

@@ -8,7 +8,7 @@ from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.kernels.definitions import Kernel
 from widemargin.kernels.evaluator import Evaluator, dense_weights
 from widemargin.kernels.operator import Operator, error_growth
-from widemargin.kernels.points import Form, Points, Precision
+from widemargin.kernels.points import Form, Points, Precision, Sizes
 from widemargin.kernels.rows import Rows
 from widemargin.kernels.statistics import centre
 
@@ -61,13 +61,13 @@ def usable_points(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) -
     """The rows at the first precision, from `lowest` up, that can represent their kernel."""
     form = Form(kernel, lowest, rows.sparse, centre(rows) if kernel.is_distance else np.empty(0))
     points = form.points(rows, threads)
-    while not _is_usable(points) and (finer := points.form.finer()):
+    while not is_usable(points) and (finer := points.form.finer()):
         del points
         points = finer.points(rows, threads)
     return points
 
 
-def _is_usable(points: Points) -> bool:
+def is_usable(points: Sizes) -> bool:
     form, worst = points.form, float(points.sensitivity.max(initial=0))
     if form.precision is Precision.SINGLE:
         sizes = (float(points.norms.max(initial=0)), abs(form.kernel.scale), worst)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices, aligned, round_up, union
+from widemargin.kernels.remote.messages import Keeper
 
 # Blocks are padded to whole panels of the widest tile, so that SIMD code needs no remainder loops.
 BLOCK_PADDING = 64
@@ -29,6 +30,8 @@ class Operator(ABC):
     definite: bool | None = None
     # Whether several threads may use its restrictions at once.
     thread_safe: bool = True
+    # Whether its rows live on other machines or on a device. Then it has a `keeper`.
+    is_remote: bool = False
     # The width of `factor()`, for an operator that has one.
     rank: int | None = None
     # For the linear kernel, the point that was subtracted from every row. Empty if none was.
@@ -80,6 +83,10 @@ class Operator(ABC):
         """F with F F' = K. Only where `rank` is set."""
         raise NotImplementedError
 
+    def keeper(self, rows: Indices) -> Keeper:
+        """For the gradient of variables that stand for these rows. Only where `is_remote`."""
+        raise NotImplementedError
+
     def finer(self) -> "Operator | None":
         """The same matrix at the next precision up, if there is one."""
         return None
@@ -91,6 +98,7 @@ class Operator(ABC):
         """For an operator that wraps another: describe the same matrix."""
         self.size, self.dtype, self.threads = inner.size, inner.dtype, inner.threads
         self.value_work, self.definite = inner.value_work, inner.definite
+        self.is_remote = inner.is_remote
 
     def on_threads(self, threads: int) -> Self:
         twin = copy.copy(self)

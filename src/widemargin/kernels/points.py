@@ -86,7 +86,7 @@ class Form:
             terms = norms * kernel.scale if self.expands else np.zeros(len(norms))
             terms = (terms + kernel.offset / 2) * TILE_LINKS[kernel.link][1]
             sensitivity = self._sensitivity(norms, source.ends - source.starts)
-            return Points(self, source, rows, terms.astype(dtype), norms, sensitivity)
+            return Points(self, norms, sensitivity, source, rows, terms.astype(dtype))
 
     def _rounded(self, source: Rows, threads: int) -> Rows:
         if source.sparse:
@@ -119,20 +119,12 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Points:
+class Sizes:
+    """All that a kernel's diagonal and its rounding errors depend on."""
+
     form: Form
-    source: Rows
-    rows: Rows
-    terms: Array
     norms: Floats
     sensitivity: Floats
-
-    def take(self, indices: Indices) -> "Points":
-        per_row = (values[indices] for values in (self.terms, self.norms, self.sensitivity))
-        return Points(self.form, self.source.take(indices), self.rows.take(indices), *per_row)
-
-    def side(self, chosen: Indices) -> Side:
-        return Side(self.rows, self.terms, chosen)
 
     def diagonal(self) -> Floats:
         kernel = self.form.kernel
@@ -148,6 +140,20 @@ class Points:
     def column_error(self, chosen: Indices | slice) -> Floats | float:
         """A distance kernel vanishes unless z is near x, so there the norm of x alone decides."""
         return 1.0 if self.form.kernel.is_distance else self.sensitivity[chosen]
+
+
+@dataclass(frozen=True)
+class Points(Sizes):
+    source: Rows
+    rows: Rows
+    terms: Array
+
+    def take(self, indices: Indices) -> "Points":
+        sizes, rows = (self.norms[indices], self.sensitivity[indices]), self.rows.take(indices)
+        return Points(self.form, *sizes, self.source.take(indices), rows, self.terms[indices])
+
+    def side(self, chosen: Indices) -> Side:
+        return Side(self.rows, self.terms, chosen)
 
 
 def row_norms(rows: Rows, origin: Floats, absolute: bool, threads: int) -> Floats:

@@ -4,6 +4,7 @@ import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.kernels.operator import Operator
+from widemargin.kernels.remote.messages import Keeper
 
 
 class RepeatedOperator(Operator):
@@ -38,6 +39,9 @@ class RepeatedOperator(Operator):
 
     def focus(self, rows: Indices) -> None:
         self._inner.focus(self._distinct(rows)[0])
+
+    def keeper(self, rows: Indices) -> Keeper:
+        return self._inner.keeper(self._source[rows])
 
     def factor(self) -> Floats:
         return self._inner.factor()[self._source]

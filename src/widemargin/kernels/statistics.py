@@ -12,13 +12,13 @@ HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 HALF_WORD = np.uint64(32)
 
 
-def variance(rows: Rows, weights: Floats, n_features: int) -> float:
-    """The variance of all entries, zeros included, with row i counted weights[i] times."""
+def mean_and_variance(rows: Rows, weights: Floats, n_features: int) -> tuple[float, float]:
+    """Of all entries, zeros included, with row i counted weights[i] times."""
     shares = weights / weights.sum() / n_features
     # Measuring from one entry makes the variance of constant data exactly zero.
     origin = 0.0 if rows.sparse else float(rows.values[rows.starts[0]])
     mean = origin + _moments(rows, shares, origin, n_features)[0]
-    return _moments(rows, shares, mean, n_features)[1]
+    return mean, _moments(rows, shares, mean, n_features)[1]
 
 
 def centre(rows: Rows) -> Floats:

@@ -1,4 +1,4 @@
-"""The picture of a boundary, on two features or on the plane of the first two principal components."""
+"""The picture of a boundary, on two features or on the first two principal components."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +33,7 @@ def plot_boundary(
     """The regions of a classifier or a one-class model, with its margins and support vectors.
 
     X and y are the training data. With more than two features the picture is a slice through their
-    mean, onto which the rows are projected, so a row may lie in another's region and still be right.
+    mean, onto which the rows are projected: a row may lie in another's region and be right.
     `labels` has names for the classes, in the order of `classes_`.
     """
     ax, (machine, X) = axes(ax), final_step(model, X)
@@ -114,11 +114,19 @@ def _draw_rows(
 ) -> None:
     across, up = points.T
     marks = [
-        ax.scatter(across[codes == code], up[codes == code], s=10, color=colour, linewidths=0, rasterized=True)
+        ax.scatter(
+            across[codes == code],
+            up[codes == code],
+            s=10,
+            color=colour,
+            linewidths=0,
+            rasterized=True,
+        )
         for code, colour in enumerate(colours)
     ]
     rings = ax.scatter(
-        across[is_support], up[is_support],
+        across[is_support],
+        up[is_support],
         s=28,
         facecolors="none",
         edgecolors="k",

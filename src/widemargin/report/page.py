@@ -25,12 +25,13 @@ MOST_CLASSES_FOR_MARGINS = 30
 CAPTIONS = {
     "Confusion": "Held-out rows, by their true and their predicted class.",
     "Residuals": "Held-out rows. A pattern means that the model misses something.",
-    "Calibration": "Held-out rows. On the dashed line, a probability means what it says.",
+    "Calibration": "Held-out rows. On the dashed line, a probability means what it says. "
+    "Larger dots have more rows.",
     "Columns": "On held-out rows. Columns that stand in for each other can both look unimportant.",
     "Search": "Cross-validated scores. White cells were not tried, and the star is the best.",
-    "Boundary": "Training rows, after scaling. Dashed lines are the margins. In a projection the regions "
-    "are a slice, so a row may lie in another's region and still be right.",
-    "Margins": "Training rows. Those left of 0 are misclassified, and those up to 1 hold the boundary.",
+    "Boundary": "Training rows, after scaling. Dashed lines are the margins. In a projection "
+    "the regions are a slice, so a row may lie in another's region and still be right.",
+    "Margins": "Training rows. Below 0 they are misclassified, and up to 1 they hold the boundary.",
 }
 
 

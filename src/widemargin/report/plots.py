@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from sklearn.calibration import calibration_curve
 
 from widemargin.core.text import shortened
 from widemargin.diagnostics.geometry import margins
@@ -33,7 +32,7 @@ def some_rows(count: int) -> Any:
 
 
 def plot_margins(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
-    """A histogram of y f(x): misclassified rows lie below 0, and those inside the margin below 1."""
+    """A histogram of y f(x): misclassified rows lie below 0, and the margin is at 1."""
     ax, values = axes(ax), margins(model, X, y).functional
     ax.hist(values[np.isfinite(values)], bins=50, color=BLUE)
     ax.axvline(0, color=RED, label="boundary")
@@ -44,7 +43,7 @@ def plot_margins(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_search(search: Any, *, ax: Axes | None = None) -> Axes:
-    """A fitted search's best mean score at each C (or ν, or alpha) and gamma. A star marks the best."""
+    """A fitted search's best mean score at each C (or ν, or alpha) and gamma."""
     ax, results = axes(ax), search.cv_results_
     cells = [
         {name.rpartition("__")[2]: value for name, value in p.items()} for p in results["params"]
@@ -58,14 +57,17 @@ def plot_search(search: Any, *, ax: Axes | None = None) -> Axes:
         for name in names
     ]
     key = f"mean_test_{search.refit}" if search.multimetric_ else "mean_test_score"
+    places = [
+        tuple(each.index(cell.get(name, "")) for name, each in zip(names, levels, strict=True))
+        for cell in cells
+    ]
     grid = np.full([len(each) for each in levels], np.nan)
-    for cell, score in zip(cells, results[key], strict=True):
-        at = tuple(each.index(cell.get(name, "")) for name, each in zip(names, levels, strict=True))
+    for at, score in zip(places, results[key], strict=True):
         grid[at] = np.fmax(grid[at], score)
     # Hopeless cells would take up the whole scale.
     image = ax.imshow(grid, origin="lower", aspect="auto", vmin=np.nanquantile(grid, 0.25))
     ax.figure.colorbar(image, ax=ax, label="mean score", extend="min")
-    row, column = np.unravel_index(np.nanargmax(grid), grid.shape)
+    row, column = places[search.best_index_]
     ax.plot(column, row, "*", color=RED, markersize=14)
     texts = [[plain(v) if isinstance(v, str) else f"{v:.3g}" for v in each] for each in levels]
     ax.set_yticks(range(len(texts[0])), texts[0])
@@ -112,9 +114,13 @@ def plot_residuals(y: Any, predictions: Any, *, ax: Axes | None = None) -> Axes:
 def plot_calibration(happened: Any, probabilities: Any, *, ax: Axes | None = None) -> Axes:
     """How often an event happened, against the probability that it was given, in ten bins."""
     ax = axes(ax)
-    shares, means = calibration_curve(np.asarray(happened, np.bool_), probabilities, n_bins=10)
+    bins = np.unique(
+        np.minimum(10 * np.asarray(probabilities), 9).astype(int), return_inverse=True
+    )[1]
+    counts = np.bincount(bins)
+    shares, means = (np.bincount(bins, values) / counts for values in (happened, probabilities))
     ax.plot([0, 1], [0, 1], color=GREY, linestyle="--")
-    ax.plot(means, shares, "o-", color=BLUE)
+    ax.scatter(means, shares, s=4 + 300 * np.sqrt(counts / counts.sum()), color=BLUE)
     ax.set(xlabel="probability given", ylabel="share that happened")
     return ax
 

@@ -20,7 +20,7 @@ def save(model: Any, path: PathLike, *, format: str = "widemargin") -> None:
     """Write a fitted model, all or nothing.
 
     "widemargin" is an archive of JSON and arrays, for any of our estimators, a `TableModel`, a
-    `SearchCV`, and a `Pipeline` with scikit-learn's scalers. "libsvm" is the text that `svm-predict`
+    `SearchCV`, and a `Pipeline` with scikit-learn's scalers. "libsvm" is what `svm-predict`
     reads, for the five kernel machines. What a format cannot hold raises a `ModelFileError`.
     """
     if isinstance(model, BaseEstimator):

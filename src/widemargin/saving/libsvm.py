@@ -110,7 +110,7 @@ def _whole_labels(table: TableModel) -> list[float]:
 
 
 def read_libsvm_model(text: Text, n_features: int | None) -> Any:
-    """`classes_` keeps the file's order, on which tied votes and the coupled probabilities depend."""
+    """`classes_` keeps the file's order, on which tied votes and probabilities depend."""
     header = _header(text)
     (kind,), (kernel,), (classes,) = (
         header["svm_type"],

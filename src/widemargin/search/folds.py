@@ -1,7 +1,7 @@
 """The data of a search, split by split, and the scores of fitted models on it."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,6 +51,9 @@ class Trial:
         if is_classifier(self.estimator):
             return self.scoring in (None, "accuracy")
         return is_regressor(self.estimator) and self.scoring in (None, "r2")
+
+    def on_split(self, split: int) -> "Trial":
+        return replace(self, splits=[self.splits[split]])
 
     def with_parameters(self, parameters: Parameters) -> Any:
         return clone(self.estimator).set_params(**clone(parameters, safe=False))

@@ -57,7 +57,8 @@ class Runner:
         tasks = self._tasks(walks)
         threads = thread_count(self._n_jobs)
         at_once = max(1, min(threads, len(tasks)))
-        if any(callable(walk.machine.kernel) for walk in walks):  # which may not be thread-safe
+        # A kernel function may not be thread-safe, and a device's memory is for one fit.
+        if any(callable(w.machine.kernel) or w.machine.device not in (None, "cpu") for w in walks):
             at_once = 1
         timed = self._deadline < float("inf")
         folds_in_use = len(self._trial.splits) + 1 if timed else at_once + 1

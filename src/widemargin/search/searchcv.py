@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -19,9 +20,11 @@ from sklearn.utils.validation import _check_method_params
 
 from widemargin.core.progress import progress_bar
 from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing, deadline
+from widemargin.kernels.remote.collections import computed, current_client
 from widemargin.search.folds import Parameters, Result, Trial
 from widemargin.search.grids import Axis, axes_for, explore
 from widemargin.search.runner import Runner
+from widemargin.search.spreading import run_on_cluster
 
 
 class SearchCV(BaseSearchCV):  # type: ignore[misc]
@@ -30,6 +33,7 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
     For a kernel machine, alone or inside `Pipeline` and `TransformedTargetRegressor`, cells share
     their preprocessing, distances and kernels within each fold, and each C starts from the solution
     for the last. Every cell is still solved to `tol`. Any other estimator gets ordinary fits.
+    Where there is a current Dask `distributed` client, the work is spread over its workers.
 
     Parameters
     ----------
@@ -87,7 +91,9 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Search, and refit the best cell on all rows. `params` may have `groups` and weights."""
         with all_or_nothing(self):
-            trial = self._trial(X, y, params)
+            trial = self._trial(
+                computed(X), computed(y), {k: computed(v) for k, v in params.items()}
+            )
             table = _Table(self, trial)
             if self.param_grid is None:
                 explore(self._axes(trial), table.evaluate)
@@ -154,16 +160,16 @@ class _Table:
         return [self._mean(row) if row else np.nan for row in rows]
 
     def _run(self, grid: list[Parameters], deadline: float) -> list[list[Result] | None]:
-        runner, splits = (
-            Runner(self._trial, grid, self._search.n_jobs, deadline),
-            range(len(self._trial.splits)),
-        )
+        splits, client = range(len(self._trial.splits)), current_client()
         title = f"{len(grid)} cells × {len(splits)} folds"
         with progress_bar(title, 1, bool(self._search.verbose), time_left=True) as report:
-            runner.run(lambda share: report(0, share), self._search.pre_dispatch)
-        rows = [
-            [runner.results.get((cell, split), {}) for split in splits] for cell in range(len(grid))
-        ]
+            if client:
+                results = run_on_cluster(client, self._trial, grid, deadline, partial(report, 0))
+            else:
+                runner = Runner(self._trial, grid, self._search.n_jobs, deadline)
+                runner.run(partial(report, 0), self._search.pre_dispatch)
+                results = runner.results
+        rows = [[results.get((cell, split), {}) for split in splits] for cell in range(len(grid))]
         return [row if all(row) else None for row in rows]
 
     @property

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from widemargin.core.arrays import Floats, Indices, Mask
+from widemargin.core.arrays import Floats, Indices
 from widemargin.kernels.operator import Operator
+from widemargin.kernels.remote.shard import SHRINK_WORTHWHILE
 from widemargin.solvers.problem import Variables
+from widemargin.solvers.violation import Group, within_reach
 
 
 class ActiveSet:
@@ -13,6 +15,7 @@ class ActiveSet:
     def __init__(self, whole: Variables, operator: Operator) -> None:
         self._whole, self._operator = whole, operator
         self.rows, self.variables = np.arange(len(whole.a)), whole
+        self.size = len(whole.a)
         # For each shrinking: the rows dropped, the rows kept, and the kept rows' a at the time.
         self._dropped: list[tuple[Indices, Indices, Floats]] = []
 
@@ -29,11 +32,17 @@ class ActiveSet:
         g -= self._operator.matvec(self.rows, self.rows[moved], change)
         return float((change * (before + g[moved])).sum()) / 2
 
-    def shrink(self, keep: Mask) -> None:
+    def shrink(self, groups: list[Group], slack: float) -> bool:
+        """Drop the variables further than `slack` from violating, if they are many."""
+        keep = within_reach(self.variables, groups, slack)
+        if np.count_nonzero(keep) > SHRINK_WORTHWHILE * len(keep):
+            return False
         self._write_back()
         dropped, kept = self.rows[~keep], np.flatnonzero(keep)
         self.rows, self.variables = self.rows[kept], self.variables.take(kept)
         self._dropped.append((dropped, self.rows, self.variables.a.copy()))
+        self.size = len(kept)
+        return True
 
     def restore(self) -> None:
         """Update each dropped row from the net change of a since it was dropped."""

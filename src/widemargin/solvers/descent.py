@@ -13,9 +13,10 @@ from widemargin.solvers.effort import Effort
 from widemargin.solvers.iterate import Iterate
 from widemargin.solvers.newton import newton
 from widemargin.solvers.problem import Settings, Variables
+from widemargin.solvers.remote import RemoteActiveSet
 from widemargin.solvers.selection import working_set
 from widemargin.solvers.smo import smo
-from widemargin.solvers.violation import Group, groups_of, within_reach, worst_violation
+from widemargin.solvers.violation import Group, groups_of, worst_violation
 
 # SMO steps are cheap beside kernel values, so large sets pay: they waste fewer moves. But past
 # an eighth of the problem, a set's own block costs more than the gradient's update.
@@ -35,9 +36,8 @@ ROUND_REDUCTION = 0.2
 DESCENT_REDUCTION = 1e-4
 # Bounds the length of one compiled call.
 SMO_STEPS_PER_VARIABLE = 20
-# Shrinking keeps the variables within this share of the violation from the bias, and is worth its
-# copying once that leaves at most the second share.
-SHRINK_SLACK, SHRINK_WORTHWHILE = 0.5, 0.85
+# Shrinking keeps the variables within this share of the violation from the bias.
+SHRINK_SLACK = 0.5
 # With fewer active variables than this, a round costs more in Python than in its steps.
 FEWEST_TO_SHRINK = 192
 # Rounds without real progress after which a descent is stuck.
@@ -68,7 +68,17 @@ class Descent:
 
     def run(self, aim: float) -> Outcome:
         """Lower the violation among the active variables to `aim` times the goal, or by much."""
-        active = ActiveSet(self._iterate.variables, self._iterate.operator)
+        variables, operator, size = (
+            self._iterate.variables,
+            self._iterate.operator,
+            self._set_size(),
+        )
+        is_remote = operator.is_remote and operator.size > size
+        active = (
+            RemoteActiveSet(variables, operator, size)
+            if is_remote
+            else ActiveSet(variables, operator)
+        )
         outcome = self._rounds(active, aim)
         active.restore()
         return outcome
@@ -86,14 +96,14 @@ class Descent:
                 return outcome
             if watch.rounds % 2 and self._shrink(active, groups, violation):
                 groups, kept = groups_of(active.variables), kept[:0]
-            chosen = self._choose(active.variables, groups, kept)
-            part = active.variables.take(chosen)
-            exactly = self.effort.uses_newton or len(chosen) == len(active.rows)
+            chosen = self._choose(active.variables, groups, np.searchsorted(active.rows, kept))
+            part, rows = active.variables.take(chosen), active.rows[chosen]
+            exactly = self.effort.uses_newton or len(chosen) == active.size
             tol = 0.95 * target if exactly else max(target / 2, ROUND_REDUCTION * violation)
             self._iterate.operator.focus(active.rows)
-            self._improve(part, active.rows[chosen], groups, tol)
+            self._improve(part, rows, groups, tol)
             watch.record(active.move(chosen, part.a))
-            groups, kept = groups_of(active.variables), chosen[part.free()]
+            groups, kept = groups_of(active.variables), rows[part.free()]
 
     def _reason_to_stop(
         self, variables: Variables, watch: "ProgressWatch", violation: float
@@ -105,15 +115,14 @@ class Descent:
         return Outcome.SLOW if self.effort.calls_for_change(variables) else None
 
     def _shrink(self, active: ActiveSet, groups: list[Group], violation: float) -> bool:
-        if not self._settings.shrinking or self._iterate.operator.size <= self._set_size():
-            return False
-        if len(active.rows) < FEWEST_TO_SHRINK:
-            return False
-        keep = within_reach(active.variables, groups, SHRINK_SLACK * violation)
-        if np.count_nonzero(keep) > SHRINK_WORTHWHILE * len(keep):
-            return False
-        active.shrink(keep)
-        return True
+        is_large = (
+            self._iterate.operator.size > self._set_size() and active.size >= FEWEST_TO_SHRINK
+        )
+        return (
+            self._settings.shrinking
+            and is_large
+            and active.shrink(groups, SHRINK_SLACK * violation)
+        )
 
     def _set_size(self, free: int = 0) -> int:
         operator = self._iterate.operator
@@ -121,7 +130,7 @@ class Descent:
         is_one_set = operator.size <= (LARGEST_SET if keeping_pays(operator) else WORKING_SET)
         if self.effort.uses_newton and operator.size > SMALLEST_SET:
             size = max(SMALLEST_SET // 2 << min(self._newton_rounds, 3), 3 * free // 2)
-        elif is_one_set:
+        elif is_one_set or operator.is_remote:  # whose every round costs a round trip
             size = LARGEST_SET
         entries = self._settings.memory // (BLOCKS_IN_MEMORY * np.dtype(operator.dtype).itemsize)
         fitting = max(math.isqrt(entries) // BLOCK_PADDING, 1) * BLOCK_PADDING

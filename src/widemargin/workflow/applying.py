@@ -57,9 +57,7 @@ def read_like(
 
 
 def _notes(reader: Reader, matcher: Matcher, rows: int) -> list[str]:
-    decisions = ", ".join(reader.decisions + matcher.interpreter.decisions())
-    read = f"Read {counted(rows, 'row')} from {reader.file}" + f": {decisions}" * bool(decisions)
-    return [read + ".", *matcher.notes()]
+    return [reader.summary(rows, matcher.interpreter.decisions()), *matcher.notes()]
 
 
 def evaluate(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.core.errors import DataError
-from widemargin.core.text import counted, quoted
+from widemargin.core.text import quoted
 from widemargin.io.chunks import LABEL, Reader
 from widemargin.io.libsvm import pair_texts
 from widemargin.io.numbers import number_text
@@ -49,9 +49,7 @@ def convert_data(
             if reader.has_pairs
             else _write_cells(reader, write)
         )
-    return [
-        f"Wrote {counted(count, 'row')} from {reader.file}: {', '.join(reader.decisions) or 'a table'}."
-    ]
+    return [reader.summary(count)]
 
 
 def _write_cells(reader: Reader, write: Any) -> int:

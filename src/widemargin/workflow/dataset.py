@@ -109,11 +109,8 @@ def read_dataset(
         task, y, labels = table.target(at, task, positive)
     name = None if at is None else reader.names[at]
     X, schema = table.pairs(name) if reader.has_pairs else table.columns(name, *chosen)
-    decisions = ", ".join(reader.decisions + table.interpreter.decisions())
-    read = f"Read {counted(X.shape[0], 'row')} from {reader.file}" + f": {decisions}" * bool(
-        decisions
-    )
-    return Dataset(X, y, task or ONE_CLASS, labels, [read + ".", *table.notes], schema)
+    notes = [reader.summary(X.shape[0], table.interpreter.decisions()), *table.notes]
+    return Dataset(X, y, task or ONE_CLASS, labels, notes, schema)
 
 
 class _Table:

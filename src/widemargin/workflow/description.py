@@ -11,7 +11,7 @@ SHOWN_PARAMETERS = "kernel", "C", "nu", "alpha", "epsilon", "loss", "penalty", "
 KERNEL_PARAMETERS = {"poly": ("degree", "coef0"), "sigmoid": ("coef0",)}
 VERDICTS = {
     "optimal": "The fit reached the optimum, within its tolerance.",
-    "precision_limit": "The fit came as near the optimum as rounding lets it, short of its tolerance.",
+    "precision_limit": "The fit is as near the optimum as rounding allows, but not within tol.",
     "stalled": "The fit is not at the optimum.",
     "max_iter": "The fit ran out of steps before the optimum.",
     "max_time": "The fit ran out of time before the optimum.",
@@ -21,7 +21,7 @@ VERDICTS = {
 def certificate_sentence(certificate: Certificate) -> str:
     if certificate.status == "unknown":
         return "The model came from LIBSVM's format, which does not say how near the optimum it is."
-    gap = f", and its objective is within {abs(certificate.gap):.2g} of the best, as a share"
+    gap = f", and its relative duality gap is {abs(certificate.gap):.2g}"
     return (
         f"{VERDICTS[certificate.status]} Its optimality conditions hold to "
         f"{certificate.kkt_violation:.2g}{gap if certificate.convex else ''}."

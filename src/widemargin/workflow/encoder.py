@@ -14,8 +14,8 @@ SCALINGS = "standard", "range", "none"
 class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns a `Dataset`'s X into features. `sizes` has each column's count of categories, or 0.
 
-    A number becomes (x - centre) / spread, with its median for a gap. A category becomes a column of
-    0 and 1 for each of its values. A column that had gaps gets one more, which marks them.
+    A number becomes (x - centre) / spread, with its median for a gap. A category becomes a column
+    of 0 and 1 for each of its values. A column that had gaps gets one more, which marks them.
 
     Sparse rows stay sparse: each column is only divided by its largest size, where that is over 1.
     """

@@ -18,7 +18,7 @@ RARE = 4
 
 
 class Metric(NamedTuple):
-    """`scoring` is scikit-learn's name for it. Where `ranks`, it takes scores and not predictions."""
+    """`scoring` is scikit-learn's name for it. Where `ranks`, it takes decision scores."""
 
     task: str
     title: str
@@ -148,9 +148,10 @@ def score_sentence(figures: dict[str, Any]) -> str:
         REGRESSION: "Always giving the mean scores",
         ONE_CLASS: "On rows like the training rows these are false alarms, and ν allows about",
     }[metric.task]
+    title, trivial = metric.title[0].upper() + metric.title[1:], round(figures["baseline"], 4) + 0.0
     return (
-        f"{metric.title[0].upper()}{metric.title[1:]} {figures['score']:.4g} ± {figures['spread']:.2g} on "
-        f"{figures['rows']:,} rows {figures['method']}. {baseline} {figures['baseline']:.4g}."
+        f"{title} {figures['score']:.4g} ± {figures['spread']:.2g} on {figures['rows']:,} rows "
+        f"{figures['method']}. {baseline} {trivial:.4g}."
     )
 
 

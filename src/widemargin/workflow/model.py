@@ -93,7 +93,7 @@ class TableModel:
 
     @property
     def nameless_estimator(self) -> Any:
-        """The columns are matched already, and scikit-learn would warn of an array without names."""
+        """The columns are matched already, and scikit-learn would warn of a bare array."""
         has_names = hasattr(self.estimator, "feature_names_in_")
         return _without_names(self.estimator) if has_names else self.estimator
 

@@ -12,6 +12,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
 
 from widemargin.core.arrays import Array, Indices, Matrix
+from widemargin.kernels.remote.collections import current_client, spread
 from widemargin.search.folds import Trial
 from widemargin.search.grids import Axis, axes_for
 from widemargin.search.searchcv import SearchCV
@@ -70,7 +71,11 @@ class Recipe:
 
     def fit_as_is(self, rows: Indices) -> TableModel:
         model, y = self._unfitted(rows)
-        model.estimator.fit(self.features(rows, rows), y)
+        X, client = self.features(rows, rows), current_client()
+        if isinstance(model.estimator, Pipeline):
+            X = model.estimator[0].fit_transform(X)
+        can_spread = getattr(self.machine, "kernel", "precomputed") != "precomputed"
+        model.machine.fit(spread(X, client) if client and can_spread else X, y)
         model.threshold = (
             self._best_threshold(rows) if isinstance(self.threshold, str) else self.threshold
         )
@@ -104,7 +109,7 @@ class Recipe:
             return search.fit(self.features(rows, rows), y)
 
     def _best_threshold(self, rows: Indices) -> float:
-        """That with the best score on the held-out folds of these rows; of equals, the middle one."""
+        """That with the best score on held-out folds of these rows; of equals, the middle one."""
         assert self.data.y is not None
         plain, scores = replace(self, threshold=None), np.empty(len(rows))
         for kept, held in self.folds(rows):

@@ -137,7 +137,7 @@ class Matcher:
             if len(places) != self._schema.width:
                 raise DataError(
                     f"{file} has {counted(len(places), 'feature')}, and the model takes "
-                    f"{self._schema.width}. Name any column of labels {quoted(self._schema.target)}."
+                    f"{self._schema.width}. Name any label column {quoted(self._schema.target)}."
                 )
             return [(Column(self.names[at]), at) for at in places]
         found = [(column, find_column(self.names, column.name)) for column in columns]

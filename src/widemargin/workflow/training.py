@@ -84,6 +84,8 @@ def train(
 ) -> Training:
     """Fill gaps, encode, scale, tune and fit; and score the result on held-out rows.
 
+    Where there is a current Dask `distributed` client, tuning and kernel fits run on it.
+
     Parameters
     ----------
     data : Dataset

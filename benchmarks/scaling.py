@@ -1,0 +1,141 @@
+"""Many rows, and several workers: `python -m benchmarks.scaling DATA [PART ...]`."""
+
+import argparse
+import resource
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.tables import print_header, print_row, processor
+from benchmarks.timing import OURS, PEERS, estimator, in_own_process
+from benchmarks.workloads import Workload
+
+CHECKERBOARD = Workload("checkerboard", {"C": 100, "gamma": 50})
+FASHION = Workload("fashion", {"C": 10, "gamma": 0.01}, train_rows=60_000)
+ROWS = 10_000, 30_000, 100_000, 300_000, 1_000_000
+PEER_SECONDS = 60
+
+
+def checkerboard(rows):
+    X = np.random.default_rng(0).random((rows, 2))
+    return X, (4 * X).astype(int).sum(axis=1) % 2
+
+
+def measure(library, folder, rows, device=None):
+    """Seconds, the whole process's peak MB, and for ours the violation that `verify` finds."""
+    warnings.simplefilter("ignore")
+    X, y = checkerboard(rows) if rows else FASHION.load(folder)[:2]
+    X = X.astype(np.float32 if library == "oneDAL 32" else np.float64, copy=False)
+    model = estimator(library, CHECKERBOARD if rows else FASHION)
+    if library == OURS:
+        model.set_params(cache_size=500 if rows else None, device=device).fit(X[:5000], y[:5000])
+    start = time.perf_counter()
+    model.fit(X, y)
+    seconds, peak = (
+        time.perf_counter() - start,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    )
+    if library != OURS:
+        return seconds, peak, None
+    import widemargin
+
+    return seconds, peak, widemargin.verify(model, X, y).kkt_violation
+
+
+def cell(result):
+    return f"{result[0]:.3g} s, {result[1]:.0f} MB" if result else "over the limit"
+
+
+def by_rows(options):
+    print_header(["rows", OURS, *PEERS, "violation"])
+    results = {library: {} for library in (OURS, *PEERS)}
+    for rows in ROWS:
+        for library, own in results.items():
+            # A peer's time grows about as the square of the rows.
+            if library == OURS:
+                own[rows] = in_own_process(measure, OURS, options.data, rows, options.device)
+            elif all(result and result[0] < PEER_SECONDS / 8 for result in own.values()):
+                own[rows] = in_own_process(measure, library, options.data, rows, limit=PEER_SECONDS)
+        cells = [cell(own[rows]) if rows in own else "not run" for own in results.values()]
+        print_row([f"{rows:,}", *cells, f"{results[OURS][rows][2]:.1e}"])
+    if options.chart:
+        draw(results, options.chart)
+
+
+def draw(results, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    for k, (ax, label) in enumerate(
+        zip(figure.subplots(1, 2), ("seconds to fit", "peak MB"), strict=True)
+    ):
+        for library, own in results.items():
+            ax.loglog(
+                *zip(*[(rows, r[k]) for rows, r in own.items() if r], strict=True),
+                "o-",
+                label=library,
+            )
+        ax.set(xlabel="rows", ylabel=label)
+    figure.axes[0].legend(frameon=False)
+    figure.suptitle(f"The checkerboard, on {processor()}", size=10)
+    figure.savefig(path, dpi=110)
+
+
+def fashion(options):
+    ours = in_own_process(measure, OURS, options.data, 0, options.device)
+    print(f"All of Fashion-MNIST: {cell(ours)}, violation {ours[2]:.1e}", flush=True)
+    for peer in PEERS:
+        result = in_own_process(measure, peer, options.data, 0, limit=PEER_SECONDS + 3 * ours[0])
+        print(
+            f"{peer}: {cell(result)}" + (f", ratio {result[0] / ours[0]:.1f}" if result else ""),
+            flush=True,
+        )
+
+
+def on_workers(count):
+    """Seconds for a long fit, its rounds, and the seconds of a round that has no rows to update."""
+    import dask.array as da
+    import distributed
+
+    import widemargin
+    from widemargin.solvers.remote import RemoteActiveSet
+
+    X = da.random.default_rng(0).normal(size=(360_000, 100), chunks=(30_000, 100))
+    y, move, ends = ((X[:, :3] ** 2).sum(axis=1) > 2.4).astype(int), RemoteActiveSet.move, []
+    RemoteActiveSet.move = lambda *arguments: (move(*arguments), ends.append(time.perf_counter()))[
+        0
+    ]
+    with distributed.Client(
+        n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ):
+        model = widemargin.SVC(C=10, n_jobs=1)
+        for _ in range(2):  # the first loads the compiled code
+            ends.clear()
+            model.fit(X[:6000], y[:6000])
+        overhead, start = np.median(np.diff(ends)), time.perf_counter()
+        ends.clear()
+        model.fit(X, y)
+        return time.perf_counter() - start, len(ends), overhead, model.certificate_.status
+
+
+def workers(_):
+    print_header(["workers", "fit, s", "rounds", "a round on 6,000 rows, ms", "status"])
+    for count in (1, 2):
+        seconds, rounds, overhead, status = in_own_process(on_workers, count)
+        print_row([str(count), f"{seconds:.1f}", str(rounds), f"{1000 * overhead:.0f}", status])
+
+
+if __name__ == "__main__":
+    parts = {"rows": by_rows, "fashion": fashion, "workers": workers}
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="*", help=", ".join(parts))
+    parser.add_argument(
+        "--chart", type=Path, help="draw time and memory against rows into this file"
+    )
+    parser.add_argument("--device", help="such as cuda, for our fits")
+    options = parser.parse_args()
+    for name in options.parts or parts:
+        parts[name](options)
