@@ -4,13 +4,10 @@ import importlib
 import os
 import sys
 import tempfile
-import threading
 import time
 import timeit
 
-import psutil
-
-from benchmarks.timing import in_own_process
+from benchmarks.timing import in_own_process, peak_growth
 
 LIBRARIES = "widemargin", "sklearn.svm"
 
@@ -42,23 +39,6 @@ def iris_times(library):
     (X, y), model = load_iris(return_X_y=True), importlib.import_module(library).SVC()
     calls = (lambda: model.fit(X, y)), (lambda: model.predict(X[:1]))
     return [min(timeit.repeat(call, number=20, repeat=20)) * 50 for call in calls]
-
-
-def peak_growth(function):
-    """By how many MB the resident memory grows during the call, sampled every millisecond."""
-    process, done = psutil.Process(), threading.Event()
-    samples = [process.memory_info().rss]
-
-    def sample():
-        while not done.wait(0.001):
-            samples.append(process.memory_info().rss)
-
-    threading.Thread(target=sample).start()
-    try:
-        function()
-    finally:
-        done.set()
-    return (max(samples) - samples[0]) / 2**20
 
 
 def memory(data, name):

@@ -8,8 +8,7 @@ import pandas as pd
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import widemargin
-from benchmarks.footprint import peak_growth
-from benchmarks.timing import best_time, in_own_process
+from benchmarks.timing import best_time, in_own_process, peak_growth
 
 
 def compare(title, path, name, peer):

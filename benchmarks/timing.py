@@ -1,12 +1,14 @@
 """Times one library on one workload, in a process of its own."""
 
 import multiprocessing
+import threading
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+import psutil
 from joblib.externals.loky import get_reusable_executor
 
 REPEATS, LONG_RUN_SECONDS = 3, 6
@@ -69,6 +71,23 @@ def estimator(library, workload):
     else:
         from sklearnex import svm
     return getattr(svm, workload.estimator)(cache_size=PEER_CACHE_MB, **workload.parameters)
+
+
+def peak_growth(function):
+    """By how many MB the resident memory grows during the call, sampled every millisecond."""
+    process, done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def sample():
+        while not done.wait(0.001):
+            samples.append(process.memory_info().rss)
+
+    threading.Thread(target=sample).start()
+    try:
+        function()
+    finally:
+        done.set()
+    return (max(samples) - samples[0]) / 2**20
 
 
 def measure(library, workload, folder):

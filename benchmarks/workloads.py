@@ -81,3 +81,9 @@ WORKLOADS = {
     "ijcnn1-nu": Workload("ijcnn1", {"nu": 0.1, "gamma": 2}, "NuSVC", train_rows=35_000),
     "cadata": Workload("cadata", {"C": 10, "gamma": 0.5, "epsilon": 0.1}, "SVR", standardise=True),
 }
+# No constant of the solver was chosen on these.
+UNSEEN = {
+    "pendigits": Workload("pendigits", {"C": 10, "gamma": 0.1}, standardise=True),
+    "phishing": Workload("phishing", {"C": 10, "gamma": 0.05}),
+    "mushrooms": Workload("mushrooms", {"C": 10, "gamma": 0.05}),
+}

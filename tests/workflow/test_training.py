@@ -137,3 +137,25 @@ def test_tuning_on_raw_files(name, seeds, least):
 def test_the_boat_gives_survival_away():
     result = wm.train(wm.read_dataset(DATA / "titanic.csv", "survived"))
     assert [warning.split("'")[1] for warning in result.warnings] == ["boat"]
+
+
+@pytest.mark.parametrize(
+    ("spellings", "count"),
+    [
+        (["café", "CAFE\u0301", "\uff43afé"], 1),
+        (["1", "+1", "1.0", "01"], 1),
+        (["1", "1,000", "1.1", "1.10"], 4),
+        ("aA", 2),
+    ],
+)
+def test_spellings_of_one_label_are_joined_and_that_is_said(spellings, count):
+    labels = [*spellings, "other", "more"] * 3
+    data = wm.read_dataset({"x": np.sqrt(range(len(labels))), "y": labels}, task="classification")
+    assert len(data.labels) == count + 2
+    assert any("other spellings" in note for note in data.notes) == (count == 1)
+
+
+def test_numbers_with_a_unit_are_not_taken_for_categories():
+    X, y = noisy_classes(0, 200)
+    data = wm.read_dataset({"height": [f"{k % 15} cm" for k in range(200)]} | frame(X, y))
+    assert any("'height': numbers with a unit" in note for note in data.notes)

@@ -1,6 +1,7 @@
 """What every reader yields: some rows, with each cell still as it was typed."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from widemargin.core.arrays import Indices, Mask
+from widemargin.core.arrays import Floats, Indices, Mask
 from widemargin.core.errors import DataError
 from widemargin.core.text import counted, quoted
 
@@ -19,7 +20,14 @@ LABEL = "label"
 
 
 def mask(flags: Any) -> Mask:
-    return np.asarray(flags.to_numpy(zero_copy_only=False), np.bool_)
+    return np.asarray(flags, np.bool_)
+
+
+def plain_numbers(text: Any) -> Floats | None:
+    """The values, if all are written as programs write them. That is much the fastest way."""
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(pc.cast(text, pa.float64()))
+    return None
 
 
 @dataclass(frozen=True)
@@ -94,14 +102,17 @@ class Reader:
             raise DataError(f"{self.file} has no rows of data.")
         lines = np.concatenate([part.lines for part in parts])
         columns = [
-            Cells(
-                self.file, name, pa.chunked_array([part.columns[at].typed for part in parts]), lines
-            )
+            Cells(self.file, name, joined([part.columns[at].typed for part in parts]), lines)
             for at, name in enumerate(self.names)
         ]
         if parts[0].pairs is None:
             return Chunk(columns)
         return Chunk(columns, stacked([part.pairs for part in parts]))
+
+
+def joined(arrays: list[Any]) -> Any:
+    pieces = [piece for array in arrays for piece in getattr(array, "chunks", [array])]
+    return pa.chunked_array(pieces, pa.string())
 
 
 def stacked(matrices: Sequence[Any]) -> Any:

@@ -53,8 +53,7 @@ def _chunks(text: Text, separator: str, names: list[str]) -> Iterator[Chunk]:
         if table is None:
             yield chunk_of_records(text.name, names, list(_records(block, first, text, separator)))
         else:
-            arrays = [column.combine_chunks() for column in table.columns]
-            yield chunk_of(text.name, names, arrays, np.arange(first, text.line))
+            yield chunk_of(text.name, names, table.columns, np.arange(first, text.line))
 
 
 def _regular_table(block: str, lines: int, separator: str, names: list[str]) -> pa.Table | None:
@@ -69,8 +68,8 @@ def _regular_table(block: str, lines: int, separator: str, names: list[str]) -> 
     with suppress(pa.ArrowInvalid):
         table = arrow_csv.read_csv(
             pa.BufferReader(content),
-            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content)),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            arrow_csv.ReadOptions(column_names=names, block_size=len(content) // 4 + 2**16),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values='"' in block),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False
             ),

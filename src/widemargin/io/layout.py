@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -35,7 +36,7 @@ class Layout:
 
 def name_key(name: str) -> str:
     """Equal for names that differ only in letter case, or in spaces for underscores."""
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def split_lines(lines: Iterable[str], separator: str) -> Any:

@@ -1,15 +1,13 @@
 """Numbers as people type them: either decimal mark, grouped digits, currency signs and percent."""
 
 import re
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from widemargin.core.arrays import Floats, Mask
-from widemargin.io.chunks import mask
+from widemargin.io.chunks import mask, plain_numbers
 
 # Words for a missing value, in lower case. Among numbers and dates there are a few more.
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
@@ -39,13 +37,6 @@ def looks_like_number(text: str) -> bool:
 def is_number(text: Any, mark: str) -> Mask:
     """For each of an Arrow array's strings."""
     return mask(pc.match_substring_regex(text, PATTERNS[mark]))
-
-
-def plain_numbers(text: Any) -> Floats | None:
-    """The values, if all are written as programs write them. That is much the fastest way."""
-    with suppress(pa.ArrowInvalid):
-        return np.asarray(pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False))
-    return None
 
 
 def typed_numbers(text: Any, mark: str) -> Floats:

@@ -9,20 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from widemargin.core.arrays import Floats, Indices, Mask
-from widemargin.io.chunks import Cells, mask
+from widemargin.io.chunks import Cells, joined, mask, plain_numbers
 from widemargin.io.dates import days_since_1970, looks_like_date, possible_orders
 from widemargin.io.numbers import (
     GAPS,
     MISSING,
     OTHER_MARK,
     is_number,
-    plain_numbers,
     typed_numbers,
 )
 from widemargin.io.options import ReadOptions
 
-# A column's kind is judged on this many cells, spread over it.
-SAMPLED_CELLS = 2000
+# A column's kind is judged on this many cells, in runs spread over it.
+SAMPLED_CELLS, SAMPLED_RUNS = 2000, 50
 # Among numbers, words are strays while they are at most this share; or while there are at most
 # so many distinct ones among more distinct numbers than categories usually have.
 STRAY_SHARE, STRAY_WORDS, MANY_NUMBERS = 0.1, 2, 20
@@ -75,7 +74,7 @@ class Interpreter:
 
     def kind(self, cells: Cells) -> str:
         """ "number", "date" or "category"."""
-        text = self._sample(cells)
+        text = self.sample(cells)
         text = text.filter(~_is_among(text, self._gap_words))
         numeric = is_number(text, ".") | is_number(text, ",")
         numbers, words = (len(pc.unique(text.filter(side))) for side in (numeric, ~numeric))
@@ -90,7 +89,7 @@ class Interpreter:
         if self.decimal:
             return
         lead = 0
-        for text in map(self._sample, columns):
+        for text in map(self.sample, columns):
             lead += int(is_number(text, ".").sum()) - int(is_number(text, ",").sum())
         self.decimal = "." if lead > 0 else "," if lead < 0 else None
 
@@ -161,9 +160,16 @@ class Interpreter:
         return np.where(missing, np.nan, days)
 
     @staticmethod
-    def _sample(cells: Cells) -> Any:
-        rows = np.arange(0, len(cells.lines), len(cells.lines) // SAMPLED_CELLS + 1)
-        return cells.take(rows).text
+    def sample(cells: Cells) -> Any:
+        """Runs of cells, because Arrow would copy a whole column to pick single ones."""
+        count = len(cells.lines)
+        if count <= SAMPLED_CELLS:
+            return cells.text
+        runs = [
+            cells.typed.slice(count * k // SAMPLED_RUNS, SAMPLED_CELLS // SAMPLED_RUNS)
+            for k in range(SAMPLED_RUNS)
+        ]
+        return pc.utf8_trim_whitespace(joined(runs).combine_chunks())
 
 
 def _is_among(text: Any, words: frozenset[str]) -> Mask:

@@ -9,7 +9,9 @@ import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.errors import DataError
+from widemargin.core.machine import usable_cores
 from widemargin.core.text import counted, quoted
+from widemargin.core.threads import side_by_side
 from widemargin.io.chunks import Cells, Chunk, Reader
 from widemargin.io.layout import name_key
 from widemargin.io.opening import open_data
@@ -25,11 +27,13 @@ from widemargin.workflow.schema import (
 )
 from widemargin.workflow.targets import (
     CLASSIFICATION,
+    FEW_CLASSES,
     ONE_CLASS,
     REGRESSION,
     class_labels,
     commonest_spellings,
     infer_task,
+    label_notes,
     target_values,
 )
 
@@ -40,6 +44,9 @@ MANY_WORDS, DISTINCT_SHARE = 20, 0.4
 MOST_CATEGORIES = 100
 # LIBSVM rows at least this full are centred and scaled like a table.
 DENSE_FROM = 0.5
+# With more rows than this, columns are converted side by side.
+MANY_ROWS = 50_000
+WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]* ?[^\s0-9]{1,6}")
 IDENTIFIER = re.compile(r"(.* )?(id|index|key|no|nr|number)|unnamed: \d+")
 
 
@@ -159,7 +166,10 @@ class _Table:
         y = target_values(cells, labels, self.interpreter)
         if np.isnan(y).any():
             raise cells.error(int(np.isnan(y).argmax()), "is not a number.")
-        return task, y.astype(np.intp) if labels else y, labels
+        if not labels:
+            return task, y, labels
+        self.notes += label_notes(cells, labels, y.astype(np.intp))
+        return task, y.astype(np.intp), labels
 
     def pairs(self, target: str | None) -> tuple[Matrix, Schema]:
         first = self._options.first_index
@@ -176,15 +186,21 @@ class _Table:
         self, target: str | None, drop: set[int], use: set[int], categorical: set[int]
     ) -> tuple[Matrix, Schema]:
         columns, values, names = [], [], self._reader.names
-        for at, cells in enumerate(self._chunk.columns):
-            if at in drop or cells.name == target:
-                continue
-            column, own, flaw = self._column(
-                cells, "category" if at in categorical else self._kinds[at]
-            )
-            is_only = len(names) - len(drop) - (target is not None) == 1
+        places = [at for at, name in enumerate(names) if at not in drop and name != target]
+        kinds = {at: "category" if at in categorical else self._kinds[at] for at in places}
+        # While the decimal mark or the order of dates is open, earlier columns settle it for later.
+        is_settled = self.interpreter.decimal and "date" not in kinds.values()
+        threads = usable_cores() if is_settled and len(self._chunk.lines) > MANY_ROWS else 1
+        found = side_by_side(
+            lambda at: self._column(self._chunk.columns[at], kinds[at]),
+            places,
+            threads,
+            lambda: None,
+        )
+        for at, (column, own, flaw) in zip(places, found, strict=True):
+            is_only = len(places) == 1
             if flaw and not (flaw != "constant" and (is_only or at in use | categorical)):
-                self.notes.append(f"Dropped {quoted(cells.name)}: {flaw}.")
+                self.notes.append(f"Dropped {quoted(column.name)}: {flaw}.")
             else:
                 columns.append(column)
                 values.append(own)
@@ -192,7 +208,7 @@ class _Table:
             raise DataError(
                 " ".join([f"{self._reader.file} has no column to learn from.", *self.notes])
             )
-        return np.column_stack(values), Schema(
+        return np.array(values).T, Schema(
             columns, len(columns), target, names, self.interpreter.habits()
         )
 
@@ -210,6 +226,8 @@ class _Table:
                 cells.lines
             ):
                 flaw = f"an identifier or free text, with {len(counts):,} distinct values"
+            if len(counts) > FEW_CLASSES and all(map(WITH_UNIT.fullmatch, counts)):
+                flaw = f"numbers with a unit, such as {quoted(min(counts))}. Move the unit to the header"
         values = column_values(column, cells, self.interpreter)
         if (values == values[0]).all() or np.isnan(values).all():
             flaw = "constant"

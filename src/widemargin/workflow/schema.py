@@ -1,5 +1,7 @@
 """Which columns a model reads, and how a file's cells become its numbers."""
 
+import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,25 +14,26 @@ from widemargin.core.errors import DataError
 from widemargin.core.text import counted, listed, quoted
 from widemargin.io.chunks import LABEL, Cells, Chunk, Reader, with_width
 from widemargin.io.layout import name_key
-from widemargin.io.numbers import looks_like_number
 from widemargin.io.options import ReadOptions
 from widemargin.io.values import Habits, Interpreter, distinct
 
 MOST_REMEMBERED = 20
+WHOLE_NUMBER = re.compile(r"([-+]?)0{0,20}([0-9]+)([.,]00?)?")
+DECIMAL_NUMBER = re.compile(r"-?[0-9]+,[0-9]+")
 # In the place of a first index: the file holds a kernel matrix, and index 0 numbers its rows.
 PRECOMPUTED = -1
 
 
 def word_key(word: str) -> str:
-    """Equal for one category or label in other spellings: Yes and yes, or +1, 1.0 and 1,0.
+    """Equal for one category or label in other spellings: Yes and yes; +1, 01 and 1.0; 2.5 and 2,5.
 
-    Single letters keep their case, which codes use, and long numbers all their digits.
+    Single letters keep their case, which codes use.
     """
-    if len(word) < 16 and looks_like_number(word):
-        try:
-            return repr(float(word.replace(",", ".")) + 0.0)
-        except ValueError:
-            return word
+    word = unicodedata.normalize("NFKC", word)
+    if whole := WHOLE_NUMBER.fullmatch(word):
+        return whole[1].strip("+") + whole[2]
+    if DECIMAL_NUMBER.fullmatch(word):
+        return word.replace(",", ".")
     return word.casefold() if len(word) > 1 else word
 
 

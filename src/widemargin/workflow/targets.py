@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from widemargin.core.arrays import Floats
+from widemargin.core.arrays import Floats, Indices
 from widemargin.core.errors import DataError
 from widemargin.core.text import counted, listed, quoted
 from widemargin.io.chunks import Cells
@@ -24,7 +24,10 @@ def infer_task(cells: Cells, interpreter: Interpreter) -> str:
     kind = interpreter.kind(cells)
     if kind == "date":
         raise DataError(f"The target, {quoted(cells.name)}, holds dates. Choose another --target.")
-    if kind == "category" or len(distinct(cells.text)[0]) <= 2:
+    is_few = (
+        len(distinct(interpreter.sample(cells))[0]) <= 2
+    )  # only then look at all, which is slow
+    if kind == "category" or (is_few and len(distinct(cells.text)[0]) <= 2):
         return CLASSIFICATION
     values = interpreter.numbers(cells)
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
@@ -68,6 +71,16 @@ def class_labels(cells: Cells, positive: str | None) -> list[str]:
     if len(labels) > 2 or word_key(positive) not in map(word_key, labels):
         raise DataError(f"--positive needs one of two labels, and they are {listed(labels)}.")
     return sorted(labels, key=lambda label: word_key(label) == word_key(positive))
+
+
+def label_notes(cells: Cells, labels: list[str], y: Indices) -> list[str]:
+    """What may be a slip of the pen."""
+    others = [text for text in distinct(cells.text)[0] if text not in labels]
+    single = [labels[code] for code in np.flatnonzero(np.bincount(y) == 1)]
+    return [
+        *[f"Read {listed(others)} as other spellings of the same labels."] * bool(others),
+        *[f"Only one row has the label {listed(single)}. Check its spelling."] * bool(single),
+    ]
 
 
 def _sort_key(label: str) -> tuple[float, str]:
