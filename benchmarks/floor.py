@@ -35,7 +35,7 @@ def peak_rate():
 
 def unavoidable_work(model, X, y):
     """Multiply-adds to check the optimum once: each distinct row against the support vectors that
-    it meets, with symmetry, and on the entries that are not zero. A linear kernel takes one pass."""
+    it meets, with symmetry, and on the entries that are not zero. Linear: one pass."""
     X = sp.csr_array(X)
     if model.kernel == "linear":
         return X.nnz

@@ -102,7 +102,7 @@ def on_workers(count):
     import widemargin
     from widemargin.solvers.remote import RemoteActiveSet
 
-    X = da.random.default_rng(0).normal(size=(360_000, 100), chunks=(30_000, 100))
+    X = da.random.default_rng(0).normal(size=(300_000, 50), chunks=(30_000, 50))
     y, move, ends = ((X[:, :3] ** 2).sum(axis=1) > 2.4).astype(int), RemoteActiveSet.move, []
     RemoteActiveSet.move = lambda *arguments: (move(*arguments), ends.append(time.perf_counter()))[
         0
@@ -110,7 +110,7 @@ def on_workers(count):
     with distributed.Client(
         n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ):
-        model = widemargin.SVC(C=10, n_jobs=1)
+        model = widemargin.SVC(n_jobs=1)
         for _ in range(2):  # the first loads the compiled code
             ends.clear()
             model.fit(X[:6000], y[:6000])

@@ -20,6 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import widemargin as wm
 from tests.truth import naive_kernel, noisy_classes, noisy_curve
 from widemargin.estimators.path import Path
+from widemargin.formulations.job import Job
 from widemargin.kernels.measures import MeasuredOperator
 from widemargin.search.folds import Trial
 from widemargin.solvers.problem import Settings
@@ -177,7 +178,10 @@ def test_every_step_of_a_path_is_solved_to_tol(regression):
     X, y = (noisy_curve if regression else noisy_classes)(0, 1800)
     steps = [{"C": 8.0**k} for k in range(-3, 5)]
     path = Path(
-        (wm.SVR if regression else wm.SVC)(gamma=0.1), (X, y, None), steps, Settings(1e-3, 2**28)
+        (wm.SVR if regression else wm.SVC)(gamma=0.1),
+        (X, y, None),
+        steps,
+        Job(Settings(1e-3, 2**28)),
     )
     for number, predictions in enumerate(path.predictions(X)):
         model = path.fitted(number)

@@ -4,7 +4,6 @@ import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices, round_up
 from widemargin.core.jit import compiled
-from widemargin.core.simd import element, put
 from widemargin.kernels.operator import BLOCK_PADDING, BlockBuffer, Operator
 from widemargin.kernels.stored import (
     GATHER_WORK,
@@ -19,8 +18,6 @@ KEEPING_WORK = 128
 # Computing even one whole row reads all the data. So while few rows are active, columns wait
 # until there are this many.
 SMALLEST_BATCH = 48
-# Rows are mirrored this many at a time, so that each cache line that is read serves several.
-COMPLETED_ROWS = 8
 
 
 def keeping_pays(operator: Operator) -> bool:
@@ -129,15 +126,9 @@ class CachedOperator(Operator):
 @compiled
 def _complete(block: Array, found: Indices, missing: Indices, fresh: Array) -> None:
     """Fill a symmetric block's missing rows from its other rows and from K[missing, missing]."""
-    for first in range(0, len(missing), COMPLETED_ROWS):
-        some = missing[first : first + COMPLETED_ROWS]
-        for column in found:
-            for row in some:
-                put(
-                    block,
-                    row * block.shape[1] + column,
-                    element(block, column * block.shape[1] + row),
-                )
     for i in range(len(missing)):
+        row = block[missing[i]]
+        for column in found:
+            row[column] = block[column, missing[i]]
         for j in range(len(missing)):
-            put(block, missing[i] * block.shape[1] + missing[j], fresh[i, j])
+            row[missing[j]] = fresh[i, j]

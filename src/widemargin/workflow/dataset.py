@@ -227,7 +227,7 @@ class _Table:
             ):
                 flaw = f"an identifier or free text, with {len(counts):,} distinct values"
             if len(counts) > FEW_CLASSES and all(map(WITH_UNIT.fullmatch, counts)):
-                flaw = f"numbers with a unit, such as {quoted(min(counts))}. Move the unit to the header"
+                flaw = f"numbers with a unit, such as {quoted(min(counts))}. Remove the unit"
         values = column_values(column, cells, self.interpreter)
         if (values == values[0]).all() or np.isnan(values).all():
             flaw = "constant"
