@@ -2,19 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data
 
-.PHONY: demo test test-simd test-drop-in lint bench
+.PHONY: demo test test-simd test-drop-in lint docs bench
 
 demo: .venv/.base
 	$(BIN)/widemargin train example:digits
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
 
-# The tests again, compiled for AVX2 (on x86 only) and for a processor with no extensions.
+# The tests of compiled code again: for AVX2 (on x86 only), and for a processor with no extensions.
+SIMD_TESTS := tests/core tests/kernels tests/solvers tests/formulations tests/estimators \
+  tests/resampling --ignore tests/kernels/remote
 test-simd: .venv/.dev
 	if grep -qs avx2 /proc/cpuinfo; then \
-	  NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma $(MAKE) test; fi
-	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(MAKE) test
+	  NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma $(MAKE) test TESTS="$(SIMD_TESTS)"; fi
+	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(MAKE) test TESTS="$(SIMD_TESTS)"
 
 # The installed scikit-learn's own SVM tests, on our classes.
 test-drop-in: .venv/.dev
@@ -37,6 +39,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.dev .venv/.docs .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
