@@ -29,6 +29,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.docs
+	$(BIN)/mkdocs build --strict
+
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(DATA) --chart docs/images/speed.png
 
