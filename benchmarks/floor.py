@@ -67,21 +67,17 @@ def anatomy(workload, folder):
 
 
 def main(folder):
-    rate = in_own_process(peak_rate)
+    rate, results = 0, {}
+    for name, workload in WORKLOADS.items():
+        # On a shared machine the rate wanders, and a low reading would flatter every fit.
+        rate = max(rate, in_own_process(peak_rate))
+        results[name] = in_own_process(anatomy, workload, folder)
     print(f"Peak: {rate / 1e9:.0f} billion multiply-adds a second")
     print_header(["workload", "floor, ms", "fit over floor", "peak MB", "speed-up from one core"])
-    for name, workload in WORKLOADS.items():
-        megabytes, one, every, work = in_own_process(anatomy, workload, folder)
+    for name, (megabytes, one, every, work) in results.items():
         floor = work / rate
-        print_row(
-            [
-                name,
-                f"{1000 * floor:.3g}",
-                f"{every / floor:.1f}",
-                f"{megabytes:.0f}",
-                f"{one / every:.2f}",
-            ]
-        )
+        distance = f"{1000 * floor:.3g}", f"{every / floor:,.1f}"
+        print_row([name, *distance, f"{megabytes:.0f}", f"{one / every:.2f}"])
 
 
 if __name__ == "__main__":
