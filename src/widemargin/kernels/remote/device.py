@@ -139,16 +139,12 @@ class DeviceStore(Store):
     def block(self, form: Form, rows: Indices, columns: Indices) -> Array:
         placed, put = self._prepared(form)[1], self.device.put
         others, spans = placed[put(columns)], self.device.spans(len(rows), len(columns))
-        return np.concatenate(
-            [placed[put(rows[span])].against(others).cpu().numpy() for span in spans]
-        )
+        return np.concatenate([_on_host(placed[put(rows[span])].against(others)) for span in spans])
 
     def products(self, form: Form, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         placed, put = self._prepared(form)[1], self.device.put
-        return (
+        return _on_host(
             _products(self.device, placed, put(rows), placed[put(columns)], put(weights))
-            .cpu()
-            .numpy()
         )
 
     def keeper(self, form: Form, rows: Indices) -> Keeper:
@@ -159,6 +155,10 @@ class DeviceStore(Store):
             self._place = last = None  # its memory is needed
             self._place = last = _CachingPlace(self.device, placed, span, self._memory)
         return _DeviceKeeper(last, positions)
+
+
+def _on_host(values: torch.Tensor) -> Array:
+    return np.asarray(values.cpu().numpy())
 
 
 def _products(
@@ -187,7 +187,7 @@ class _CachingPlace(Place):
         return self._device.put(array)
 
     def get(self, array: torch.Tensor) -> Array:
-        return array.cpu().numpy()
+        return _on_host(array)
 
     def largest(self, values: torch.Tensor, count: int) -> torch.Tensor:
         return values.topk(count, sorted=False).indices
@@ -259,4 +259,4 @@ class DeviceExpansion(Expansion):
         )
         rows = self._device.put(np.arange(len(placed.rows)))
         products = _products(self._device, placed, rows, self._vectors, self._matrix)
-        return np.asarray(products.cpu().numpy() + self._intercepts)
+        return np.asarray(_on_host(products) + self._intercepts)
