@@ -16,6 +16,8 @@ CHECKERBOARD = Workload("checkerboard", {"C": 100, "gamma": 50})
 FASHION = Workload("fashion", {"C": 10, "gamma": 0.01}, train_rows=60_000)
 ROWS = 10_000, 30_000, 100_000, 300_000, 1_000_000
 PEER_SECONDS = 60
+# Rows and features, for fits of over a minute on one worker.
+CLUSTER_SHAPES = (300_000, 50), (100_000, 400)
 
 
 def checkerboard(rows):
@@ -78,6 +80,9 @@ def draw(results, path):
                 label=library,
             )
         ax.set(xlabel="rows", ylabel=label)
+        ax.yaxis.set_major_formatter("{x:,g}")
+    figure.axes[1].yaxis.set_minor_formatter("")
+    figure.axes[1].set_yticks([200, 500, 1000, 2000, 5000])
     figure.axes[0].legend(frameon=False)
     figure.suptitle(f"The checkerboard, on {processor()}", size=10)
     figure.savefig(path, dpi=110)
@@ -94,37 +99,56 @@ def fashion(options):
         )
 
 
-def on_workers(count):
-    """Seconds for a long fit, its rounds, and the seconds of a round that has no rows to update."""
+def ball(shape):
+    """Dask arrays of a problem with many support vectors: 3 of its features decide the class."""
     import dask.array as da
+
+    X = da.random.default_rng(0).normal(size=shape, chunks=(shape[0] // 10, -1))
+    return X, ((X[:, :3] ** 2).sum(axis=1) > 2.4).astype(int)
+
+
+def timed_fit(X, y):
+    """Seconds on one thread in this process, after a small fit that loads the compiled code."""
+    import widemargin
+
+    model = widemargin.SVC(n_jobs=1).fit(X[:6000], y[:6000])
+    start = time.perf_counter()
+    model.fit(X, y)
+    return time.perf_counter() - start, model.certificate_.status
+
+
+def without_cluster(shape):
+    return timed_fit(*(array.compute() for array in ball(shape)))
+
+
+def on_workers(shape, count):
+    """As `timed_fit`, and the rounds of the long fit."""
     import distributed
 
-    import widemargin
     from widemargin.solvers.remote import RemoteActiveSet
 
-    X = da.random.default_rng(0).normal(size=(300_000, 50), chunks=(30_000, 50))
-    y, move, ends = ((X[:, :3] ** 2).sum(axis=1) > 2.4).astype(int), RemoteActiveSet.move, []
-    RemoteActiveSet.move = lambda *arguments: (move(*arguments), ends.append(time.perf_counter()))[
-        0
-    ]
-    with distributed.Client(
-        n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ):
-        model = widemargin.SVC(n_jobs=1)
-        for _ in range(2):  # the first loads the compiled code
-            ends.clear()
-            model.fit(X[:6000], y[:6000])
-        overhead, start = np.median(np.diff(ends)), time.perf_counter()
-        ends.clear()
-        model.fit(X, y)
-        return time.perf_counter() - start, len(ends), overhead, model.certificate_.status
+    (X, y), move, sizes = ball(shape), RemoteActiveSet.move, []
+
+    def counted_move(active, *arguments):
+        sizes.append(len(active._all))
+        return move(active, *arguments)
+
+    RemoteActiveSet.move = counted_move
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.Client(n_workers=count, **options):
+        return *timed_fit(X, y), sizes.count(len(y))
 
 
 def workers(_):
-    print_header(["workers", "fit, s", "rounds", "a round on 6,000 rows, ms", "status"])
-    for count in (1, 2):
-        seconds, rounds, overhead, status = in_own_process(on_workers, count)
-        print_row([str(count), f"{seconds:.1f}", str(rounds), f"{1000 * overhead:.0f}", status])
+    times = "one local thread, s", "one worker, s", "two workers, s"
+    print_header(["rows × features", *times, "speed-up", "rounds on two", "status"])
+    for shape in CLUSTER_SHAPES:
+        runs = [in_own_process(without_cluster, shape)]
+        runs += [in_own_process(on_workers, shape, count) for count in (1, 2)]
+        seconds, statuses = [run[0] for run in runs], {run[1] for run in runs}
+        cells = [f"{each:.1f}" for each in seconds]
+        cells += [f"{seconds[1] / seconds[2]:.2f}", str(runs[2][2]), ", ".join(statuses)]
+        print_row(["{:,} × {}".format(*shape), *cells])
 
 
 if __name__ == "__main__":

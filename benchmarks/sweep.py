@@ -122,7 +122,7 @@ def main(count=2450):
         if seed >= 49:  # the first round includes compilation
             slowest = max(slowest, time.perf_counter() - start)
         everything[result] += 1
-        easy[result] += case.is_easy
+        easy[result] += bool(case.is_easy)
         expected = ("optimal", "no solution", *(() if case.is_easy else ("precision_limit",)))
         if result not in expected:
             print(f"seed {seed}: {result}, {case.formulation}, {case.kernel}")
