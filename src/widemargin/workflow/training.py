@@ -146,12 +146,9 @@ def _task_sentence(data: Dataset) -> str:
         return f"One-class training on {features}."
     if data.task == REGRESSION:
         return f"Regression of {target} on {features}; --task changes that."
-    which = (
-        f"{quoted(data.labels[1])} is positive"
-        if len(data.labels) == 2
-        else f"{len(data.labels)} classes"
-    )
-    return f"Classification of {target} from {features}; {which}: {listed(data.labels)}."
+    classes = f"{len(data.labels)} classes: {listed(data.labels)}"
+    positive = f" The positive one is {quoted(data.labels[1])}." if len(data.labels) == 2 else ""
+    return f"Classification of {target} from {features}; {classes}.{positive}"
 
 
 def _refuse_mismatch(data: Dataset, machine: Any, tune: bool, threshold: Any, scale: str) -> None:

@@ -161,7 +161,8 @@ def test_a_fit_outlives_a_worker(client, monkeypatch):
 
 
 def test_an_interrupted_fit_frees_the_workers(client, monkeypatch):
-    on_round(monkeypatch, 2, lambda: signal.raise_signal(signal.SIGINT))
+    # Not the signal itself, which a process that was started in the background ignores.
+    on_round(monkeypatch, 2, lambda: signal.default_int_handler(signal.SIGINT, None))
     gc.collect()
     with pytest.raises(KeyboardInterrupt) as interruption:
         wm.SVC(**SMALL).fit(uneven(X), Y)
