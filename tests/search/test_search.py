@@ -10,7 +10,7 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
-from sklearn.metrics import make_scorer, recall_score
+from sklearn.metrics import get_scorer, make_scorer, recall_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -242,10 +242,12 @@ def test_it_nests_and_routes_metadata():
     with config_context(enable_metadata_routing=True):
         machine = wm.SVC().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
         pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), machine)
-        arguments = pipeline, prefixed("svc__", GRID)
-        assert_same_results(
-            *(s(*arguments).fit(X, Y, sample_weight=WEIGHTS) for s in (wm.SearchCV, GridSearchCV))
-        )
+        # scikit-learn 1.7 cannot route weights to a pipeline's own `score`.
+        scorer = get_scorer("accuracy").set_score_request(sample_weight=True)
+        cases = (machine, GRID, None), (pipeline, prefixed("svc__", GRID), scorer)
+        for estimator, grid, scoring in cases:
+            searches = (s(estimator, grid, scoring=scoring) for s in (wm.SearchCV, GridSearchCV))
+            assert_same_results(*(s.fit(X, Y, sample_weight=WEIGHTS) for s in searches))
 
 
 @pytest.mark.parametrize("estimator", [wm.SVC(), wm.LinearSVC()], ids=["shared", "ordinary"])
