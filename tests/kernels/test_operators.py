@@ -9,6 +9,7 @@ from widemargin.kernels.cached import CachedOperator
 from widemargin.kernels.called import CalledOperator
 from widemargin.kernels.computed import ComputedOperator
 from widemargin.kernels.definitions import KERNELS
+from widemargin.kernels.evaluator import COLUMN_BYTES
 from widemargin.kernels.factor import low_rank, low_rank_factor
 from widemargin.kernels.linear import LinearOperator
 from widemargin.kernels.measures import Measures
@@ -126,6 +127,17 @@ def test_products_are_within_their_stated_error_in_any_order_of_use(case):
             assert (errors <= operator.error(rows, columns, weights) + reference_error).all()
         square = operator.square(rows, BlockBuffer())[: len(rows), : len(rows)]
         np.testing.assert_allclose(square, K[rows][:, rows], rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_product_with_more_columns_than_the_cache_holds(sparse):
+    data, weights = (np.random.default_rng(5).normal(size=(2500, n)) / 30 for n in (500, 2))
+    assert data.nbytes > 2 * COLUMN_BYTES
+    form = Form(KERNELS["rbf"](*PARAMETERS), Precision.DOUBLE, sparse, np.empty(0))
+    operator = ComputedOperator(form.points(Layout(sparse).rows(data)), 2)
+    rows, columns = np.arange(70), np.arange(2500)[::-1].copy()
+    expected = rbf(data[rows], data[columns]) @ weights
+    np.testing.assert_allclose(operator.matmat(rows, columns, weights), expected, atol=1e-12)
 
 
 def test_a_restriction_at_its_finest_is_the_same_matrix_in_float64(case):

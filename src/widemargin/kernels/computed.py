@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.kernels.definitions import Kernel
-from widemargin.kernels.evaluator import Evaluator, dense_weights
+from widemargin.kernels.evaluator import Evaluator
 from widemargin.kernels.operator import Operator, error_growth
 from widemargin.kernels.points import Form, Points, Precision, Sizes
 from widemargin.kernels.rows import Rows
@@ -39,7 +39,7 @@ class ComputedOperator(Operator):
 
     def matmat(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         sides = self.points.side(rows), self.points.side(columns)
-        return self._evaluator.products(*sides, dense_weights(weights), self.threads)
+        return self._evaluator.matmat(*sides, weights, self.threads)
 
     def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         growth = error_growth(self.points.column_error(columns) * weights)

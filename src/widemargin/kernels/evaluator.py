@@ -28,12 +28,14 @@ SPARSE_ENTRY_WORK = 2
 SPARSE_DIRECT_ENTRY_WORK = 100
 # Packing a row takes about as long as this many columns.
 PACKING_COLUMNS = 16
+# Every panel reads all the columns. Taken this many bytes at a time, they stay in the cache.
+COLUMN_BYTES = 2**22
 
 NO_WEIGHTS = Weights(np.zeros(1, np.intp), np.empty(0, np.intp), np.empty(0))
 NO_PRODUCTS = np.empty((0, 0))
 
 
-def dense_weights(matrix: Floats) -> Weights:
+def _dense_weights(matrix: Floats) -> Weights:
     """From an array with a column per output."""
     count, outputs = matrix.shape
     positions = np.arange(count) if outputs == 1 else np.tile(np.arange(count), outputs)
@@ -62,6 +64,8 @@ class Evaluator:
         if rows.sparse:
             direct = recipe.combine not in (PRODUCT, OVERLAP)
             entry_work = SPARSE_DIRECT_ENTRY_WORK if direct else SPARSE_ENTRY_WORK
+        fitting = int(COLUMN_BYTES / (rows.values.itemsize * max(rows.entries_per_row, 1)))
+        self._columns_at_once = max(fitting, 32 * PACKING_COLUMNS)
         self.value_work = (LINK_WORK + entry_work * rows.entries_per_row) * rows.values.itemsize / 4
 
     def fill(self, block: Array, rows: Side, columns: Side, threads: int) -> None:
@@ -73,6 +77,17 @@ class Evaluator:
         """K(rows, columns) @ weights, a column per output."""
         products = np.empty((len(rows.chosen), len(weights.pointers) - 1))
         self._sweep(rows, columns, Sink(self._no_block, False, weights, products), threads)
+        return products
+
+    def matmat(self, rows: Side, columns: Side, weights: Floats, threads: int) -> Floats:
+        """`products` for an array of weights, a run of the columns at a time."""
+        step = self._columns_at_once
+        if len(weights) <= step:
+            return self.products(rows, columns, _dense_weights(weights), threads)
+        products = np.zeros((len(rows.chosen), weights.shape[1]))
+        for first in range(0, len(weights), step):
+            run = columns._replace(chosen=columns.chosen[first : first + step])
+            products += self.matmat(rows, run, weights[first : first + step], threads)
         return products
 
     def _sweep(self, rows: Side, columns: Side, sink: Sink, threads: int) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
-from widemargin.kernels.evaluator import Evaluator, dense_weights
+from widemargin.kernels.evaluator import Evaluator
 from widemargin.kernels.operator import empty_block
 from widemargin.kernels.points import Form, Points
 from widemargin.kernels.remote.messages import Candidates, Gradient, Move, Standing
@@ -68,7 +68,7 @@ class Part:
 
     def products(self, form: Form, rows: Indices, vectors: Matrix, weights: Floats) -> Floats:
         sides = self._sides(form, rows, vectors)
-        return self._prepared(form)[1].products(*sides, dense_weights(weights), self.threads)
+        return self._prepared(form)[1].matmat(*sides, weights, self.threads)
 
     def start(self, name: str, form: Form, own: Standing, rows: Indices, g: Floats) -> None:
         self._shard = name, Shard(_Worker(self, form), own, rows, g)
