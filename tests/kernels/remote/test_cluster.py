@@ -173,16 +173,16 @@ def test_an_interrupted_fit_frees_the_workers(client, monkeypatch):
     assert not held, interruption
 
 
-def test_a_search_runs_on_the_workers(client):
+def test_a_search_runs_on_the_workers(workers):
     def scoring(model, X, y):
         return {"score": model.score(X, y), "process": os.getpid()}
 
     search = wm.SearchCV(
         wm.SVC(), {"C": [1, 10], "gamma": [0.1, 1]}, scoring=scoring, refit="score", cv=3
     )
-    spread = search.fit(uneven(X), Y).cv_results_
-    assert set(spread["split0_test_process"]) <= set(client.run(os.getpid).values())
-    client.close()
+    with distributed.Client(workers) as client:
+        spread = search.fit(uneven(X), Y).cv_results_
+        assert set(spread["split0_test_process"]) <= set(client.run(os.getpid).values())
     np.testing.assert_array_equal(
         spread["mean_test_score"], search.fit(X, Y).cv_results_["mean_test_score"]
     )
