@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from sklearn.datasets import make_moons
 from sklearn.metrics.pairwise import rbf_kernel
 
+from benchmarks.tables import print_header, print_row
 from benchmarks.timing import best_time
 from widemargin import SVC
 
@@ -30,11 +31,11 @@ def compare(rows):
 
 
 def main():
-    print("| rows | widemargin, s | Clarabel, s | ratio | objectives differ by |")
-    print("|---|---|---|---|---|")
+    print_header(["rows", "widemargin, s", "Clarabel, s", "ratio", "objectives differ by"])
     for rows in (100, 300, 1000, 3000):
         ours, theirs, difference = compare(rows)
-        print(f"| {rows} | {ours:.2g} | {theirs:.2g} | {theirs / ours:.0f} | {difference:.0e} |")
+        times = f"{ours:.2g}", f"{theirs:.2g}", f"{theirs / ours:.0f}"
+        print_row([str(rows), *times, f"{difference:.0e}"])
 
 
 if __name__ == "__main__":

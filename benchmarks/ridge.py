@@ -4,9 +4,8 @@ import sys
 
 import numpy as np
 
-from benchmarks.footprint import peak_growth
 from benchmarks.tables import print_header, print_row
-from benchmarks.timing import best_time, in_own_process
+from benchmarks.timing import best_time, in_own_process, peak_growth
 from benchmarks.workloads import WORKLOADS
 
 PARAMETERS = {"kernel": "rbf", "gamma": 0.5, "alpha": 0.1}

@@ -126,7 +126,9 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _resolved_kernel(self, X: Any, weights: Floats, rows: Rows | None) -> Kernel:
         gamma = "auto" if self.kernel == "linear" and self.gamma == "scale" else self.gamma
         self.gamma_ = resolved_gamma(gamma, X, weights, rows)
-        return KERNELS[self.kernel](self.gamma_, float(self.coef0), int(self.degree))
+        kernel = self._built_in_kernel()
+        assert kernel
+        return kernel
 
     def _built_in_kernel(self) -> Kernel | None:
         if callable(self.kernel) or self.kernel == "precomputed":

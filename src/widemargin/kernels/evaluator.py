@@ -60,13 +60,13 @@ class Evaluator:
         self._line = PANEL_BYTES // rows.values.itemsize
         self._no_block = np.empty((0, 0), self._dtype)
         self._local = threading.local()
-        entry_work = 1
+        entries, entry_work = rows.entries_per_row, 1
         if rows.sparse:
             direct = recipe.combine not in (PRODUCT, OVERLAP)
             entry_work = SPARSE_DIRECT_ENTRY_WORK if direct else SPARSE_ENTRY_WORK
-        fitting = int(COLUMN_BYTES / (rows.values.itemsize * max(rows.entries_per_row, 1)))
+        fitting = int(COLUMN_BYTES / (rows.values.itemsize * max(entries, 1)))
         self._columns_at_once = max(fitting, 32 * PACKING_COLUMNS)
-        self.value_work = (LINK_WORK + entry_work * rows.entries_per_row) * rows.values.itemsize / 4
+        self.value_work = (LINK_WORK + entry_work * entries) * rows.values.itemsize / 4
 
     def fill(self, block: Array, rows: Side, columns: Side, threads: int) -> None:
         """block[i, j] = K(rows[i], columns[j]), using symmetry where both are the same indices."""

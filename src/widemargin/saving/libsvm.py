@@ -78,13 +78,12 @@ def libsvm_lines(model: Any) -> Iterator[str]:
 
 def _exportable(table: TableModel) -> Any:
     machine, schema = table.machine, table.schema
-    used = [name for name in schema.file_names if name != schema.target]
     has_steps = isinstance(table.estimator, Pipeline) and len(table.estimator) > 1
     obstacles = {
         "its preprocessing would be lost. Train on numbers with --scale none": (
             has_steps
             or (table.target_centre, table.target_spread) != (0, 1)
-            or [column.name for column in schema.columns if column.kind == "number"] != used
+            or not schema.takes_file_as_it_is
         ),
         "its threshold would be lost": table.threshold is not None,
         "break_ties would be lost": getattr(machine, "break_ties", False),

@@ -68,6 +68,12 @@ class Schema:
         return [column.name for column in self.columns] or list(numbered)
 
     @property
+    def takes_file_as_it_is(self) -> bool:
+        """Whether every column but the target is used, and as a number."""
+        numbers = [column.name for column in self.columns if column.kind == "number"]
+        return numbers == [name for name in self.file_names if name != self.target]
+
+    @property
     def expected(self) -> list[str]:
         return [*self.file_names, *([self.target] if self.target else [])]
 
@@ -172,9 +178,7 @@ class Matcher:
 
     def _from_pairs(self, chunk: Chunk, any_width: bool) -> Matrix:
         schema, first = self._schema, self._options.first_index
-        if schema.columns and [c.name for c in schema.columns if c.kind == "number"] != [
-            name for name in schema.file_names if name != schema.target
-        ]:
+        if schema.columns and not schema.takes_file_as_it_is:
             raise DataError(
                 f"{self._reader.file} is LIBSVM text, and the model needs named columns."
             )
