@@ -1,0 +1,48 @@
+"""Counts the kernel values that the tiles compute, so that tests can judge work without a clock."""
+
+from contextlib import contextmanager
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from widemargin.kernels.evaluator import Evaluator
+from widemargin.kernels.tiles.shapes import PAIR_PRODUCT
+
+
+class Sweep(NamedTuple):
+    """One call of the tiles. `number_type` is "int16", "float32" or "float64"."""
+
+    values: float
+    number_type: str
+    sparse: bool
+    column_bytes: float
+
+
+class Work(list):
+    """The sweeps of one `with counted_work()` block."""
+
+    def values(self, number_type=None):
+        return sum(sweep.values for sweep in self if number_type in (None, sweep.number_type))
+
+
+@contextmanager
+def counted_work():
+    work, run_tiles = Work(), Evaluator._sweep
+
+    def counted(evaluator, rows, columns, sink, threads):
+        data, is_integer = columns.rows, evaluator._recipe.combine == PAIR_PRODUCT
+        values = len(rows.chosen) * len(columns.chosen) / (2 if sink.mirrored else 1)
+        number_type = "int16" if is_integer else np.dtype(data.values.dtype).name
+        column_bytes = len(columns.chosen) * data.entries_per_row * data.values.itemsize
+        work.append(Sweep(values, number_type, data.sparse, column_bytes))
+        run_tiles(evaluator, rows, columns, sink, threads)
+
+    with mock.patch.object(Evaluator, "_sweep", counted):
+        yield work
+
+
+def work_of(function, *arguments):
+    with counted_work() as work:
+        function(*arguments)
+    return work
