@@ -18,11 +18,11 @@ LINK_MULTIPLY_ADDS = 12
 
 def peak_rate():
     """Multiply-adds a second on all cores in float32: the better of BLAS and of our own tiles."""
-    from widemargin.core.machine import usable_cores
-    from widemargin.kernels.computed import ComputedOperator, usable_points
-    from widemargin.kernels.definitions import KERNELS
-    from widemargin.kernels.points import Precision
-    from widemargin.kernels.rows import Layout
+    from widemargin.core.resources import usable_cores
+    from widemargin.data.rows import Layout
+    from widemargin.kernels.precision import Precision
+    from widemargin.kernels.records import KERNELS
+    from widemargin.operators.computed import ComputedOperator, usable_points
 
     X, cores, rows = np.random.default_rng(0).random((6000, 500)), usable_cores(), np.arange(6000)
     points = usable_points(

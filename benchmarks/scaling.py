@@ -125,7 +125,7 @@ def on_workers(shape, count):
     """As `timed_fit`, and the rounds of the long fit."""
     import distributed
 
-    from widemargin.solvers.remote import RemoteActiveSet
+    from widemargin.solvers.qp.distributed import RemoteActiveSet
 
     (X, y), move, sizes = ball(shape), RemoteActiveSet.move, []
 

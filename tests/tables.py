@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.cli.app import main
+from widemargin.app.cli.app import main
 
 HEADER = ["id", "Size cm", "price", "town", "seen", "kind"]
 

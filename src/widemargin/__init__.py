@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from widemargin.compatibility import make_old_modules_importable
 from widemargin.core.certificate import Certificate
 from widemargin.core.errors import DataError, ModelFileError, NotSeparableError, TooLargeError
 from widemargin.diagnostics.conditions import Verification
@@ -17,10 +18,10 @@ from widemargin.estimators.regressors import SVR, NuSVR
 from widemargin.search.searchcv import SearchCV
 
 if TYPE_CHECKING:
-    from widemargin.io.options import ReadOptions
-    from widemargin.report.boundary import plot_boundary
-    from widemargin.report.page import write_report
-    from widemargin.report.plots import (
+    from widemargin.app.io.options import ReadOptions
+    from widemargin.app.report.boundary import plot_boundary
+    from widemargin.app.report.page import write_report
+    from widemargin.app.report.plots import (
         plot_calibration,
         plot_confusion,
         plot_importance,
@@ -28,32 +29,34 @@ if TYPE_CHECKING:
         plot_residuals,
         plot_search,
     )
+    from widemargin.app.workflow.applying import evaluate, predict_file, verify_file
+    from widemargin.app.workflow.converting import convert_data
+    from widemargin.app.workflow.dataset import Dataset, read_dataset
+    from widemargin.app.workflow.description import describe
+    from widemargin.app.workflow.metrics import Evaluation
+    from widemargin.app.workflow.model import TableModel
+    from widemargin.app.workflow.training import Training, train
     from widemargin.saving.files import load, save
-    from widemargin.workflow.applying import evaluate, predict_file, verify_file
-    from widemargin.workflow.converting import convert_data
-    from widemargin.workflow.dataset import Dataset, read_dataset
-    from widemargin.workflow.description import describe
-    from widemargin.workflow.metrics import Evaluation
-    from widemargin.workflow.model import TableModel
-    from widemargin.workflow.training import Training, train
 
 # These need Arrow or Matplotlib, which take long to import, so each is loaded on first use.
 _LAZY = {
-    "io.options": "ReadOptions",
-    "report.boundary": "plot_boundary",
-    "report.page": "write_report",
-    "report.plots": (
+    "app.io.options": "ReadOptions",
+    "app.report.boundary": "plot_boundary",
+    "app.report.page": "write_report",
+    "app.report.plots": (
         "plot_calibration plot_confusion plot_importance plot_margins plot_residuals plot_search"
     ),
     "saving.files": "load save",
-    "workflow.applying": "evaluate predict_file verify_file",
-    "workflow.converting": "convert_data",
-    "workflow.dataset": "Dataset read_dataset",
-    "workflow.description": "describe",
-    "workflow.metrics": "Evaluation",
-    "workflow.model": "TableModel",
-    "workflow.training": "Training train",
+    "app.workflow.applying": "evaluate predict_file verify_file",
+    "app.workflow.converting": "convert_data",
+    "app.workflow.dataset": "Dataset read_dataset",
+    "app.workflow.description": "describe",
+    "app.workflow.metrics": "Evaluation",
+    "app.workflow.model": "TableModel",
+    "app.workflow.training": "Training train",
 }
+
+make_old_modules_importable()
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,3 +1,3 @@
-from widemargin.cli.app import main
+from widemargin.app.cli.app import main
 
 main()

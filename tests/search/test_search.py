@@ -19,11 +19,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin as wm
 from tests.truth import naive_kernel, noisy_classes, noisy_curve
-from widemargin.estimators.path import Path
-from widemargin.formulations.job import Job
-from widemargin.kernels.measures import MeasuredOperator
+from widemargin.operators.distance_cache import MeasuredOperator
 from widemargin.search.folds import Trial
-from widemargin.solvers.problem import Settings
+from widemargin.search.path import Path
+from widemargin.solvers.qp.problem import Settings
+from widemargin.training.context import Job
 
 X, Y = noisy_classes(0, 300)
 X3, Y3 = noisy_classes(1, 300, classes=3)

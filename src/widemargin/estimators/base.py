@@ -13,11 +13,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.backends.dask.cluster import ClusterStore
+from widemargin.backends.dask.collections import computed
+from widemargin.backends.operator import RemoteSource
+from widemargin.backends.torch.devices import device_store, uses_torch
 from widemargin.core.arrays import Floats, Indices, Matrix
-from widemargin.core.machine import cache_bytes, thread_count
 from widemargin.core.progress import progress_bar
+from widemargin.core.resources import cache_bytes, thread_count
+from widemargin.data.rows import Layout, Rows
 from widemargin.diagnostics.functions import dense
-from widemargin.estimators.decision import Decision, pair_weights
 from widemargin.estimators.fitting import (
     NOT_NEGATIVE,
     POSITIVE,
@@ -35,18 +39,14 @@ from widemargin.estimators.validation import (
     resolved_gamma,
     sample_weights,
 )
-from widemargin.formulations.job import Job
-from widemargin.formulations.machine import Model
-from widemargin.formulations.single import Formulation, single_machine
-from widemargin.kernels.called import take_samples
-from widemargin.kernels.definitions import KERNELS, Kernel
-from widemargin.kernels.measures import Measures
-from widemargin.kernels.remote.cluster import ClusterStore
-from widemargin.kernels.remote.collections import computed
-from widemargin.kernels.remote.devices import device_store, uses_torch
-from widemargin.kernels.remote.operator import RemoteSource
-from widemargin.kernels.rows import Layout, Rows
-from widemargin.kernels.sources import CalledSource, FeatureSource, PrecomputedSource, Source
+from widemargin.formulations.model import Model
+from widemargin.kernels.records import KERNELS, Kernel
+from widemargin.operators.callable import take_samples
+from widemargin.operators.distance_cache import Measures
+from widemargin.operators.sources import CalledSource, FeatureSource, PrecomputedSource, Source
+from widemargin.prediction.decision import Decision, pair_weights
+from widemargin.training.context import Job
+from widemargin.training.single_output import Formulation, single_machine
 
 KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
     "kernel": [StrOptions({*KERNELS, "precomputed"}), callable],

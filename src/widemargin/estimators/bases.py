@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.core.arrays import Floats, Matrix
 from widemargin.core.errors import TooLargeError
-from widemargin.core.machine import total_memory
+from widemargin.core.resources import total_memory
 from widemargin.diagnostics.functions import BLOCK_SIDE, dense, kernel_block
 from widemargin.estimators.fitting import NOT_NEGATIVE, all_or_nothing
 from widemargin.estimators.validation import feature_matrix, resolved_gamma

@@ -18,17 +18,17 @@ from widemargin.estimators.base import SupportVectorMachine
 from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
 from widemargin.estimators.large import in_blocks
-from widemargin.estimators.voting import most_voted, one_against_rest
 from widemargin.formulations.classification import PairFormulation, soft_margin
-from widemargin.formulations.conflicts import conflicting_rows
 from widemargin.formulations.hulls import hard_margin, nu_margin
-from widemargin.formulations.job import Job
-from widemargin.formulations.machine import Model
-from widemargin.formulations.pairs import Classes, one_against_one
-from widemargin.kernels.called import KernelFunction
-from widemargin.kernels.sources import Source
-from widemargin.resampling.calibration import Calibration, stratified_folds
-from widemargin.resampling.sigmoid import probabilities
+from widemargin.formulations.model import Model
+from widemargin.operators.callable import KernelFunction
+from widemargin.operators.sources import Source
+from widemargin.prediction.probabilities import probabilities
+from widemargin.prediction.voting import most_voted, one_against_rest
+from widemargin.training.calibration import Calibration, stratified_folds
+from widemargin.training.conflicts import conflicting_rows
+from widemargin.training.context import Job
+from widemargin.training.one_vs_one import Classes, one_against_one
 
 
 class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[misc]

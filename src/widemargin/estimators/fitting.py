@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 
 from widemargin.core.certificate import Certificate
-from widemargin.solvers.problem import Settings
+from widemargin.solvers.qp.problem import Settings
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
 POSITIVE_OR_INFINITE = Interval(Real, 0, None, closed="right")

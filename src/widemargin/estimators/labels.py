@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.estimators.validation import refuse_non_finite, refuse_other_length
-from widemargin.kernels.sources import LARGEST_VALUE
+from widemargin.operators.sources import LARGEST_VALUE
 
 
 def target_vector(estimator: Any, y: Any, rows: int) -> Array:

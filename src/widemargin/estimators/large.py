@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.backends.dask.cluster import ClusterStore
+from widemargin.backends.dask.collections import is_dask, lazily
 from widemargin.core.errors import TooLargeError
-from widemargin.core.machine import thread_count, total_memory
+from widemargin.core.resources import thread_count, total_memory
 from widemargin.estimators.validation import refuse_non_finite_features
-from widemargin.kernels.remote.cluster import ClusterStore
-from widemargin.kernels.remote.collections import is_dask, lazily
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -12,9 +12,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.backends.dask.collections import computed
 from widemargin.core.arrays import Floats, Matrix
-from widemargin.core.machine import cache_bytes, thread_count
 from widemargin.core.progress import convergence, progress_bar
+from widemargin.core.resources import cache_bytes, thread_count
 from widemargin.core.threads import one_blas_thread
 from widemargin.estimators.base import KERNEL_CONSTRAINTS, KernelEstimator
 from widemargin.estimators.bases import GAMMA, PolynomialBasis, refuse_huge_basis
@@ -29,9 +30,8 @@ from widemargin.estimators.fitting import (
 from widemargin.estimators.labels import target_columns
 from widemargin.estimators.large import held, in_blocks
 from widemargin.estimators.validation import basis_values, feature_matrix, sample_weights
-from widemargin.kernels.called import KernelFunction
-from widemargin.kernels.remote.collections import computed
-from widemargin.solvers.problem import Settings
+from widemargin.operators.callable import KernelFunction
+from widemargin.solvers.qp.problem import Settings
 from widemargin.solvers.ridge.exact import solve_exactly
 from widemargin.solvers.ridge.forms import Explicit, Form, Implicit, RidgeProblem
 from widemargin.solvers.ridge.gradient import BatchDescent, StochasticDescent

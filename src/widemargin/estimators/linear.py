@@ -12,8 +12,8 @@ from sklearn.utils._param_validation import StrOptions, validate_params
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.core.arrays import Array, Floats, Matrix
-from widemargin.core.machine import thread_count
 from widemargin.core.progress import progress_bar
+from widemargin.core.resources import thread_count
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.fitting import (
     NOT_NEGATIVE,
@@ -30,16 +30,10 @@ from widemargin.estimators.validation import (
     refuse_huge_bounds,
     sample_weights,
 )
-from widemargin.formulations.job import Job
-from widemargin.formulations.linear import (
-    LinearData,
-    Start,
-    Task,
-    against_the_rest,
-    all_at_once,
-    tube,
-)
-from widemargin.kernels.expansion import LinearExpansion
+from widemargin.formulations.linear import against_the_rest, all_at_once, tube
+from widemargin.prediction.expansion import LinearExpansion
+from widemargin.training.context import Job
+from widemargin.training.linear import LinearData, Start, Task
 
 
 class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]

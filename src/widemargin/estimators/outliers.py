@@ -11,9 +11,9 @@ from widemargin.estimators.base import SingleMachine
 from widemargin.estimators.fitting import FRACTION
 from widemargin.estimators.large import in_blocks
 from widemargin.formulations.one_class import one_class
-from widemargin.formulations.single import Formulation
-from widemargin.kernels.called import KernelFunction
-from widemargin.kernels.sources import Source
+from widemargin.operators.callable import KernelFunction
+from widemargin.operators.sources import Source
+from widemargin.training.single_output import Formulation
 
 
 class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]

@@ -11,11 +11,11 @@ from widemargin.estimators.base import SingleMachine
 from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import real_targets, target_vector
 from widemargin.estimators.large import in_blocks
-from widemargin.formulations.conflicts import conflicting_rows
 from widemargin.formulations.regression import hard_tube, no_tube_error, nu_tube, soft_tube
-from widemargin.formulations.single import Formulation
-from widemargin.kernels.called import KernelFunction
-from widemargin.kernels.sources import Source
+from widemargin.operators.callable import KernelFunction
+from widemargin.operators.sources import Source
+from widemargin.training.conflicts import conflicting_rows
+from widemargin.training.single_output import Formulation
 
 
 class TubeRegressor(RegressorMixin, SingleMachine):  # type: ignore[misc]

@@ -9,10 +9,10 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from widemargin.backends.dask.cluster import ClusterStore
 from widemargin.core.arrays import Array, Floats, Matrix
-from widemargin.kernels.remote.cluster import ClusterStore
-from widemargin.kernels.rows import Layout, Rows
-from widemargin.kernels.statistics import mean_and_variance
+from widemargin.data.rows import Layout, Rows
+from widemargin.data.statistics import mean_and_variance
 
 MOST_FEATURES = np.iinfo(np.int32).max
 # A precomputed kernel may differ from its transpose by this much: rounding, even in float32.

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from widemargin.core.arrays import Floats
-from widemargin.formulations.machine import Machine
+from widemargin.formulations.model import Machine
 from widemargin.formulations.rescue import solve_usably
-from widemargin.kernels.operator import Operator
-from widemargin.solvers.problem import Problem, Settings
+from widemargin.operators.base import Operator
+from widemargin.solvers.qp.problem import Problem, Settings
 
 # Given K, the samples' weights and `split`.
 PairFormulation = Callable[[Operator, Floats, int, Settings], Machine]

@@ -12,12 +12,12 @@ import numpy as np
 from widemargin.core.arrays import Floats
 from widemargin.core.errors import NotSeparableError
 from widemargin.formulations.classification import signs, soft_margin
-from widemargin.formulations.machine import Machine
+from widemargin.formulations.model import Machine
 from widemargin.formulations.rescue import holdable_scale
 from widemargin.formulations.start import filled_evenly
-from widemargin.kernels.operator import Operator
-from widemargin.solvers.problem import Problem, Settings, Solution
-from widemargin.solvers.solve import solve
+from widemargin.operators.base import Operator
+from widemargin.solvers.qp.problem import Problem, Settings, Solution
+from widemargin.solvers.qp.solve import solve
 
 # Hulls closer than this share of the data's radius count as touching.
 TOUCHING = 1e-7

@@ -3,7 +3,7 @@
 import numpy as np
 
 from widemargin.core.certificate import Certificate
-from widemargin.solvers.problem import Problem, Solution
+from widemargin.solvers.qp.problem import Problem, Solution
 
 
 def certify(problem: Problem, solution: Solution) -> Certificate:

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.core.arrays import EPS, Floats
-from widemargin.formulations.machine import Machine
+from widemargin.formulations.model import Machine
 from widemargin.formulations.start import filled_evenly
-from widemargin.kernels.operator import Operator
-from widemargin.solvers.problem import Problem, Settings
-from widemargin.solvers.solve import solve
+from widemargin.operators.base import Operator
+from widemargin.solvers.qp.problem import Problem, Settings
+from widemargin.solvers.qp.solve import solve
 
 # The offset stays under the lowest inlier's score by at least this share of tol.
 CLEARANCE = 1e-7

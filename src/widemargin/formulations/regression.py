@@ -7,13 +7,13 @@ import numpy as np
 
 from widemargin.core.arrays import Floats
 from widemargin.formulations.hulls import BELIEVABLE, TOUCHING, squared_radius
-from widemargin.formulations.machine import Machine
+from widemargin.formulations.model import Machine
 from widemargin.formulations.rescue import solve_usably
 from widemargin.formulations.start import filled_evenly
-from widemargin.kernels.operator import Operator
-from widemargin.kernels.repeated import RepeatedOperator
-from widemargin.solvers.problem import Problem, Settings, Solution
-from widemargin.solvers.solve import solve
+from widemargin.operators.base import Operator
+from widemargin.operators.subset import RepeatedOperator
+from widemargin.solvers.qp.problem import Problem, Settings, Solution
+from widemargin.solvers.qp.solve import solve
 
 # The hard tube's box grows by this factor whenever a coefficient reaches it.
 BOX_GROWTH = 100

@@ -6,10 +6,10 @@ import numpy as np
 
 from widemargin.core.arrays import EPS, Floats
 from widemargin.formulations.objectives import certify
-from widemargin.kernels.operator import Operator, error_growth
-from widemargin.solvers.problem import Problem, Settings, Solution, Variables
-from widemargin.solvers.solve import solve
-from widemargin.solvers.violation import groups_of, worst_violation
+from widemargin.operators.base import Operator, error_growth
+from widemargin.solvers.qp.kkt import groups_of, worst_violation
+from widemargin.solvers.qp.problem import Problem, Settings, Solution, Variables
+from widemargin.solvers.qp.solve import solve
 
 # Decision values count as noise when rounding may move them by this share of the targets' range.
 NOISE_SHARE = 0.01

@@ -8,7 +8,7 @@ import numpy as np
 from widemargin.core.arrays import Array, Floats, aligned, round_up
 from widemargin.core.simd import SQUARE_BYTES
 from widemargin.core.threads import share
-from widemargin.kernels.rows import Rows
+from widemargin.data.rows import Rows
 from widemargin.kernels.tiles.shapes import (
     NARROW,
     OVERLAP,

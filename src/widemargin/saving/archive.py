@@ -11,7 +11,7 @@ from numpy.lib import format as npy
 
 from widemargin.core.arrays import Array
 from widemargin.core.errors import ModelFileError
-from widemargin.core.machine import total_memory
+from widemargin.core.resources import total_memory
 from widemargin.saving.values import Decoder, Encoder
 
 NAME, VERSION = "widemargin", 1

@@ -6,6 +6,9 @@ from typing import Any, get_args
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.app.workflow.description import describe, description_lines
+from widemargin.app.workflow.model import TableModel
+from widemargin.app.workflow.schema import Column, Schema
 from widemargin.core.certificate import Certificate, Status
 from widemargin.core.errors import ModelFileError
 from widemargin.estimators.base import SupportVectorMachine
@@ -14,9 +17,6 @@ from widemargin.estimators.classifiers import KernelClassifier
 from widemargin.estimators.least_squares import KernelRegressor
 from widemargin.estimators.linear import LinearMachine, LinearSVC
 from widemargin.estimators.validation import MOST_FEATURES
-from widemargin.workflow.description import describe, description_lines
-from widemargin.workflow.model import TableModel
-from widemargin.workflow.schema import Column, Schema
 
 
 def check_consistency(value: Any, state: dict[str, Any]) -> None:

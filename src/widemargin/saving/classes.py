@@ -12,23 +12,23 @@ from sklearn import model_selection, preprocessing
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
+from widemargin.app.io.values import Habits
+from widemargin.app.workflow.encoder import Encoder
+from widemargin.app.workflow.model import TableModel
+from widemargin.app.workflow.schema import Column, Schema
 from widemargin.core.certificate import Certificate
 from widemargin.core.errors import ModelFileError
 from widemargin.core.text import quoted
 from widemargin.estimators.base import SupportVectorMachine
 from widemargin.estimators.bases import GaussianBasis, PolynomialBasis
 from widemargin.estimators.classifiers import SVC, NuSVC
-from widemargin.estimators.decision import Decision
 from widemargin.estimators.least_squares import BasisRegressor, KernelRegressor
 from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
-from widemargin.io.values import Habits
+from widemargin.prediction.decision import Decision
 from widemargin.saving.checks import check_consistency
 from widemargin.search.searchcv import SearchCV
-from widemargin.workflow.encoder import Encoder
-from widemargin.workflow.model import TableModel
-from widemargin.workflow.schema import Column, Schema
 
 OURS = SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR, KernelRegressor, BasisRegressor
 PARTS = (

@@ -7,13 +7,13 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.app.io.opening import ZIP
+from widemargin.app.workflow.model import TableModel
 from widemargin.core.errors import ModelFileError
+from widemargin.core.streams import Bytes, PathLike, Text, replacing, text_output
 from widemargin.core.text import printable
-from widemargin.io.opening import ZIP
-from widemargin.io.streams import Bytes, PathLike, Text, replacing, text_output
 from widemargin.saving.archive import read_archive, write_archive
 from widemargin.saving.libsvm import is_libsvm_model, libsvm_lines, read_libsvm_model
-from widemargin.workflow.model import TableModel
 
 
 def save(model: Any, path: PathLike, *, format: str = "widemargin") -> None:

@@ -10,21 +10,21 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
 
+from widemargin.app.io.chunks import stacked
+from widemargin.app.io.libsvm import pair_texts, parsed_blocks
+from widemargin.app.io.numbers import number_text
+from widemargin.app.io.options import MOST_CLASSES
+from widemargin.app.workflow.model import TableModel
 from widemargin.core.arrays import Array, Floats
 from widemargin.core.certificate import Certificate
 from widemargin.core.errors import ModelFileError
+from widemargin.core.streams import Text
 from widemargin.core.text import listed
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.classifiers import SVC, KernelClassifier, NuSVC
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
-from widemargin.io.chunks import stacked
-from widemargin.io.libsvm import pair_texts, parsed_blocks
-from widemargin.io.numbers import number_text
-from widemargin.io.options import MOST_CLASSES
-from widemargin.io.streams import Text
 from widemargin.saving.checks import check_consistency
-from widemargin.workflow.model import TableModel
 
 TYPES = {
     "c_svc": SVC,

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params
 
 from widemargin.core.arrays import Array, Indices
-from widemargin.kernels.measures import Measures
+from widemargin.operators.distance_cache import Measures
 from widemargin.search.wrappers import Prepared
 
 Parameters: TypeAlias = dict[str, Any]

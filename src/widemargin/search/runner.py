@@ -9,13 +9,13 @@ from typing import Any
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 
-from widemargin.core.machine import cache_bytes, thread_count
+from widemargin.core.resources import cache_bytes, thread_count
 from widemargin.core.threads import side_by_side
 from widemargin.estimators.fitting import run_settings, warn_unless_optimal
-from widemargin.estimators.path import Path
-from widemargin.formulations.job import Buffers, Job
 from widemargin.search.folds import Fold, Parameters, Result, Trial
+from widemargin.search.path import Path
 from widemargin.search.plan import Walk, identity, plan
+from widemargin.training.context import Buffers, Job
 
 # Of `cache_size`, the share for the distances of the folds in use.
 MEASURES_SHARE = 0.4

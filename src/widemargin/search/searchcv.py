@@ -18,9 +18,9 @@ from sklearn.model_selection._validation import (
 from sklearn.utils import indexable
 from sklearn.utils.validation import _check_method_params
 
+from widemargin.backends.dask.collections import computed, current_client
 from widemargin.core.progress import progress_bar
 from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing, deadline
-from widemargin.kernels.remote.collections import computed, current_client
 from widemargin.search.folds import Parameters, Result, Trial
 from widemargin.search.grids import Axis, axes_for, explore
 from widemargin.search.runner import Runner

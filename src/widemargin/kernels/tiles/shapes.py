@@ -5,7 +5,7 @@ from typing import NamedTuple
 from widemargin.core.arrays import Array, Indices
 from widemargin.core.jit import inlined
 from widemargin.core.simd import REGISTER_BYTES, REGISTER_COUNT, lanes
-from widemargin.kernels.rows import Rows
+from widemargin.data.rows import Rows
 
 # The dense tile holds TILE_REGISTERS x 6 sums: three quarters of the registers.
 TILE_REGISTERS = REGISTER_COUNT // 8

@@ -7,7 +7,7 @@ costs one vector operation per stored entry, however wide the data is.
 from widemargin.core.arrays import Indices
 from widemargin.core.jit import inlined
 from widemargin.core.simd import element, filled, fma, load, put, store
-from widemargin.kernels.rows import Rows
+from widemargin.data.rows import Rows
 from widemargin.kernels.tiles.shapes import (
     NARROW,
     PANEL_REGISTERS,

@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.core.arrays import EPS, Floats
 from widemargin.core.certificate import Certificate, Status
 from widemargin.solvers.linear.problem import LinearProblem, Smoothing
-from widemargin.solvers.problem import Settings
+from widemargin.solvers.qp.problem import Settings
 
 
 class Bracket:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from widemargin.core.arrays import Mask
-from widemargin.kernels.design import ENTRIES_PER_CALL
+from widemargin.data.design import ENTRIES_PER_CALL
 from widemargin.solvers.linear.bracket import Bracket
 from widemargin.solvers.linear.problem import Sweep
 

@@ -8,7 +8,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from widemargin.core.arrays import Floats
 from widemargin.solvers.linear.problem import LinearProblem
-from widemargin.solvers.problem import Settings
+from widemargin.solvers.qp.problem import Settings
 
 # A Hessian of this side is always affordable. A larger one must be smaller than the data, and
 # its factorisation must be short enough for Ctrl-C.

@@ -9,8 +9,8 @@ import scipy.linalg
 
 from widemargin.core.arrays import Floats, Indices, Mask
 from widemargin.core.jit import compiled, inlined
-from widemargin.kernels.design import Design, add_row, row_dot
-from widemargin.kernels.rows import Rows
+from widemargin.data.design import Design, add_row, row_dot
+from widemargin.data.rows import Rows
 from widemargin.solvers.linear.problem import Loss, Smoothing, Sweep
 
 

@@ -12,13 +12,13 @@ import scipy.sparse as sp
 
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.jit import compiled
-from widemargin.kernels.design import add_row, row_dot
-from widemargin.kernels.points import row_norms
-from widemargin.kernels.rows import Layout, Rows
+from widemargin.data.design import add_row, row_dot
+from widemargin.data.products import row_norms
+from widemargin.data.rows import Layout, Rows
 from widemargin.solvers.linear.directions import INTERCEPT_RIDGE
 from widemargin.solvers.linear.problem import LinearProblem
-from widemargin.solvers.newton import newton
-from widemargin.solvers.problem import Settings, Variables
+from widemargin.solvers.qp.newton import newton
+from widemargin.solvers.qp.problem import Settings, Variables
 
 # A step brings in at most this many new features, or as many as are in use already.
 NEWCOMERS = 64

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices, Mask
-from widemargin.kernels.design import Design
+from widemargin.data.design import Design
 
 
 class Smoothing(NamedTuple):

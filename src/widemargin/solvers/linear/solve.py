@@ -6,14 +6,14 @@ import numpy as np
 
 from widemargin.core.arrays import Floats
 from widemargin.core.threads import one_blas_thread
-from widemargin.kernels.design import BLAS_SPEED
+from widemargin.data.design import BLAS_SPEED
 from widemargin.solvers.linear.bracket import Bracket
 from widemargin.solvers.linear.coordinate import CoordinateDescent
 from widemargin.solvers.linear.directions import hessian_fits
 from widemargin.solvers.linear.intervals import IntervalLoss
 from widemargin.solvers.linear.primal import WIDEST, Newton
 from widemargin.solvers.linear.problem import LinearProblem, Smoothing
-from widemargin.solvers.problem import Settings
+from widemargin.solvers.qp.problem import Settings
 
 # Work is counted in passes over the data. These are typical numbers of Newton steps for a smooth
 # loss and for one with kinks, and of passes per step by conjugate gradients.

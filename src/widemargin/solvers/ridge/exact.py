@@ -11,10 +11,10 @@ from sklearn.utils.extmath import safe_sparse_dot
 
 from widemargin.core.arrays import EPS, Floats, Matrix
 from widemargin.core.certificate import Certificate, Status
-from widemargin.kernels.linear import LinearOperator
-from widemargin.kernels.operator import Operator
-from widemargin.kernels.rows import Layout
-from widemargin.solvers.problem import Settings
+from widemargin.data.rows import Layout
+from widemargin.operators.base import Operator
+from widemargin.operators.linear import LinearOperator
+from widemargin.solvers.qp.problem import Settings
 from widemargin.solvers.ridge.forms import Explicit, Implicit, RidgeProblem, RidgeSolution
 from widemargin.solvers.ridge.preconditioner import Preconditioner
 

@@ -14,7 +14,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.certificate import Certificate, Status
-from widemargin.kernels.operator import Operator
+from widemargin.operators.base import Operator
 
 
 class Form(ABC):

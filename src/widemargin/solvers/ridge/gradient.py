@@ -7,7 +7,7 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from widemargin.core.arrays import GOLDEN_RATIO, Floats, Indices
-from widemargin.solvers.problem import Settings
+from widemargin.solvers.qp.problem import Settings
 from widemargin.solvers.ridge.forms import RidgeProblem, RidgeSolution, Slope
 
 # Up to this many rows the top eigenvalue comes from the whole matrix.

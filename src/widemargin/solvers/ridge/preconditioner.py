@@ -12,8 +12,8 @@ import scipy.linalg
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.threads import side_by_side
-from widemargin.kernels.operator import Operator
-from widemargin.solvers.problem import Settings
+from widemargin.operators.base import Operator
+from widemargin.solvers.qp.problem import Settings
 
 # Pivots per round, and columns of K per task. Both are fixed, so threads do not change the result.
 PIVOTS, COLUMNS = 128, 2048

@@ -1,0 +1,1 @@
+"""The command line, and what only it needs: data files, the workflow and the report."""

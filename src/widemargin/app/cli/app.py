@@ -1,0 +1,207 @@
+"""The commands that use a model, and the exit codes of all."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import widemargin
+from widemargin.app.cli.options import (
+    AsJson,
+    Data,
+    Device,
+    MetricName,
+    ModelFile,
+    Raw,
+    check_outputs,
+    option,
+    reads_data,
+)
+from widemargin.app.cli.printing import say, say_classes, say_json, say_model, say_table
+from widemargin.app.cli.training import NOT_OPTIMAL, train
+from widemargin.app.io.options import ReadOptions
+from widemargin.app.workflow import applying
+from widemargin.app.workflow.converting import convert_data
+from widemargin.app.workflow.description import certificate_figures, certificate_sentence, describe
+from widemargin.app.workflow.model import TableModel
+from widemargin.core.progress import spinner
+from widemargin.core.text import listed
+from widemargin.saving.files import is_model_file, load, save
+
+BAD_INPUT = 1
+
+app = typer.Typer(
+    help="Fast support vector machines. Try: widemargin train example:digits",
+    epilog="Exit codes: 0 done, 1 a bad file or value, 2 a bad command, 3 not at the optimum.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(train)
+
+
+def _say_version(asked: bool) -> None:
+    if asked:
+        say([f"widemargin {widemargin.__version__}"])
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, option("Print the version.", "--version", callback=_say_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+@reads_data
+def predict(
+    model: ModelFile,
+    data: Data,
+    *,
+    output: Annotated[
+        str, option("The file to write. Default: standard output.", "--output", "-o")
+    ] = "-",
+    keep: Annotated[list[str] | None, option("Copy this column through. Repeatable.")] = None,
+    scores: Annotated[
+        bool, option("Add the decision value, for two classes or one.", "--scores")
+    ] = False,
+    raw: Raw = False,
+    as_json: AsJson = False,
+    device: Device = None,
+    options: ReadOptions,
+) -> None:
+    """Write a prediction for each row. Columns are matched by name.
+
+    widemargin predict penguins.model new.csv --keep id -o predictions.csv
+    """
+    check_outputs([output], [model, data])
+    if as_json and output == "-":
+        raise ValueError("--json takes standard output, so the predictions need -o FILE.")
+    loaded = TableModel.around(load(model))
+    if device:
+        loaded.machine.set_params(device=device)
+    with spinner("Predicting", shown=output != "-"):
+        notes = applying.predict_file(
+            loaded, data, output, keep=keep or (), scores=scores, raw=raw, options=options
+        )
+    _say_notes(notes, output, as_json)
+
+
+@app.command()
+@reads_data
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    *,
+    metric: MetricName = None,
+    as_json: AsJson = False,
+    options: ReadOptions,
+) -> None:
+    """Score a model on a file that has the target.
+
+    widemargin evaluate penguins.model test.csv --metric balanced-accuracy
+    """
+    with spinner("Predicting"):
+        result = applying.evaluate(load(model), data, metric=metric, options=options)
+    if as_json:
+        say_json({**result.as_dict(), "notes": result.notes})
+    else:
+        say([*result.notes, "", str(result)])
+        say_classes(result.as_dict())
+
+
+@app.command()
+def inspect(model: ModelFile, as_json: AsJson = False) -> None:
+    """Show what a model is, what it reads and how it scored.
+
+    widemargin inspect penguins.model
+    """
+    facts = describe(load(model))
+    if as_json:
+        say_json(facts)
+        return
+    labels = [f"Labels: {listed(facts['labels'])}."] * bool(facts["labels"])
+    say([*facts.get("notes", [f"Features: {facts['features']:,}.", *labels]), ""])
+    say_model(facts)
+    columns = [[c["name"], c["kind"], len(c["categories"]) or ""] for c in facts["columns"]]
+    say_table(["column", "kind", "categories"], columns, most=40)
+
+
+@app.command()
+@reads_data
+def verify(model: ModelFile, data: Data, *, as_json: AsJson = False, options: ReadOptions) -> None:
+    """Recompute a model's proof of optimality from its training file, without the solver.
+
+    widemargin verify penguins.model penguins.csv
+    """
+    with spinner("Verifying"):
+        proof = applying.verify_file(load(model), data, options=options)
+    if as_json:
+        say_json(certificate_figures(proof))
+    else:
+        say([certificate_sentence(proof), *str(proof).splitlines()])
+    if not proof.optimal:
+        raise typer.Exit(NOT_OPTIMAL)
+
+
+@app.command()
+@reads_data
+def convert(
+    source: Annotated[str, typer.Argument(help="A data file or a model file.")],
+    output: Annotated[str, typer.Argument(help="The file to write.")],
+    *,
+    to: Annotated[
+        str | None, option("For data: csv, tsv or libsvm. For a model: widemargin or libsvm.")
+    ] = None,
+    target: Annotated[
+        str | None, option("The column of labels, for LIBSVM text. Default: the last.")
+    ] = None,
+    raw: Raw = False,
+    as_json: AsJson = False,
+    options: ReadOptions,
+) -> None:
+    """Write a data file or a model in another format.
+
+    widemargin convert table.xlsx rows.libsvm --target species
+
+    widemargin convert heart.model heart.libsvm --to libsvm
+    """
+    check_outputs([output], [source])
+    if is_model_file(source):
+        model = load(source)
+        is_imported = describe(model)["certificate"]["status"] == "unknown"
+        to = to or ("widemargin" if is_imported else "libsvm")
+        save(model, output, format=to)
+        notes = [f"Wrote {output} in the {to} format."]
+    else:
+        notes = convert_data(source, output, to=to, target=target, raw=raw, options=options)
+    _say_notes(notes, output, as_json and output != "-")
+
+
+def _say_notes(notes: list[str], output: str, as_json: bool) -> None:
+    if as_json:
+        say_json({"output": output, "notes": notes})
+    else:
+        say(notes, aside=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):  # a label need not be in the terminal's encoding
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(
+                [f"Warning: {message}"], aside=True
+            )
+            app(arguments, prog_name="widemargin")
+    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}."
+        say([f"Error: {' '.join(message.splitlines())}"], aside=True)
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,88 @@
+"""The options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias
+
+import typer
+
+from widemargin.app.io.options import ReadOptions
+
+
+def option(help: str, *names: str, panel: str | None = None, **settings: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False, **settings)
+
+
+Data: TypeAlias = Annotated[
+    str,
+    typer.Argument(
+        help="CSV, TSV, xlsx, Parquet or LIBSVM text; - for standard input; or example:NAME."
+    ),
+]
+ModelFile: TypeAlias = Annotated[str, typer.Argument(help="A widemargin or LIBSVM model file.")]
+AsJson: TypeAlias = Annotated[bool, option("Print one JSON object, for scripts.", "--json")]
+Device: TypeAlias = Annotated[str | None, option("cuda, to work on a GPU.", panel="Running")]
+Raw: TypeAlias = Annotated[
+    bool, option("Put no apostrophe before text that starts with = + - or @.", "--raw")
+]
+MetricName: TypeAlias = Annotated[
+    str | None,
+    option(
+        "accuracy, balanced-accuracy, f1, macro-f1, roc-auc, average-precision, r2, mae or rmse."
+    ),
+]
+
+READING = {
+    "sep": (str, "The character between cells, or tab.", ()),
+    "decimal": (str, "The decimal mark: . or ,", ()),
+    "dates": (str, "How to read 01/02/2024: dmy or mdy.", ()),
+    "skip_rows": (int, "Lines above the header.", ()),
+    "header": (bool, "Whether the first row has names.", ("--header/--no-header",)),
+    "na": (list[str], "A word for a missing value, in place of the usual ones. Repeatable.", ()),
+    "encoding": (str, "Such as utf-8 or cp1252.", ()),
+    "sheet": (str, "A workbook's sheet, by name.", ()),
+    "format": (str, "What a text file holds: table or libsvm.", ()),
+    "first_index": (int, "A LIBSVM file's first feature: 0 or 1.", ()),
+}
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Put a flag for each field of `ReadOptions` in the place of a command's `options`."""
+    signature = inspect.signature(command)
+    own = [parameter for name, parameter in signature.parameters.items() if name != "options"]
+    flags = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[kind | None, option(text, *names, panel="Reading the file")],
+        )
+        for name, (kind, text, names) in READING.items()
+    ]
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in READING}
+        given["sep"] = "\t" if given["sep"] in ("tab", "\\t") else given["sep"]
+        command(**arguments, options=ReadOptions(**given))
+
+    with_options.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {
+        parameter.name: parameter.annotation for parameter in own + flags
+    }
+    return with_options
+
+
+def check_outputs(outputs: list[str | None], inputs: list[str | None]) -> None:
+    """Before any work: each output can be written, and replaces neither an input nor another."""
+    taken = [Path(name).resolve() for name in inputs if name]
+    for path in (Path(name).resolve() for name in outputs if name and name != "-"):
+        if path.is_dir() or not path.parent.is_dir():
+            raise ValueError(f"Cannot write {path}: it is a folder, or its folder does not exist.")
+        if path in taken:
+            raise ValueError(
+                f"Writing {path} would replace another file of this command. Rename it."
+            )
+        taken.append(path)

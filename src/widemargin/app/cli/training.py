@@ -1,0 +1,221 @@
+"""The `train` command."""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Annotated, Any
+
+import typer
+
+import widemargin
+from widemargin.app.cli.options import (
+    AsJson,
+    Data,
+    Device,
+    MetricName,
+    check_outputs,
+    option,
+    reads_data,
+)
+from widemargin.app.cli.printing import say, say_json, say_model
+from widemargin.app.io.options import ReadOptions
+from widemargin.app.workflow import training
+from widemargin.app.workflow.dataset import read_dataset
+from widemargin.app.workflow.description import describe
+from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION
+from widemargin.saving.files import save
+
+NOT_OPTIMAL = 3
+MODELS = {
+    "svc": ("SVC", CLASSIFICATION),
+    "nu-svc": ("NuSVC", CLASSIFICATION),
+    "linear-svc": ("LinearSVC", CLASSIFICATION),
+    "svr": ("SVR", REGRESSION),
+    "nu-svr": ("NuSVR", REGRESSION),
+    "linear-svr": ("LinearSVR", REGRESSION),
+    "kernel-regressor": ("KernelRegressor", REGRESSION),
+    "basis-regressor": ("BasisRegressor", REGRESSION),
+    "one-class": ("OneClassSVM", ONE_CLASS),
+}
+COLUMNS, MODEL, RUNNING = "Columns", "Model", "Running"
+
+
+@reads_data
+def train(
+    data: Data,
+    *,
+    target: Annotated[
+        str | None, option("The column to predict, by name or number. Default: the last.")
+    ] = None,
+    output: Annotated[str | None, option("Save the model here.", "--output", "-o")] = None,
+    report: Annotated[str | None, option("Write an HTML report here.")] = None,
+    tune: Annotated[
+        bool, option("Search for C, gamma and epsilon, other than those given.", "--tune")
+    ] = False,
+    metric: MetricName = None,
+    test: Annotated[str | None, option("Score on this file, and not on held-out rows.")] = None,
+    seed: Annotated[int, option("For the splits. Default: 0.", min=0, max=2**32 - 1)] = 0,
+    as_json: AsJson = False,
+    task: Annotated[
+        str | None, option("classification, regression or one-class.", panel=COLUMNS)
+    ] = None,
+    drop: Annotated[
+        list[str] | None, option("Leave this column out. Repeatable.", panel=COLUMNS)
+    ] = None,
+    use: Annotated[
+        list[str] | None, option("Keep a column that looks like an identifier.", panel=COLUMNS)
+    ] = None,
+    categorical: Annotated[
+        list[str] | None, option("Read this column as categories.", panel=COLUMNS)
+    ] = None,
+    positive: Annotated[
+        str | None, option("Of two labels, the one to find.", panel=COLUMNS)
+    ] = None,
+    scale: Annotated[
+        str, option("standard (the default), range or none.", panel=COLUMNS)
+    ] = "standard",
+    model: Annotated[str | None, option(", ".join(MODELS) + ".", panel=MODEL)] = None,
+    kernel: Annotated[
+        str | None, option("rbf, linear, poly, laplacian, sigmoid or precomputed.", panel=MODEL)
+    ] = None,
+    C: Annotated[
+        float | None,
+        option("The price of errors; inf allows none.", "-C", "--C", "-c", panel=MODEL),
+    ] = None,
+    gamma: Annotated[str | None, option("A number, scale or auto.", panel=MODEL)] = None,
+    nu: Annotated[float | None, option("For nu-svc, nu-svr and one-class.", panel=MODEL)] = None,
+    epsilon: Annotated[
+        float | None, option("The tube, in units of the scaled target.", panel=MODEL)
+    ] = None,
+    degree: Annotated[int | None, option("For poly, and for basis-regressor.", panel=MODEL)] = None,
+    coef0: Annotated[float | None, option("For poly and sigmoid.", panel=MODEL)] = None,
+    alpha: Annotated[
+        float | None, option("The penalty of the two least-squares models.", panel=MODEL)
+    ] = None,
+    loss: Annotated[
+        str | None, option("For the linear models, such as hinge.", panel=MODEL)
+    ] = None,
+    penalty: Annotated[str | None, option("l2 or l1, for linear-svc.", panel=MODEL)] = None,
+    class_weight: Annotated[
+        str | None, option("balanced gives each class equal weight.", panel=MODEL)
+    ] = None,
+    probability: Annotated[
+        bool, option("Calibrate probabilities.", "--probability", panel=MODEL)
+    ] = False,
+    threshold: Annotated[
+        str | None,
+        option(
+            "The least probability or decision value of the positive class, or auto.", panel=MODEL
+        ),
+    ] = None,
+    tol: Annotated[float | None, option("The tolerance of each fit.", panel=RUNNING)] = None,
+    max_time: Annotated[float | None, option("Seconds for each fit.", panel=RUNNING)] = None,
+    cache_size: Annotated[float | None, option("MB for kernel values.", panel=RUNNING)] = None,
+    jobs: Annotated[int | None, option("Threads. Default: every core.", panel=RUNNING)] = None,
+    device: Device = None,
+    scheduler: Annotated[
+        str | None, option("Run on the Dask cluster at this address.", panel=RUNNING)
+    ] = None,
+    options: ReadOptions,
+) -> None:
+    """Read a file, prepare its columns, fit a model, and score it on rows that it has not seen.
+
+    widemargin train example:digits
+
+    widemargin train penguins.csv --target species --tune -o penguins.model --report report.html
+
+    widemargin train normal.csv --task one-class -o alarms.model
+    """
+    check_outputs([output, report], [data, test])
+    if "-" in (output, report):
+        raise ValueError("A model and a report go to files. Give their names.")
+    if model is not None and model not in MODELS:
+        raise ValueError(f"--model must be one of {', '.join(MODELS)}.")
+    task = task or (MODELS[model][1] if model else None)
+    columns = {"drop": drop or (), "use": use or (), "categorical": categorical or ()}
+    dataset = read_dataset(data, target, task=task, positive=positive, options=options, **columns)
+    given = _without_none(
+        kernel=kernel, C=C, gamma=_number_or_word(gamma), nu=nu, epsilon=epsilon, degree=degree,
+        coef0=coef0, alpha=alpha, loss=loss, penalty=penalty, class_weight=class_weight,
+        probability=probability or None, tol=tol, max_time=max_time, cache_size=cache_size,
+        n_jobs=jobs, device=device,
+    )  # fmt: skip
+    say([] if as_json else dataset.notes)
+    with _cluster(scheduler):
+        result = training.train(
+            dataset,
+            _estimator(model, dataset.task, given),
+            tune=tune,
+            fixed=given,
+            metric=metric,
+            threshold=_number_or_word(threshold),
+            scale=scale,
+            test=test,
+            options=options,
+            seed=seed,
+            verbose=sys.stderr.isatty(),
+        )
+    if device:  # so that the file opens anywhere
+        result.model.machine.set_params(device=None)
+    if output:
+        save(result.model, output)
+    if report:
+        widemargin.write_report(result, report)
+    _say_result(result, as_json, [name for name in (output, report) if name])
+
+
+def _cluster(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError(
+            "--scheduler needs Dask. Install it with: pip install 'widemargin[dask]'"
+        ) from None
+    client: AbstractContextManager[Any] = Client(address)
+    return client
+
+
+def _say_result(result: training.Training, as_json: bool, written: list[str]) -> None:
+    facts = describe(result.model)
+    if as_json:
+        say_json(facts)
+    else:
+        say([*result.notes[len(result.data.notes) :], ""])
+        say_model(facts)
+        say(
+            [
+                "",
+                f"Wrote {' and '.join(written)}." if written else "Pass -o FILE to save the model.",
+            ]
+        )
+    if not facts["certificate"]["optimal"]:
+        raise typer.Exit(NOT_OPTIMAL)
+
+
+def _without_none(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _number_or_word(text: str | None) -> float | str | None:
+    try:
+        return float(text)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return text
+
+
+def _estimator(model: str | None, task: str, given: dict[str, Any]) -> Any:
+    is_usual = model in (None, "one-class")
+    estimator = (
+        training.usual_estimator(task) if is_usual else getattr(widemargin, MODELS[str(model)][0])()
+    )
+    if model == "basis-regressor":
+        own = {name: given.pop(name) for name in ("degree", "gamma", "coef0") if name in given}
+        given["basis"] = widemargin.PolynomialBasis(**own)
+    if unknown := [name for name in given if name not in estimator.get_params()]:
+        flag = unknown[0].replace("_", "-")
+        raise ValueError(
+            f"{type(estimator).__name__} has no --{flag}. Leave it out, or change --model."
+        )
+    estimator.set_params(**given)._validate_params()
+    return estimator

@@ -1,0 +1,97 @@
+"""The report: one HTML file that fetches nothing and runs nothing."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.resources import files
+
+import numpy as np
+from jinja2 import Environment
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from widemargin.app.report import plots
+from widemargin.app.report.boundary import can_draw_boundary, plot_boundary
+from widemargin.app.workflow.description import describe, description_lines
+from widemargin.app.workflow.targets import REGRESSION
+from widemargin.app.workflow.training import Training
+from widemargin.core.streams import PathLike, text_output
+from widemargin.core.text import printable
+
+# Margins are computed pair by pair, which past this many classes takes longer than the fit.
+MOST_CLASSES_FOR_MARGINS = 30
+CAPTIONS = {
+    "Confusion": "Held-out rows, by their true and their predicted class.",
+    "Residuals": "Held-out rows. A pattern means that the model misses something.",
+    "Calibration": "Held-out rows. On the dashed line, a probability means what it says. "
+    "Larger dots have more rows.",
+    "Columns": "On held-out rows. Columns that stand in for each other can both look unimportant.",
+    "Search": "Cross-validated scores. White cells were not tried, and the star is the best.",
+    "Boundary": "Training rows, after scaling. Dashed lines are the margins. In a projection "
+    "the regions are a slice, so a row may lie in another's region and still be right.",
+    "Margins": "Training rows. Below 0 they are misclassified, and up to 1 they hold the boundary.",
+}
+
+
+def write_report(training: Training, path: PathLike) -> None:
+    """Write the score, the certificate, the notes and the pictures of a `train` result."""
+    facts = describe(training.model)
+    pictures = [(title, CAPTIONS[title], _as_image(draw)) for title, draw in _pictures(training)]
+    source = files("widemargin.app.report").joinpath("page.html").read_text("utf-8")
+    environment = Environment(autoescape=True, finalize=printable, trim_blocks=True)
+    page = environment.from_string(source).render(
+        facts, lines=description_lines(facts), pictures=pictures
+    )
+    with text_output(path) as file:
+        file.write(page)
+
+
+def _pictures(training: Training) -> Iterator[tuple[str, Callable[..., object]]]:
+    model, data, y, answers = (
+        training.model,
+        training.data,
+        training.evaluation.y,
+        training.evaluation.answers,
+    )
+    if model.labels:
+        yield (
+            "Confusion",
+            partial(plots.plot_confusion, y, answers.predictions, labels=model.labels),
+        )
+    elif model.task == REGRESSION:
+        yield "Residuals", partial(plots.plot_residuals, y, answers.predictions)
+    if answers.probabilities is not None:
+        columns = slice(len(model.labels) == 2, None)  # of two, the positive class alone
+        happened = (y[:, None] == np.arange(len(model.labels)))[:, columns].ravel()
+        yield (
+            "Calibration",
+            partial(plots.plot_calibration, happened, answers.probabilities[:, columns].ravel()),
+        )
+    if training.importance:
+        yield "Columns", partial(plots.plot_importance, training.importance)
+    if training.search:
+        yield "Search", partial(plots.plot_search, training.search)
+    if can_draw_boundary(model.machine):
+        yield (
+            "Boundary",
+            partial(plot_boundary, model.estimator, data.X, data.y, labels=model.labels),
+        )
+    has_distances = getattr(model.machine, "kernel", "") != "sigmoid"
+    if data.y is not None and 0 < len(model.labels) <= MOST_CLASSES_FOR_MARGINS and has_distances:
+        rows = plots.some_rows(len(data.y))
+        yield "Margins", partial(plots.plot_margins, model.estimator, data.X[rows], data.y[rows])
+
+
+def _as_image(draw: Callable[..., object]) -> str:
+    """SVG in base64. Its text stays text, so the browser's fonts can show any script."""
+    figure, content = Figure(figsize=(6, 4.2), layout="constrained"), io.BytesIO()
+    with (
+        rc_context({"svg.fonttype": "none", "svg.hashsalt": "widemargin"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        draw(ax=figure.subplots())
+        figure.savefig(content, format="svg", dpi=150, metadata={"Date": None})
+    return base64.b64encode(content.getvalue()).decode()

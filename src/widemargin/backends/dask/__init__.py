@@ -1,0 +1,1 @@
+"""The Dask back end: rows and their gradient stay on a cluster's workers."""

@@ -1,0 +1,1 @@
+"""The PyTorch back end: kernel values are computed on a GPU."""

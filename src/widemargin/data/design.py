@@ -1,0 +1,194 @@
+"""The linear machines' data matrix: dense or sparse rows, each with a constant appended."""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from widemargin.core.arrays import Floats, Indices
+from widemargin.core.blas import add_scaled, dot
+from widemargin.core.jit import compiled, inlined
+from widemargin.core.simd import element, put
+from widemargin.core.threads import side_by_side
+from widemargin.data.products import row_norms
+from widemargin.data.rows import Rows, over_rows
+
+# A sum over rows is split into parts of at least this many entries. Their number follows from the
+# data alone, so that the result does not depend on the threads.
+ENTRIES_PER_PART, MOST_PARTS = 2**19, 16
+# The entries of one compiled call, which keeps it short enough for Ctrl-C.
+ENTRIES_PER_CALL = 2**24
+# Dense rows go to BLAS this many entries at a time, which stay in the second-level cache.
+GRAM_CHUNK = 2**16
+# BLAS does this many multiply-adds in the time that a pass spends on one entry.
+BLAS_SPEED = 12
+
+
+class Design:
+    """Z = [X, lift]. Coefficients u and scores f = u Z' have a row per output."""
+
+    def __init__(self, rows: Rows, lift: float, threads: int) -> None:
+        self.rows, self.lift, self.threads = rows, lift, threads
+        self.height, self.width = rows.height, rows.width + 1
+
+    @cached_property
+    def entries(self) -> float:
+        return self.height * (self.rows.entries_per_row + 1)
+
+    @cached_property
+    def squared_norms(self) -> Floats:
+        return row_norms(self.rows, np.empty(0), False, self.threads) + self.lift**2
+
+    @cached_property
+    def gram_work(self) -> float:
+        """What `gram` costs on all rows, in entries of a pass."""
+        if not self.rows.sparse:
+            return self.entries * (1 + self.width / 2 / BLAS_SPEED)
+        return float(np.square(self.rows.ends - self.rows.starts + 1).sum()) / 2
+
+    def take(self, chosen: Indices) -> "Design":
+        return Design(self.rows.take(chosen), self.lift, self.threads)
+
+    def times(self, u: Floats) -> Floats:
+        f = np.empty((len(u), self.height))
+        for coefficients, scores in zip(u, f, strict=True):
+            over_rows(_scores, self.rows, self.lift, coefficients, scores, threads=self.threads)
+        return f
+
+    def transposed_times(self, a: Floats, squared: bool = False) -> Floats:
+        """a Z, or a (Z * Z). A row whose a is zero costs next to nothing."""
+
+        def add(first: int, last: int, sums: Floats) -> None:
+            for weights, out in zip(a, sums, strict=True):
+                _add_rows(self.rows, self.lift, weights, squared, out, first, last)
+
+        return self._summed(add, (len(a), self.width), self.entries * len(a))
+
+    def gram(self, weights: Floats) -> Floats:
+        """Z' diag(weights) Z, for weights that are not negative."""
+        chosen = np.flatnonzero(weights)
+        part, weights = self.take(chosen), weights[chosen]
+
+        def add(first: int, last: int, sums: Floats) -> None:
+            if self.rows.sparse:
+                _add_outer_products(part.rows, self.lift, weights, sums, first, last)
+                return
+            chunk = np.empty((min(max(GRAM_CHUNK // self.width, 256), last - first), self.width))
+            for start in range(first, last, len(chunk)):
+                scaled = chunk[: last - start]
+                _gather_scaled(part.rows, self.lift, weights, start, scaled)
+                sums += scaled.T @ scaled
+
+        work = self.gram_work * len(chosen) / self.height
+        sums = part._summed(add, (self.width, self.width), work)
+        if self.rows.sparse:  # only the upper triangle was filled
+            sums = sums + sums.T
+            sums.flat[:: self.width + 1] /= 2
+        return sums
+
+    def _summed(
+        self, add: Callable[[int, int, Floats], None], shape: tuple[int, int], work: float
+    ) -> Floats:
+        """The total of what `add(first, last, sums)` adds for ranges that cover the rows."""
+        affordable = self.entries / (2 * shape[0] * shape[1])
+        parts = max(1, int(min(work / ENTRIES_PER_PART, MOST_PARTS, affordable)))
+        step = max(1, int(self.height * ENTRIES_PER_CALL / max(work, 1)))
+        stopped: list[bool] = []
+
+        def part_sum(span: tuple[int, int]) -> Floats:
+            sums = np.zeros(shape)
+            for first in range(*span, step):
+                if not stopped:
+                    add(first, min(first + step, span[1]), sums)
+            return sums
+
+        spans = list(pairwise(self.height * k // parts for k in range(parts + 1)))
+        total, *others = side_by_side(part_sum, spans, self.threads, lambda: stopped.append(True))
+        for other in others:
+            total += other
+        return total
+
+
+@inlined
+def row_dot(rows: Rows, row: int, vector: Floats) -> float:
+    start, end = element(rows.starts, row), element(rows.ends, row)
+    if not rows.sparse:
+        return dot(rows.values, start, vector, 0, rows.width)
+    # Four sums, because each addition waits for the last one into the same.
+    a = b = c = d = 0.0
+    while start + 4 <= end:
+        a, b = a + _term(rows, start, vector), b + _term(rows, start + 1, vector)
+        c, d = c + _term(rows, start + 2, vector), d + _term(rows, start + 3, vector)
+        start += 4
+    while start < end:
+        a, start = a + _term(rows, start, vector), start + 1
+    return (a + b) + (c + d)
+
+
+@inlined
+def _term(rows: Rows, at: int, vector: Floats) -> float:
+    term: float = element(rows.values, at) * element(vector, element(rows.features, at))
+    return term
+
+
+@inlined
+def add_row(scale: float, rows: Rows, row: int, vector: Floats) -> None:
+    """vector += scale * x."""
+    if not rows.sparse:
+        add_scaled(scale, rows.values, element(rows.starts, row), vector, 0, rows.width)
+        return
+    for at in range(element(rows.starts, row), element(rows.ends, row)):
+        feature = element(rows.features, at)
+        put(vector, feature, element(vector, feature) + scale * element(rows.values, at))
+
+
+@compiled
+def _scores(rows: Rows, lift: float, u: Floats, f: Floats, first: int, last: int) -> None:
+    constant = lift * u[rows.width]
+    for row in range(first, last):
+        put(f, row, row_dot(rows, row, u) + constant)
+
+
+@compiled
+def _add_rows(
+    rows: Rows, lift: float, weights: Floats, squared: bool, sums: Floats, first: int, last: int
+) -> None:
+    total = 0.0
+    for row in range(first, last):
+        weight = element(weights, row)
+        if weight == 0:
+            continue
+        total += weight
+        if not squared:
+            add_row(weight, rows, row, sums)
+            continue
+        for at in range(rows.starts[row], rows.ends[row]):
+            feature = element(rows.features, at) if rows.sparse else at - rows.starts[row]
+            sums[feature] += weight * element(rows.values, at) ** 2
+    sums[rows.width] += total * (lift * lift if squared else lift)
+
+
+@compiled
+def _gather_scaled(rows: Rows, lift: float, weights: Floats, first: int, out: Floats) -> None:
+    for row in range(len(out)):
+        root, start, target = np.sqrt(weights[first + row]), rows.starts[first + row], out[row]
+        for column in range(rows.width):
+            target[column] = root * element(rows.values, start + column)
+        target[rows.width] = root * lift
+
+
+@compiled
+def _add_outer_products(
+    rows: Rows, lift: float, weights: Floats, upper: Floats, first: int, last: int
+) -> None:
+    width = rows.width
+    for row in range(first, last):
+        end = rows.ends[row]
+        for at in range(rows.starts[row], end):
+            scale, line = weights[row] * element(rows.values, at), upper[element(rows.features, at)]
+            for other in range(at, end):
+                feature = element(rows.features, other)
+                put(line, feature, element(line, feature) + scale * element(rows.values, other))
+            put(line, width, element(line, width) + scale * lift)
+        upper[width, width] += weights[row] * lift * lift

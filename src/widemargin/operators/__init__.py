@@ -1,0 +1,1 @@
+"""Kernel operators: the ways in which a solver can reach the kernel matrix K."""

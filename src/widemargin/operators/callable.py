@@ -1,0 +1,96 @@
+"""A kernel given as a Python function of two sets of samples, which need not be numbers."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.operators.base import Operator
+from widemargin.operators.precomputed import summation_error
+
+KernelFunction = Callable[[Any, Any], Any]
+
+# The function is asked for at most this many values at a time, which bounds its memory.
+VALUES_PER_CALL = 2**20
+DIAGONAL_BLOCK = 32
+# The function's cost is unknown. This is enough to have its rows cached.
+ASSUMED_WORK = 1000
+
+
+def take_samples(samples: Any, indices: Indices) -> Any:
+    """Some rows of an array, a sparse matrix, a data frame or a list, in the same container."""
+    if hasattr(samples, "iloc"):
+        return samples.iloc[indices]
+    return samples[indices] if hasattr(samples, "shape") else [samples[i] for i in indices]
+
+
+def kernel_blocks(
+    function: KernelFunction, left: Any, rows: Indices, right: Any, columns: Indices
+) -> Iterator[tuple[slice, Floats]]:
+    """function(left[rows], right[columns]), checked, as (a slice of `rows`, its values)."""
+    if not len(columns):
+        return
+    others, step = take_samples(right, columns), max(1, VALUES_PER_CALL // len(columns))
+    for first in range(0, len(rows), step):
+        some = rows[first : first + step]
+        values = function(take_samples(left, some), others)
+        values = np.asarray(values.toarray() if sp.issparse(values) else values, np.float64)
+        _check(values, some, columns)
+        yield slice(first, first + len(some)), values
+
+
+def _check(values: Floats, rows: Indices, columns: Indices) -> None:
+    if values.shape != (len(rows), len(columns)):
+        raise ValueError(
+            f"The kernel function returned shape {values.shape} for {len(rows)} and "
+            f"{len(columns)} samples. kernel(A, B) must return an array of shape (len(A), len(B))."
+        )
+    if not np.isfinite(values).all():
+        row, column = np.argwhere(~np.isfinite(values))[0]
+        raise ValueError(
+            f"The kernel function returned {values[row, column]} for row {rows[row]}. "
+            "It must return finite values, without NaN or infinity."
+        )
+
+
+class CalledOperator(Operator):
+    value_work = ASSUMED_WORK
+    thread_safe = False
+
+    def __init__(self, function: KernelFunction, samples: Any, chosen: Indices) -> None:
+        self._function, self._samples = function, samples
+        self._chosen, self.size = chosen, len(chosen)
+        runs = np.split(np.arange(self.size), range(DIAGONAL_BLOCK, self.size, DIAGONAL_BLOCK))
+        self._diagonal = np.concatenate([self.block(run, run).diagonal() for run in runs])
+
+    def diagonal(self) -> Floats:
+        return self._diagonal
+
+    def fill(self, block: Array, rows: Indices, columns: Indices) -> None:
+        for span, values in self._blocks(rows, columns):
+            block[span, : len(columns)] = values
+
+    def matvec(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        products = np.zeros(len(rows))
+        for span, values in self._blocks(rows, columns):
+            products[span] = (values * weights).sum(axis=1)
+        return products
+
+    def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        return summation_error(self._diagonal, rows, columns, weights)
+
+    def restrict(self, rows: Indices) -> "CalledOperator":
+        part = copy.copy(self)
+        part._chosen, part._diagonal, part.size = (
+            self._chosen[rows],
+            self._diagonal[rows],
+            len(rows),
+        )
+        return part
+
+    def _blocks(self, rows: Indices, columns: Indices) -> Iterator[tuple[slice, Floats]]:
+        samples, chosen = self._samples, self._chosen
+        return kernel_blocks(self._function, samples, chosen[rows], samples, chosen[columns])

@@ -1,0 +1,1 @@
+"""A fitted model's decision values, their precision, votes and probabilities."""

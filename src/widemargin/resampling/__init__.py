@@ -1,1 +1,0 @@
-"""Fits on parts of the rows that reuse each other's work."""

@@ -1,0 +1,19 @@
+"""Equal rows with different targets rule out a hard margin or tube, with no solver needed."""
+
+import numpy as np
+
+from widemargin.core.arrays import Floats
+from widemargin.operators.sources import Source
+
+
+def conflicting_rows(source: Source, targets: Floats, weights: Floats, leeway: float) -> list[int]:
+    """Two equal rows of some weight whose targets differ by more than `leeway`; or none."""
+    rows = np.flatnonzero(weights)
+    first = source.first_copies(np.zeros(len(targets)))[rows]
+    lowest = np.full(len(targets), np.inf)
+    np.minimum.at(lowest, first, targets[rows])
+    too_high = np.flatnonzero(targets[rows] - lowest[first] > leeway)
+    if not len(too_high):
+        return []
+    copies = rows[first == first[too_high[0]]]
+    return [int(copies[targets[copies].argmin()]), int(rows[too_high[0]])]

@@ -1,0 +1,37 @@
+"""A model that is one machine on all the rows: regression, or one class."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from widemargin.core.arrays import Floats
+from widemargin.formulations.model import Machine, Model
+from widemargin.operators.base import Operator
+from widemargin.operators.sources import Source
+from widemargin.solvers.qp.cost_model import SMALL_PROBLEM
+from widemargin.solvers.qp.problem import Settings
+from widemargin.training.context import Job
+from widemargin.training.duplicates import Samples
+from widemargin.training.memory import Allowance
+
+# Given K, the samples' targets and their weights.
+Formulation = Callable[[Operator, Floats, Floats, Settings], Machine]
+
+
+def single_machine(
+    path: Sequence[Formulation], source: Source, targets: Floats | None, weights: Floats, job: Job
+) -> list[Model]:
+    """A model for each formulation on the path. Each starts from the solution of the last."""
+    y = np.zeros(len(weights)) if targets is None else targets + 0.0
+    samples = Samples.merge(source, y, weights, np.arange(len(y)))
+    variables = len(samples.rows) * (1 if targets is None else 2)
+    whole = source.operator(samples.rows, small=variables <= SMALL_PROBLEM)
+    start = samples.pooled(*job.earlier)[0] if job.earlier else None
+    operator, settings = Allowance(job.settings.memory, whole, variables).apply(whole, job, start)
+
+    def fit(formulation: Formulation) -> Model:
+        machine = formulation(operator, y[samples.rows], samples.weights, settings)
+        support, coefficients = samples.share_out(machine.coefficients[None], machine.bound)
+        return Model.of([machine], support, np.array([len(support)]), coefficients, whole.origin)
+
+    return [fit(formulation) for formulation in path]

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+
+import widemargin as wm
+from tests.tables import damaged, write
+from tests.truth import dense
+from widemargin.core import streams
+
+SAMPLE = "# made by hand\n+1 qid:3 1:0.5 4:-2e1 # first\n\n-1\t3:7   2:+1\r\n+1\n"
+
+
+def test_comments_queries_and_any_order(tmp_path):
+    data = wm.read_dataset(write(tmp_path / "t", SAMPLE))
+    np.testing.assert_array_equal(dense(data.X), [[0.5, 0, 0, -20], [0, 1, 7, 0], [0, 0, 0, 0]])
+    assert [data.labels[code] for code in data.y] == ["+1", "-1", "+1"]
+
+
+@pytest.mark.parametrize("zero_based", [False, True])
+def test_it_reads_what_scikit_learn_reads(tmp_path, monkeypatch, zero_based):
+    monkeypatch.setattr(streams, "HEAD_BYTES", 500)
+    monkeypatch.setattr(streams, "BLOCK_CHARACTERS", 300)
+    X, path = sp.random_array((200, 40), density=0.1, rng=0).toarray(), str(tmp_path / "t")
+    dump_svmlight_file(X, np.linspace(0, 1, 200), path, zero_based=zero_based)
+    data, (expected, y) = wm.read_dataset(path), load_svmlight_file(path)
+    assert sp.issparse(data.X)
+    np.testing.assert_array_equal(data.X.toarray(), expected.toarray())
+    np.testing.assert_array_equal(data.y, y)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1 1:2 x", "line 3, column 3: 'x' is not index:value"),
+        ("1 1:2 2:abc", "line 3, column 3: '2:abc' is not index:value"),
+        ("1 1:0,5", "line 3, column 2: '1:0,5' is not index:value"),
+        ("1 -1:2", "line 3, column 2: '-1:2' is not index:value"),
+        ("1 1:nan", "line 3, column 2: '1:nan' is not finite"),
+        ("1 2:1 2:3", "line 3: index 2 appears twice"),
+        ("1 99999999999:1", "has an index past 2,147,483,646"),
+        ("1,2 1:1", "line 3, column 'label': '1,2' is several labels"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(tmp_path, line, message):
+    with pytest.raises(wm.DataError, match=message):
+        wm.read_dataset(write(tmp_path / "t", f"1 1:1\n0 2:1\n{line}\n"))
+
+
+def test_the_largest_index_takes_no_memory(tmp_path):
+    content = "".join(f"{k % 2} {k % 2 + 1}:3 2147483646:{k + 1}\n" for k in range(20))
+    result = wm.train(wm.read_dataset(write(tmp_path / "t", content)), wm.SVC(gamma=1))
+    assert result.evaluation.score == 1
+
+
+def test_a_damaged_file_gives_rows_or_a_data_error(tmp_path):
+    refused = 0
+    for copy in damaged(SAMPLE.encode() * 3, 400):
+        try:
+            data = wm.read_dataset(write(tmp_path / "t", copy))
+        except wm.DataError:
+            refused += 1
+        else:
+            assert data.X.shape[0] == len(data.y)
+    assert 0 < refused < 400

@@ -1,0 +1,208 @@
+"""On a real cluster of worker processes, on loopback."""
+
+import gc
+import os
+import pickle
+import signal
+import time
+
+import dask.array as da
+import dask.dataframe as dd
+import distributed
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+import widemargin as wm
+from benchmarks.workloads import WORKLOADS
+from tests.operators import test_operators as shared
+from tests.tables import run
+from tests.truth import DATA, needs_data, noisy_classes, noisy_curve
+from widemargin.backends.dask import cluster
+from widemargin.backends.operator import RemoteSource
+from widemargin.kernels.records import KERNELS
+from widemargin.solvers.qp.distributed import RemoteActiveSet
+
+# Dask's own threads and sockets are not ours to close.
+pytestmark = [
+    pytest.mark.filterwarnings(
+        "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+    ),
+    pytest.mark.xdist_group("cluster"),
+]
+X, Y = noisy_classes(0, 1500)
+# So little memory makes working sets much smaller than these problems.
+SMALL = {"cache_size": 3}
+
+
+@pytest.fixture(scope="module")
+def workers():
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=2, **options) as local:
+        yield local
+
+
+@pytest.fixture
+def client(workers):
+    with distributed.Client(workers) as client:
+        client.wait_for_workers(2)
+        yield client
+
+
+def uneven(X):
+    return da.from_array(
+        X, ((7, 0, X.shape[0] // 3, 0, X.shape[0] - 7 - X.shape[0] // 3), X.shape[1])
+    )
+
+
+def assert_same_optimum(model, X, y, spread=None, weights=None):
+    local = type(model)(**model.get_params()).fit(X, y, weights).certificate_.dual
+    model.fit(uneven(X) if spread is None else spread, da.from_array(y, 400), weights)
+    assert model.certificate_.dual == pytest.approx(local, rel=1e-4)
+    assert wm.verify(model, X, y, weights).optimal
+
+
+def test_the_shared_operator_tests(client):
+    with cluster.ClusterStore(uneven(shared.X), lambda *_: None, 1) as store:
+        source = RemoteSource(store, KERNELS["rbf"](*shared.PARAMETERS))
+        case = shared.with_tolerance(source.operator(np.arange(shared.SIZE), False), shared.RBF)
+        shared.test_blocks_and_diagonal_match_the_formula(case)
+        shared.test_products_are_within_their_stated_error_in_any_order_of_use(case)
+        shared.test_a_restriction_at_its_finest_is_the_same_matrix_in_float64(case)
+
+
+def test_every_machine_reaches_the_local_optimum(client, machine):
+    assert_same_optimum(machine(**SMALL), X, Y, weights=np.arange(1500) % 3)
+
+
+def test_several_classes_of_sparse_rows_with_probabilities(client):
+    X, y = noisy_classes(1, 900, features=30, classes=3)
+    X = sp.csr_array(X * (np.abs(X) > 1.3))
+    spread = da.from_array(X.toarray(), (350, 30)).map_blocks(sp.csr_array)
+    model = wm.SVC(probability=True, **SMALL)
+    assert_same_optimum(model, X, y, spread)
+    np.testing.assert_array_equal(model.predict_proba(spread).compute(), model.predict_proba(X))
+
+
+def test_a_frame_and_lazy_prediction(client):
+    frame = pd.DataFrame(X, columns=[*"abcd"]).assign(y=np.array(["u", "v"])[Y])
+    spread = dd.from_pandas(frame, 5)
+    model = wm.SVC().fit(spread[[*"abcd"]], spread.y)
+    assert model.gamma_ == pytest.approx(1 / (4 * X.var()))
+    lazy = model.predict(spread[[*"abcd"]])
+    assert isinstance(lazy, da.Array)
+    np.testing.assert_array_equal(
+        lazy.compute(), pickle.loads(pickle.dumps(model)).predict(frame[[*"abcd"]])
+    )
+
+
+def test_kernel_regression(client):
+    X, y = noisy_curve(0, 900)
+    spread, local = (wm.KernelRegressor(tol=1e-7, **SMALL).fit(rows, y) for rows in (uneven(X), X))
+    np.testing.assert_allclose(spread.predict(uneven(X)).compute(), local.predict(X), atol=1e-5)
+
+
+def test_a_gap_is_named_by_its_row_in_the_whole(client):
+    with pytest.raises(ValueError, match="NaN at row 1234, column 2"):
+        wm.SVC().fit(uneven(np.where(X[1234, 2] == X, np.nan, X)), Y)
+
+
+def test_the_bytes_of_a_round_do_not_grow_with_the_rows(client, monkeypatch):
+    ask, move, rounds = cluster.ClusterStore.ask, RemoteActiveSet.move, []
+    sent = [0]
+
+    def counted_ask(store, calls):
+        results = ask(store, calls)
+        sent[0] += len(pickle.dumps(results)) + sum(
+            len(pickle.dumps([a for a in call[2:] if not isinstance(a, distributed.Future)]))
+            for call in calls
+        )
+        return results
+
+    def counted_move(active, *arguments):
+        """From the end of one move to that of the next, so with the fetching of the rows."""
+        gain = move(active, *arguments)
+        rounds.extend(sent * hasattr(active, "has_moved"))
+        active.has_moved, sent[0] = True, 0
+        return gain
+
+    monkeypatch.setattr(cluster.ClusterStore, "ask", counted_ask)
+    monkeypatch.setattr(RemoteActiveSet, "move", counted_move)
+    largest = []
+    for count in (2000, 40_000):
+        rounds.clear()
+        X, y = noisy_classes(0, count, noise=0.05)
+        assert wm.SVC(cache_size=6).fit(uneven(X), y).certificate_.optimal
+        largest.append(max(rounds))
+    assert largest[1] < 1.3 * largest[0]
+    assert largest[1] < 40_000 * 8  # less than one number for each row
+
+
+def on_round(monkeypatch, number, action):
+    move, rounds = RemoteActiveSet.move, iter(range(1, 10**6))
+
+    def interrupted(active, *arguments):
+        if next(rounds) == number:
+            action()
+        return move(active, *arguments)
+
+    monkeypatch.setattr(RemoteActiveSet, "move", interrupted)
+
+
+def test_a_fit_outlives_a_worker(client, monkeypatch):
+    process, rebuild, rebuilds = min(client.run(os.getpid).values()), RemoteActiveSet._rebuild, []
+    on_round(monkeypatch, 3, lambda: os.kill(process, signal.SIGKILL))
+    monkeypatch.setattr(
+        RemoteActiveSet, "_rebuild", lambda active: rebuilds.append(rebuild(active))
+    )
+    assert_same_optimum(wm.SVC(C=10, **SMALL), X, Y)
+    assert rebuilds
+
+
+def test_an_interrupted_fit_frees_the_workers(client, monkeypatch):
+    # Not the signal itself, which a process that was started in the background ignores.
+    on_round(monkeypatch, 2, lambda: signal.default_int_handler(signal.SIGINT, None))
+    gc.collect()
+    with pytest.raises(KeyboardInterrupt) as interruption:
+        wm.SVC(**SMALL).fit(uneven(X), Y)
+    for _ in range(100):
+        if not (held := [key for keys in client.has_what().values() for key in keys]):
+            break
+        time.sleep(0.05)
+    assert not held, interruption
+
+
+def test_a_search_runs_on_the_workers(workers):
+    def scoring(model, X, y):
+        return {"score": model.score(X, y), "process": os.getpid()}
+
+    search = wm.SearchCV(
+        wm.SVC(), {"C": [1, 10], "gamma": [0.1, 1]}, scoring=scoring, refit="score", cv=3
+    )
+    with distributed.Client(workers) as client:
+        spread = search.fit(uneven(X), Y).cv_results_
+        assert set(spread["split0_test_process"]) <= set(client.run(os.getpid).values())
+    np.testing.assert_array_equal(
+        spread["mean_test_score"], search.fit(X, Y).cv_results_["mean_test_score"]
+    )
+
+
+def test_the_command_line_takes_a_scheduler(workers):
+    code, out, _ = run("train", "example:breast_cancer", "--scheduler", workers.scheduler_address)
+    assert code == 0
+    assert out.splitlines()[4] == run("train", "example:breast_cancer").out.splitlines()[4]
+
+
+def test_without_a_client_the_cure_is_named():
+    with pytest.raises(ValueError, match=r"distributed\.Client"):
+        wm.SVC().fit(uneven(X), Y)
+
+
+@needs_data
+@pytest.mark.filterwarnings("ignore:Sending large graph")
+@pytest.mark.parametrize("name", ["cod-rna", "cadata", "usps"])
+def test_real_data(client, name):
+    workload = WORKLOADS[name]
+    X, y, *_ = workload.load(DATA)
+    assert_same_optimum(getattr(wm, workload.estimator)(**workload.parameters), X, y)

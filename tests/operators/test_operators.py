@@ -1,0 +1,160 @@
+"""What every operator must do. A new operator or kernel needs one line here."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from tests.truth import naive_kernel
+from widemargin.backends.operator import RemoteSource
+from widemargin.backends.torch.devices import device_store
+from widemargin.data.rows import Layout
+from widemargin.data.statistics import centre
+from widemargin.kernels.evaluator import COLUMN_BYTES
+from widemargin.kernels.precision import Form, Precision
+from widemargin.kernels.records import KERNELS
+from widemargin.operators.base import BlockBuffer
+from widemargin.operators.cache import CachedOperator
+from widemargin.operators.callable import CalledOperator
+from widemargin.operators.class_blocks import ClassBlock, PairOperator
+from widemargin.operators.computed import ComputedOperator
+from widemargin.operators.distance_cache import Measures
+from widemargin.operators.linear import LinearOperator
+from widemargin.operators.low_rank import low_rank, low_rank_factor
+from widemargin.operators.precomputed import PrecomputedOperator
+from widemargin.operators.subset import RepeatedOperator
+
+SIZE, PARAMETERS = 150, (0.2, 0.5, 3)
+rng = np.random.default_rng(0)
+X = rng.normal(size=(SIZE, 13)) * (rng.random((SIZE, 13)) < 0.5)
+X[7] = 0
+WIDE = sp.random_array((SIZE, 900), density=0.02, format="csr", rng=1)
+RBF = naive_kernel("rbf", X, X, *PARAMETERS)
+SOURCE = rng.integers(SIZE, size=SIZE)
+
+
+def computed(name, precision=Precision.SINGLE, sparse=False, data=X):
+    kernel, rows = KERNELS[name](*PARAMETERS), Layout(sparse).rows(data)
+    form = Form(kernel, precision, sparse, centre(rows) if kernel.is_distance else np.empty(0))
+    return ComputedOperator(form.points(rows), 2), naive_kernel(name, data, data, *PARAMETERS)
+
+
+def linear(sparse):
+    origin = np.empty(0) if sparse else X.mean(axis=0)
+    centred = X if sparse else X - origin
+    return LinearOperator.on(Layout(sparse).rows(X), origin, 2), centred @ centred.T
+
+
+def cached(budget):
+    return CachedOperator(computed("rbf")[0], budget, BlockBuffer()), RBF
+
+
+def pair():
+    blocks = ClassBlock(67, np.float32), ClassBlock(SIZE - 67, np.float32)
+    return PairOperator(computed("rbf")[0], *blocks), RBF
+
+
+def rbf(A, B):
+    return naive_kernel("rbf", A, B, *PARAMETERS)
+
+
+def on_device(name, device):
+    torch = pytest.importorskip("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    source = RemoteSource(device_store(X, device, 2**20, 1), KERNELS[name](*PARAMETERS))
+    return source.operator(np.arange(SIZE), small=False), naive_kernel(name, X, X, *PARAMETERS)
+
+
+OPERATORS = {
+    **{
+        f"{name}-{d}": lambda a=(name, d): on_device(*a)
+        for name in KERNELS
+        for d in ("torch-cpu", "cuda")
+    },
+    **{
+        f"{name}-{precision.name}-{layout}": lambda a=(name, precision, *form): computed(*a)
+        for name in KERNELS
+        for precision in Precision
+        for layout, form in {"dense": (False,), "sparse": (True,), "wide": (True, WIDE)}.items()
+    },
+    "linear-dense": lambda: linear(False),
+    "linear-sparse": lambda: linear(True),
+    "precomputed": lambda: (PrecomputedOperator(RBF, 2), RBF),
+    "called": lambda: (CalledOperator(rbf, X, np.arange(SIZE)), RBF),
+    "cached": lambda: cached(2**20),
+    "cached-tiny": lambda: cached(9000),
+    "cached-nothing": lambda: cached(1),
+    "measured": lambda: (Measures(2**20).behind(computed("rbf")[0], np.arange(SIZE)), RBF),
+    "pair": pair,
+    "cached-pair": lambda: (CachedOperator(pair()[0], 2**20, BlockBuffer()), RBF),
+    "repeated": lambda: (RepeatedOperator(cached(2**20)[0], SOURCE), RBF[SOURCE][:, SOURCE]),
+}
+
+
+@pytest.fixture(params=OPERATORS.values(), ids=OPERATORS)
+def case(request):
+    return with_tolerance(*request.param())
+
+
+def with_tolerance(operator, K):
+    return operator, K, 40 * np.finfo(operator.dtype).eps * np.abs(K).max()
+
+
+def subsets(seed):
+    rng = np.random.default_rng(seed)
+    return [np.sort(rng.permutation(SIZE)[:count]) for count in (1, 5, 49, 64, 65, 131, SIZE)]
+
+
+def test_blocks_and_diagonal_match_the_formula(case):
+    operator, K, tolerance = case
+    np.testing.assert_allclose(operator.diagonal(), K.diagonal(), rtol=0, atol=tolerance)
+    for rows in subsets(0):
+        for columns in (rows, *subsets(1)):
+            block = operator.block(rows, columns)
+            np.testing.assert_allclose(block, K[rows][:, columns], rtol=0, atol=tolerance)
+
+
+def test_products_are_within_their_stated_error_in_any_order_of_use(case):
+    operator, K, tolerance = case
+    rng = np.random.default_rng(2)
+    for rows in subsets(2)[::-1] + subsets(3):
+        operator.focus(rows)
+        for columns in (np.arange(0), *subsets(len(rows))):
+            weights = rng.normal(size=len(columns))
+            expected = K[rows][:, columns] @ weights
+            errors = np.abs(operator.matvec(rows, columns, weights) - expected)
+            reference_error = 1e-14 * np.abs(K).max() * np.abs(weights).sum()
+            assert (errors <= operator.error(rows, columns, weights) + reference_error).all()
+        square = operator.square(rows, BlockBuffer())[: len(rows), : len(rows)]
+        np.testing.assert_allclose(square, K[rows][:, rows], rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_product_with_more_columns_than_the_cache_holds(sparse):
+    data, weights = (np.random.default_rng(5).normal(size=(2500, n)) / 30 for n in (500, 2))
+    assert data.nbytes > 2 * COLUMN_BYTES
+    form = Form(KERNELS["rbf"](*PARAMETERS), Precision.DOUBLE, sparse, np.empty(0))
+    operator = ComputedOperator(form.points(Layout(sparse).rows(data)), 2)
+    rows, columns = np.arange(70), np.arange(2500)[::-1].copy()
+    expected = rbf(data[rows], data[columns]) @ weights
+    np.testing.assert_allclose(operator.matmat(rows, columns, weights), expected, atol=1e-12)
+
+
+def test_a_restriction_at_its_finest_is_the_same_matrix_in_float64(case):
+    operator, K, _ = case
+    rows, everything = subsets(4)[3], np.arange(64)
+    operator = operator.restrict(rows)
+    while finer := operator.finer():
+        operator = finer
+    block = operator.block(everything, everything)
+    np.testing.assert_allclose(block, K[rows][:, rows], rtol=0, atol=1e-14 * np.abs(K).max())
+
+
+def test_a_kernel_of_low_rank_is_factored_and_another_is_not():
+    data = np.random.default_rng(0).normal(size=(700, 3))
+    operator, K = computed("poly", Precision.DOUBLE, data=data)
+    assert low_rank(operator, 2**24) == 20  # the monomials of three variables up to degree 3
+    factor = low_rank_factor(operator, 2**24, lambda: False)
+    np.testing.assert_allclose(factor @ factor.T, K, atol=1e-9)
+    assert low_rank(operator, 700 * 8 * 10) is None
+    assert low_rank(computed("laplacian", data=data)[0], 2**24) is None
