@@ -125,15 +125,15 @@ def on_workers(shape, count):
     """As `timed_fit`, and the rounds of the long fit."""
     import distributed
 
-    from widemargin.solvers.qp.distributed import RemoteActiveSet
+    from widemargin.solvers.qp.distributed import DistributedActiveSet
 
-    (X, y), move, sizes = ball(shape), RemoteActiveSet.move, []
+    (X, y), move, sizes = ball(shape), DistributedActiveSet.move, []
 
     def counted_move(active, *arguments):
         sizes.append(len(active._all))
         return move(active, *arguments)
 
-    RemoteActiveSet.move = counted_move
+    DistributedActiveSet.move = counted_move
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.Client(n_workers=count, **options):
         return *timed_fit(X, y), sizes.count(len(y))

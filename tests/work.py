@@ -30,13 +30,13 @@ class Work(list):
 def counted_work():
     work, run_tiles = Work(), Evaluator._sweep
 
-    def counted(evaluator, rows, columns, sink, threads):
-        data, is_integer = columns.rows, evaluator._recipe.combine == PAIR_PRODUCT
-        values = len(rows.chosen) * len(columns.chosen) / (2 if sink.mirrored else 1)
+    def counted(evaluator, rows, columns, destination, threads):
+        data, is_integer = columns.rows, evaluator._formula.combine == PAIR_PRODUCT
+        values = len(rows.chosen) * len(columns.chosen) / (2 if destination.mirrored else 1)
         number_type = "int16" if is_integer else np.dtype(data.values.dtype).name
         column_bytes = len(columns.chosen) * data.entries_per_row * data.values.itemsize
         work.append(Sweep(values, number_type, data.sparse, column_bytes))
-        run_tiles(evaluator, rows, columns, sink, threads)
+        run_tiles(evaluator, rows, columns, destination, threads)
 
     with mock.patch.object(Evaluator, "_sweep", counted):
         yield work

@@ -20,14 +20,14 @@ OLD_MODULES = """
 PRIVATE_CLASSES = {
     "Answers": "app.workflow.model:Answers",
     "Column": "app.workflow.schema:Column",
-    "Decision": "prediction.decision:Decision",
+    "Decision": "prediction.decision:DecisionFunction",
     "Encoder": "app.workflow.encoder:Encoder",
     "Habits": "app.io.values:Habits",
     "Kernel": "kernels.records:Kernel",
     "Link": "kernels.records:Link",
     "Measure": "kernels.records:Measure",
     "Schema": "app.workflow.schema:Schema",
-    "_Search": "app.workflow.recipe:_Search",
+    "_Search": "app.workflow.plan:_Search",
 }
 
 

@@ -22,7 +22,7 @@ from tests.truth import DATA, needs_data, noisy_classes, noisy_curve
 from widemargin.backends.dask import cluster
 from widemargin.backends.operator import RemoteSource
 from widemargin.kernels.records import KERNELS
-from widemargin.solvers.qp.distributed import RemoteActiveSet
+from widemargin.solvers.qp.distributed import DistributedActiveSet
 
 # Dask's own threads and sockets are not ours to close.
 pytestmark = [
@@ -109,7 +109,7 @@ def test_a_gap_is_named_by_its_row_in_the_whole(client):
 
 
 def test_the_bytes_of_a_round_do_not_grow_with_the_rows(client, monkeypatch):
-    ask, move, rounds = cluster.ClusterStore.ask, RemoteActiveSet.move, []
+    ask, move, rounds = cluster.ClusterStore.ask, DistributedActiveSet.move, []
     sent = [0]
 
     def counted_ask(store, calls):
@@ -128,7 +128,7 @@ def test_the_bytes_of_a_round_do_not_grow_with_the_rows(client, monkeypatch):
         return gain
 
     monkeypatch.setattr(cluster.ClusterStore, "ask", counted_ask)
-    monkeypatch.setattr(RemoteActiveSet, "move", counted_move)
+    monkeypatch.setattr(DistributedActiveSet, "move", counted_move)
     largest = []
     for count in (2000, 40_000):
         rounds.clear()
@@ -140,21 +140,25 @@ def test_the_bytes_of_a_round_do_not_grow_with_the_rows(client, monkeypatch):
 
 
 def on_round(monkeypatch, number, action):
-    move, rounds = RemoteActiveSet.move, iter(range(1, 10**6))
+    move, rounds = DistributedActiveSet.move, iter(range(1, 10**6))
 
     def interrupted(active, *arguments):
         if next(rounds) == number:
             action()
         return move(active, *arguments)
 
-    monkeypatch.setattr(RemoteActiveSet, "move", interrupted)
+    monkeypatch.setattr(DistributedActiveSet, "move", interrupted)
 
 
 def test_a_fit_outlives_a_worker(client, monkeypatch):
-    process, rebuild, rebuilds = min(client.run(os.getpid).values()), RemoteActiveSet._rebuild, []
+    process, rebuild, rebuilds = (
+        min(client.run(os.getpid).values()),
+        DistributedActiveSet._rebuild,
+        [],
+    )
     on_round(monkeypatch, 3, lambda: os.kill(process, signal.SIGKILL))
     monkeypatch.setattr(
-        RemoteActiveSet, "_rebuild", lambda active: rebuilds.append(rebuild(active))
+        DistributedActiveSet, "_rebuild", lambda active: rebuilds.append(rebuild(active))
     )
     assert_same_optimum(wm.SVC(C=10, **SMALL), X, Y)
     assert rebuilds

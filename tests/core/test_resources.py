@@ -5,7 +5,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 from widemargin.core import resources
-from widemargin.core.threads import one_blas_thread, over_ranges, side_by_side
+from widemargin.core.threads import for_ranges, one_blas_thread, parallel_map
 
 
 @pytest.mark.parametrize(("n_jobs", "threads"), [(None, 8), (-1, 8), (-3, 6), (-99, 1), (3, 3)])
@@ -38,7 +38,7 @@ def test_the_default_cache_is_a_quarter_of_the_memory_up_to_2_gb(monkeypatch, to
 
 def test_ranges_cover_everything_once():
     seen = []
-    over_ranges(lambda first, last: seen.extend(range(first, last)), 1001, 1e6, threads=3)
+    for_ranges(lambda first, last: seen.extend(range(first, last)), 1001, 1e6, threads=3)
     assert sorted(seen) == list(range(1001))
 
 
@@ -51,7 +51,7 @@ def test_an_error_on_one_thread_stops_the_others():
         assert stop.wait(30)
 
     with pytest.raises(KeyError):
-        side_by_side(work, range(100), 2, stop.set)
+        parallel_map(work, range(100), 2, stop.set)
 
 
 def test_blas_gets_its_threads_back_after_nested_holds():

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from widemargin.data.products import weighted_sum
-from widemargin.data.rows import Layout
-from widemargin.data.statistics import first_copies, mean_and_variance
+from widemargin.data.products import compensated_row_sum
+from widemargin.data.rows import RowFormat
+from widemargin.data.statistics import first_duplicates, mean_and_variance
 from widemargin.diagnostics.sums import exact_direction
 
 
@@ -18,22 +18,22 @@ def test_first_copies_match_a_dictionary(sparse):
     expected = [
         seen.setdefault((*x, y), row) for row, (x, y) in enumerate(zip(X, labels, strict=True))
     ]
-    assert first_copies(Layout(sparse).rows(X), labels, 2).tolist() == expected
+    assert first_duplicates(RowFormat(sparse).rows(X), labels, 2).tolist() == expected
 
 
 @pytest.mark.parametrize(("sparse", "offset"), [(False, 0), (True, 0), (False, 1e9)])
 def test_weighted_variance_is_that_of_repeated_rows(sparse, offset):
     rng = np.random.default_rng(0)
     X, counts = rng.integers(3, size=(50, 6)) * 1.0, rng.integers(4, size=50)
-    _, result = mean_and_variance(Layout(sparse).rows(X + offset), counts * 1.0, 6)
+    _, result = mean_and_variance(RowFormat(sparse).rows(X + offset), counts * 1.0, 6)
     assert result == pytest.approx(np.repeat(X, counts, axis=0).var(), rel=1e-12)
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
 def test_the_layout_follows_density_and_not_type(convert):
     values = np.random.default_rng(0).random((100, 40))
-    assert Layout.suiting(convert(values * (values < 0.1))).sparse
-    assert not Layout.suiting(convert(values)).sparse
+    assert RowFormat.suiting(convert(values * (values < 0.1))).sparse
+    assert not RowFormat.suiting(convert(values)).sparse
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -50,7 +50,7 @@ def test_both_compensated_sums_match_rational_arithmetic(sparse):
         for column, c in zip(X.T, origin, strict=True)
     ]
     np.testing.assert_allclose(
-        weighted_sum(Layout(sparse).rows(X), a, origin), expected, rtol=1e-13
+        compensated_row_sum(RowFormat(sparse).rows(X), a, origin), expected, rtol=1e-13
     )
     vectors = sp.csr_array(X) if sparse else X
     np.testing.assert_allclose(exact_direction(vectors, a, origin), expected, rtol=1e-13)

@@ -7,21 +7,21 @@ import scipy.sparse as sp
 from tests.truth import naive_kernel
 from widemargin.backends.operator import RemoteSource
 from widemargin.backends.torch.devices import device_store
-from widemargin.data.rows import Layout
+from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import centre
 from widemargin.kernels.evaluator import COLUMN_BYTES
-from widemargin.kernels.precision import Form, Precision
+from widemargin.kernels.precision import EvaluationPlan, Precision
 from widemargin.kernels.records import KERNELS
 from widemargin.operators.base import BlockBuffer
 from widemargin.operators.cache import CachedOperator
-from widemargin.operators.callable import CalledOperator
+from widemargin.operators.callable import CallableOperator
 from widemargin.operators.class_blocks import ClassBlock, PairOperator
 from widemargin.operators.computed import ComputedOperator
-from widemargin.operators.distance_cache import Measures
-from widemargin.operators.linear import LinearOperator
+from widemargin.operators.distance_cache import DistanceCache
+from widemargin.operators.linear import LinearKernelOperator
 from widemargin.operators.low_rank import low_rank, low_rank_factor
 from widemargin.operators.precomputed import PrecomputedOperator
-from widemargin.operators.subset import RepeatedOperator
+from widemargin.operators.subset import SubsetOperator
 
 SIZE, PARAMETERS = 150, (0.2, 0.5, 3)
 rng = np.random.default_rng(0)
@@ -33,15 +33,17 @@ SOURCE = rng.integers(SIZE, size=SIZE)
 
 
 def computed(name, precision=Precision.SINGLE, sparse=False, data=X):
-    kernel, rows = KERNELS[name](*PARAMETERS), Layout(sparse).rows(data)
-    form = Form(kernel, precision, sparse, centre(rows) if kernel.is_distance else np.empty(0))
+    kernel, rows = KERNELS[name](*PARAMETERS), RowFormat(sparse).rows(data)
+    form = EvaluationPlan(
+        kernel, precision, sparse, centre(rows) if kernel.is_distance else np.empty(0)
+    )
     return ComputedOperator(form.points(rows), 2), naive_kernel(name, data, data, *PARAMETERS)
 
 
 def linear(sparse):
     origin = np.empty(0) if sparse else X.mean(axis=0)
     centred = X if sparse else X - origin
-    return LinearOperator.on(Layout(sparse).rows(X), origin, 2), centred @ centred.T
+    return LinearKernelOperator.on(RowFormat(sparse).rows(X), origin, 2), centred @ centred.T
 
 
 def cached(budget):
@@ -80,14 +82,14 @@ OPERATORS = {
     "linear-dense": lambda: linear(False),
     "linear-sparse": lambda: linear(True),
     "precomputed": lambda: (PrecomputedOperator(RBF, 2), RBF),
-    "called": lambda: (CalledOperator(rbf, X, np.arange(SIZE)), RBF),
+    "called": lambda: (CallableOperator(rbf, X, np.arange(SIZE)), RBF),
     "cached": lambda: cached(2**20),
     "cached-tiny": lambda: cached(9000),
     "cached-nothing": lambda: cached(1),
-    "measured": lambda: (Measures(2**20).behind(computed("rbf")[0], np.arange(SIZE)), RBF),
+    "measured": lambda: (DistanceCache(2**20).behind(computed("rbf")[0], np.arange(SIZE)), RBF),
     "pair": pair,
     "cached-pair": lambda: (CachedOperator(pair()[0], 2**20, BlockBuffer()), RBF),
-    "repeated": lambda: (RepeatedOperator(cached(2**20)[0], SOURCE), RBF[SOURCE][:, SOURCE]),
+    "repeated": lambda: (SubsetOperator(cached(2**20)[0], SOURCE), RBF[SOURCE][:, SOURCE]),
 }
 
 
@@ -133,8 +135,8 @@ def test_products_are_within_their_stated_error_in_any_order_of_use(case):
 def test_a_product_with_more_columns_than_the_cache_holds(sparse):
     data, weights = (np.random.default_rng(5).normal(size=(2500, n)) / 30 for n in (500, 2))
     assert data.nbytes > 2 * COLUMN_BYTES
-    form = Form(KERNELS["rbf"](*PARAMETERS), Precision.DOUBLE, sparse, np.empty(0))
-    operator = ComputedOperator(form.points(Layout(sparse).rows(data)), 2)
+    form = EvaluationPlan(KERNELS["rbf"](*PARAMETERS), Precision.DOUBLE, sparse, np.empty(0))
+    operator = ComputedOperator(form.points(RowFormat(sparse).rows(data)), 2)
     rows, columns = np.arange(70), np.arange(2500)[::-1].copy()
     expected = rbf(data[rows], data[columns]) @ weights
     np.testing.assert_allclose(operator.matmat(rows, columns, weights), expected, atol=1e-12)
@@ -144,8 +146,8 @@ def test_a_restriction_at_its_finest_is_the_same_matrix_in_float64(case):
     operator, K, _ = case
     rows, everything = subsets(4)[3], np.arange(64)
     operator = operator.restrict(rows)
-    while finer := operator.finer():
-        operator = finer
+    while more_precise := operator.at_higher_precision():
+        operator = more_precise
     block = operator.block(everything, everything)
     np.testing.assert_allclose(block, K[rows][:, rows], rtol=0, atol=1e-14 * np.abs(K).max())
 

@@ -19,11 +19,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin as wm
 from tests.truth import naive_kernel, noisy_classes, noisy_curve
-from widemargin.operators.distance_cache import MeasuredOperator
-from widemargin.search.folds import Trial
-from widemargin.search.path import Path
+from widemargin.operators.distance_cache import DistanceCacheOperator
+from widemargin.search.folds import CrossValidationContext
+from widemargin.search.path import RegularisationPath
 from widemargin.solvers.qp.problem import Settings
-from widemargin.training.context import Job
+from widemargin.training.context import FitContext
 
 X, Y = noisy_classes(0, 300)
 X3, Y3 = noisy_classes(1, 300, classes=3)
@@ -150,7 +150,7 @@ def test_the_results_are_those_of_grid_search(name, monkeypatch):
     estimator, grid, data, options, params = {**SHARED, **ORDINARY}[name]
     theirs = GridSearchCV(estimator, grid, **options).fit(*data, **params)
     if name in SHARED:
-        monkeypatch.delattr(Trial, "ordinary_fit")
+        monkeypatch.delattr(CrossValidationContext, "ordinary_fit")
     ours = wm.SearchCV(estimator, grid, **options).fit(*data, **params)
     assert_same_results(ours, theirs)
     assert ours.best_score_ == pytest.approx(theirs.best_score_, abs=1e-3)
@@ -162,8 +162,8 @@ def test_the_results_are_those_of_grid_search(name, monkeypatch):
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly", "sigmoid"])
 def test_wide_rows_share_their_distances(kernel, monkeypatch):
     X, y = noisy_classes(0, 1200, 130, 2 + (kernel == "rbf"))
-    fills, fill = [], MeasuredOperator.fill
-    monkeypatch.setattr(MeasuredOperator, "fill", lambda *args: fills.append(fill(*args)))
+    fills, fill = [], DistanceCacheOperator.fill
+    monkeypatch.setattr(DistanceCacheOperator, "fill", lambda *args: fills.append(fill(*args)))
     arguments = wm.SVC(kernel=kernel, tol=1e-5), {"C": [0.5, 4], "gamma": [0.001, 0.003]}
     ours, theirs = (
         search(*arguments, cv=3, scoring="accuracy").fit(X, y)
@@ -177,11 +177,11 @@ def test_wide_rows_share_their_distances(kernel, monkeypatch):
 def test_every_step_of_a_path_is_solved_to_tol(regression):
     X, y = (noisy_curve if regression else noisy_classes)(0, 1800)
     steps = [{"C": 8.0**k} for k in range(-3, 5)]
-    path = Path(
+    path = RegularisationPath(
         (wm.SVR if regression else wm.SVC)(gamma=0.1),
         (X, y, None),
         steps,
-        Job(Settings(1e-3, 2**28)),
+        FitContext(Settings(1e-3, 2**28)),
     )
     for number, predictions in enumerate(path.predictions(X)):
         model = path.fitted(number)

@@ -109,7 +109,7 @@ def test_copies_of_a_row_stay_in_one_fold(kernel):
     X, y = np.tile(np.random.default_rng(0).normal(size=(80, 5)), (4, 1)), np.arange(320) % 2
     X = naive_kernel("rbf", X, X, 5) if kernel == "precomputed" else X
     model = wm.SVC(kernel=kernel, gamma=5, probability=True, random_state=0).fit(X, y)
-    groups = model._source(X, np.ones(320)).copy_groups(320)
+    groups = model._source(X, np.ones(320)).duplicate_groups(320)
     np.testing.assert_array_equal(groups, np.arange(320) % 80)
     folds = calibration.stratified_folds(
         groups, Classes(y, [0, 1], np.ones(320)), np.random.RandomState(0)

@@ -7,16 +7,16 @@ import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.kernels.evaluator import LINK_WORK
-from widemargin.kernels.precision import Form, Precision, Sizes
+from widemargin.kernels.precision import EvaluationPlan, Precision, RowNorms
 from widemargin.kernels.records import Kernel
 from widemargin.operators.base import Operator, error_growth
 from widemargin.operators.computed import is_usable
-from widemargin.operators.distributed import Keeper
+from widemargin.operators.distributed import DistributedGradient
 from widemargin.operators.sources import Source, refuse_overflow
 
 
 class Store(ABC):
-    """Rows that live elsewhere, and the kernel values between them in any `Form`."""
+    """Rows that live elsewhere, and the kernel values between them in any `EvaluationPlan`."""
 
     # Whether its rows are held sparse, and a point amid them if not.
     sparse: bool
@@ -24,20 +24,22 @@ class Store(ABC):
     lowest_precision = Precision.SINGLE
 
     @abstractmethod
-    def sizes(self, form: Form) -> Sizes: ...
+    def sizes(self, plan: EvaluationPlan) -> RowNorms: ...
 
     @abstractmethod
-    def block(self, form: Form, rows: Indices, columns: Indices) -> Array: ...
+    def block(self, plan: EvaluationPlan, rows: Indices, columns: Indices) -> Array: ...
 
     @abstractmethod
-    def products(self, form: Form, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+    def products(
+        self, plan: EvaluationPlan, rows: Indices, columns: Indices, weights: Floats
+    ) -> Floats:
         """K[rows, columns] @ weights, for a matrix of weights."""
 
     @abstractmethod
-    def keeper(self, form: Form, rows: Indices) -> Keeper: ...
+    def keeper(self, plan: EvaluationPlan, rows: Indices) -> DistributedGradient: ...
 
     @abstractmethod
-    def first_copies(self, labels: Floats) -> Indices: ...
+    def first_duplicates(self, labels: Floats) -> Indices: ...
 
 
 class RemoteOperator(Operator):
@@ -45,19 +47,19 @@ class RemoteOperator(Operator):
 
     is_remote, thread_safe = True, False
     # Too little for a row cache on this side. A store has its own, where that pays.
-    value_work = LINK_WORK
+    cost_per_value = LINK_WORK
 
-    def __init__(self, store: Store, form: Form, chosen: Indices) -> None:
-        self._store, self._form, self._chosen, self._sizes = store, form, chosen, store.sizes(form)
+    def __init__(self, store: Store, plan: EvaluationPlan, chosen: Indices) -> None:
+        self._store, self._plan, self._chosen, self._sizes = store, plan, chosen, store.sizes(plan)
         self.size, self.dtype, self.definite = (
             len(chosen),
-            form.precision.dtype,
-            form.kernel.is_definite,
+            plan.precision.dtype,
+            plan.kernel.is_definite,
         )
 
-    def _own(self, rows: Indices | slice) -> Sizes:
+    def _own(self, rows: Indices | slice) -> RowNorms:
         chosen = self._chosen[rows]
-        return Sizes(self._form, self._sizes.norms[chosen], self._sizes.sensitivity[chosen])
+        return RowNorms(self._plan, self._sizes.norms[chosen], self._sizes.sensitivity[chosen])
 
     def diagonal(self) -> Floats:
         return self._own(slice(None)).diagonal()
@@ -65,7 +67,7 @@ class RemoteOperator(Operator):
     def fill(self, block: Array, rows: Indices, columns: Indices) -> None:
         own = self._chosen[rows]
         values = self._store.block(
-            self._form, own, own if columns is rows else self._chosen[columns]
+            self._plan, own, own if columns is rows else self._chosen[columns]
         )
         block[: len(rows), : len(columns)] = values
 
@@ -75,7 +77,7 @@ class RemoteOperator(Operator):
     def matmat(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         if not (len(rows) and len(columns)):
             return np.zeros((len(rows), weights.shape[1]))
-        return self._store.products(self._form, self._chosen[rows], self._chosen[columns], weights)
+        return self._store.products(self._plan, self._chosen[rows], self._chosen[columns], weights)
 
     def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         """Twice the tiles', because another library sums and rounds in its own order."""
@@ -87,12 +89,12 @@ class RemoteOperator(Operator):
         part._chosen, part.size = self._chosen[rows], len(rows)
         return part
 
-    def finer(self) -> "RemoteOperator | None":
-        form = self._form.finer()
-        return RemoteOperator(self._store, form, self._chosen) if form else None
+    def at_higher_precision(self) -> "RemoteOperator | None":
+        plan = self._plan.at_higher_precision()
+        return RemoteOperator(self._store, plan, self._chosen) if plan else None
 
-    def keeper(self, rows: Indices) -> Keeper:
-        return self._store.keeper(self._form, self._chosen[rows])
+    def keeper(self, rows: Indices) -> DistributedGradient:
+        return self._store.keeper(self._plan, self._chosen[rows])
 
 
 class RemoteSource(Source):
@@ -100,18 +102,20 @@ class RemoteSource(Source):
         super().__init__(threads=1)
         self._store, self._kernel = store, kernel
 
-    def first_copies(self, labels: Floats) -> Indices:
-        return self._store.first_copies(labels)
+    def first_duplicates(self, labels: Floats) -> Indices:
+        return self._store.first_duplicates(labels)
 
     def _operator(self, chosen: Indices, small: bool) -> Operator:
         store, kernel = self._store, self._kernel
         lowest = Precision.DOUBLE if small else store.lowest_precision
-        form = Form(
+        plan = EvaluationPlan(
             kernel, lowest, store.sparse, store.centre if kernel.is_distance else np.empty(0)
         )
-        operator = RemoteOperator(store, form, chosen)
-        while not is_usable(operator._own(slice(None))) and (finer := operator.finer()):
-            operator = finer
+        operator = RemoteOperator(store, plan, chosen)
+        while not is_usable(operator._own(slice(None))) and (
+            more_precise := operator.at_higher_precision()
+        ):
+            operator = more_precise
         if not kernel.is_distance:
             refuse_overflow(operator._own(slice(None)).sensitivity, chosen)
         return operator

@@ -108,7 +108,7 @@ def share(work: Callable[[Indices], object], parts: int, part_work: float, threa
             together(functools.partial(work, queue), threads, stop=lambda: None)
 
 
-def over_ranges(
+def for_ranges(
     work: Callable[[int, int], object], count: int, item_work: float, threads: int
 ) -> None:
     """Run `work(first, last)` on ranges that cover range(count): a few for each thread."""
@@ -118,10 +118,10 @@ def over_ranges(
         return
     parts = max(min(2 * threads, int(total / WORK_PER_THREAD)), int(total / WORK_PER_CALL))
     ends = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-    side_by_side(lambda pair: work(*pair), ends, threads, stop=lambda: None)
+    parallel_map(lambda pair: work(*pair), ends, threads, stop=lambda: None)
 
 
-def side_by_side(
+def parallel_map(
     function: Callable[[Item], Result],
     items: Sequence[Item],
     threads: int,

@@ -10,9 +10,9 @@ from widemargin.core.arrays import Floats, Indices
 from widemargin.core.blas import add_scaled, dot
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import element, put
-from widemargin.core.threads import side_by_side
+from widemargin.core.threads import parallel_map
 from widemargin.data.products import row_norms
-from widemargin.data.rows import Rows, over_rows
+from widemargin.data.rows import Rows, for_row_ranges
 
 # A sum over rows is split into parts of at least this many entries. Their number follows from the
 # data alone, so that the result does not depend on the threads.
@@ -25,35 +25,42 @@ GRAM_CHUNK = 2**16
 BLAS_SPEED = 12
 
 
-class Design:
+class DesignMatrix:
     """Z = [X, lift]. Coefficients u and scores f = u Z' have a row per output."""
 
-    def __init__(self, rows: Rows, lift: float, threads: int) -> None:
-        self.rows, self.lift, self.threads = rows, lift, threads
-        self.height, self.width = rows.height, rows.width + 1
+    def __init__(self, rows: Rows, intercept_scaling: float, threads: int) -> None:
+        self.rows, self.intercept_scaling, self.threads = rows, intercept_scaling, threads
+        self.n_samples, self.n_features = rows.n_samples, rows.n_features + 1
 
     @cached_property
     def entries(self) -> float:
-        return self.height * (self.rows.entries_per_row + 1)
+        return self.n_samples * (self.rows.entries_per_row + 1)
 
     @cached_property
     def squared_norms(self) -> Floats:
-        return row_norms(self.rows, np.empty(0), False, self.threads) + self.lift**2
+        return row_norms(self.rows, np.empty(0), False, self.threads) + self.intercept_scaling**2
 
     @cached_property
     def gram_work(self) -> float:
         """What `gram` costs on all rows, in entries of a pass."""
         if not self.rows.sparse:
-            return self.entries * (1 + self.width / 2 / BLAS_SPEED)
+            return self.entries * (1 + self.n_features / 2 / BLAS_SPEED)
         return float(np.square(self.rows.ends - self.rows.starts + 1).sum()) / 2
 
-    def take(self, chosen: Indices) -> "Design":
-        return Design(self.rows.take(chosen), self.lift, self.threads)
+    def take(self, chosen: Indices) -> "DesignMatrix":
+        return DesignMatrix(self.rows.take(chosen), self.intercept_scaling, self.threads)
 
     def times(self, u: Floats) -> Floats:
-        f = np.empty((len(u), self.height))
+        f = np.empty((len(u), self.n_samples))
         for coefficients, scores in zip(u, f, strict=True):
-            over_rows(_scores, self.rows, self.lift, coefficients, scores, threads=self.threads)
+            for_row_ranges(
+                _scores,
+                self.rows,
+                self.intercept_scaling,
+                coefficients,
+                scores,
+                threads=self.threads,
+            )
         return f
 
     def transposed_times(self, a: Floats, squared: bool = False) -> Floats:
@@ -61,9 +68,9 @@ class Design:
 
         def add(first: int, last: int, sums: Floats) -> None:
             for weights, out in zip(a, sums, strict=True):
-                _add_rows(self.rows, self.lift, weights, squared, out, first, last)
+                _add_rows(self.rows, self.intercept_scaling, weights, squared, out, first, last)
 
-        return self._summed(add, (len(a), self.width), self.entries * len(a))
+        return self._summed(add, (len(a), self.n_features), self.entries * len(a))
 
     def gram(self, weights: Floats) -> Floats:
         """Z' diag(weights) Z, for weights that are not negative."""
@@ -72,19 +79,21 @@ class Design:
 
         def add(first: int, last: int, sums: Floats) -> None:
             if self.rows.sparse:
-                _add_outer_products(part.rows, self.lift, weights, sums, first, last)
+                _add_outer_products(part.rows, self.intercept_scaling, weights, sums, first, last)
                 return
-            chunk = np.empty((min(max(GRAM_CHUNK // self.width, 256), last - first), self.width))
+            chunk = np.empty(
+                (min(max(GRAM_CHUNK // self.n_features, 256), last - first), self.n_features)
+            )
             for start in range(first, last, len(chunk)):
                 scaled = chunk[: last - start]
-                _gather_scaled(part.rows, self.lift, weights, start, scaled)
+                _gather_scaled(part.rows, self.intercept_scaling, weights, start, scaled)
                 sums += scaled.T @ scaled
 
-        work = self.gram_work * len(chosen) / self.height
-        sums = part._summed(add, (self.width, self.width), work)
+        work = self.gram_work * len(chosen) / self.n_samples
+        sums = part._summed(add, (self.n_features, self.n_features), work)
         if self.rows.sparse:  # only the upper triangle was filled
             sums = sums + sums.T
-            sums.flat[:: self.width + 1] /= 2
+            sums.flat[:: self.n_features + 1] /= 2
         return sums
 
     def _summed(
@@ -93,7 +102,7 @@ class Design:
         """The total of what `add(first, last, sums)` adds for ranges that cover the rows."""
         affordable = self.entries / (2 * shape[0] * shape[1])
         parts = max(1, int(min(work / ENTRIES_PER_PART, MOST_PARTS, affordable)))
-        step = max(1, int(self.height * ENTRIES_PER_CALL / max(work, 1)))
+        step = max(1, int(self.n_samples * ENTRIES_PER_CALL / max(work, 1)))
         stopped: list[bool] = []
 
         def part_sum(span: tuple[int, int]) -> Floats:
@@ -103,8 +112,8 @@ class Design:
                     add(first, min(first + step, span[1]), sums)
             return sums
 
-        spans = list(pairwise(self.height * k // parts for k in range(parts + 1)))
-        total, *others = side_by_side(part_sum, spans, self.threads, lambda: stopped.append(True))
+        spans = list(pairwise(self.n_samples * k // parts for k in range(parts + 1)))
+        total, *others = parallel_map(part_sum, spans, self.threads, lambda: stopped.append(True))
         for other in others:
             total += other
         return total
@@ -114,7 +123,7 @@ class Design:
 def row_dot(rows: Rows, row: int, vector: Floats) -> float:
     start, end = element(rows.starts, row), element(rows.ends, row)
     if not rows.sparse:
-        return dot(rows.values, start, vector, 0, rows.width)
+        return dot(rows.values, start, vector, 0, rows.n_features)
     # Four sums, because each addition waits for the last one into the same.
     a = b = c = d = 0.0
     while start + 4 <= end:
@@ -136,7 +145,7 @@ def _term(rows: Rows, at: int, vector: Floats) -> float:
 def add_row(scale: float, rows: Rows, row: int, vector: Floats) -> None:
     """vector += scale * x."""
     if not rows.sparse:
-        add_scaled(scale, rows.values, element(rows.starts, row), vector, 0, rows.width)
+        add_scaled(scale, rows.values, element(rows.starts, row), vector, 0, rows.n_features)
         return
     for at in range(element(rows.starts, row), element(rows.ends, row)):
         feature = element(rows.features, at)
@@ -144,15 +153,23 @@ def add_row(scale: float, rows: Rows, row: int, vector: Floats) -> None:
 
 
 @compiled
-def _scores(rows: Rows, lift: float, u: Floats, f: Floats, first: int, last: int) -> None:
-    constant = lift * u[rows.width]
+def _scores(
+    rows: Rows, intercept_scaling: float, u: Floats, f: Floats, first: int, last: int
+) -> None:
+    constant = intercept_scaling * u[rows.n_features]
     for row in range(first, last):
         put(f, row, row_dot(rows, row, u) + constant)
 
 
 @compiled
 def _add_rows(
-    rows: Rows, lift: float, weights: Floats, squared: bool, sums: Floats, first: int, last: int
+    rows: Rows,
+    intercept_scaling: float,
+    weights: Floats,
+    squared: bool,
+    sums: Floats,
+    first: int,
+    last: int,
 ) -> None:
     total = 0.0
     for row in range(first, last):
@@ -166,23 +183,27 @@ def _add_rows(
         for at in range(rows.starts[row], rows.ends[row]):
             feature = element(rows.features, at) if rows.sparse else at - rows.starts[row]
             sums[feature] += weight * element(rows.values, at) ** 2
-    sums[rows.width] += total * (lift * lift if squared else lift)
+    sums[rows.n_features] += total * (
+        intercept_scaling * intercept_scaling if squared else intercept_scaling
+    )
 
 
 @compiled
-def _gather_scaled(rows: Rows, lift: float, weights: Floats, first: int, out: Floats) -> None:
+def _gather_scaled(
+    rows: Rows, intercept_scaling: float, weights: Floats, first: int, out: Floats
+) -> None:
     for row in range(len(out)):
         root, start, target = np.sqrt(weights[first + row]), rows.starts[first + row], out[row]
-        for column in range(rows.width):
+        for column in range(rows.n_features):
             target[column] = root * element(rows.values, start + column)
-        target[rows.width] = root * lift
+        target[rows.n_features] = root * intercept_scaling
 
 
 @compiled
 def _add_outer_products(
-    rows: Rows, lift: float, weights: Floats, upper: Floats, first: int, last: int
+    rows: Rows, intercept_scaling: float, weights: Floats, upper: Floats, first: int, last: int
 ) -> None:
-    width = rows.width
+    n_features = rows.n_features
     for row in range(first, last):
         end = rows.ends[row]
         for at in range(rows.starts[row], end):
@@ -190,5 +211,5 @@ def _add_outer_products(
             for other in range(at, end):
                 feature = element(rows.features, other)
                 put(line, feature, element(line, feature) + scale * element(rows.values, other))
-            put(line, width, element(line, width) + scale * lift)
-        upper[width, width] += weights[row] * lift * lift
+            put(line, n_features, element(line, n_features) + scale * intercept_scaling)
+        upper[n_features, n_features] += weights[row] * intercept_scaling * intercept_scaling

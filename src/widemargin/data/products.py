@@ -6,27 +6,27 @@ from widemargin.core.arrays import Floats
 from widemargin.core.blas import exact_sum
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import element, filled, fma, lanes, load_double, put, total
-from widemargin.data.rows import Rows, over_rows
+from widemargin.data.rows import Rows, for_row_ranges
 
 # Multiplying by 2**27 + 1 splits a float64 into halves whose products are exact (Dekker, 1971).
 SPLITTER = 2.0**27 + 1
 
 
-def weighted_sum(rows: Rows, weights: Floats, origin: Floats) -> Floats:
+def compensated_row_sum(rows: Rows, weights: Floats, origin: Floats) -> Floats:
     """sum(weights[j] * (x_j - origin)), as if computed in twice the precision and then rounded.
 
     On unscaled data the terms are many orders of magnitude larger than their sum.
     An empty `origin` stands for zero.
     """
-    high, low = np.zeros((2, rows.width))
+    high, low = np.zeros((2, rows.n_features))
     _add_rows(rows, weights, origin, high, low)
     return np.asarray(high + low)
 
 
 def project(rows: Rows, direction: Floats, threads: int, absolute: bool = False) -> Floats:
     """x.direction for each row, or the sum of its terms' sizes. BLAS would depend on the batch."""
-    out = np.empty(rows.height)
-    over_rows(_project, rows, direction, absolute, out, threads=threads)
+    out = np.empty(rows.n_samples)
+    for_row_ranges(_project, rows, direction, absolute, out, threads=threads)
     return out
 
 
@@ -58,7 +58,7 @@ def _add_rows(rows: Rows, weights: Floats, origin: Floats, high: Floats, low: Fl
                     weight, element(rows.values, at), high, low, element(rows.features, at)
                 )
         else:
-            for column in range(rows.width):
+            for column in range(rows.n_features):
                 _add_product(weight, element(rows.values, start + column), high, low, column)
         sum_so_far, newly_lost = exact_sum(sum_so_far, weight)
         lost += newly_lost
@@ -82,8 +82,8 @@ def _project(
 
 def row_norms(rows: Rows, origin: Floats, absolute: bool, threads: int) -> Floats:
     """sum(|x_k|) or sum(x_k^2) in float64. Dense rows are measured from `origin`, unless empty."""
-    norms = np.empty(rows.height)
-    over_rows(_norms, rows, origin, absolute, norms, threads=threads)
+    norms = np.empty(rows.n_samples)
+    for_row_ranges(_norms, rows, origin, absolute, norms, threads=threads)
     return norms
 
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from widemargin.core.arrays import Array, Floats, Indices, Matrix, read_only
 from widemargin.core.jit import compiled
 from widemargin.core.simd import element
-from widemargin.core.threads import over_ranges
+from widemargin.core.threads import for_ranges
 
 # A stored entry costs the sparse tile about three times what any entry costs the dense one.
 SPARSE_BELOW_DENSITY = 0.3
@@ -34,30 +34,30 @@ class Rows(NamedTuple):
     features: Array
     starts: Indices
     ends: Indices
-    width: int
+    n_features: int
     sparse: bool
 
     @property
-    def height(self) -> int:
+    def n_samples(self) -> int:
         return len(self.starts)
 
     @property
     def entries_per_row(self) -> float:
         if not self.sparse:
-            return self.width
-        return float((self.ends - self.starts).sum()) / max(self.height, 1)
+            return self.n_features
+        return float((self.ends - self.starts).sum()) / max(self.n_samples, 1)
 
     def take(self, indices: Indices | slice) -> "Rows":
         starts, ends = (np.ascontiguousarray(v[indices]) for v in (self.starts, self.ends))
-        return Rows(self.values, self.features, starts, ends, self.width, self.sparse)
+        return Rows(self.values, self.features, starts, ends, self.n_features, self.sparse)
 
     def sample(self) -> "Rows":
-        return self.take(slice(None, None, self.height // SAMPLED_ROWS + 1))
+        return self.take(slice(None, None, self.n_samples // SAMPLED_ROWS + 1))
 
     def to_matrix(self) -> Matrix:
         """A copy as a NumPy array or a CSR matrix."""
         if not self.sparse:
-            return sliding_window_view(self.values, self.width)[self.starts]
+            return sliding_window_view(self.values, self.n_features)[self.starts]
         lengths = self.ends - self.starts
         pointers = np.concatenate([[0], np.cumsum(lengths)])
         at = np.repeat(self.starts - pointers[:-1], lengths) + np.arange(pointers[-1])
@@ -65,25 +65,27 @@ class Rows(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.height, self.width
+        return self.n_samples, self.n_features
 
 
-class Layout(NamedTuple):
+class RowFormat(NamedTuple):
     """How a model holds its rows. Rows to predict are put in the same form."""
 
     sparse: bool
     used_columns: Array | None = None
 
     @classmethod
-    def suiting(cls, matrix: Matrix) -> "Layout":
+    def suiting(cls, matrix: Matrix) -> "RowFormat":
         """Choose by density, whatever the type of the matrix."""
-        height, width = matrix.shape
+        n_samples, n_features = matrix.shape
         if sp.issparse(matrix):
-            density = matrix.nnz / max(height * width, 1)
+            density = matrix.nnz / max(n_samples * n_features, 1)
         else:
-            sample = matrix[:: height // SAMPLED_ROWS + 1]
+            sample = matrix[:: n_samples // SAMPLED_ROWS + 1]
             density = np.count_nonzero(sample) / max(sample.size, 1)
-        squeeze = sp.issparse(matrix) and width > WIDEST_TABLE and density < SPARSE_BELOW_DENSITY
+        squeeze = (
+            sp.issparse(matrix) and n_features > WIDEST_TABLE and density < SPARSE_BELOW_DENSITY
+        )
         used_columns = np.unique(matrix.indices) if squeeze else None
         return cls(bool(density < SPARSE_BELOW_DENSITY), used_columns)
 
@@ -100,11 +102,13 @@ class Layout(NamedTuple):
         return rows if self.used_columns is None else _squeezed(rows, self.used_columns)
 
 
-def over_rows(function: Callable[..., None], rows: Rows, *arguments: object, threads: int) -> None:
+def for_row_ranges(
+    function: Callable[..., None], rows: Rows, *arguments: object, threads: int
+) -> None:
     """Run `function(rows, *arguments, first, last)` on ranges that cover the rows."""
-    entries = min(rows.width, len(rows.values) / max(rows.height, 1))
+    entries = min(rows.n_features, len(rows.values) / max(rows.n_samples, 1))
     work = partial(function, rows, *arguments)
-    over_ranges(work, rows.height, WORK_PER_ENTRY * (1 + entries), threads)
+    for_ranges(work, rows.n_samples, WORK_PER_ENTRY * (1 + entries), threads)
 
 
 def only_columns(matrix: Matrix, ascending: Array) -> Matrix:
@@ -118,16 +122,16 @@ def only_columns(matrix: Matrix, ascending: Array) -> Matrix:
 
 
 def _dense_rows(array: Floats) -> Rows:
-    height, width = array.shape
-    starts = np.arange(height) * width
+    n_samples, n_features = array.shape
+    starts = np.arange(n_samples) * n_features
     values = read_only(array, np.float64).reshape(-1)
-    return Rows(values, NO_FEATURES, starts, starts + width, width, False)
+    return Rows(values, NO_FEATURES, starts, starts + n_features, n_features, False)
 
 
-def _sparse_rows(values: Floats, features: Array, pointers: Array, width: int) -> Rows:
+def _sparse_rows(values: Floats, features: Array, pointers: Array, n_features: int) -> Rows:
     pointers = pointers.astype(np.intp)
     return Rows(
-        values, read_only(features, np.int32), pointers[:-1], pointers[1:], int(width), True
+        values, read_only(features, np.int32), pointers[:-1], pointers[1:], int(n_features), True
     )
 
 
@@ -135,23 +139,23 @@ def _squeezed(rows: Rows, used_columns: Array) -> Rows:
     """Renumber used columns to odd numbers and the gaps to even ones, which keeps their order."""
     before, through = (np.searchsorted(used_columns, rows.features, s) for s in ("left", "right"))
     features = read_only(before + through, np.int32)
-    return rows._replace(features=features, width=2 * len(used_columns) + 1)
+    return rows._replace(features=features, n_features=2 * len(used_columns) + 1)
 
 
 def _without_zeros(dense: Rows, threads: int) -> Rows:
-    counts = np.zeros(dense.height + 1, np.intp)
-    over_rows(_count_entries, dense, counts[1:], threads=threads)
+    counts = np.zeros(dense.n_samples + 1, np.intp)
+    for_row_ranges(_count_entries, dense, counts[1:], threads=threads)
     pointers = np.cumsum(counts)
     values, features = np.empty(pointers[-1]), np.empty(pointers[-1], np.int32)
-    over_rows(_copy_entries, dense, pointers, values, features, threads=threads)
-    return _sparse_rows(read_only(values, np.float64), features, pointers, dense.width)
+    for_row_ranges(_copy_entries, dense, pointers, values, features, threads=threads)
+    return _sparse_rows(read_only(values, np.float64), features, pointers, dense.n_features)
 
 
 @compiled
 def _count_entries(dense: Rows, counts: Indices, first: int, last: int) -> None:
     for row in range(first, last):
         start, count = dense.starts[row], 0
-        for column in range(dense.width):
+        for column in range(dense.n_features):
             count += element(dense.values, start + column) != 0
         counts[row] = count
 

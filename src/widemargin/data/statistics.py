@@ -5,7 +5,7 @@ import numpy as np
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import element
-from widemargin.data.rows import Rows, over_rows
+from widemargin.data.rows import Rows, for_row_ranges
 
 # 2**64 over the golden ratio: multiplying by it spreads low bits over the high ones.
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -33,18 +33,18 @@ def centre_of_full_columns(rows: Rows) -> Floats:
     """
     for some in (rows.sample(), rows):  # the sample spares most data a copy of all its rows
         matrix = some.to_matrix()
-        full = np.bincount(matrix.indices, minlength=rows.width) == some.height
+        full = np.bincount(matrix.indices, minlength=rows.n_features) == some.n_samples
         if not full.any():
             return np.empty(0)
     return np.where(full, matrix.mean(axis=0), 0)
 
 
-def first_copies(rows: Rows, labels: Floats, threads: int) -> Indices:
+def first_duplicates(rows: Rows, labels: Floats, threads: int) -> Indices:
     """For each row, the first row with the same entries and the same label."""
     hashes = labels.view(np.uint64).copy()
-    over_rows(_hash_rows, rows, hashes, threads=threads)
-    table = np.full(2 << rows.height.bit_length(), -1, np.intp)
-    first = np.empty(rows.height, np.intp)
+    for_row_ranges(_hash_rows, rows, hashes, threads=threads)
+    table = np.full(2 << rows.n_samples.bit_length(), -1, np.intp)
+    first = np.empty(rows.n_samples, np.intp)
     _find_first_copies(rows, labels, hashes, table, first)
     return first
 

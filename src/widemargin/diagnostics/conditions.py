@@ -80,9 +80,9 @@ class Constraints:
         """LIBSVM's measure: the largest g that can rise less the least that can fall."""
         g, positive = self.y * self.shortfall, self.y > 0
         grows, shrinks = self.can_grow, self.alpha > 0
-        top = (g + errors)[np.where(positive, grows, shrinks)].max(initial=-np.inf)
-        bottom = (g - errors)[np.where(positive, shrinks, grows)].min(initial=np.inf)
-        return max(float(top - bottom), 0.0)
+        m = (g + errors)[np.where(positive, grows, shrinks)].max(initial=-np.inf)
+        M = (g - errors)[np.where(positive, shrinks, grows)].min(initial=np.inf)
+        return max(float(m - M), 0.0)
 
     def verified(self, squared_norm: float, tol: float, dual_constant: float) -> Verification:
         slack, hard = np.maximum(self.shortfall, 0), np.isinf(self.limit)

@@ -40,7 +40,7 @@ class LinearFunction(Function):
 
     def scores(self, X: Matrix, rows: Indices) -> tuple[Floats, Floats]:
         values, sizes = np.empty((2, len(rows)))
-        for span in _spans(len(rows), _height_for(X)):
+        for span in _spans(len(rows), _rows_per_block(X)):
             block = X[rows[span]]
             values[span], sizes[span] = block @ self.w, abs(block) @ np.abs(self.w)
         return values + self.intercept, EPS * (sizes + abs(self.intercept))
@@ -54,7 +54,7 @@ Block = Callable[[Any, Any], tuple[Floats, Floats | float]]
 
 
 @dataclass(frozen=True)
-class KernelFunction(Function):
+class KernelExpansion(Function):
     """With a precomputed kernel, `vectors` holds column numbers and |w|^2 must be given."""
 
     kernel: Block
@@ -65,9 +65,9 @@ class KernelFunction(Function):
 
     def scores(self, X: Any, rows: Indices) -> tuple[Floats, Floats]:
         values, variances = np.zeros((2, len(rows)))
-        for columns in _spans(len(self.a), _height_for(self.vectors)):
+        for columns in _spans(len(self.a), _rows_per_block(self.vectors)):
             vectors = _safe_indexing(self.vectors, np.arange(columns.start, columns.stop))
-            for span in _spans(len(rows), _height_for(X)):
+            for span in _spans(len(rows), _rows_per_block(X)):
                 block, sizes = self.kernel(_safe_indexing(X, rows[span]), vectors)
                 values[span] += (block * self.a[columns]).sum(axis=1)
                 variances[span] += np.square(sizes) @ np.square(self.a[columns])
@@ -86,7 +86,7 @@ def _spans(count: int, step: int) -> list[slice]:
     return [slice(first, min(first + step, count)) for first in range(0, count, step)]
 
 
-def _height_for(X: Any) -> int:
+def _rows_per_block(X: Any) -> int:
     entries = X.size / max(X.shape[0], 1) if isinstance(X, np.ndarray) or sp.issparse(X) else 1
     return max(1, min(BLOCK_SIDE, int(BLOCK_ENTRIES / max(entries, 1))))
 

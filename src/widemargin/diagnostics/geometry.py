@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin.core.arrays import Floats, Indices, Mask
-from widemargin.diagnostics.functions import Function, KernelFunction
+from widemargin.diagnostics.functions import Function, KernelExpansion
 from widemargin.diagnostics.models import (
     Output,
     class_numbers,
+    count_samples,
     final_step,
-    height_of,
     hyperplane,
     outputs_of,
     signed_rows,
@@ -111,7 +111,7 @@ def margins(model: Any, X: Any, y: Any) -> Margins:
             raise TypeError(f"margins needs a classifier, and {type(model).__name__} is not one.")
         outputs, labels = list(outputs_of(model)), model.classes_.tolist()
         tol = getattr(model, "tol", None) or DEFAULT_TOL
-    numbers, parts = class_numbers(labels, y, height_of(X)), {}
+    numbers, parts = class_numbers(labels, y, count_samples(X)), {}
     for output in outputs:
         rows, signs = signed_rows(output, numbers)
         f = output.function.scores(X, rows)[0]
@@ -139,7 +139,7 @@ def distance(model: Any, X: Any) -> Floats:
         if is_regressor(model):
             raise TypeError(f"{type(model).__name__} is a regressor, and has no boundary.")
         functions = [output.function for output in outputs_of(model)]
-    rows = np.arange(height_of(X))
+    rows = np.arange(count_samples(X))
     columns = [_over_norm(f.scores(X, rows)[0], f, model, X) for f in functions]
     return np.column_stack(columns) if len(columns) > 1 else columns[0]
 
@@ -157,9 +157,9 @@ def _two_labels(y: Any) -> list[Any]:
 
 def _over_norm(f: Floats, function: Function, model: Any, X: Any) -> Floats:
     """Where w = 0 there is no boundary, and every row is infinitely far from it."""
-    lacks_norm = isinstance(function, KernelFunction) and function.known_squared_norm is None
+    lacks_norm = isinstance(function, KernelExpansion) and function.known_squared_norm is None
     if lacks_norm and model.kernel == "precomputed":
-        assert isinstance(function, KernelFunction)
+        assert isinstance(function, KernelExpansion)
         if X.shape[0] != X.shape[1]:
             raise ValueError(
                 "scikit-learn's model does not keep |w| for a precomputed kernel. "
@@ -173,11 +173,11 @@ def _over_norm(f: Floats, function: Function, model: Any, X: Any) -> Floats:
     return f / math.sqrt(squared) if squared > 0 else np.where(f == 0, 0, np.copysign(np.inf, f))
 
 
-def _worst_of(parts: dict[tuple[Any, Any], Margins], height: int, tol: float) -> Margins:
-    functional, geometric = np.full((2, height), np.inf)
-    misclassified = np.zeros(height, np.bool_)
+def _worst_of(parts: dict[tuple[Any, Any], Margins], n_samples: int, tol: float) -> Margins:
+    functional, geometric = np.full((2, n_samples), np.inf)
+    misclassified = np.zeros(n_samples, np.bool_)
     for part in parts.values():
         functional[part.rows] = np.minimum(functional[part.rows], part.functional)
         geometric[part.rows] = np.minimum(geometric[part.rows], part.geometric)
         misclassified[part.rows] |= part.misclassified
-    return Margins(functional, geometric, misclassified, np.arange(height), tol, parts)
+    return Margins(functional, geometric, misclassified, np.arange(n_samples), tol, parts)

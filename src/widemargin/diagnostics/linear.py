@@ -26,7 +26,8 @@ REACHES, SEARCH_STEPS = (1e-3, 1e-2, 1e-1), 1000
 class Claim:
     """That (w, b) minimises penalty + loss on these rows of X.
 
-    `lift` is the constant feature of a penalised intercept: 0 without one, None for a free one.
+    `intercept_scaling` is the constant feature of a penalised intercept: 0 without one, None for a
+    free one.
     """
 
     X: Matrix
@@ -34,31 +35,37 @@ class Claim:
     loss: Distance | WorstRival
     w: Floats
     b: Floats
-    lift: float | None
+    intercept_scaling: float | None
     lasso: bool
 
     @property
     def u(self) -> Floats:
         """All that the penalty covers."""
-        return np.column_stack([self.w, self.b / self.lift if self.lift else 0 * self.b])
+        return np.column_stack(
+            [self.w, self.b / self.intercept_scaling if self.intercept_scaling else 0 * self.b]
+        )
 
-    def pull(self, a: Floats) -> Floats:
+    def negative_gradient(self, a: Floats) -> Floats:
         """sum(a (x, lift)). Where sum(a) = 0 only to rounding, an offset must not magnify that."""
         support = np.flatnonzero(a.any(axis=0))
         vectors, origin = self.X[self.rows[support]], np.zeros(self.X.shape[1])
-        if self.lift is None and len(support):
+        if self.intercept_scaling is None and len(support):
             origin = np.asarray(vectors.mean(axis=0)).ravel()
         directions = [exact_direction(vectors, row[support], origin) for row in a]
-        return np.column_stack([directions, (self.lift or 0) * a.sum(axis=1)])
+        return np.column_stack([directions, (self.intercept_scaling or 0) * a.sum(axis=1)])
 
     def dual(self, a: Floats) -> tuple[float, float]:
         """The dual objective, and how far u is from what a asks of it, relative to its size."""
-        pull, u = self.pull(a), self.u
+        negative_gradient, u = self.negative_gradient(a), self.u
         if self.lasso:
-            error = np.where(u == 0, np.abs(pull) - 1, np.abs(pull - np.sign(u))).max(initial=0)
-            return self.loss.worth(a / max(np.abs(pull).max(), 1)), float(error)
-        size = max(np.linalg.norm(u), np.linalg.norm(pull)) or 1.0
-        return self.loss.worth(a) - np.sum(pull**2) / 2, float(np.linalg.norm(u - pull) / size)
+            error = np.where(
+                u == 0, np.abs(negative_gradient) - 1, np.abs(negative_gradient - np.sign(u))
+            ).max(initial=0)
+            return self.loss.dual_term(a / max(np.abs(negative_gradient).max(), 1)), float(error)
+        size = max(np.linalg.norm(u), np.linalg.norm(negative_gradient)) or 1.0
+        return self.loss.dual_term(a) - np.sum(negative_gradient**2) / 2, float(
+            np.linalg.norm(u - negative_gradient) / size
+        )
 
     def verified(self, all_multipliers: Floats | None, tol: float) -> Verification:
         functions = (LinearFunction(w, b) for w, b in zip(self.w, self.b, strict=True))
@@ -71,7 +78,7 @@ class Claim:
             a = self._searched(f, primal * (1 - tol))
         else:
             a = all_multipliers[:, self.rows]
-        imbalance = max(abs(math.fsum(row)) for row in a) if self.lift is None else 0.0
+        imbalance = max(abs(math.fsum(row)) for row in a) if self.intercept_scaling is None else 0.0
         infeasibility = max(loss.excess(a), imbalance) / (np.abs(a).sum() or 1.0)
         moves = np.abs(loss.stepped(a, f, loss.costs) - a) / loss.costs / (1 + loss.squared)
         (dual, stationarity), violation = self.dual(a), float(moves.max(initial=0))
@@ -95,14 +102,20 @@ class Claim:
 
     def _ascended(self, a: Floats, varied: Indices) -> Floats:
         """Accelerated projected gradient steps on some of the multipliers."""
-        X, loss, lift = self.X[self.rows[varied]], self.loss.take(varied), self.lift or 0.0
-        length = 1 / (float((row_norms(X, squared=True) + lift**2).sum()) or 1.0)
-        pull, start = self.pull(a), a[:, varied]
+        X, loss, intercept_scaling = (
+            self.X[self.rows[varied]],
+            self.loss.take(varied),
+            self.intercept_scaling or 0.0,
+        )
+        length = 1 / (float((row_norms(X, squared=True) + intercept_scaling**2).sum()) or 1.0)
+        negative_gradient, start = self.negative_gradient(a), a[:, varied]
         now = ahead = start
         for step in range(SEARCH_STEPS):
             change = ahead - start
-            constant = lift * (pull[:, -1] + lift * change.sum(axis=1))
-            f = (X @ (pull[:, :-1] + change @ X).T + constant).T
+            constant = intercept_scaling * (
+                negative_gradient[:, -1] + intercept_scaling * change.sum(axis=1)
+            )
+            f = (X @ (negative_gradient[:, :-1] + change @ X).T + constant).T
             now, before = loss.stepped(ahead, f, length), now
             ahead = now + step / (step + 3) * (now - before)
         a = a.copy()
@@ -121,16 +134,16 @@ def linear_parts(model: Any, X: Matrix, targets: Any, weights: Floats) -> Iterat
     multipliers = getattr(model, "dual_coef_", None)
     if multipliers is not None and multipliers.shape[1] != len(weights):
         raise ValueError("X is not the data that this model was fitted on, in the same order.")
-    lift = model.intercept_scaling if model.fit_intercept else 0.0
+    intercept_scaling = model.intercept_scaling if model.fit_intercept else 0.0
     is_joint = getattr(model, "multi_class", None) == "crammer_singer"
     lasso = getattr(model, "penalty", None) == "l1" and not is_joint
     if is_joint and len(w) == 1:  # the two classes' functions are opposite
         w, b = np.vstack([-w, w]) / 2, np.append(-b, b) / 2
         multipliers = None if multipliers is None else sp.vstack([-multipliers, multipliers], "csr")
-    level = float(np.median(targets)) if is_regressor(model) and lift is None else 0.0
+    level = float(np.median(targets)) if is_regressor(model) and intercept_scaling is None else 0.0
     for number, loss in enumerate(_losses(model, targets - level, weights)):
         rows, own = np.flatnonzero(loss.costs > 0), slice(None) if is_joint else [number]
-        claim = Claim(X, rows, loss.take(rows), w[own], b[own] - level, lift, lasso)
+        claim = Claim(X, rows, loss.take(rows), w[own], b[own] - level, intercept_scaling, lasso)
         yield claim.verified(None if multipliers is None else dense(multipliers[own]), model.tol)
 
 

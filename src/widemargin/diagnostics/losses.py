@@ -23,7 +23,7 @@ class Distance:
         distance = np.abs(np.clip(f[0], self.lower, self.upper) - f[0])
         return float(self.costs @ distance ** (1 + self.squared))
 
-    def worth(self, a: Floats) -> float:
+    def dual_term(self, a: Floats) -> float:
         """The dual's own term. It is minus infinity where a has a sign that its row forbids."""
         ends = np.where(a > 0, self.lower, np.where(a < 0, self.upper, 0))
         return float(np.sum(a * ends - self.squared * a**2 / (4 * self.costs)))
@@ -58,7 +58,7 @@ class WorstRival:
     def value(self, f: Floats) -> float:
         return float(self.costs @ ((f + ~self.own).max(axis=0) - (f * self.own).sum(axis=0)))
 
-    def worth(self, a: Floats) -> float:
+    def dual_term(self, a: Floats) -> float:
         return float(a[self.own].sum())
 
     def stepped(self, a: Floats, f: Floats, lengths: Floats | float) -> Floats:

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from widemargin.core.arrays import Floats, Indices
 from widemargin.diagnostics.functions import (
     Function,
-    KernelFunction,
+    KernelExpansion,
     LinearFunction,
     dense,
     kernel_block,
@@ -68,7 +68,7 @@ def hyperplane(pair: Sequence[Any], X: Any) -> tuple[LinearFunction, Any]:
     return LinearFunction(w, dense(b).item()), X
 
 
-def height_of(X: Any) -> int:
+def count_samples(X: Any) -> int:
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
@@ -124,14 +124,14 @@ def _function(model: Any, vectors: Any, positions: Indices, a: Floats, intercept
     gamma = float(model.gamma_ if hasattr(model, "gamma_") else model._gamma)
     allowance = model.tol / max(float(np.abs(a).sum()), 1.0)
     kernel = kernel_block(model.kernel, gamma, model.coef0, model.degree, allowance)
-    return KernelFunction(kernel, own, a, intercept)
+    return KernelExpansion(kernel, own, a, intercept)
 
 
-def class_numbers(classes: Any, y: Any, height: int) -> Indices:
+def class_numbers(classes: Any, y: Any, n_samples: int) -> Indices:
     """Each label's position in `classes`."""
     y = np.asarray(y).ravel()
-    if len(y) != height:
-        raise ValueError(f"X has {height} rows and y has {len(y)}.")
+    if len(y) != n_samples:
+        raise ValueError(f"X has {n_samples} rows and y has {len(y)}.")
     labels, inverse = np.unique(y, return_inverse=True)
     known = np.asarray(classes).tolist()
     if unknown := [label for label in labels.tolist() if label not in known]:

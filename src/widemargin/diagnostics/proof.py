@@ -17,8 +17,8 @@ from widemargin.diagnostics.linear import is_linear_machine, linear_parts
 from widemargin.diagnostics.models import (
     Output,
     class_numbers,
+    count_samples,
     final_step,
-    height_of,
     outputs_of,
     signed_rows,
 )
@@ -33,7 +33,7 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
     if its duality gap is within `tol`.
     """
     model, X = final_step(model, X)
-    weights = _weights(sample_weight, height_of(X))
+    weights = _weights(sample_weight, count_samples(X))
     if y is None and (is_classifier(model) or is_regressor(model)):
         raise ValueError(f"verify needs the y that this {type(model).__name__} was fitted on.")
     is_linear = is_linear_machine(model)
@@ -64,18 +64,20 @@ def _reason_given(model: Any) -> Status:
     return "max_iter" if at_limit else "stalled"
 
 
-def _weights(sample_weight: Any, height: int) -> Floats:
+def _weights(sample_weight: Any, n_samples: int) -> Floats:
     weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
-    if weights.shape not in ((), (height,)) or not (weights >= 0).all():
-        raise ValueError(f"sample_weight must be {height} numbers, one per row, and none negative.")
-    return np.broadcast_to(weights, height)
+    if weights.shape not in ((), (n_samples,)) or not (weights >= 0).all():
+        raise ValueError(
+            f"sample_weight must be {n_samples} numbers, one per row, and none negative."
+        )
+    return np.broadcast_to(weights, n_samples)
 
 
-def _targets(model: Any, y: Any, height: int) -> Any:
+def _targets(model: Any, y: Any, n_samples: int) -> Any:
     if is_classifier(model):
-        return class_numbers(model.classes_, y, height)
-    if is_regressor(model) and np.size(y) != height:
-        raise ValueError(f"X has {height} rows and y has {np.size(y)}.")
+        return class_numbers(model.classes_, y, n_samples)
+    if is_regressor(model) and np.size(y) != n_samples:
+        raise ValueError(f"X has {n_samples} rows and y has {np.size(y)}.")
     return np.asarray(y, np.float64).ravel() if is_regressor(model) else None
 
 

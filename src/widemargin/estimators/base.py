@@ -20,7 +20,7 @@ from widemargin.backends.torch.devices import device_store, uses_torch
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.progress import progress_bar
 from widemargin.core.resources import cache_bytes, thread_count
-from widemargin.data.rows import Layout, Rows
+from widemargin.data.rows import RowFormat, Rows
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.fitting import (
     NOT_NEGATIVE,
@@ -39,13 +39,13 @@ from widemargin.estimators.validation import (
     resolved_gamma,
     sample_weights,
 )
-from widemargin.formulations.model import Model
+from widemargin.formulations.model import KernelModel
 from widemargin.kernels.records import KERNELS, Kernel
 from widemargin.operators.callable import take_samples
-from widemargin.operators.distance_cache import Measures
-from widemargin.operators.sources import CalledSource, FeatureSource, PrecomputedSource, Source
-from widemargin.prediction.decision import Decision, pair_weights
-from widemargin.training.context import Job
+from widemargin.operators.distance_cache import DistanceCache
+from widemargin.operators.sources import CallableSource, FeatureSource, PrecomputedSource, Source
+from widemargin.prediction.decision import DecisionFunction, pair_weights
+from widemargin.training.context import FitContext
 from widemargin.training.single_output import Formulation, single_machine
 
 KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
@@ -59,13 +59,13 @@ KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
 
 
 class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
-    """Turns X and the kernel parameters into a `Source`, and evaluates a `Decision` on new rows."""
+    """Turns X and the kernel parameters into a `Source`, and predicts new rows."""
 
-    _decision: Decision
+    _decision: DecisionFunction
     # Whether the coefficients of each output sum to 0.
     _coefficients_balance = True
     # A search sets this on the twins that it fits to one fold.
-    _measures: Measures | None = None
+    _measures: DistanceCache | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -94,12 +94,12 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
             X = feature_matrix(self, X, reset)
             return X.toarray() if kernel is None and sp.issparse(X) else X, X.shape[0]
         X = X.tocsr() if sp.issparse(X) else X
-        height = X.shape[0] if hasattr(X, "shape") else len(X)
-        if not height:
+        n_samples = X.shape[0] if hasattr(X, "shape") else len(X)
+        if not n_samples:
             raise ValueError("X has 0 samples, and at least 1 is required.")
         if reset and len(getattr(X, "shape", ())) == 2:
             self.n_features_in_ = X.shape[1]
-        return X, height
+        return X, n_samples
 
     def _source(self, X: Any, weights: Floats) -> Source:
         """Also sets `gamma_`."""
@@ -107,13 +107,13 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
         if isinstance(X, ClusterStore) or uses_torch(self.device):
             return self._remote_source(X, weights, threads)
         if callable(self.kernel):
-            return CalledSource(self.kernel, X, threads)
+            return CallableSource(self.kernel, X, threads)
         if self.kernel == "precomputed":
             return PrecomputedSource(gram_matrix(X), threads)
-        layout = Layout.suiting(X)
-        rows = layout.rows(X, threads)
+        row_format = RowFormat.suiting(X)
+        rows = row_format.rows(X, threads)
         return FeatureSource(
-            layout, rows, self._resolved_kernel(X, weights, rows), threads, self._measures
+            row_format, rows, self._resolved_kernel(X, weights, rows), threads, self._measures
         )
 
     def _remote_source(self, X: Any, weights: Floats, threads: int) -> Source:
@@ -137,11 +137,13 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _decision_on(
         self, X: Any, support: Indices, weights: Any, intercepts: Floats, tol: float
-    ) -> Decision:
+    ) -> DecisionFunction:
         rest = weights, intercepts, tol, self._coefficients_balance
         if self.kernel == "precomputed":
-            return Decision(None, support, *rest)
-        return Decision(self._built_in_kernel() or self.kernel, take_samples(X, support), *rest)
+            return DecisionFunction(None, support, *rest)
+        return DecisionFunction(
+            self._built_in_kernel() or self.kernel, take_samples(X, support), *rest
+        )
 
     def _batches(self, X: Any) -> Iterator[Floats]:
         """Decision values for consecutive batches of rows, a column per output."""
@@ -179,7 +181,7 @@ class SupportVectorMachine(KernelEstimator):
         with all_or_nothing(self), held(self, X) as X:
             y, sample_weight = computed(y), computed(sample_weight)
             settings = run_settings(self, cache_bytes(self.cache_size))
-            X, (model,) = self._fit_path(X, y, sample_weight, [{}], Job(settings), earlier)
+            X, (model,) = self._fit_path(X, y, sample_weight, [{}], FitContext(settings), earlier)
             self._keep(X, model)
         warn_unless_optimal(self, self.certificate_)
         return self
@@ -190,26 +192,29 @@ class SupportVectorMachine(KernelEstimator):
         y: Any,
         sample_weight: Any,
         steps: Sequence[dict[str, Any]],
-        job: Job,
+        context: FitContext,
         earlier: dict[str, Any],
-    ) -> tuple[Any, list[Model]]:
+    ) -> tuple[Any, list[KernelModel]]:
         """X checked, and a model for each step, which is a value for C or ν or none.
 
         Sets the attributes that all share. `earlier` has those of a fit to start from, if any.
         """
-        X, height = self._training_samples(X)
-        weights = sample_weights(sample_weight, height)
+        X, n_samples = self._training_samples(X)
+        weights = sample_weights(sample_weight, n_samples)
         for step in steps:
             refuse_huge_bounds(step.get("C", getattr(self, "C", 1.0)), weights)
-        self.shape_fit_, targets = getattr(X, "shape", (height,)), self._targets(y, weights)
+        self.shape_fit_, targets = getattr(X, "shape", (n_samples,)), self._targets(y, weights)
         self._fingerprint = fingerprint(X, targets)
         start = (
             self._start_from(earlier) if earlier.get("_fingerprint") == self._fingerprint else None
         )
         with progress_bar(type(self).__name__, self._problem_count, self.verbose) as report:
-            source, job = self._source(X, weights), replace(job, report=report, earlier=start)
+            source, context = (
+                self._source(X, weights),
+                replace(context, report=report, earlier=start),
+            )
             variants = [self._with(step) for step in steps]
-            return X, self._solve(variants, source, targets, weights, job)
+            return X, self._solve(variants, source, targets, weights, context)
 
     def _with(self, parameters: dict[str, Any]) -> Self:
         """A twin with other parameters, which shares the fitted attributes so far."""
@@ -229,10 +234,15 @@ class SupportVectorMachine(KernelEstimator):
 
     @abstractmethod
     def _solve(
-        self, variants: list[Self], source: Source, targets: Any, weights: Floats, job: Job
-    ) -> list[Model]: ...
+        self,
+        variants: list[Self],
+        source: Source,
+        targets: Any,
+        weights: Floats,
+        context: FitContext,
+    ) -> list[KernelModel]: ...
 
-    def _keep(self, X: Any, model: Model) -> None:
+    def _keep(self, X: Any, model: KernelModel) -> None:
         self.n_support_ = model.class_sizes.astype(np.int32)
         steps = np.minimum(model.steps, np.iinfo(np.int32).max).astype(np.int32)
         self.n_iter_ = steps if hasattr(self, "classes_") else int(steps[0])
@@ -261,7 +271,7 @@ class SupportVectorMachine(KernelEstimator):
         vectors = self.support_vectors_ if kernel else self.support_.astype(np.intp)
         vectors = sp.csr_array(vectors) if sp.issparse(vectors) else vectors
         rest = self.intercept_, float(self.tol), self._coefficients_balance
-        self._decision = Decision(kernel, vectors, weights, *rest)
+        self._decision = DecisionFunction(kernel, vectors, weights, *rest)
 
     def _refuse_indefinite_kernel(self) -> None:
         kernel = self._built_in_kernel()
@@ -289,10 +299,15 @@ class SingleMachine(SupportVectorMachine):
     def _formulation(self, source: Source, targets: Any, weights: Floats) -> Formulation: ...
 
     def _solve(
-        self, variants: list[Self], source: Source, targets: Any, weights: Floats, job: Job
-    ) -> list[Model]:
+        self,
+        variants: list[Self],
+        source: Source,
+        targets: Any,
+        weights: Floats,
+        context: FitContext,
+    ) -> list[KernelModel]:
         path = [variant._formulation(source, targets, weights) for variant in variants]
-        return single_machine(path, source, targets, weights, job)
+        return single_machine(path, source, targets, weights, context)
 
 
 def _as_configured(matrix: Matrix) -> Matrix:

@@ -20,15 +20,15 @@ from widemargin.estimators.labels import class_weights, encode_labels, target_ve
 from widemargin.estimators.large import in_blocks
 from widemargin.formulations.classification import PairFormulation, soft_margin
 from widemargin.formulations.hulls import hard_margin, nu_margin
-from widemargin.formulations.model import Model
+from widemargin.formulations.model import KernelModel
 from widemargin.operators.callable import KernelFunction
 from widemargin.operators.sources import Source
 from widemargin.prediction.probabilities import probabilities
-from widemargin.prediction.voting import most_voted, one_against_rest
+from widemargin.prediction.voting import most_voted, one_vs_rest
 from widemargin.training.calibration import Calibration, stratified_folds
 from widemargin.training.conflicts import conflicting_rows
-from widemargin.training.context import Job
-from widemargin.training.one_vs_one import Classes, one_against_one
+from widemargin.training.context import FitContext
+from widemargin.training.one_vs_one import Classes, one_vs_one
 
 
 class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[misc]
@@ -63,13 +63,21 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         return support, self._sign * coefficients
 
     def _solve(
-        self, variants: list[Self], source: Source, targets: Indices, weights: Floats, job: Job
-    ) -> list[Model]:
+        self,
+        variants: list[Self],
+        source: Source,
+        targets: Indices,
+        weights: Floats,
+        context: FitContext,
+    ) -> list[KernelModel]:
         classes = Classes(targets, self.classes_.tolist(), weights * self.class_weight_[targets])
         path = [variant._formulation(source, classes) for variant in variants]
-        fit = partial(one_against_one, path, source, classes, job)
+        fit = partial(one_vs_one, path, source, classes, context)
         if self.probability:
-            groups, random = source.copy_groups(len(targets)), check_random_state(self.random_state)
+            groups, random = (
+                source.duplicate_groups(len(targets)),
+                check_random_state(self.random_state),
+            )
             folds = stratified_folds(groups, classes, random)
             fit = partial(fit, Calibration(folds, classes, self.class_weight_))
         sign = self._sign
@@ -82,7 +90,7 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
             for model in fit()
         ]
 
-    def _keep(self, X: Any, model: Model) -> None:
+    def _keep(self, X: Any, model: KernelModel) -> None:
         super()._keep(X, model)
         self.probA_, self.probB_ = model.sigmoids.T.copy() if self.probability else np.empty((2, 0))
 
@@ -124,7 +132,7 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
             return np.concatenate(list(batches))[:, 0]
         if self.decision_function_shape == "ovo":
             return np.concatenate(list(batches))
-        return np.concatenate([one_against_rest(f, len(self.classes_)) for f in batches])
+        return np.concatenate([one_vs_rest(f, len(self.classes_)) for f in batches])
 
     @in_blocks
     def predict(self, X: Any) -> Array:
@@ -134,7 +142,7 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         X, threads = self._to_predict(X)
         expansion, count = self._decision.expansion(threads, self.device), len(self.classes_)
         if self.break_ties and count > 2:
-            scores = (one_against_rest(f, count) for f in expansion.batches(X, threads))
+            scores = (one_vs_rest(f, count) for f in expansion.batches(X, threads))
             winners = np.concatenate([score.argmax(axis=1) for score in scores])
         else:
             winners = expansion.decide(X, partial(most_voted, classes=count), threads)

@@ -33,7 +33,7 @@ from widemargin.estimators.validation import basis_values, feature_matrix, sampl
 from widemargin.operators.callable import KernelFunction
 from widemargin.solvers.qp.problem import Settings
 from widemargin.solvers.ridge.exact import solve_exactly
-from widemargin.solvers.ridge.forms import Explicit, Form, Implicit, RidgeProblem
+from widemargin.solvers.ridge.forms import DualForm, Parametrisation, PrimalForm, RidgeProblem
 from widemargin.solvers.ridge.gradient import BatchDescent, StochasticDescent
 
 DEFAULT_TOL, DEFAULT_DESCENT_STEPS = 1e-4, 1000
@@ -60,7 +60,9 @@ class LeastSquares(MultiOutputMixin, RegressorMixin):  # type: ignore[misc]
         limits = int(self.max_iter or usual), deadline(self.max_time)
         return Settings(tol, cache_bytes(self.cache_size), 0, *limits)
 
-    def _minimise(self, form: Form, y: Floats, weights: Floats, settings: Settings) -> Floats:
+    def _minimise(
+        self, form: Parametrisation, y: Floats, weights: Floats, settings: Settings
+    ) -> Floats:
         """The parameters, with a column per target. Sets the attributes that tell how it went."""
         problem = RidgeProblem(form, y.reshape(len(y), -1), weights, float(self.alpha))
         with progress_bar(type(self).__name__, 1, self.verbose) as report, one_blas_thread():
@@ -178,7 +180,7 @@ class BasisRegressor(LeastSquares, BaseEstimator):  # type: ignore[misc]
             if not weights.all():
                 X, y, weights = (values[weights > 0] for values in (X, y, weights))
             self.basis_ = self._new_basis().fit(X, y)
-            theta = self._minimise(Explicit(self._values(X)), y, weights, settings)
+            theta = self._minimise(PrimalForm(self._values(X)), y, weights, settings)
             self.coef_ = theta.T.copy() if y.ndim == 2 else theta[:, 0]
         self._warn_unless_optimal(settings)
         return self
@@ -278,11 +280,14 @@ class KernelRegressor(LeastSquares, KernelEstimator):
         """Fit β to y, which may have several columns. X is as for `SVC`."""
         with all_or_nothing(self), held(self, X) as X:
             y, sample_weight = computed(y), computed(sample_weight)
-            settings, (X, height) = self._settings(), self._training_samples(X)
-            weights, y = sample_weights(sample_weight, height), target_columns(self, y, height)
+            settings, (X, n_samples) = self._settings(), self._training_samples(X)
+            weights, y = (
+                sample_weights(sample_weight, n_samples),
+                target_columns(self, y, n_samples),
+            )
             rows = np.flatnonzero(weights)
             operator = self._source(X, weights).precise_operator(rows)
-            beta = self._minimise(Implicit(operator), y[rows], weights[rows], settings)
+            beta = self._minimise(DualForm(operator), y[rows], weights[rows], settings)
             self.dual_coef_ = np.zeros(y.shape)
             self.dual_coef_[rows] = beta.reshape(y[rows].shape)
             tol, zeros = PREDICTION_TOL * float(np.abs(y).max()), np.zeros(beta.shape[1])

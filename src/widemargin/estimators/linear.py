@@ -30,9 +30,9 @@ from widemargin.estimators.validation import (
     refuse_huge_bounds,
     sample_weights,
 )
-from widemargin.formulations.linear import against_the_rest, all_at_once, tube
+from widemargin.formulations.linear import crammer_singer_loss, one_vs_rest_loss, tube
 from widemargin.prediction.expansion import LinearExpansion
-from widemargin.training.context import Job
+from widemargin.training.context import FitContext
 from widemargin.training.linear import LinearData, Start, Task
 
 
@@ -63,10 +63,15 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
             self._fingerprint = *fingerprint(X, targets), len(tasks)
             is_same = earlier.get("_fingerprint") == self._fingerprint
             start = _start_from(earlier) if is_same else None
-            lift = self.intercept_scaling if self.fit_intercept else 0
-            data = LinearData(X, weights, lift and float(lift), thread_count(self.n_jobs))
+            intercept_scaling = self.intercept_scaling if self.fit_intercept else 0
+            data = LinearData(
+                X,
+                weights,
+                intercept_scaling and float(intercept_scaling),
+                thread_count(self.n_jobs),
+            )
             with progress_bar(type(self).__name__, len(tasks), self.verbose) as report:
-                model = data.fit(tasks, self._is_lasso, Job(settings, report=report), start)
+                model = data.fit(tasks, self._is_lasso, FitContext(settings, report=report), start)
             self.coef_, self.intercept_ = model.coefficients, model.intercepts
             self.dual_coef_, self.n_iter_ = model.multipliers, model.steps
             self.certificate_ = model.certificate
@@ -199,8 +204,8 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearMachine):  # type: ignor
         factors = class_weights(self.class_weight, self.classes_, codes, weights)
         self.class_weight_, costs, count = factors, self.C * weights, len(self.classes_)
         if self.multi_class == "crammer_singer":
-            return [partial(all_at_once, codes, costs * factors[codes], count)], codes
-        task = partial(against_the_rest, squared=self.loss == "squared_hinge")
+            return [partial(crammer_singer_loss, codes, costs * factors[codes], count)], codes
+        task = partial(one_vs_rest_loss, squared=self.loss == "squared_hinge")
         if count == 2:
             return [partial(task, 1, codes, costs, (factors[1], factors[0]))], codes
         return [

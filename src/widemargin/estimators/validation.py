@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from widemargin.backends.dask.cluster import ClusterStore
 from widemargin.core.arrays import Array, Floats, Matrix
-from widemargin.data.rows import Layout, Rows
+from widemargin.data.rows import RowFormat, Rows
 from widemargin.data.statistics import mean_and_variance
 
 MOST_FEATURES = np.iinfo(np.int32).max
@@ -152,7 +152,7 @@ def resolved_gamma(
     else:
         spread = (
             features
-            * mean_and_variance(rows or Layout(sp.issparse(X)).rows(X), weights, features)[1]
+            * mean_and_variance(rows or RowFormat(sp.issparse(X)).rows(X), weights, features)[1]
         )
     if spread and not 0 < 1 / spread < np.inf:
         raise ValueError(

@@ -5,23 +5,23 @@ from collections.abc import Callable
 import numpy as np
 
 from widemargin.core.arrays import Floats
-from widemargin.formulations.model import Machine
+from widemargin.formulations.model import BinaryModel
 from widemargin.formulations.rescue import solve_usably
 from widemargin.operators.base import Operator
 from widemargin.solvers.qp.problem import Problem, Settings
 
 # Given K, the samples' weights and `split`.
-PairFormulation = Callable[[Operator, Floats, int, Settings], Machine]
+PairFormulation = Callable[[Operator, Floats, int, Settings], BinaryModel]
 
 
 def soft_margin(
     C: float, operator: Operator, weights: Floats, split: int, settings: Settings
-) -> Machine:
+) -> BinaryModel:
     """min |w|^2 / 2 + C sum(weight * slack). In a = y α, the dual has p = y and sum(a) = 0."""
     y = signs(len(weights), split)
     ends = y * (C * weights)
     problem = Problem(y, np.minimum(ends, 0), np.maximum(ends, 0), np.zeros(len(y)), len(y))
-    return Machine.of(problem, solve_usably(problem, operator, settings), C)
+    return BinaryModel.of(problem, solve_usably(problem, operator, settings), C)
 
 
 def signs(size: int, split: int) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 from widemargin.core.arrays import Floats
 from widemargin.core.errors import NotSeparableError
 from widemargin.formulations.classification import signs, soft_margin
-from widemargin.formulations.model import Machine
+from widemargin.formulations.model import BinaryModel
 from widemargin.formulations.rescue import holdable_scale
 from widemargin.formulations.start import filled_evenly
 from widemargin.operators.base import Operator
@@ -27,7 +27,7 @@ BELIEVABLE = 100
 CENTRE_ROWS = 32
 
 
-def hard_margin(operator: Operator, weights: Floats, split: int, settings: Settings) -> Machine:
+def hard_margin(operator: Operator, weights: Floats, split: int, settings: Settings) -> BinaryModel:
     """min |w|^2 / 2 with y f(x) >= 1. For the nearest points, w = 2 (u - v) / |u - v|^2."""
     y, start = signs(len(weights), split), np.zeros(len(weights))
     start[0], start[split] = 1, -1
@@ -42,7 +42,7 @@ def hard_margin(operator: Operator, weights: Floats, split: int, settings: Setti
 
 def nu_margin(
     nu: float, operator: Operator, weights: Floats, split: int, settings: Settings
-) -> Machine:
+) -> BinaryModel:
     """min |w|^2 / 2 - ν W ρ + sum(weight * slack) with y f(x) >= ρ - slack; W is the total weight.
 
     In the dual each class has coefficients of at most their weights that sum to ν W / 2.
@@ -98,7 +98,7 @@ class _Hulls:
         self._margin = margin if margin > 0 else mass * max(self.squared_gap, noise, 1e-300) / 2
         self.has_clear_margin = margin > 4 * (solution.violation + solution.rounding)
 
-    def machine(self, y: Floats, bound: float, weights: Floats) -> Machine:
+    def machine(self, y: Floats, bound: float, weights: Floats) -> BinaryModel:
         """Divided by its margin ρ, the solution is that of the soft margin with C = bound / ρ."""
         solution, margin = self.solution, self._margin
         scaled: Solution = replace(
@@ -113,4 +113,4 @@ class _Hulls:
             scaled = replace(scaled, status="precision_limit")
         ends = y * (bound / margin * weights)
         problem = Problem(y, np.minimum(ends, 0), np.maximum(ends, 0), scaled.a, len(y))
-        return Machine.of(problem, scaled, bound / margin)
+        return BinaryModel.of(problem, scaled, bound / margin)

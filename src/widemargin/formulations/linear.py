@@ -8,7 +8,7 @@ from widemargin.solvers.linear.joint import JointLoss
 from widemargin.solvers.linear.problem import Loss
 
 
-def against_the_rest(
+def one_vs_rest_loss(
     positive: int, labels: Indices, costs: Floats, factors: tuple[float, float], squared: bool
 ) -> tuple[Loss, Indices, float]:
     """sum(cost * max(0, 1 - y f)), with `factors` on the costs of the class and of the rest."""
@@ -19,7 +19,9 @@ def against_the_rest(
     return IntervalLoss(Intervals(*ends, costs[rows], squared), 1.0), rows, 0.0
 
 
-def all_at_once(labels: Indices, costs: Floats, classes: int) -> tuple[Loss, Indices, float]:
+def crammer_singer_loss(
+    labels: Indices, costs: Floats, classes: int
+) -> tuple[Loss, Indices, float]:
     rows = np.flatnonzero(costs > 0)
     return JointLoss(labels[rows], costs[rows], classes), rows, 0.0
 

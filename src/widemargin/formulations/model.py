@@ -12,7 +12,7 @@ from widemargin.solvers.qp.problem import Problem, Solution
 
 
 @dataclass(frozen=True)
-class Machine:
+class BinaryModel:
     """One solved problem: f(x) = sum_i coefficients[i] K(x, x_i) + intercept.
 
     A coefficient is at most `bound` times its sample's weight.
@@ -28,7 +28,7 @@ class Machine:
     sigmoid: tuple[float, float] = (0.0, 0.0)
 
     @classmethod
-    def of(cls, problem: Problem, solution: Solution, bound: float) -> "Machine":
+    def of(cls, problem: Problem, solution: Solution, bound: float) -> "BinaryModel":
         intercept = sum(solution.biases) / len(solution.biases)
         squared_norm = float((solution.a * (problem.p - solution.g)).sum())
         return cls(
@@ -37,7 +37,7 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Model:
+class KernelModel:
     """A fitted model in scikit-learn's layout: `coefficients` has a column per `support` row.
 
     For the linear kernel the intercepts are those of x - `origin`, as in `Operator.origin`.
@@ -56,12 +56,12 @@ class Model:
     @classmethod
     def of(
         cls,
-        machines: Sequence[Machine],
+        machines: Sequence[BinaryModel],
         support: Indices,
         class_sizes: Indices,
         coefficients: Floats,
         origin: Floats,
-    ) -> "Model":
+    ) -> "KernelModel":
         return cls(
             support,
             class_sizes,

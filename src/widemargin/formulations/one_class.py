@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.core.arrays import EPS, Floats
-from widemargin.formulations.model import Machine
+from widemargin.formulations.model import BinaryModel
 from widemargin.formulations.start import filled_evenly
 from widemargin.operators.base import Operator
 from widemargin.solvers.qp.problem import Problem, Settings
@@ -17,7 +17,7 @@ CLEARANCE = 1e-7
 
 def one_class(
     nu: float, operator: Operator, _targets: Floats, weights: Floats, settings: Settings
-) -> Machine:
+) -> BinaryModel:
     """min |w|^2 / 2 - ν W ρ + sum(weight * slack) with w.φ(x) >= ρ - slack; W is the total weight.
 
     The dual has 0 <= a <= weight and sum(a) = ν W. A row under its bound is an inlier, and the
@@ -31,7 +31,7 @@ def one_class(
     a, g, inliers = solution.a, solution.g, solution.a < weights
     bias = float((g + solution.errors)[inliers].max()) if inliers.any() else solution.biases[0]
     bias += CLEARANCE * settings.tol + 4 * EPS * abs(bias)
-    machine = Machine.of(problem, replace(solution, biases=(bias,)), 1.0)
+    machine = BinaryModel.of(problem, replace(solution, biases=(bias,)), 1.0)
     constant = float(np.square(start.sum() * operator.origin).sum())
     certificate = replace(
         machine.certificate,

@@ -7,11 +7,11 @@ import numpy as np
 
 from widemargin.core.arrays import Floats
 from widemargin.formulations.hulls import BELIEVABLE, TOUCHING, squared_radius
-from widemargin.formulations.model import Machine
+from widemargin.formulations.model import BinaryModel
 from widemargin.formulations.rescue import solve_usably
 from widemargin.formulations.start import filled_evenly
 from widemargin.operators.base import Operator
-from widemargin.operators.subset import RepeatedOperator
+from widemargin.operators.subset import SubsetOperator
 from widemargin.solvers.qp.problem import Problem, Settings, Solution
 from widemargin.solvers.qp.solve import solve
 
@@ -21,7 +21,7 @@ BOX_GROWTH = 100
 
 def soft_tube(
     C: float, epsilon: float, operator: Operator, y: Floats, weights: Floats, settings: Settings
-) -> Machine:
+) -> BinaryModel:
     """min |w|^2 / 2 + C sum(weight * max(0, |y - f(x)| - ε)). The dual has p = (y - ε, y + ε)."""
     problem = _problem(y, epsilon, C * weights)
     return _machine(problem, solve_usably(problem, _twice(operator), settings), C, y)
@@ -29,7 +29,7 @@ def soft_tube(
 
 def nu_tube(
     C: float, nu: float, operator: Operator, y: Floats, weights: Floats, settings: Settings
-) -> Machine:
+) -> BinaryModel:
     """The same plus C ν W ε, with ε free and W the total weight. α and α* each sum to C ν W / 2."""
     half = filled_evenly(C * weights, C * nu * float(weights.sum()) / 2)
     problem = replace(
@@ -47,7 +47,7 @@ def nu_tube(
 
 def hard_tube(
     epsilon: float, operator: Operator, y: Floats, weights: Floats, settings: Settings
-) -> Machine:
+) -> BinaryModel:
     """min |w|^2 / 2 with |y - f(x)| <= ε.
 
     Its dual is unbounded where no tube exists, so it is solved within a box. A solution that
@@ -92,10 +92,10 @@ def _problem(y: Floats, epsilon: float, limits: Floats) -> Problem:
 
 
 def _twice(operator: Operator) -> Operator:
-    return RepeatedOperator(operator, np.tile(np.arange(operator.size), 2))
+    return SubsetOperator(operator, np.tile(np.arange(operator.size), 2))
 
 
-def _machine(problem: Problem, solution: Solution, C: float, y: Floats) -> Machine:
-    machine = Machine.of(problem, solution, C)
+def _machine(problem: Problem, solution: Solution, C: float, y: Floats) -> BinaryModel:
+    machine = BinaryModel.of(problem, solution, C)
     coefficients = solution.a[: len(y)] + solution.a[len(y) :]
     return replace(machine, coefficients=coefficients, intercept=machine.intercept + _level(y))

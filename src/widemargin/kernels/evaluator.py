@@ -15,11 +15,11 @@ from widemargin.kernels.tiles.shapes import (
     PANEL_BYTES,
     PRODUCT,
     STRIP_COLUMNS,
-    Recipe,
+    Operand,
     Scratch,
-    Side,
+    TileFormula,
 )
-from widemargin.kernels.tiles.sweep import Sink, Weights, sweep
+from widemargin.kernels.tiles.sweep import TileOutput, Weights, sweep
 
 # A kernel value's cost in float32 multiply-adds: this much for the link and the sum, plus its
 # features. A sparse entry also needs its index looked up, and the direct sparse form is scalar.
@@ -55,31 +55,31 @@ class Evaluator:
     Any thread may call it.
     """
 
-    def __init__(self, recipe: Recipe, rows: Rows) -> None:
-        self._recipe, self._dtype = recipe, rows.values.dtype
+    def __init__(self, formula: TileFormula, rows: Rows) -> None:
+        self._formula, self._dtype = formula, rows.values.dtype
         self._line = PANEL_BYTES // rows.values.itemsize
         self._no_block = np.empty((0, 0), self._dtype)
         self._local = threading.local()
         entries, entry_work = rows.entries_per_row, 1
         if rows.sparse:
-            direct = recipe.combine not in (PRODUCT, OVERLAP)
+            direct = formula.combine not in (PRODUCT, OVERLAP)
             entry_work = SPARSE_DIRECT_ENTRY_WORK if direct else SPARSE_ENTRY_WORK
         fitting = int(COLUMN_BYTES / (rows.values.itemsize * max(entries, 1)))
         self._columns_at_once = max(fitting, 32 * PACKING_COLUMNS)
-        self.value_work = (LINK_WORK + entry_work * entries) * rows.values.itemsize / 4
+        self.cost_per_value = (LINK_WORK + entry_work * entries) * rows.values.itemsize / 4
 
-    def fill(self, block: Array, rows: Side, columns: Side, threads: int) -> None:
+    def fill(self, block: Array, rows: Operand, columns: Operand, threads: int) -> None:
         """block[i, j] = K(rows[i], columns[j]), using symmetry where both are the same indices."""
-        sink = Sink(block, rows.chosen is columns.chosen, NO_WEIGHTS, NO_PRODUCTS)
-        self._sweep(columns, rows, sink, threads)
+        destination = TileOutput(block, rows.chosen is columns.chosen, NO_WEIGHTS, NO_PRODUCTS)
+        self._sweep(columns, rows, destination, threads)
 
-    def products(self, rows: Side, columns: Side, weights: Weights, threads: int) -> Floats:
+    def products(self, rows: Operand, columns: Operand, weights: Weights, threads: int) -> Floats:
         """K(rows, columns) @ weights, a column per output."""
         products = np.empty((len(rows.chosen), len(weights.pointers) - 1))
-        self._sweep(rows, columns, Sink(self._no_block, False, weights, products), threads)
+        self._sweep(rows, columns, TileOutput(self._no_block, False, weights, products), threads)
         return products
 
-    def matmat(self, rows: Side, columns: Side, weights: Floats, threads: int) -> Floats:
+    def matmat(self, rows: Operand, columns: Operand, weights: Floats, threads: int) -> Floats:
         """`products` for an array of weights, a run of the columns at a time."""
         step = self._columns_at_once
         if len(weights) <= step:
@@ -90,25 +90,27 @@ class Evaluator:
             products += self.matmat(rows, run, weights[first : first + step], threads)
         return products
 
-    def _sweep(self, rows: Side, columns: Side, sink: Sink, threads: int) -> None:
-        lines, outputs = self._panel_lines(rows), sink.products.shape[1]
+    def _sweep(
+        self, rows: Operand, columns: Operand, destination: TileOutput, threads: int
+    ) -> None:
+        lines, outputs = self._panel_lines(rows), destination.products.shape[1]
 
         def work(queue: Array) -> None:
-            scratch = self._scratch(lines, rows.rows.width if rows.rows.sparse else 0, outputs)
-            sweep(self._recipe, rows, columns, sink, scratch, queue)
+            scratch = self._scratch(lines, rows.rows.n_features if rows.rows.sparse else 0, outputs)
+            sweep(self._formula, rows, columns, destination, scratch, queue)
 
-        panel_work = self._line * (len(columns.chosen) + PACKING_COLUMNS) * self.value_work
+        panel_work = self._line * (len(columns.chosen) + PACKING_COLUMNS) * self.cost_per_value
         share(work, -(-len(rows.chosen) // self._line), panel_work, threads)
 
-    def _panel_lines(self, side: Side) -> int:
+    def _panel_lines(self, side: Operand) -> int:
         """How many features a panel of these rows can use."""
         rows = side.rows
         if not rows.sparse:
-            return round_up(rows.width, SQUARE_BYTES)
-        if rows.width < NARROW:
-            return rows.width + 1
+            return round_up(rows.n_features, SQUARE_BYTES)
+        if rows.n_features < NARROW:
+            return rows.n_features + 1
         longest = int((rows.ends[side.chosen] - rows.starts[side.chosen]).max(initial=0))
-        return min(rows.width, longest * min(self._line, len(side.chosen))) + 1
+        return min(rows.n_features, longest * min(self._line, len(side.chosen))) + 1
 
     def _scratch(self, lines: int, slots: int, outputs: int) -> Scratch:
         """This thread's scratch, kept between calls because fresh pages are slow."""

@@ -11,10 +11,10 @@ from widemargin.core.arrays import Array, Floats, Indices, read_only
 from widemargin.core.jit import compiled
 from widemargin.core.simd import SQUARE_BYTES, element
 from widemargin.data.products import row_norms
-from widemargin.data.rows import NO_FEATURES, Rows, over_rows
+from widemargin.data.rows import NO_FEATURES, Rows, for_row_ranges
 from widemargin.kernels.records import Kernel, Link, Measure
 from widemargin.kernels.tiles import shapes
-from widemargin.kernels.tiles.shapes import Recipe, Side
+from widemargin.kernels.tiles.shapes import Operand, TileFormula
 
 LOG2_E = math.log2(math.e)
 # The tile's link for each of ours, and the factor that turns its argument to base 2.
@@ -42,7 +42,7 @@ class Precision(IntEnum):
 
 
 @dataclass(frozen=True)
-class Form:
+class EvaluationPlan:
     """A kernel as the tiles evaluate it. Both sides of a block must be in the same form."""
 
     kernel: Kernel
@@ -59,12 +59,12 @@ class Form:
             self.kernel.is_distance and self.sparse
         )
 
-    def finer(self) -> "Form | None":
+    def at_higher_precision(self) -> "EvaluationPlan | None":
         if self.precision is not Precision.SINGLE and not self.expands:
             return None
-        return Form(self.kernel, Precision(self.precision + 1), self.sparse, self.centre)
+        return EvaluationPlan(self.kernel, Precision(self.precision + 1), self.sparse, self.centre)
 
-    def recipe(self) -> Recipe:
+    def formula(self) -> TileFormula:
         link, factor = TILE_LINKS[self.kernel.link]
         scale, combine = self.kernel.scale * factor, shapes.PRODUCT
         if self.kernel.measure is Measure.ABSOLUTE_DISTANCE:
@@ -73,9 +73,9 @@ class Form:
             scale *= -2  # |x - z|^2 = |x|^2 + |z|^2 - 2 x.z
         elif self.kernel.is_distance:
             combine = shapes.SQUARED_DIFFERENCE
-        return Recipe(combine, link, scale, self.kernel.degree)
+        return TileFormula(combine, link, scale, self.kernel.degree)
 
-    def points(self, source: Rows, threads: int = 1) -> "Points":
+    def points(self, source: Rows, threads: int = 1) -> "PreparedRows":
         """Centre and round the rows. Values too large for the precision become infinite."""
         kernel, dtype = self.kernel, self.precision.dtype
         with np.errstate(over="ignore", invalid="ignore"):
@@ -87,7 +87,7 @@ class Form:
             terms = norms * kernel.scale if self.expands else np.zeros(len(norms))
             terms = (terms + kernel.offset / 2) * TILE_LINKS[kernel.link][1]
             sensitivity = self._sensitivity(norms, source.ends - source.starts)
-            return Points(self, norms, sensitivity, source, rows, terms.astype(dtype))
+            return PreparedRows(self, norms, sensitivity, source, rows, terms.astype(dtype))
 
     def _rounded(self, source: Rows, threads: int) -> Rows:
         if source.sparse:
@@ -95,14 +95,16 @@ class Form:
                 source.values - self.centre[source.features] if len(self.centre) else source.values
             )
             return source._replace(values=read_only(values, self.precision.dtype))
-        height, width = source.shape
+        n_samples, n_features = source.shape
         centred = len(self.centre) and self.precision is not Precision.DIRECT
         # Packing reads whole squares, and so a little past the last row.
-        values = np.empty(height * width + SQUARE_BYTES, self.precision.dtype)
-        shift = self.centre if centred else np.zeros(width)
-        over_rows(_subtract, source, shift, values, threads=threads)
-        starts = np.arange(height) * width
-        return Rows(read_only(values, None), NO_FEATURES, starts, starts + width, width, False)
+        values = np.empty(n_samples * n_features + SQUARE_BYTES, self.precision.dtype)
+        shift = self.centre if centred else np.zeros(n_features)
+        for_row_ranges(_subtract, source, shift, values, threads=threads)
+        starts = np.arange(n_samples) * n_features
+        return Rows(
+            read_only(values, None), NO_FEATURES, starts, starts + n_features, n_features, False
+        )
 
     def _sensitivity(self, norms: Floats, entries: Indices) -> Floats:
         """Per row, the error of its kernel values in units of roundoff. See `row_error`."""
@@ -120,15 +122,15 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Sizes:
+class RowNorms:
     """All that a kernel's diagonal and its rounding errors depend on."""
 
-    form: Form
+    plan: EvaluationPlan
     norms: Floats
     sensitivity: Floats
 
     def diagonal(self) -> Floats:
-        kernel = self.form.kernel
+        kernel = self.plan.kernel
         if kernel.is_distance:
             return np.ones(len(self.norms))
         argument = kernel.scale * self.norms + kernel.offset
@@ -136,31 +138,31 @@ class Sizes:
 
     def row_error(self, chosen: Indices | slice) -> Floats:
         """K(x, z) is off by about row_error(x) * column_error(z)."""
-        return self.form.precision.roundoff * self.sensitivity[chosen]
+        return self.plan.precision.roundoff * self.sensitivity[chosen]
 
     def column_error(self, chosen: Indices | slice) -> Floats | float:
         """A distance kernel vanishes unless z is near x, so there the norm of x alone decides."""
-        return 1.0 if self.form.kernel.is_distance else self.sensitivity[chosen]
+        return 1.0 if self.plan.kernel.is_distance else self.sensitivity[chosen]
 
 
 @dataclass(frozen=True)
-class Points(Sizes):
+class PreparedRows(RowNorms):
     source: Rows
     rows: Rows
     terms: Array
 
-    def take(self, indices: Indices) -> "Points":
+    def take(self, indices: Indices) -> "PreparedRows":
         sizes, rows = (self.norms[indices], self.sensitivity[indices]), self.rows.take(indices)
-        return Points(self.form, *sizes, self.source.take(indices), rows, self.terms[indices])
+        return PreparedRows(self.plan, *sizes, self.source.take(indices), rows, self.terms[indices])
 
-    def side(self, chosen: Indices) -> Side:
-        return Side(self.rows, self.terms, chosen)
+    def side(self, chosen: Indices) -> Operand:
+        return Operand(self.rows, self.terms, chosen)
 
 
 @compiled
 def _subtract(source: Rows, shift: Floats, out: Array, first: int, last: int) -> None:
-    width = source.width
+    n_features = source.n_features
     for row in range(first, last):
-        start, target = source.starts[row], out[row * width :]
-        for column in range(width):
+        start, target = source.starts[row], out[row * n_features :]
+        for column in range(n_features):
             target[column] = element(source.values, start + column) - shift[column]

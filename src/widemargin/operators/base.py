@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices, aligned, round_up, union
-from widemargin.operators.distributed import Keeper
+from widemargin.operators.distributed import DistributedGradient
 
 # Blocks are padded to whole panels of the widest tile, so that SIMD code needs no remainder loops.
 BLOCK_PADDING = 64
@@ -25,7 +25,7 @@ class Operator(ABC):
     dtype: Any = np.float64
     threads: int = 1
     # What one value costs, in float32 multiply-adds.
-    value_work: float
+    cost_per_value: float
     # Whether K is positive semidefinite; None where only its values can tell.
     definite: bool | None = None
     # Whether several threads may use its restrictions at once.
@@ -83,11 +83,11 @@ class Operator(ABC):
         """F with F F' = K. Only where `rank` is set."""
         raise NotImplementedError
 
-    def keeper(self, rows: Indices) -> Keeper:
+    def keeper(self, rows: Indices) -> DistributedGradient:
         """For the gradient of variables that stand for these rows. Only where `is_remote`."""
         raise NotImplementedError
 
-    def finer(self) -> "Operator | None":
+    def at_higher_precision(self) -> "Operator | None":
         """The same matrix at the next precision up, if there is one."""
         return None
 
@@ -97,7 +97,7 @@ class Operator(ABC):
     def _inherit(self, inner: "Operator") -> None:
         """For an operator that wraps another: describe the same matrix."""
         self.size, self.dtype, self.threads = inner.size, inner.dtype, inner.threads
-        self.value_work, self.definite = inner.value_work, inner.definite
+        self.cost_per_value, self.definite = inner.cost_per_value, inner.definite
         self.is_remote = inner.is_remote
 
     def on_threads(self, threads: int) -> Self:
@@ -116,8 +116,8 @@ def precise_matvec(
         needed = union(operator.size, rows, columns)
         operator = operator.restrict(needed)
         rows, columns = np.searchsorted(needed, rows), np.searchsorted(needed, columns)
-        while errors.max() > negligible and (finer := operator.finer()):
-            operator = finer
+        while errors.max() > negligible and (more_precise := operator.at_higher_precision()):
+            operator = more_precise
             errors = operator.error(rows, columns, weights)
     return operator.matvec(rows, columns, weights), errors
 

@@ -20,8 +20,8 @@ KEEPING_WORK = 128
 SMALLEST_BATCH = 48
 
 
-def keeping_pays(operator: Operator) -> bool:
-    return operator.value_work > KEEPING_WORK
+def is_worth_caching(operator: Operator) -> bool:
+    return operator.cost_per_value > KEEPING_WORK
 
 
 class CachedOperator(Operator):
@@ -114,12 +114,12 @@ class CachedOperator(Operator):
     def restrict(self, rows: Indices) -> Operator:
         return self._inner.restrict(rows)
 
-    def finer(self) -> Operator | None:
+    def at_higher_precision(self) -> Operator | None:
         """It takes over this one's memory, and this one keeps nothing from then on."""
-        if self._finer is None and (finer := self._inner.finer()):
+        if self._finer is None and (more_precise := self._inner.at_higher_precision()):
             self._memory = np.empty(0, self.dtype)
             self._start(np.arange(self.size))
-            self._finer = CachedOperator(finer, self._budget, self._buffer)
+            self._finer = CachedOperator(more_precise, self._budget, self._buffer)
         return self._finer
 
 

@@ -56,8 +56,8 @@ def _check(values: Floats, rows: Indices, columns: Indices) -> None:
         )
 
 
-class CalledOperator(Operator):
-    value_work = ASSUMED_WORK
+class CallableOperator(Operator):
+    cost_per_value = ASSUMED_WORK
     thread_safe = False
 
     def __init__(self, function: KernelFunction, samples: Any, chosen: Indices) -> None:
@@ -82,7 +82,7 @@ class CalledOperator(Operator):
     def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         return summation_error(self._diagonal, rows, columns, weights)
 
-    def restrict(self, rows: Indices) -> "CalledOperator":
+    def restrict(self, rows: Indices) -> "CallableOperator":
         part = copy.copy(self)
         part._chosen, part._diagonal, part.size = (
             self._chosen[rows],

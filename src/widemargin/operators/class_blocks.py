@@ -83,8 +83,8 @@ class PairOperator(Operator):
     def restrict(self, rows: Indices) -> Operator:
         return self._inner.restrict(rows)
 
-    def finer(self) -> Operator | None:
-        return self._inner.finer()
+    def at_higher_precision(self) -> Operator | None:
+        return self._inner.at_higher_precision()
 
 
 @compiled

@@ -8,7 +8,7 @@ from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.data.rows import Rows
 from widemargin.data.statistics import centre
 from widemargin.kernels.evaluator import Evaluator
-from widemargin.kernels.precision import Form, Points, Precision, Sizes
+from widemargin.kernels.precision import EvaluationPlan, Precision, PreparedRows, RowNorms
 from widemargin.kernels.records import Kernel
 from widemargin.operators.base import Operator, error_growth
 
@@ -20,12 +20,12 @@ SINGLE_RANGE = 1e-12, 1e12
 
 
 class ComputedOperator(Operator):
-    def __init__(self, points: Points, threads: int) -> None:
+    def __init__(self, points: PreparedRows, threads: int) -> None:
         self.points, self.threads = points, threads
-        self._evaluator = Evaluator(points.form.recipe(), points.rows)
-        self.size, self.dtype = points.rows.height, points.form.precision.dtype
-        self.value_work = self._evaluator.value_work
-        self.definite = points.form.kernel.is_definite
+        self._evaluator = Evaluator(points.plan.formula(), points.rows)
+        self.size, self.dtype = points.rows.n_samples, points.plan.precision.dtype
+        self.cost_per_value = self._evaluator.cost_per_value
+        self.definite = points.plan.kernel.is_definite
 
     def diagonal(self) -> Floats:
         return self.points.diagonal()
@@ -50,29 +50,31 @@ class ComputedOperator(Operator):
         part.points, part.size = self.points.take(rows), len(rows)
         return part
 
-    def finer(self) -> "ComputedOperator | None":
-        form = self.points.form.finer()
-        if form is None:
+    def at_higher_precision(self) -> "ComputedOperator | None":
+        plan = self.points.plan.at_higher_precision()
+        if plan is None:
             return None
-        return ComputedOperator(form.points(self.points.source, self.threads), self.threads)
+        return ComputedOperator(plan.points(self.points.source, self.threads), self.threads)
 
 
-def usable_points(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) -> Points:
+def usable_points(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) -> PreparedRows:
     """The rows at the first precision, from `lowest` up, that can represent their kernel."""
-    form = Form(kernel, lowest, rows.sparse, centre(rows) if kernel.is_distance else np.empty(0))
-    points = form.points(rows, threads)
-    while not is_usable(points) and (finer := points.form.finer()):
+    plan = EvaluationPlan(
+        kernel, lowest, rows.sparse, centre(rows) if kernel.is_distance else np.empty(0)
+    )
+    points = plan.points(rows, threads)
+    while not is_usable(points) and (more_precise := points.plan.at_higher_precision()):
         del points
-        points = finer.points(rows, threads)
+        points = more_precise.points(rows, threads)
     return points
 
 
-def is_usable(points: Sizes) -> bool:
-    form, worst = points.form, float(points.sensitivity.max(initial=0))
-    if form.precision is Precision.SINGLE:
-        sizes = (float(points.norms.max(initial=0)), abs(form.kernel.scale), worst)
+def is_usable(points: RowNorms) -> bool:
+    plan, worst = points.plan, float(points.sensitivity.max(initial=0))
+    if plan.precision is Precision.SINGLE:
+        sizes = (float(points.norms.max(initial=0)), abs(plan.kernel.scale), worst)
         if not all(SINGLE_RANGE[0] < size < SINGLE_RANGE[1] for size in sizes):
             return False
-    if not form.kernel.is_distance:
+    if not plan.kernel.is_distance:
         return True
-    return worst * form.precision.roundoff < WORST_USEFUL_ERROR.get(form.precision, np.inf)
+    return worst * plan.precision.roundoff < WORST_USEFUL_ERROR.get(plan.precision, np.inf)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
-from widemargin.kernels.precision import Form
+from widemargin.kernels.precision import EvaluationPlan
 from widemargin.kernels.records import Kernel, Link
 from widemargin.operators.base import Operator, block_shape, empty_block
 from widemargin.operators.computed import ComputedOperator
@@ -18,7 +18,7 @@ LINKED_VALUES = 2**16
 LEAST_EXPONENT = -41.0
 
 
-class Measures:
+class DistanceCache:
     """For one set of rows. It keeps the first matrix that it is asked for, if that fits."""
 
     def __init__(self, memory: int) -> None:
@@ -28,33 +28,33 @@ class Measures:
 
     def behind(self, operator: ComputedOperator, chosen: Indices) -> Operator:
         """The same K, with its blocks from stored measures if possible."""
-        form, size = operator.points.form, operator.size
+        plan, size = operator.points.plan, operator.size
         if (
-            form.precision.dtype != np.float32
+            plan.precision.dtype != np.float32
             or 4 * np.prod(block_shape(size, size)) > self._memory
         ):
             return operator
-        key = form.kernel.measure, chosen.tobytes()
+        key = plan.kernel.measure, chosen.tobytes()
         with self._lock:
             if self._key is None:
-                bare = Form(
-                    Kernel(form.kernel.measure, Link.POWER),
-                    form.precision,
-                    form.sparse,
-                    form.centre,
+                bare = EvaluationPlan(
+                    Kernel(plan.kernel.measure, Link.POWER),
+                    plan.precision,
+                    plan.sparse,
+                    plan.centre,
                 )
                 points, rows = bare.points(operator.points.source), np.arange(size)
                 values = empty_block(size, size, np.float32)
                 ComputedOperator(points, operator.threads).fill(values, rows, rows)
                 self._key, self._values = key, values
         return (
-            MeasuredOperator(operator, self._values, np.arange(size))
+            DistanceCacheOperator(operator, self._values, np.arange(size))
             if key == self._key
             else operator
         )
 
 
-class MeasuredOperator(Operator):
+class DistanceCacheOperator(Operator):
     """K = link(scale * measures[chosen][:, chosen] + offset). Products are left to `inner`: the row
     cache in front of this makes nearly all of them from blocks."""
 
@@ -68,7 +68,7 @@ class MeasuredOperator(Operator):
         for first in range(0, len(rows), step):
             some = lines[first : first + step]
             gather(block[first:], self._measures, some, positions, threads=1)
-            _link(self._inner.points.form.kernel, block[first : first + len(some), : len(columns)])
+            _link(self._inner.points.plan.kernel, block[first : first + len(some), : len(columns)])
 
     def diagonal(self) -> Floats:
         return self._inner.diagonal()
@@ -82,10 +82,10 @@ class MeasuredOperator(Operator):
 
     def restrict(self, rows: Indices) -> Operator:
         inner = self._inner.on_threads(self.threads).restrict(rows)
-        return MeasuredOperator(inner, self._measures, self._chosen[rows])
+        return DistanceCacheOperator(inner, self._measures, self._chosen[rows])
 
-    def finer(self) -> Operator | None:
-        return self._inner.finer()
+    def at_higher_precision(self) -> Operator | None:
+        return self._inner.at_higher_precision()
 
 
 def _link(kernel: Kernel, values: Array) -> None:

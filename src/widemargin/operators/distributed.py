@@ -6,15 +6,15 @@ from typing import NamedTuple
 from widemargin.core.arrays import Floats, Indices, Mask
 
 
-class Standing(NamedTuple):
+class BoundStatus(NamedTuple):
     """Some variables by their numbers, ascending, and which ways each can move."""
 
     numbers: Indices
-    can_rise: Mask
-    can_fall: Mask
+    in_up: Mask
+    in_low: Mask
 
-    def take(self, at: Indices) -> "Standing":
-        return Standing(self.numbers[at], self.can_rise[at], self.can_fall[at])
+    def take(self, at: Indices) -> "BoundStatus":
+        return BoundStatus(self.numbers[at], self.in_up[at], self.in_low[at])
 
 
 class Request(NamedTuple):
@@ -33,7 +33,7 @@ class Request(NamedTuple):
 class Move(NamedTuple):
     """A working set's new standing, and the change of those variables that `moved`."""
 
-    chosen: Standing
+    chosen: BoundStatus
     moved: Indices
     change: Floats
     request: Request
@@ -59,9 +59,9 @@ class GradientLostError(Exception):
     """Part of the gradient is gone with a worker. `start` again."""
 
 
-class Keeper(ABC):
+class DistributedGradient(ABC):
     @abstractmethod
-    def start(self, everything: Standing, g: Floats) -> None: ...
+    def start(self, everything: BoundStatus, g: Floats) -> None: ...
 
     @abstractmethod
     def step(self, move: Move) -> Candidates: ...

@@ -5,30 +5,30 @@ import math
 import numpy as np
 
 from widemargin.core.arrays import EPS, Array, Floats, Indices
-from widemargin.data.products import project, weighted_sum
+from widemargin.data.products import compensated_row_sum, project
 from widemargin.data.rows import Rows
-from widemargin.kernels.precision import Form, Precision
+from widemargin.kernels.precision import EvaluationPlan, Precision
 from widemargin.kernels.records import LINEAR
 from widemargin.operators.base import Operator
 from widemargin.operators.computed import ComputedOperator
 
 
-class LinearOperator(Operator):
+class LinearKernelOperator(Operator):
     """K(x, z) = (x - c).(z - c), with c the centre. Where sum(a) = 0, c changes only the bias."""
 
     definite = True
 
     def __init__(self, blocks: ComputedOperator) -> None:
         self._blocks, self.size, self.threads = blocks, blocks.size, blocks.threads
-        self.origin = blocks.points.form.centre
+        self.origin = blocks.points.plan.centre
         # A product costs two passes over the data, however many columns it has.
-        self.value_work = 0
-        self.rank = blocks.points.rows.width
+        self.cost_per_value = 0
+        self.rank = blocks.points.rows.n_features
 
     @classmethod
-    def on(cls, rows: Rows, origin: Floats, threads: int) -> "LinearOperator":
-        form = Form(LINEAR, Precision.DOUBLE, rows.sparse, origin)
-        return cls(ComputedOperator(form.points(rows, threads), threads))
+    def on(cls, rows: Rows, origin: Floats, threads: int) -> "LinearKernelOperator":
+        plan = EvaluationPlan(LINEAR, Precision.DOUBLE, rows.sparse, origin)
+        return cls(ComputedOperator(plan.points(rows, threads), threads))
 
     def diagonal(self) -> Floats:
         return self._blocks.diagonal()
@@ -50,8 +50,8 @@ class LinearOperator(Operator):
             errors += abs(math.fsum(weights.tolist())) * lengths[columns].max() * lengths[rows]
         return errors
 
-    def restrict(self, rows: Indices) -> "LinearOperator":
-        return LinearOperator(self._blocks.on_threads(self.threads).restrict(rows))
+    def restrict(self, rows: Indices) -> "LinearKernelOperator":
+        return LinearKernelOperator(self._blocks.on_threads(self.threads).restrict(rows))
 
     def factor(self) -> Floats:
         matrix = self._blocks.points.rows.to_matrix()
@@ -63,4 +63,4 @@ class LinearOperator(Operator):
         return project(self._blocks.points.rows, self.origin, self.threads)
 
     def _direction(self, columns: Indices, weights: Floats) -> Floats:
-        return weighted_sum(self._blocks.points.source.take(columns), weights, self.origin)
+        return compensated_row_sum(self._blocks.points.source.take(columns), weights, self.origin)

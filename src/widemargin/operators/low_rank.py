@@ -33,7 +33,7 @@ def low_rank(operator: Operator, memory: int) -> int | None:
     if operator.definite is False:
         return None
     sample = operator.restrict(scattered_order(operator.size)[:RANK_SAMPLE])
-    sample = sample.finer() or sample if sample.dtype == np.float32 else sample
+    sample = sample.at_higher_precision() or sample if sample.dtype == np.float32 else sample
     rows = np.arange(sample.size)
     block = sample.block(rows, rows)
     with one_blas_thread():

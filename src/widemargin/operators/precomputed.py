@@ -12,7 +12,7 @@ from widemargin.operators.stored import GATHER_WORK, gather, gathered_sums
 class PrecomputedOperator(Operator):
     """K is matrix[chosen][:, chosen], read in place."""
 
-    value_work = GATHER_WORK
+    cost_per_value = GATHER_WORK
 
     def __init__(self, matrix: Floats, threads: int) -> None:
         self._matrix, self._chosen = read_only(matrix, np.float64), np.arange(len(matrix))

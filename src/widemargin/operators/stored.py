@@ -5,7 +5,7 @@ import numpy as np
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.jit import compiled
 from widemargin.core.simd import element, fma, lanes, load, load_double, store
-from widemargin.core.threads import over_ranges
+from widemargin.core.threads import for_ranges
 from widemargin.operators.base import BLOCK_PADDING
 
 # What reading one value from memory costs in multiply-adds: out of order, and in order.
@@ -17,7 +17,7 @@ STREAMED_SUMS = 2048
 
 def gather(block: Array, kept: Array, lines: Indices, positions: Indices, threads: int) -> None:
     """block[i, j] = kept[lines[i], positions[j]], leaving out the rows where lines[i] < 0."""
-    over_ranges(
+    for_ranges(
         lambda first, last: _gather(block, kept, lines, positions, first, last),
         len(lines),
         GATHER_WORK * len(positions),
@@ -30,7 +30,7 @@ def gathered_sums(
 ) -> Floats:
     """weights @ kept[lines][:, positions]."""
     sums = np.zeros(len(positions))
-    over_ranges(
+    for_ranges(
         lambda first, last: _add_gathered(
             kept, lines, weights, positions[first:last], sums[first:last]
         ),
@@ -44,7 +44,7 @@ def gathered_sums(
 def streamed_sums(kept: Array, lines: Indices, weights: Floats, threads: int) -> Floats:
     """weights @ kept[lines], for a padded block."""
     sums = np.zeros(kept.shape[1])
-    over_ranges(
+    for_ranges(
         lambda first, last: _add_streamed(
             kept, lines, weights, sums, first * BLOCK_PADDING, last * BLOCK_PADDING
         ),

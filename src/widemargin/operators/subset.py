@@ -4,10 +4,10 @@ import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.operators.base import Operator
-from widemargin.operators.distributed import Keeper
+from widemargin.operators.distributed import DistributedGradient
 
 
-class RepeatedOperator(Operator):
+class SubsetOperator(Operator):
     """K[source][:, source], with each distinct value of a product computed once."""
 
     def __init__(self, inner: Operator, source: Indices) -> None:
@@ -31,16 +31,16 @@ class RepeatedOperator(Operator):
 
     def restrict(self, rows: Indices) -> Operator:
         distinct, positions = self._distinct(rows)
-        return RepeatedOperator(self._inner.restrict(distinct), positions)
+        return SubsetOperator(self._inner.restrict(distinct), positions)
 
-    def finer(self) -> Operator | None:
-        finer = self._inner.finer()
-        return finer and RepeatedOperator(finer, self._source)
+    def at_higher_precision(self) -> Operator | None:
+        more_precise = self._inner.at_higher_precision()
+        return more_precise and SubsetOperator(more_precise, self._source)
 
     def focus(self, rows: Indices) -> None:
         self._inner.focus(self._distinct(rows)[0])
 
-    def keeper(self, rows: Indices) -> Keeper:
+    def keeper(self, rows: Indices) -> DistributedGradient:
         return self._inner.keeper(self._source[rows])
 
     def factor(self) -> Floats:

@@ -10,20 +10,20 @@ import scipy.sparse as sp
 
 from widemargin.backends.torch.devices import device_expansion, uses_torch
 from widemargin.core.arrays import EPS, Array, Floats, Matrix
-from widemargin.data.products import weighted_sum
-from widemargin.data.rows import Layout, only_columns
+from widemargin.data.products import compensated_row_sum
+from widemargin.data.rows import RowFormat, only_columns
 from widemargin.kernels.records import LINEAR, Kernel
 from widemargin.prediction.expansion import (
-    CalledExpansion,
+    CallableExpansion,
     ConstantExpansion,
     Expansion,
     LinearExpansion,
     PrecomputedExpansion,
 )
-from widemargin.prediction.precision import ComputedExpansion
+from widemargin.prediction.precision import AdaptiveExpansion
 
 
-class Decision:
+class DecisionFunction:
     """f = K(X, vectors) @ weights + intercepts, with a CSC column of `weights` per output.
 
     `kernel` is None where it is precomputed, and `vectors` then holds column numbers.
@@ -46,7 +46,7 @@ class Decision:
 
     def __reduce__(self) -> tuple[Any, ...]:
         function = self.kernel, self.vectors, self.weights, self.intercepts
-        return Decision, (*function, self.tol, self.balanced)
+        return DecisionFunction, (*function, self.tol, self.balanced)
 
     def expansion(self, threads: int, device: str | None) -> Expansion:
         if device not in self._expansions:
@@ -60,12 +60,12 @@ class Decision:
         if kernel is None:
             return PrecomputedExpansion(self.vectors, self.weights, intercepts)
         if not isinstance(kernel, Kernel):
-            return CalledExpansion(kernel, self.vectors, self.weights, intercepts)
+            return CallableExpansion(kernel, self.vectors, self.weights, intercepts)
         if uses_torch(device):
             return device_expansion(kernel, self.vectors, self.weights, intercepts, str(device))
         if kernel == LINEAR:
             return LinearExpansion(self.directions, intercepts)
-        return ComputedExpansion(kernel, self.vectors, self.weights, intercepts, self.tol, threads)
+        return AdaptiveExpansion(kernel, self.vectors, self.weights, intercepts, self.tol, threads)
 
     def uncentre(self, origin: Floats) -> float:
         """Turn a linear model of x - origin into one of x. Returns the rounding error of that."""
@@ -89,12 +89,12 @@ class Decision:
         return sp.csr_array((compact.data, used[compact.indices], compact.indptr), shape)
 
     def _each_direction(self, vectors: Matrix) -> Iterator[Floats]:
-        rows, weights = Layout(sp.issparse(vectors)).rows(vectors), self.weights
+        rows, weights = RowFormat(sp.issparse(vectors)).rows(vectors), self.weights
         # Weights sum to 0 only to rounding, and an offset in the data would magnify that.
-        origin = np.asarray(vectors.sum(axis=0)).ravel() / max(rows.height, 1) * self.balanced
+        origin = np.asarray(vectors.sum(axis=0)).ravel() / max(rows.n_samples, 1) * self.balanced
         for first, last in pairwise(weights.indptr):
             a = np.array(weights.data[first:last])
-            yield weighted_sum(rows.take(weights.indices[first:last]), a, origin)
+            yield compensated_row_sum(rows.take(weights.indices[first:last]), a, origin)
 
 
 def pair_weights(coefficients: Floats, n_support: Array) -> Any:

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.data.products import project
-from widemargin.data.rows import Layout, only_columns
+from widemargin.data.rows import RowFormat, only_columns
 from widemargin.operators.callable import KernelFunction, kernel_blocks
 
 # Rows are predicted in batches of about this many entries, in and out, to bound the memory.
@@ -44,10 +44,10 @@ class Expansion(ABC):
         return np.concatenate([rule(values) for values in self.batches(X, threads)])
 
     def _slices(self, X: Any) -> Iterator[slice]:
-        height = X.shape[0] if hasattr(X, "shape") else len(X)
+        n_samples = X.shape[0] if hasattr(X, "shape") else len(X)
         entries = self._entries_per_row(X) + len(self._intercepts)
-        count = -(-height // max(SMALLEST_BATCH, ENTRIES_PER_BATCH // entries))
-        return (slice(height * k // count, height * (k + 1) // count) for k in range(count))
+        count = -(-n_samples // max(SMALLEST_BATCH, ENTRIES_PER_BATCH // entries))
+        return (slice(n_samples * k // count, n_samples * (k + 1) // count) for k in range(count))
 
     def _entries_per_row(self, X: Any) -> int:
         return int(self._weights.shape[0])
@@ -72,7 +72,7 @@ class PrecomputedExpansion(Expansion):
         return np.asarray(X[batch][:, self._support] @ self._weights + self._intercepts, order="C")
 
 
-class CalledExpansion(Expansion):
+class CallableExpansion(Expansion):
     def __init__(
         self, function: KernelFunction, samples: Any, weights: Any, intercepts: Floats
     ) -> None:
@@ -105,6 +105,6 @@ class LinearExpansion(Expansion):
         elif sp.issparse(X):
             products = X @ self._weights
         else:
-            rows = Layout(sparse=False).rows(X)
+            rows = RowFormat(sparse=False).rows(X)
             products = np.column_stack([project(rows, w, threads) for w in self._weights.T])
         return np.asarray(products + self._intercepts, order="C")

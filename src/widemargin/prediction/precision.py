@@ -13,10 +13,10 @@ import scipy.sparse as sp
 
 from widemargin.core.arrays import Floats, Indices, Mask, Matrix
 from widemargin.core.jit import compiled
-from widemargin.data.rows import Layout, Rows
-from widemargin.data.statistics import first_copies
+from widemargin.data.rows import RowFormat, Rows
+from widemargin.data.statistics import first_duplicates
 from widemargin.kernels.evaluator import Evaluator, weight_matrix
-from widemargin.kernels.precision import Points, Precision
+from widemargin.kernels.precision import Precision, PreparedRows
 from widemargin.kernels.records import Kernel
 from widemargin.kernels.tiles.sweep import Weights
 from widemargin.operators.base import ALIGNED_ERROR_FACTOR, RANDOM_ERROR_FACTOR
@@ -32,7 +32,7 @@ HOPELESS_ERROR = 30
 SCREENING_ERROR = 0.5
 
 
-class ComputedExpansion(Expansion):
+class AdaptiveExpansion(Expansion):
     """Each value is within `tol` of the float64 one, and has its sign."""
 
     def __init__(
@@ -44,22 +44,24 @@ class ComputedExpansion(Expansion):
         tol: float,
         threads: int,
     ) -> None:
-        self._kernel, self._layout, self._tol = kernel, Layout.suiting(vectors), tol
+        self._kernel, self._row_format, self._tol = kernel, RowFormat.suiting(vectors), tol
         self._threads = threads
         self._vectors, weights = _without_copies(
-            self._layout.rows(vectors, threads), weights, threads
+            self._row_format.rows(vectors, threads), weights, threads
         )
         super().__init__(weights, intercepts)
 
     @cached_property
     def _lowest(self) -> "_Level":
-        lowest = Precision.SINGLE if self._vectors.height >= FEWEST_FOR_SINGLE else Precision.DOUBLE
+        lowest = (
+            Precision.SINGLE if self._vectors.n_samples >= FEWEST_FOR_SINGLE else Precision.DOUBLE
+        )
         points = usable_points(self._kernel, self._vectors, lowest, self._threads)
         return _Level(points, self._weights, self._intercepts, self._threads)
 
     @cached_property
     def _screen(self) -> "_IntegerLevel | _Level | None":
-        if self._vectors.height < FEWEST_FOR_SINGLE:
+        if self._vectors.n_samples < FEWEST_FOR_SINGLE:
             return None
         if integers_pay(self._kernel, self._vectors):
             grid = Grid(self._kernel, self._vectors, self._threads)
@@ -85,10 +87,12 @@ class ComputedExpansion(Expansion):
         return answers
 
     def _entries_per_row(self, X: Matrix) -> int:
-        return int(X.size // X.shape[0] if self._layout.sparse else X.shape[1])
+        return int(X.size // X.shape[0] if self._row_format.sparse else X.shape[1])
 
     def _rows(self, X: Matrix, batch: slice, threads: int) -> Rows:
-        return self._layout.rows(X if batch.stop - batch.start == X.shape[0] else X[batch], threads)
+        return self._row_format.rows(
+            X if batch.stop - batch.start == X.shape[0] else X[batch], threads
+        )
 
     def _values(self, X: Matrix, batch: slice, threads: int) -> Floats:
         return self._refined(self._rows(X, batch, threads), threads)
@@ -97,11 +101,11 @@ class ComputedExpansion(Expansion):
         """A row moves up in precision while its error may exceed `tol` or one of its values."""
         level = self._lowest
         if level.typical_error > HOPELESS_ERROR * self._tol:
-            level = level.finer or level
+            level = level.at_higher_precision or level
         values, doubtful = level.values(rows, self._tol, threads)
         again = np.flatnonzero(doubtful)
-        while len(again) and level.finer:
-            level = level.finer
+        while len(again) and level.at_higher_precision:
+            level = level.at_higher_precision
             values[again], doubtful = level.values(rows.take(again), self._tol, threads)
             again = again[doubtful]
         return values
@@ -110,20 +114,22 @@ class ComputedExpansion(Expansion):
 class _Level:
     """The support vectors at one floating-point precision."""
 
-    def __init__(self, points: Points, weights: Any, intercepts: Floats, threads: int) -> None:
+    def __init__(
+        self, points: PreparedRows, weights: Any, intercepts: Floats, threads: int
+    ) -> None:
         self._points, self._matrix, self._intercepts = points, weights, intercepts
-        self._evaluator, self._threads = Evaluator(points.form.recipe(), points.rows), threads
-        self._all, self._weights = np.arange(points.rows.height), weight_matrix(weights)
+        self._evaluator, self._threads = Evaluator(points.plan.formula(), points.rows), threads
+        self._all, self._weights = np.arange(points.rows.n_samples), weight_matrix(weights)
         self._growth = _growth(weights, points.column_error(weights.indices))[0]
         typical_row = points.row_error(self._all).sum() / max(len(self._all), 1)
         self.typical_error = float(typical_row * self._growth.max())
 
     @cached_property
-    def finer(self) -> "_Level | None":
-        form = self._points.form.finer()
-        if form is None:
+    def at_higher_precision(self) -> "_Level | None":
+        plan = self._points.plan.at_higher_precision()
+        if plan is None:
             return None
-        points = form.points(self._points.source, self._threads)
+        points = plan.points(self._points.source, self._threads)
         return _Level(points, self._matrix, self._intercepts, self._threads)
 
     @cached_property
@@ -135,9 +141,9 @@ class _Level:
 
     def values(self, rows: Rows, tol: float, threads: int) -> tuple[Floats, Mask]:
         """f, and the rows for which this precision is not enough."""
-        local = self._points.form.kernel.is_distance and self.typical_error > tol / 4
+        local = self._points.plan.kernel.is_distance and self.typical_error > tol / 4
         products, errors = self._products(rows, local, threads)
-        doubtful = np.empty(rows.height, np.bool_)
+        doubtful = np.empty(rows.n_samples, np.bool_)
         _finish(products, self._intercepts, errors, tol, doubtful)
         return np.ascontiguousarray(products[:, : len(self._intercepts)]), doubtful
 
@@ -147,8 +153,8 @@ class _Level:
         return products
 
     def _products(self, rows: Rows, local: bool, threads: int) -> tuple[Floats, "_Errors"]:
-        points = self._points.form.points(rows, threads)
-        sides = points.side(np.arange(rows.height)), self._points.side(self._all)
+        points = self._points.plan.points(rows, threads)
+        sides = points.side(np.arange(rows.n_samples)), self._points.side(self._all)
         weights = self._weights_and_squares if local else self._weights
         local_factor = RANDOM_ERROR_FACTOR + ALIGNED_ERROR_FACTOR * len(self._all) ** 0.5
         errors = _Errors(points.row_error(slice(None)), self._growth, local_factor)
@@ -162,7 +168,7 @@ class _IntegerLevel:
         self, grid: Grid, vectors: Rows, weights: Any, intercepts: Floats, threads: int
     ) -> None:
         self._grid, self._vectors = grid, grid.place(vectors, threads)[0]
-        self._evaluator = Evaluator(grid.recipe, self._vectors.rows)
+        self._evaluator = Evaluator(grid.formula, self._vectors.rows)
         self._weights, self._intercepts = weight_matrix(weights), intercepts
         self._growth = _integer_growth(weights)
 
@@ -227,8 +233,8 @@ def _finish(
 
 def _without_copies(rows: Rows, weights: Any, threads: int) -> tuple[Rows, Any]:
     """Equal support vectors become one. That is faster, and their errors would not cancel."""
-    first = first_copies(rows, np.zeros(rows.height), threads)
-    is_first = first == np.arange(rows.height)
+    first = first_duplicates(rows, np.zeros(rows.n_samples), threads)
+    is_first = first == np.arange(rows.n_samples)
     if is_first.all():
         return rows, weights
     distinct, merged = np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first]

@@ -15,7 +15,7 @@ def most_voted(values: Floats, classes: int) -> Indices:
     return np.where(unanimous | ~np.isnan(confidences.sum(axis=1)), votes.argmax(axis=1), -1)
 
 
-def one_against_rest(values: Floats, classes: int) -> Floats:
+def one_vs_rest(values: Floats, classes: int) -> Floats:
     """Votes, plus the confidence squeezed into (-1/3, 1/3) so that it only breaks ties."""
     votes, confidences = _tallied(values, classes)
     return np.asarray(votes + confidences / (3 * (np.abs(confidences) + 1)))

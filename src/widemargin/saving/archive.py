@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from widemargin.core.arrays import Array
 from widemargin.core.errors import ModelFileError
 from widemargin.core.resources import total_memory
-from widemargin.saving.values import Decoder, Encoder
+from widemargin.saving.values import StateDecoder, StateEncoder
 
 NAME, VERSION = "widemargin", 1
 LARGEST_JSON = 2**28
@@ -21,7 +21,7 @@ MEMORY_SHARE = 0.5
 
 
 def write_archive(model: Any, path: Path) -> None:
-    encoder = Encoder()
+    encoder = StateEncoder()
     content = {"format": NAME, "version": VERSION, "model": encoder.encode(model)}
     if not isinstance(content["model"], dict) or "class" not in content["model"]:
         raise ModelFileError(f"A {type(model).__name__} is not a model.")
@@ -60,7 +60,7 @@ def read_archive(path: Path) -> Any:
             unread.remove(name := f"{number}.npy")  # each once, or the limit would not hold
             return _read_array(archive, name)
 
-        return Decoder(read_array).decode(content["model"])
+        return StateDecoder(read_array).decode(content["model"])
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> Array:

@@ -58,8 +58,8 @@ def _are_indices(array: Any, count: int, limit: int) -> bool:
 
 def _check_estimator(value: Any, state: dict[str, Any]) -> None:
     if isinstance(value, SupportVectorMachine | KernelRegressor | LinearMachine):
-        width = value.n_features_in_
-        _require(isinstance(width, int) and 0 < width <= MOST_FEATURES, "n_features_in_")
+        n_features = value.n_features_in_
+        _require(isinstance(n_features, int) and 0 < n_features <= MOST_FEATURES, "n_features_in_")
         _require(isinstance(value.certificate_, Certificate), "the certificate")
         _require(math.isfinite(getattr(value, "gamma_", 0)), "gamma_")
     if isinstance(value, SupportVectorMachine):
@@ -75,10 +75,12 @@ def _check_estimator(value: Any, state: dict[str, Any]) -> None:
 
 
 def _check_vectors(model: Any, vectors: Any, count: int) -> None:
-    width = model.n_features_in_
+    n_features = model.n_features_in_
     is_kernel = model.kernel == "precomputed"
     is_right = (
-        _are_indices(vectors, count, width) if is_kernel else _are_numbers(vectors, count, width)
+        _are_indices(vectors, count, n_features)
+        if is_kernel
+        else _are_numbers(vectors, count, n_features)
     )
     _require(is_right, "the array of support vectors")
 

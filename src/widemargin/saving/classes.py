@@ -26,7 +26,7 @@ from widemargin.estimators.least_squares import BasisRegressor, KernelRegressor
 from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
-from widemargin.prediction.decision import Decision
+from widemargin.prediction.decision import DecisionFunction
 from widemargin.saving.checks import check_consistency
 from widemargin.search.searchcv import SearchCV
 
@@ -100,7 +100,7 @@ def _derive(value: Any, state: dict[str, Any]) -> None:
     elif isinstance(value, KernelRegressor):
         vectors, weights, tol = state["expansion"]
         rest = sp.csc_array(weights), np.zeros(weights.shape[1]), float(tol), False
-        value._decision = Decision(value._built_in_kernel(), vectors, *rest)
+        value._decision = DecisionFunction(value._built_in_kernel(), vectors, *rest)
     elif isinstance(value, PolynomialBasis):
         value._fit_monomials()
     elif isinstance(value, SearchCV):

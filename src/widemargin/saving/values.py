@@ -12,7 +12,7 @@ from widemargin.core.errors import ModelFileError
 from widemargin.saving.classes import rebuilt, state_of
 
 
-class Encoder:
+class StateEncoder:
     """Anything but null, a boolean, a finite number, text or a list is an object with one tag."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Encoder:
         return {"array": len(self.arrays) - 1}
 
 
-class Decoder:
+class StateDecoder:
     def __init__(self, read_array: Callable[[int], Array]) -> None:
         self._tags: dict[str, Callable[[Any], Any]] = {
             "float": float,

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params
 
 from widemargin.core.arrays import Array, Indices
-from widemargin.operators.distance_cache import Measures
+from widemargin.operators.distance_cache import DistanceCache
 from widemargin.search.wrappers import Prepared
 
 Parameters: TypeAlias = dict[str, Any]
@@ -20,7 +20,7 @@ Result: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Rows:
+class SplitSide:
     """One side of a split. `params` is what its scorer gets, such as weights."""
 
     X: Any
@@ -29,7 +29,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Trial:
+class CrossValidationContext:
     """What all cells of a search have in common. `scoring` is the user's name for `scorer`."""
 
     estimator: Any
@@ -52,15 +52,15 @@ class Trial:
             return self.scoring in (None, "accuracy")
         return is_regressor(self.estimator) and self.scoring in (None, "r2")
 
-    def on_split(self, split: int) -> "Trial":
+    def on_split(self, split: int) -> "CrossValidationContext":
         return replace(self, splits=[self.splits[split]])
 
     def with_parameters(self, parameters: Parameters) -> Any:
         return clone(self.estimator).set_params(**clone(parameters, safe=False))
 
-    def rows(self, chosen: Indices, training: Indices, params: Parameters) -> Rows:
+    def rows(self, chosen: Indices, training: Indices, params: Parameters) -> SplitSide:
         X, y = _safe_split(self.estimator, self.X, self.y, chosen, training)
-        return Rows(X, y, _check_method_params(self.X, params=params, indices=chosen))
+        return SplitSide(X, y, _check_method_params(self.X, params=params, indices=chosen))
 
     def prepared(self, parameters: Parameters, split: int) -> Prepared:
         training = self.splits[split][0]
@@ -87,10 +87,10 @@ class Trial:
         )
         return result
 
-    def score(self, model: Any, rows: Rows) -> Any:
+    def score(self, model: Any, rows: SplitSide) -> Any:
         return _score(model, rows.X, rows.y, self.scorer, rows.params, self.error_score)
 
-    def plain_score(self, predictions: Array, rows: Rows) -> float:
+    def plain_score(self, predictions: Array, rows: SplitSide) -> float:
         """scikit-learn's own metrics spend longer on their checks than a small cell on its fit."""
         y, weights = np.asarray(rows.y).ravel(), rows.params.get("sample_weight")
         if is_classifier(self.estimator):
@@ -109,27 +109,28 @@ class Fold:
 
     prepared: Prepared
     # The rows to score, each with their features.
-    sides: dict[str, tuple[Rows, Any]]
+    sides: dict[str, tuple[SplitSide, Any]]
 
-    def __init__(self, trial: Trial, parameters: Parameters, split: int) -> None:
-        self._trial, self._parameters, self.split = trial, parameters, split
+    def __init__(self, context: CrossValidationContext, parameters: Parameters, split: int) -> None:
+        self._context, self._parameters, self.split = context, parameters, split
         self.users, self._lock = 0, threading.Lock()
-        self.measures: Measures | None = None
+        self.measures: DistanceCache | None = None
 
     def enter(self, memory_for_measures: int) -> None:
         with self._lock:
             if hasattr(self, "sides"):
                 return
-            trial, (train, test) = self._trial, self._trial.splits[self.split]
-            self.prepared = trial.prepared(self._parameters, self.split)
+            context, (train, test) = self._context, self._context.splits[self.split]
+            self.prepared = context.prepared(self._parameters, self.split)
             sides = {
                 "test_scores": test,
-                **({"train_scores": train} if trial.scores_training else {}),
+                **({"train_scores": train} if context.scores_training else {}),
             }
             rows = {
-                name: trial.rows(side, train, trial.score_params) for name, side in sides.items()
+                name: context.rows(side, train, context.score_params)
+                for name, side in sides.items()
             }
-            self.measures = Measures(memory_for_measures) if self.users > 1 else None
+            self.measures = DistanceCache(memory_for_measures) if self.users > 1 else None
             self.sides = {name: (own, self.prepared.features(own.X)) for name, own in rows.items()}
 
     def leave(self) -> None:

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import check_array
 
 from widemargin.estimators.validation import resolved_gamma
-from widemargin.search.folds import Parameters, Trial
+from widemargin.search.folds import CrossValidationContext, Parameters
 from widemargin.search.wrappers import innermost
 
 # A point has a whole number for each axis. Coarse points are this far apart.
@@ -35,15 +35,15 @@ class Axis:
         return float(f"{self.unit * self.ratio**k:.3g}")
 
 
-def axes_for(trial: Trial) -> list[Axis]:
+def axes_for(context: CrossValidationContext) -> list[Axis]:
     """From the rows that the estimator itself gets, after preprocessing, in the first fold."""
-    prefix, inner = innermost(trial.estimator)
+    prefix, inner = innermost(context.estimator)
     known = inner.get_params(deep=False)
     if not ({"C", "nu"} & set(known) or {"alpha", "kernel"} <= set(known) or "basis" in known):
         raise ValueError(
             f"SearchCV cannot choose a grid for {type(inner).__name__}. Pass param_grid."
         )
-    seen, axes = trial.prepared({}, 0), []
+    seen, axes = context.prepared({}, 0), []
     spread = float(np.std(np.asarray(seen.y, np.float64))) or 1.0 if is_regressor(inner) else 1.0
     if "C" in known:
         axes.append(_price_axis(f"{prefix}C", known, spread, seen.X))

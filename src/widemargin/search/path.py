@@ -10,10 +10,10 @@ from widemargin.core.arrays import Array, Floats, union
 from widemargin.estimators.base import SupportVectorMachine
 from widemargin.prediction.decision import pair_weights
 from widemargin.prediction.voting import most_voted
-from widemargin.training.context import Job
+from widemargin.training.context import FitContext
 
 
-class Path:
+class RegularisationPath:
     """Takes over an unfitted `machine`. `models` has the solution for each of `steps`."""
 
     def __init__(
@@ -21,10 +21,10 @@ class Path:
         machine: SupportVectorMachine,
         data: tuple[Any, Any, Any],
         steps: Sequence[dict[str, Any]],
-        job: Job,
+        context: FitContext,
     ) -> None:
         self._machine, self._steps = machine, steps
-        self._X, self.models = machine._fit_path(*data, steps, job, earlier={})
+        self._X, self.models = machine._fit_path(*data, steps, context, earlier={})
 
     def fitted(self, number: int) -> SupportVectorMachine:
         machine = self._machine._with(self._steps[number])

@@ -8,7 +8,7 @@ from typing import Any
 from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
-from widemargin.search.folds import Parameters, Trial
+from widemargin.search.folds import CrossValidationContext, Parameters
 from widemargin.search.wrappers import innermost
 
 # The parameter that each machine walks, and the sign that puts the easiest problem first.
@@ -22,7 +22,7 @@ WALKS: dict[type, tuple[str, int]] = {
 
 
 @dataclass
-class Walk:
+class PathCells:
     """Cells that differ only in C or ν. `outer` has the parameters of what surrounds `machine`."""
 
     outer: Parameters
@@ -31,15 +31,17 @@ class Walk:
     steps: list[Parameters] = field(default_factory=list)
 
 
-def plan(trial: Trial, grid: list[Parameters]) -> tuple[list[Walk], list[int]]:
+def plan(
+    context: CrossValidationContext, grid: list[Parameters]
+) -> tuple[list[PathCells], list[int]]:
     """The walks, and the cells that need ordinary fits. A cell is its position in `grid`."""
-    walks: dict[Hashable, Walk] = {}
+    walks: dict[Hashable, PathCells] = {}
     wholes: dict[Hashable, Any] = {}
-    ordinary, prefix = [], innermost(trial.estimator)[0]
+    ordinary, prefix = [], innermost(context.estimator)[0]
     for cell, parameters in enumerate(grid):
         outer = {k: v for k, v in parameters.items() if not k.startswith(prefix)}
         if (outer_key := identity(outer)) not in wholes:
-            wholes[outer_key] = innermost(trial.with_parameters(outer))
+            wholes[outer_key] = innermost(context.with_parameters(outer))
         inner = {k.removeprefix(prefix): v for k, v in parameters.items() if k not in outer}
         own_prefix, machine = wholes[outer_key]
         name = WALKS.get(type(machine), ("", 0))[0]
@@ -47,7 +49,9 @@ def plan(trial: Trial, grid: list[Parameters]) -> tuple[list[Walk], list[int]]:
         if own_prefix != prefix or not isinstance(value, Real) or not _can_set(machine, inner):
             ordinary.append(cell)
             continue
-        walk = walks.setdefault((outer_key, identity(inner)), Walk(outer, machine._with(inner)))
+        walk = walks.setdefault(
+            (outer_key, identity(inner)), PathCells(outer, machine._with(inner))
+        )
         walk.cells.append(cell)
         walk.steps.append({name: value})
     return [_in_order(walk) for walk in walks.values()], ordinary
@@ -57,11 +61,11 @@ def _can_set(machine: Any, parameters: Parameters) -> bool:
     return set(parameters) <= set(vars(machine))
 
 
-def _in_order(walk: Walk) -> Walk:
+def _in_order(walk: PathCells) -> PathCells:
     name, sign = WALKS[type(walk.machine)]
     order = sorted(range(len(walk.cells)), key=lambda at: sign * walk.steps[at][name])
     cells, steps = [walk.cells[at] for at in order], [walk.steps[at] for at in order]
-    return Walk(walk.outer, walk.machine, cells, steps)
+    return PathCells(walk.outer, walk.machine, cells, steps)
 
 
 def identity(parameters: Parameters) -> Hashable:

@@ -21,7 +21,7 @@ from sklearn.utils.validation import _check_method_params
 from widemargin.backends.dask.collections import computed, current_client
 from widemargin.core.progress import progress_bar
 from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing, deadline
-from widemargin.search.folds import Parameters, Result, Trial
+from widemargin.search.folds import CrossValidationContext, Parameters, Result
 from widemargin.search.grids import Axis, axes_for, explore
 from widemargin.search.runner import Runner
 from widemargin.search.spreading import run_on_cluster
@@ -91,29 +91,29 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Search, and refit the best cell on all rows. `params` may have `groups` and weights."""
         with all_or_nothing(self):
-            trial = self._trial(
+            context = self._context(
                 computed(X), computed(y), {k: computed(v) for k, v in params.items()}
             )
-            table = _Table(self, trial)
+            table = _ResultTable(self, context)
             if self.param_grid is None:
-                explore(self._axes(trial), table.evaluate)
+                explore(self._axes(context), table.evaluate)
             else:
                 table.evaluate(list(ParameterGrid(self.param_grid)))
             self.n_splits_, self.scorer_ = (
-                len(trial.splits),
-                getattr(trial.scorer, "_scorers", trial.scorer),
+                len(context.splits),
+                getattr(context.scorer, "_scorers", context.scorer),
             )
             self.cv_results_, self.multimetric_ = table.finish(), table.is_multimetric
             if self.refit or not self.multimetric_:
                 self._choose_best(table.metric())
             if self.refit:
-                self._refit(trial)
+                self._refit(context)
         return self
 
-    def _axes(self, trial: Trial) -> list[Axis]:
-        return axes_for(trial)
+    def _axes(self, context: CrossValidationContext) -> list[Axis]:
+        return axes_for(context)
 
-    def _trial(self, X: Any, y: Any, params: Parameters) -> Trial:
+    def _context(self, X: Any, y: Any, params: Parameters) -> CrossValidationContext:
         scorer, (X, y) = self._get_scorers()[0], indexable(X, y)
         routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))
         splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
@@ -122,7 +122,7 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         ]
         routes = dict(routed.estimator.fit), dict(routed.scorer.score)
         judging = self.scoring, scorer, self.error_score, self.return_train_score
-        return Trial(self.estimator, X, y, splits, *routes, *judging)
+        return CrossValidationContext(self.estimator, X, y, splits, *routes, *judging)
 
     def _choose_best(self, metric: str) -> None:
         self.best_index_ = self._select_best_index(self.refit, metric, self.cv_results_)
@@ -130,25 +130,27 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         if not callable(self.refit):
             self.best_score_ = self.cv_results_[f"mean_test_{metric}"][self.best_index_]
 
-    def _refit(self, trial: Trial) -> None:
-        best, started = trial.with_parameters(self.best_params_), time.perf_counter()
-        best.fit(*((trial.X,) if trial.y is None else (trial.X, trial.y)), **trial.fit_params)
+    def _refit(self, context: CrossValidationContext) -> None:
+        best, started = context.with_parameters(self.best_params_), time.perf_counter()
+        best.fit(
+            *((context.X,) if context.y is None else (context.X, context.y)), **context.fit_params
+        )
         self.best_estimator_, self.refit_time_ = best, time.perf_counter() - started
         if hasattr(best, "feature_names_in_"):
             self.feature_names_in_ = best.feature_names_in_
 
 
-class _Table:
+class _ResultTable:
     """The cells so far, each with a result per split, or None if time ran out before it had all."""
 
-    def __init__(self, search: SearchCV, trial: Trial) -> None:
-        self._search, self._trial, self._deadline = search, trial, deadline(search.max_time)
+    def __init__(self, search: SearchCV, context: CrossValidationContext) -> None:
+        self._search, self._context, self._deadline = search, context, deadline(search.max_time)
         self._grid: list[Parameters] = []
         self._rows: list[list[Result] | None] = []
 
     def evaluate(self, grid: list[Parameters]) -> list[float]:
         """Add cells, and return the mean of each one's deciding score."""
-        if not (grid and self._trial.splits):
+        if not (grid and self._context.splits):
             raise ValueError("No fits were performed: the grid has no cells, or cv no splits.")
         rows = self._run(grid, self._deadline)
         if not any(self._rows + rows):
@@ -160,13 +162,13 @@ class _Table:
         return [self._mean(row) if row else np.nan for row in rows]
 
     def _run(self, grid: list[Parameters], deadline: float) -> list[list[Result] | None]:
-        splits, client = range(len(self._trial.splits)), current_client()
+        splits, client = range(len(self._context.splits)), current_client()
         title = f"{len(grid)} cells × {len(splits)} folds"
         with progress_bar(title, 1, bool(self._search.verbose), time_left=True) as report:
             if client:
-                results = run_on_cluster(client, self._trial, grid, deadline, partial(report, 0))
+                results = run_on_cluster(client, self._context, grid, deadline, partial(report, 0))
             else:
-                runner = Runner(self._trial, grid, self._search.n_jobs, deadline)
+                runner = Runner(self._context, grid, self._search.n_jobs, deadline)
                 runner.run(partial(report, 0), self._search.pre_dispatch)
                 results = runner.results
         rows = [[results.get((cell, split), {}) for split in splits] for cell in range(len(grid))]
@@ -195,7 +197,7 @@ class _Table:
 
     def finish(self) -> dict[str, Any]:
         """`cv_results_`."""
-        reached, splits = np.array([bool(row) for row in self._rows]), len(self._trial.splits)
+        reached, splits = np.array([bool(row) for row in self._rows]), len(self._context.splits)
         blank = {
             name: dict.fromkeys(value, np.nan) if isinstance(value, dict) else np.nan
             for name, value in self._results[0].items()

@@ -7,14 +7,14 @@ from typing import Any
 
 from sklearn import config_context, get_config
 
-from widemargin.search.folds import Parameters, Result, Trial
+from widemargin.search.folds import CrossValidationContext, Parameters, Result
 from widemargin.search.plan import plan
 from widemargin.search.runner import Runner
 
 
 def run_on_cluster(
     client: Any,
-    trial: Trial,
+    context: CrossValidationContext,
     grid: list[Parameters],
     deadline: float,
     tell: Callable[[float], None],
@@ -22,18 +22,18 @@ def run_on_cluster(
     """As `Runner.results`. A task is one walk, or one ordinary cell, on one split."""
     from distributed import as_completed
 
-    walks, ordinary = plan(trial, grid)
+    walks, ordinary = plan(context, grid)
     groups = [*(walk.cells for walk in walks), *([cell] for cell in ordinary)]
     # Only the wall clock means the same on another machine.
-    context = get_config(), deadline - time.monotonic() + time.time()
-    shared, results = client.scatter([[trial]], broadcast=True, hash=False)[0], {}
+    surroundings = get_config(), deadline - time.monotonic() + time.time()
+    shared, results = client.scatter([[context]], broadcast=True, hash=False)[0], {}
     tasks = {
-        client.submit(_task, shared, [grid[c] for c in cells], split, *context, pure=False): (
+        client.submit(_task, shared, [grid[c] for c in cells], split, *surroundings, pure=False): (
             cells,
             split,
         )
         for cells in groups
-        for split in range(len(trial.splits))
+        for split in range(len(context.splits))
     }
     try:
         for done, task in enumerate(as_completed(tasks), 1):
@@ -48,7 +48,11 @@ def run_on_cluster(
 
 
 def _task(
-    shared: list[Trial], cells: list[Parameters], split: int, config: dict[str, Any], end: float
+    shared: list[CrossValidationContext],
+    cells: list[Parameters],
+    split: int,
+    config: dict[str, Any],
+    end: float,
 ) -> tuple[dict[tuple[int, int], Result], list[Any]]:
     runner = Runner(shared[0].on_split(split), cells, 1, end - time.time() + time.monotonic())
     with config_context(**config), warnings.catch_warnings(record=True) as caught:

@@ -9,10 +9,10 @@ import numpy as np
 from widemargin.core.arrays import Floats, Indices
 from widemargin.formulations.classification import soft_margin
 from widemargin.formulations.hulls import hard_margin
-from widemargin.formulations.model import Machine
+from widemargin.formulations.model import BinaryModel
 from widemargin.operators.base import precise_matvec
-from widemargin.operators.subset import RepeatedOperator
-from widemargin.solvers.qp.problem import Trail
+from widemargin.operators.subset import SubsetOperator
+from widemargin.solvers.qp.problem import WarmStart
 from widemargin.training.one_vs_one import Classes, Pair
 from widemargin.training.platt import fit_sigmoid
 
@@ -52,7 +52,7 @@ class Calibration:
                 stacklevel=4,
             )
 
-    def __call__(self, pair: Pair, machine: Machine) -> Machine:
+    def __call__(self, pair: Pair, machine: BinaryModel) -> BinaryModel:
         codes, everything = self._codes[pair.rows], np.arange(len(pair.rows))
         if self._is_small[codes[[0, -1]]].any():
             f = _scores(pair, everything, everything, machine)
@@ -62,7 +62,7 @@ class Calibration:
         return replace(machine, sigmoid=fit_sigmoid(f, everything < pair.split, weights))
 
 
-def _held_out_scores(pair: Pair, machine: Machine, folds: Indices) -> Floats:
+def _held_out_scores(pair: Pair, machine: BinaryModel, folds: Indices) -> Floats:
     """A ν machine's folds use the C that its ν stands for, which is feasible on any rows."""
     a, operator, everything = machine.coefficients, pair.operator, np.arange(len(folds))
     refit = hard_margin if machine.bound == np.inf else partial(soft_margin, machine.bound)
@@ -72,15 +72,17 @@ def _held_out_scores(pair: Pair, machine: Machine, folds: Indices) -> Floats:
     errors, f = operator.error(everything, np.flatnonzero(a), a[a != 0]), np.empty(len(a))
     for fold in range(FOLDS):
         held, kept = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-        trail = Trail(a[kept], np.delete(parts, fold, axis=0).sum(axis=0)[kept], errors[kept])
-        settings = replace(pair.settings, trail=trail, report=lambda _: None)
+        warm_start = WarmStart(
+            a[kept], np.delete(parts, fold, axis=0).sum(axis=0)[kept], errors[kept]
+        )
+        settings = replace(pair.settings, warm_start=warm_start, report=lambda _: None)
         split = int(np.searchsorted(kept, pair.split))
-        refitted = refit(RepeatedOperator(operator, kept), pair.weights[kept], split, settings)
+        refitted = refit(SubsetOperator(operator, kept), pair.weights[kept], split, settings)
         f[held] = _scores(pair, held, kept, refitted)
     return f
 
 
-def _scores(pair: Pair, rows: Indices, fitted: Indices, machine: Machine) -> Floats:
+def _scores(pair: Pair, rows: Indices, fitted: Indices, machine: BinaryModel) -> Floats:
     a = machine.coefficients
     products = precise_matvec(pair.operator, rows, fitted[a != 0], a[a != 0], SCORE_ERROR)[0]
     return products + machine.intercept

@@ -9,7 +9,7 @@ from widemargin.operators.sources import Source
 def conflicting_rows(source: Source, targets: Floats, weights: Floats, leeway: float) -> list[int]:
     """Two equal rows of some weight whose targets differ by more than `leeway`; or none."""
     rows = np.flatnonzero(weights)
-    first = source.first_copies(np.zeros(len(targets)))[rows]
+    first = source.first_duplicates(np.zeros(len(targets)))[rows]
     lowest = np.full(len(targets), np.inf)
     np.minimum.at(lowest, first, targets[rows])
     too_high = np.flatnonzero(targets[rows] - lowest[first] > leeway)

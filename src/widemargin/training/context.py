@@ -17,8 +17,8 @@ class Buffers(threading.local):
 
 
 @dataclass(frozen=True)
-class Job:
-    """`earlier` is the support and the coefficients of a `Model` of the same rows, if any."""
+class FitContext:
+    """`earlier` is the support and the coefficients of a `KernelModel` of the same rows, if any."""
 
     settings: Settings
     buffers: Buffers = field(default_factory=Buffers)

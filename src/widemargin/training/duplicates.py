@@ -9,7 +9,7 @@ from widemargin.operators.sources import Source
 
 
 @dataclass(frozen=True)
-class Samples:
+class DistinctRows:
     """Distinct samples, each standing for one or more of the caller's rows.
 
     `rows` has one such row for each, and `weights` the total of theirs. Row `members[k]`, of
@@ -23,9 +23,11 @@ class Samples:
     owners: Indices
 
     @classmethod
-    def merge(cls, source: Source, targets: Floats, weights: Floats, order: Indices) -> "Samples":
+    def merge(
+        cls, source: Source, targets: Floats, weights: Floats, order: Indices
+    ) -> "DistinctRows":
         """Samples and members both follow `order`, a permutation of the rows."""
-        first = source.first_copies(targets)
+        first = source.first_duplicates(targets)
         totals = np.bincount(first, weights, len(first)).astype(np.float64)
         rows, members = order[totals[order] > 0], order[weights[order] > 0]
         position = np.empty(len(first), np.intp)
@@ -53,9 +55,9 @@ class Samples:
         count = len(self.rows) + 1
         return np.array([np.bincount(owner_of[support], row, count)[:-1] for row in coefficients])
 
-    def on_rows(self, chosen: Indices, values: Floats, height: int) -> Floats:
+    def on_rows(self, chosen: Indices, values: Floats, n_samples: int) -> Floats:
         """Values of the chosen samples, shared out over all the caller's rows."""
-        by_sample, by_row = np.zeros((1, len(self.rows))), np.zeros(height)
+        by_sample, by_row = np.zeros((1, len(self.rows))), np.zeros(n_samples)
         by_sample[0, chosen] = values
         rows, shares = self.share_out(by_sample, np.inf)
         by_row[rows] = shares[0]

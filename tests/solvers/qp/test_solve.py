@@ -58,8 +58,8 @@ def test_every_machine_is_verified_at_size(machine, features):
     ids=str,
 )
 def test_unscaled_data_goes_by_an_interior_point_to_a_vertex(model, monkeypatch):
-    jumps, jump = [], solve.vertex_near_optimum
-    monkeypatch.setattr(solve, "vertex_near_optimum", lambda *a: jumps.append(1) or jump(*a))
+    jumps, jump = [], solve.interior_point_vertex
+    monkeypatch.setattr(solve, "interior_point_vertex", lambda *a: jumps.append(1) or jump(*a))
     X, y = noisy_classes(2, 4000, 5, noise=1)
     X = (X + 3) * [1, 10, 100, 1000, 1]
     model.fit(X, y)

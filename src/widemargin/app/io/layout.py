@@ -25,7 +25,7 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": 
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """The data starts after line `above`."""
 
     names: list[str]
@@ -69,7 +69,7 @@ def choose_separator(lines: list[str]) -> str:
 
 def find_layout(
     file: str, records: list[Record], options: ReadOptions, expected: Collection[str]
-) -> Layout:
+) -> TableLayout:
     """`expected` has names that the caller will look for, which give a header away."""
     records = [(line, [c.strip() for c in cells]) for line, cells in records if _filled(cells)]
     if not records:
@@ -87,9 +87,11 @@ def find_layout(
     decisions = [f"{counted(titles, 'title row')} skipped"] if titles else []
     if not has_header:
         above = records[titles - 1][0] if titles else records[0][0] - 1 - _extra_lines(records[0])
-        return Layout(column_names(file, [""] * width), False, above, [*decisions, "no header"])
+        return TableLayout(
+            column_names(file, [""] * width), False, above, [*decisions, "no header"]
+        )
     width = max(width, len(first)) if _filled(first[width:]) else min(width, len(first))
-    return Layout(
+    return TableLayout(
         column_names(file, first[:width]), True, line, [*decisions, f"header on line {line}"]
     )
 

@@ -23,7 +23,7 @@ from widemargin.diagnostics.conditions import Verification
 from widemargin.diagnostics.proof import verify
 
 
-class Labelled(NamedTuple):
+class LabelledRows(NamedTuple):
     file: str
     X: Matrix
     y: Array
@@ -32,7 +32,7 @@ class Labelled(NamedTuple):
 
 def read_like(
     model: TableModel, source: Any, options: ReadOptions | None, any_width: bool
-) -> Labelled:
+) -> LabelledRows:
     """The rows that have a target, read as the model's training file was. One class needs none."""
     options = options or ReadOptions()
     with open_data(source, options, model.schema.expected) as reader:
@@ -53,7 +53,7 @@ def read_like(
         X, y = X[np.flatnonzero(~missing)], y[~missing]
         skipped = [f"Left out {counted(int(missing.sum()), 'row')} without a target."]
     notes = _notes(reader, matcher, len(y)) + skipped
-    return Labelled(reader.file, X, y.astype(np.intp) if model.labels else y, notes)
+    return LabelledRows(reader.file, X, y.astype(np.intp) if model.labels else y, notes)
 
 
 def _notes(reader: Reader, matcher: Matcher, rows: int) -> list[str]:
@@ -109,7 +109,7 @@ def predict_file(
         open_data(source, options, model.schema.expected) as reader,
         table_output(output, reader.separator, raw) as write,
     ):
-        rows = _Rows(model, Matcher(model.schema, reader, options), scores)
+        rows = _PredictionRows(model, Matcher(model.schema, reader, options), scores)
         rows.kept = [column_at(reader.file, rows.matcher.names, name) for name in keep]
         for chunk in reader.chunks:
             write(rows.of(chunk))
@@ -123,7 +123,7 @@ def predict_file(
     return notes
 
 
-class _Rows:
+class _PredictionRows:
     """Empty rows wait until a row of data follows, so those at the end are never written."""
 
     def __init__(self, model: TableModel, matcher: Matcher, scores: bool) -> None:

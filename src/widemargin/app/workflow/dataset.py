@@ -35,7 +35,7 @@ from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.errors import DataError
 from widemargin.core.resources import usable_cores
 from widemargin.core.text import counted, quoted
-from widemargin.core.threads import side_by_side
+from widemargin.core.threads import parallel_map
 
 # Text is an identifier or free text if it has more distinct values than both of these: a count,
 # and a share of its cells.
@@ -108,7 +108,7 @@ def read_dataset(
         raise ValueError(f"task must be {CLASSIFICATION}, {REGRESSION} or {ONE_CLASS}.")
     options = options or ReadOptions()
     with open_data(source, options, [target] if isinstance(target, str) else ()) as reader:
-        table = _Table(reader, options)
+        table = _TableReader(reader, options)
     chosen = [table.places(names) for names in (drop, use, categorical)]
     at = table.target_place(target, task)
     y, labels = None, list[str]()
@@ -120,7 +120,7 @@ def read_dataset(
     return Dataset(X, y, task or ONE_CLASS, labels, notes, schema)
 
 
-class _Table:
+class _TableReader:
     def __init__(self, reader: Reader, options: ReadOptions) -> None:
         self._reader, self._options, self._chunk = reader, options, reader.whole()
         self.interpreter, self.notes = Interpreter(options, reader.separator), list[str]()
@@ -191,7 +191,7 @@ class _Table:
         # While the decimal mark or the order of dates is open, earlier columns settle it for later.
         is_settled = self.interpreter.decimal and "date" not in kinds.values()
         threads = usable_cores() if is_settled and len(self._chunk.lines) > MANY_ROWS else 1
-        found = side_by_side(
+        found = parallel_map(
             lambda at: self._column(self._chunk.columns[at], kinds[at]),
             places,
             threads,

@@ -20,7 +20,7 @@ from widemargin.app.workflow.metrics import (
     has_rare_class,
 )
 from widemargin.app.workflow.model import Answers, TableModel
-from widemargin.app.workflow.recipe import Recipe
+from widemargin.app.workflow.plan import TrainingPlan
 from widemargin.app.workflow.schema import PRECOMPUTED
 from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION
 from widemargin.core.arrays import Array, Indices, Matrix
@@ -126,18 +126,18 @@ def train(
         metric = "balanced-accuracy"
         notes.append("A class is rare, so the metric is balanced accuracy; --metric changes that.")
     metric = checked_metric(metric, data.task, len(data.labels))
-    recipe = Recipe(data, machine, scale, metric, tune, frozenset(fixed), threshold, seed, verbose)
+    plan = TrainingPlan(
+        data, machine, scale, metric, tune, frozenset(fixed), threshold, seed, verbose
+    )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        trials = _Trials(recipe)
-        model, search = (
-            trials.on_own_rows() if test is None else trials.on_file(test, options, notes)
-        )
+        fits = _HeldOutFits(plan)
+        model, search = fits.on_own_rows() if test is None else fits.on_file(test, options, notes)
     said = [*leak_warnings(data, seed), *dict.fromkeys(str(each.message) for each in caught)]
-    evaluation, importance = trials.evaluation(), trials.importance()
+    evaluation, importance = fits.evaluation(), fits.importance()
     model.summary = {
         "evaluation": evaluation.as_dict(),
-        "trivial": trials.trivial,
+        "trivial": fits.trivial,
         "importance": importance,
         "notes": notes,
         "warnings": said,
@@ -192,31 +192,31 @@ def _refuse_mismatch(data: Dataset, machine: Any, tune: bool, threshold: Any, sc
         )
 
 
-class _Trials:
+class _HeldOutFits:
     """Fits models, and gathers their answers on the rows that each has not seen."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe, self._data, self._method = recipe, recipe.data, ""
-        self._all = np.arange(recipe.data.X.shape[0])
-        self._y = np.zeros(len(self._all)) if recipe.data.y is None else recipe.data.y
+    def __init__(self, plan: TrainingPlan) -> None:
+        self._plan, self._data, self._method = plan, plan.data, ""
+        self._all = np.arange(plan.data.X.shape[0])
+        self._y = np.zeros(len(self._all)) if plan.data.y is None else plan.data.y
         self._held: list[tuple[TableModel, Matrix, Array]] = []
         self.trivial = float(np.bincount(self._y).argmax() if self._data.labels else self._y.mean())
         if self._data.task == ONE_CLASS:
-            self.trivial = float(recipe.machine.nu)
+            self.trivial = float(plan.machine.nu)
 
     def on_own_rows(self) -> tuple[TableModel, SearchCV | None]:
-        recipe, folds = self._recipe, self._recipe.folds(self._all)
+        plan, folds = self._plan, self._plan.folds(self._all)
         if len(self._all) > MOST_CROSS_VALIDATED:
             self._method, search = "held out", self._hold_out(*folds[0])
-            return recipe.settled(search).fit_as_is(self._all), search
+            return plan.settled(search).fit_as_is(self._all), search
         self._method = f"held out in turn, in {len(folds)} folds"
         for fold in folds:
             self._hold_out(*fold)
-        return recipe.fit(self._all)
+        return plan.fit(self._all)
 
     def _hold_out(self, kept: Indices, held: Indices) -> SearchCV | None:
-        model, search = self._recipe.fit(kept)
-        self._held.append((model, self._recipe.features(held, kept), self._y[held]))
+        model, search = self._plan.fit(kept)
+        self._held.append((model, self._plan.features(held, kept), self._y[held]))
         return search
 
     def on_file(
@@ -225,10 +225,10 @@ class _Trials:
         """The file is read first, so that a fault in it does not wait for the fit."""
         data = self._data
         rows = read_like(
-            TableModel(data.schema, self._recipe.machine, data.labels), source, options, False
+            TableModel(data.schema, self._plan.machine, data.labels), source, options, False
         )
         notes += rows.notes
-        model, search = self._recipe.fit(self._all)
+        model, search = self._plan.fit(self._all)
         self._method = f"of {rows.file}"
         self._held.append((model, rows.X, rows.y))
         return model, search
@@ -240,14 +240,14 @@ class _Trials:
         )
         y, answers = np.concatenate([y for *_, y in self._held]), Answers(*joined)  # type: ignore[arg-type]
         return evaluation_of(
-            self._recipe.metric, y, answers, self._data.labels, self.trivial, self._method
+            self._plan.metric, y, answers, self._data.labels, self.trivial, self._method
         )
 
     def importance(self) -> dict[str, float]:
         if not has_few_columns(self._data):
             return {}
         losses = [
-            permutation_losses(*held, self._recipe.metric, self._recipe.seed) for held in self._held
+            permutation_losses(*held, self._plan.metric, self._plan.seed) for held in self._held
         ]
         means = np.nan_to_num(losses).mean(axis=0)
         return {self._data.names[at]: float(means[at]) for at in np.argsort(-means, kind="stable")}

@@ -9,19 +9,19 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.backends.dask.collections import current_client, row_chunks
-from widemargin.backends.dask.partition import Part, as_matrix, joined
+from widemargin.backends.dask.partition import Partition, as_matrix, joined
 from widemargin.backends.operator import Store
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
-from widemargin.data.rows import SAMPLED_ROWS, Layout
-from widemargin.kernels.precision import Form, Sizes
+from widemargin.data.rows import SAMPLED_ROWS, RowFormat
+from widemargin.kernels.precision import EvaluationPlan, RowNorms
 from widemargin.operators.computed import ComputedOperator
 from widemargin.operators.distributed import (
+    BoundStatus,
     Candidates,
+    DistributedGradient,
     Gradient,
     GradientLostError,
-    Keeper,
     Move,
-    Standing,
 )
 
 SECONDS_FOR_A_WORKER = 60
@@ -52,7 +52,7 @@ class ClusterStore(Store):
         self.columns, self._X, self._check = getattr(X, "columns", None), X, check
         self._runs: list[_Run] = []
         self._pending: list[Any] = []
-        self._sizes: dict[Any, Sizes] = {}
+        self._sizes: dict[Any, RowNorms] = {}
         self._fetched: tuple[Indices, Matrix] | None = None
 
     def __enter__(self) -> "ClusterStore":
@@ -80,7 +80,7 @@ class ClusterStore(Store):
             raise ValueError(
                 f"X has shape {self.shape}, and at least 1 sample and 1 feature are required."
             )
-        self.sparse = sp.issparse(sample) and Layout.suiting(sample).sparse
+        self.sparse = sp.issparse(sample) and RowFormat.suiting(sample).sparse
         self.centre = np.empty(0) if self.sparse else np.asarray(sample.mean(axis=0))
         ends = np.unique(np.linspace(0, self.shape[0], len(workers) + 1).astype(np.intp)).tolist()
         for (first, last), (worker, threads) in zip(pairwise(ends), workers.items(), strict=False):
@@ -99,7 +99,7 @@ class ClusterStore(Store):
             ]
             part = self._submit(worker, _part, pieces, self.sparse, threads)
             self._runs.append(_Run(first, last, part, worker))
-        self.ask([(run, Part.take, np.arange(0)) for run in self._runs])
+        self.ask([(run, Partition.take, np.arange(0)) for run in self._runs])
 
     def _submit(self, worker: str, *call: Any) -> Any:
         return self._client.submit(*call, workers=[worker], allow_other_workers=True, pure=False)
@@ -126,8 +126,8 @@ class ClusterStore(Store):
         known, matrix = self._fetched or (rows[:0], None)
         missing = np.setdiff1d(rows, known)
         if len(missing) or matrix is None:
-            calls = [(run, Part.take, own) for run, _, own in self.divided(missing)]
-            pieces = self.ask(calls or [(self._runs[0], Part.take, missing)])
+            calls = [(run, Partition.take, own) for run, _, own in self.divided(missing)]
+            pieces = self.ask(calls or [(self._runs[0], Partition.take, missing)])
             if matrix is not None:
                 kept = np.flatnonzero(np.isin(known, rows))
                 known, pieces = known[kept], [matrix[kept], *pieces]
@@ -138,76 +138,83 @@ class ClusterStore(Store):
     def variance(self, weights: Floats) -> float:
         """Within the runs, plus between them."""
         owns = [weights[run.first : run.last] for run in self._runs]
-        calls = [(run, Part.moments, own) for run, own in zip(self._runs, owns, strict=True)]
+        calls = [(run, Partition.moments, own) for run, own in zip(self._runs, owns, strict=True)]
         (means, variances), totals = np.array(self.ask(calls)).T, [own.sum() for own in owns]
         means -= means[np.argmax(totals)]  # so that constant data has exactly none
         spreads = variances + (means - np.average(means, weights=totals)) ** 2
         return float(np.average(spreads, weights=totals))
 
-    def first_copies(self, labels: Floats) -> Indices:
+    def first_duplicates(self, labels: Floats) -> Indices:
         """Copies are found within each run only."""
         firsts = self.ask(
-            [(run, Part.first_copies, labels[run.first : run.last]) for run in self._runs]
+            [(run, Partition.first_duplicates, labels[run.first : run.last]) for run in self._runs]
         )
         return np.concatenate(
             [own + run.first for run, own in zip(self._runs, firsts, strict=True)]
         )
 
-    def sizes(self, form: Form) -> Sizes:
-        if (key := (form.kernel, form.precision)) not in self._sizes:
-            parts = zip(*self.ask([(run, Part.sizes, form) for run in self._runs]), strict=True)
-            self._sizes[key] = Sizes(form, *map(np.concatenate, parts))
+    def sizes(self, plan: EvaluationPlan) -> RowNorms:
+        if (key := (plan.kernel, plan.precision)) not in self._sizes:
+            parts = zip(
+                *self.ask([(run, Partition.sizes, plan) for run in self._runs]), strict=True
+            )
+            self._sizes[key] = RowNorms(plan, *map(np.concatenate, parts))
         return self._sizes[key]
 
-    def block(self, form: Form, rows: Indices, columns: Indices) -> Array:
+    def block(self, plan: EvaluationPlan, rows: Indices, columns: Indices) -> Array:
         """A working set's is computed here. Of any other, only the shorter side travels."""
         if rows is columns:
-            points, own = form.points(Layout(self.sparse).rows(self[rows])), np.arange(len(rows))
+            points, own = plan.points(RowFormat(self.sparse).rows(self[rows])), np.arange(len(rows))
             return ComputedOperator(points, self._threads).block(own, own)
         if len(rows) < len(columns):
-            return self.block(form, columns, rows).T
-        block, vectors = np.empty((len(rows), len(columns)), form.precision.dtype), self[columns]
+            return self.block(plan, columns, rows).T
+        block, vectors = np.empty((len(rows), len(columns)), plan.precision.dtype), self[columns]
         parts = list(self.divided(rows))
-        values = self.ask([(run, Part.block, form, own, vectors) for run, _, own in parts])
+        values = self.ask([(run, Partition.block, plan, own, vectors) for run, _, own in parts])
         for (_, at, _), own_values in zip(parts, values, strict=True):
             block[at] = own_values
         return block
 
-    def products(self, form: Form, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+    def products(
+        self, plan: EvaluationPlan, rows: Indices, columns: Indices, weights: Floats
+    ) -> Floats:
         """The columns' rows go from worker to worker, one run's at a time."""
         products, parts = np.zeros((len(rows), weights.shape[1])), list(self.divided(rows))
         for holder, among, theirs in self.divided(columns):
-            self._pending = [vectors := self._submit(holder.worker, Part.take, holder.part, theirs)]
+            self._pending = [
+                vectors := self._submit(holder.worker, Partition.take, holder.part, theirs)
+            ]
             calls = [
-                (run, Part.products, form, own, vectors, weights[among]) for run, _, own in parts
+                (run, Partition.products, plan, own, vectors, weights[among])
+                for run, _, own in parts
             ]
             for (_, at, _), values in zip(parts, self.ask(calls), strict=True):
                 products[at] += values
         return products
 
-    def keeper(self, form: Form, rows: Indices) -> Keeper:
-        return _ClusterKeeper(self, form, rows)
+    def keeper(self, plan: EvaluationPlan, rows: Indices) -> DistributedGradient:
+        return _ClusterKeeper(self, plan, rows)
 
 
-class _ClusterKeeper(Keeper):
-    def __init__(self, store: ClusterStore, form: Form, rows: Indices) -> None:
-        self._store, self._form, self._rows, self._parts = (
+class _ClusterKeeper(DistributedGradient):
+    def __init__(self, store: ClusterStore, plan: EvaluationPlan, rows: Indices) -> None:
+        self._store, self._plan, self._rows, self._parts = (
             store,
-            form,
+            plan,
             rows,
             list(store.divided(rows)),
         )
         self._name, self._moves = "", 0
 
-    def start(self, everything: Standing, g: Floats) -> None:
+    def start(self, everything: BoundStatus, g: Floats) -> None:
         self._name, self._moves = uuid.uuid4().hex, 0
         self._store.ask(
             [
                 (
                     run,
-                    Part.start,
+                    Partition.start,
                     self._name,
-                    self._form,
+                    self._plan,
                     everything.take(at),
                     own,
                     g[at],
@@ -221,13 +228,13 @@ class _ClusterKeeper(Keeper):
         quota = min(move.request.quota, 2 * move.request.quota // len(self._parts) + 1)
         move = move._replace(request=move.request._replace(quota=quota))
         numbers, g, active = zip(
-            *self._ask(Part.step, move, self._store[self._rows[move.moved]]), strict=True
+            *self._ask(Partition.step, move, self._store[self._rows[move.moved]]), strict=True
         )
         self._moves += 1
         return Candidates(np.concatenate(numbers), np.concatenate(g), sum(active))
 
     def collect(self) -> Gradient:
-        return Gradient(*map(np.concatenate, zip(*self._ask(Part.collect), strict=True)))
+        return Gradient(*map(np.concatenate, zip(*self._ask(Partition.collect), strict=True)))
 
     def _ask(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
         results = self._store.ask(
@@ -251,5 +258,5 @@ def _piece(
     return piece
 
 
-def _part(pieces: list[Matrix], sparse: bool, threads: int) -> Part:
-    return Part(joined(pieces), sparse, threads)
+def _part(pieces: list[Matrix], sparse: bool, threads: int) -> Partition:
+    return Partition(joined(pieces), sparse, threads)

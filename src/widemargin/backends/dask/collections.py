@@ -56,9 +56,11 @@ def lazily(method: Callable[[Any], Array], X: Any, example: Array) -> Any:
     heights = [np.nan] * len(chunks) if hasattr(X, "columns") else X.chunks[0]
     parts = [
         dask.array.from_delayed(
-            dask.delayed(_apply)(shared, chunk, nothing), (height, *nothing.shape[1:]), meta=nothing
+            dask.delayed(_apply)(shared, chunk, nothing),
+            (n_samples, *nothing.shape[1:]),
+            meta=nothing,
         )
-        for chunk, height in zip(chunks, heights, strict=True)
+        for chunk, n_samples in zip(chunks, heights, strict=True)
     ]
     return dask.array.concatenate(parts, allow_unknown_chunksizes=True)
 

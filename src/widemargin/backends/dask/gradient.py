@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
-from widemargin.operators.distributed import Candidates, Gradient, Move, Request, Standing
+from widemargin.operators.distributed import BoundStatus, Candidates, Gradient, Move, Request
 
 # Dropping variables is worth its copying once that leaves at most this share.
 SHRINK_WORTHWHILE = 0.85
@@ -35,22 +35,22 @@ class Place(ABC):
         """K(own rows, vectors) @ weights."""
 
 
-class Shard:
+class PartitionGradient:
     """Its arrays hold the active variables only. `rows` has the place's row for each."""
 
-    def __init__(self, place: Place, own: Standing, rows: Indices, g: Floats) -> None:
+    def __init__(self, place: Place, own: BoundStatus, rows: Indices, g: Floats) -> None:
         self._place, self._xp, self.moves = place, place.xp, 0
         arrays = (place.put(np.array(array)) for array in (*own, rows, g))
-        self._numbers, self._can_rise, self._can_fall, self._rows, self._g = arrays
+        self._numbers, self._in_up, self._in_low, self._rows, self._g = arrays
         self._distinct = self._xp.unique(self._rows, return_inverse=True)
         self._dropped: list[Gradient] = []
 
     def step(self, move: Move, vectors: Any) -> Candidates:
         """`vectors` stands for the rows of the variables that moved, as the place takes them."""
-        numbers, can_rise, can_fall = map(self._place.put, move.chosen)
+        numbers, in_up, in_low = map(self._place.put, move.chosen)
         chosen = self._xp.isin(self._numbers, numbers)
         at = self._xp.searchsorted(numbers, self._numbers[chosen])
-        self._can_rise[chosen], self._can_fall[chosen] = can_rise[at], can_fall[at]
+        self._in_up[chosen], self._in_low[chosen] = in_up[at], in_low[at]
         chosen = self._shrink(chosen, move.request)
         if len(move.change) and len(self._g):
             rows, positions = self._distinct  # regression has two variables for a row
@@ -76,15 +76,13 @@ class Shard:
     def _shrink(self, chosen: Any, request: Request) -> Any:
         """Drop the variables that are far from violating. Return `chosen` among those left."""
         excess, slack = self._excess(request), request.slack
-        is_far = (~self._can_rise | (excess < -slack)) & (~self._can_fall | (excess > slack))
+        is_far = (~self._in_up | (excess < -slack)) & (~self._in_low | (excess > slack))
         keep = chosen | ~is_far
         if int(keep.sum()) >= SHRINK_WORTHWHILE * len(keep):
             return chosen
         self._dropped.append(self._gradient(~keep))
-        arrays = self._numbers, self._can_rise, self._can_fall, self._rows, self._g
-        self._numbers, self._can_rise, self._can_fall, self._rows, self._g = (
-            a[keep] for a in arrays
-        )
+        arrays = self._numbers, self._in_up, self._in_low, self._rows, self._g
+        self._numbers, self._in_up, self._in_low, self._rows, self._g = (a[keep] for a in arrays)
         self._distinct = self._xp.unique(self._rows, return_inverse=True)
         return chosen[keep]
 
@@ -92,7 +90,7 @@ class Shard:
         xp, excess, quota = self._xp, self._excess(request), request.quota
         in_first, found = self._numbers < request.split, [xp.where(~xp.isfinite(excess))[0][:1]]
         for members in (in_first, ~in_first)[: len(request.middles)]:
-            for movable, sign in ((self._can_rise, 1), (self._can_fall, -1)):
+            for movable, sign in ((self._in_up, 1), (self._in_low, -1)):
                 side = xp.where(members & movable)[0]
                 scores = sign * excess[side]
                 beyond = side[scores > 0]

@@ -5,42 +5,42 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.backends.dask.gradient import Place, Shard
+from widemargin.backends.dask.gradient import PartitionGradient, Place
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
-from widemargin.data.rows import Layout
-from widemargin.data.statistics import first_copies, mean_and_variance
+from widemargin.data.rows import RowFormat
+from widemargin.data.statistics import first_duplicates, mean_and_variance
 from widemargin.kernels.evaluator import Evaluator
-from widemargin.kernels.precision import Form, Points
+from widemargin.kernels.precision import EvaluationPlan, PreparedRows
 from widemargin.operators.base import empty_block
-from widemargin.operators.distributed import Candidates, Gradient, Move, Standing
+from widemargin.operators.distributed import BoundStatus, Candidates, Gradient, Move
 
 
-class Part:
+class Partition:
     """Dask may move it, or make it anew after a worker's death, and either loses the shard. So each
     call on the shard names the state that it expects, and gets None if that is not here."""
 
     def __init__(self, matrix: Matrix, sparse: bool, threads: int) -> None:
-        self._layout, self.threads = Layout(sparse), threads
-        self._rows = self._layout.rows(matrix, threads)
-        self._points: dict[Any, tuple[Points, Evaluator]] = {}
-        self._shard: tuple[str, Shard] | None = None
+        self._row_format, self.threads = RowFormat(sparse), threads
+        self._rows = self._row_format.rows(matrix, threads)
+        self._points: dict[Any, tuple[PreparedRows, Evaluator]] = {}
+        self._shard: tuple[str, PartitionGradient] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Part, (self._rows.to_matrix(), self._layout.sparse, self.threads)
+        return Partition, (self._rows.to_matrix(), self._row_format.sparse, self.threads)
 
     def __sizeof__(self) -> int:
         """Dask moves a task to its data, and not the reverse, only if it knows the data's size."""
-        return int(self._rows.values.nbytes + 64 * self._rows.height)
+        return int(self._rows.values.nbytes + 64 * self._rows.n_samples)
 
-    def _prepared(self, form: Form) -> tuple[Points, Evaluator]:
-        if (key := (form.kernel, form.precision)) not in self._points:
-            points = form.points(self._rows, self.threads)
-            self._points[key] = points, Evaluator(form.recipe(), points.rows)
+    def _prepared(self, plan: EvaluationPlan) -> tuple[PreparedRows, Evaluator]:
+        if (key := (plan.kernel, plan.precision)) not in self._points:
+            points = plan.points(self._rows, self.threads)
+            self._points[key] = points, Evaluator(plan.formula(), points.rows)
         return self._points[key]
 
-    def _sides(self, form: Form, rows: Indices, vectors: Matrix) -> tuple[Any, Any]:
-        others = form.points(self._layout.rows(vectors), self.threads)
-        return self._prepared(form)[0].side(np.array(rows)), others.side(
+    def _sides(self, plan: EvaluationPlan, rows: Indices, vectors: Matrix) -> tuple[Any, Any]:
+        others = plan.points(self._row_format.rows(vectors), self.threads)
+        return self._prepared(plan)[0].side(np.array(rows)), others.side(
             np.arange(vectors.shape[0])
         )
 
@@ -49,29 +49,33 @@ class Part:
 
     def moments(self, weights: Floats) -> tuple[float, float]:
         return (
-            mean_and_variance(self._rows, np.array(weights), self._rows.width)
+            mean_and_variance(self._rows, np.array(weights), self._rows.n_features)
             if weights.any()
             else (0, 0)
         )
 
-    def first_copies(self, labels: Floats) -> Indices:
-        return first_copies(self._rows, np.array(labels), self.threads)
+    def first_duplicates(self, labels: Floats) -> Indices:
+        return first_duplicates(self._rows, np.array(labels), self.threads)
 
-    def sizes(self, form: Form) -> tuple[Floats, Floats]:
-        points = self._prepared(form)[0]
+    def sizes(self, plan: EvaluationPlan) -> tuple[Floats, Floats]:
+        points = self._prepared(plan)[0]
         return points.norms, points.sensitivity
 
-    def block(self, form: Form, rows: Indices, vectors: Matrix) -> Array:
-        block = empty_block(len(rows), vectors.shape[0], form.precision.dtype)
-        self._prepared(form)[1].fill(block, *self._sides(form, rows, vectors), self.threads)
+    def block(self, plan: EvaluationPlan, rows: Indices, vectors: Matrix) -> Array:
+        block = empty_block(len(rows), vectors.shape[0], plan.precision.dtype)
+        self._prepared(plan)[1].fill(block, *self._sides(plan, rows, vectors), self.threads)
         return block[: len(rows), : vectors.shape[0]]
 
-    def products(self, form: Form, rows: Indices, vectors: Matrix, weights: Floats) -> Floats:
-        sides = self._sides(form, rows, vectors)
-        return self._prepared(form)[1].matmat(*sides, weights, self.threads)
+    def products(
+        self, plan: EvaluationPlan, rows: Indices, vectors: Matrix, weights: Floats
+    ) -> Floats:
+        sides = self._sides(plan, rows, vectors)
+        return self._prepared(plan)[1].matmat(*sides, weights, self.threads)
 
-    def start(self, name: str, form: Form, own: Standing, rows: Indices, g: Floats) -> None:
-        self._shard = name, Shard(_Worker(self, form), own, rows, g)
+    def start(
+        self, name: str, plan: EvaluationPlan, own: BoundStatus, rows: Indices, g: Floats
+    ) -> None:
+        self._shard = name, PartitionGradient(_Worker(self, plan), own, rows, g)
 
     def step(self, name: str, moves: int, move: Move, vectors: Matrix) -> Candidates | None:
         shard = self._shard_if(name, moves)
@@ -81,7 +85,7 @@ class Part:
         shard, self._shard = self._shard_if(name, moves), None
         return shard.collect() if shard else None
 
-    def _shard_if(self, name: str, moves: int) -> Shard | None:
+    def _shard_if(self, name: str, moves: int) -> PartitionGradient | None:
         own_name, shard = self._shard or ("", None)
         return shard if shard and (own_name, shard.moves) == (name, moves) else None
 
@@ -89,8 +93,8 @@ class Part:
 class _Worker(Place):
     xp = np
 
-    def __init__(self, part: Part, form: Form) -> None:
-        self._part, self._form = part, form
+    def __init__(self, part: Partition, plan: EvaluationPlan) -> None:
+        self._part, self._plan = part, plan
 
     def put(self, array: Array) -> Array:
         return array
@@ -102,7 +106,7 @@ class _Worker(Place):
         return np.argpartition(values, -count)[-count:]
 
     def products(self, rows: Indices, vectors: Matrix, weights: Floats) -> Floats:
-        return self._part.products(self._form, rows, vectors, weights[:, None])[:, 0]
+        return self._part.products(self._plan, rows, vectors, weights[:, None])[:, 0]
 
 
 def as_matrix(chunk: Any) -> Matrix:

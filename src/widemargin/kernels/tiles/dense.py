@@ -23,43 +23,43 @@ from widemargin.kernels.tiles.shapes import (
     SQUARED_DIFFERENCE,
     TILE_COLUMNS,
     TILE_REGISTERS,
+    Operand,
     Scratch,
-    Side,
     panel_rows,
 )
 
 
 @inlined
-def pack_dense(values: Array, width: int, count: int, scratch: Scratch) -> None:
+def pack_dense(values: Array, n_features: int, count: int, scratch: Scratch) -> None:
     """Lay out each tile's rows feature by feature, so that the tile reads memory in order."""
     tile, side = lanes(values, TILE_REGISTERS), SQUARE_BYTES // values.itemsize
-    padded_width = (width + side - 1) // side * side
+    padded_features = (n_features + side - 1) // side * side
     for lane in range(0, (count + tile - 1) // tile * tile, side):
-        base = lane // tile * tile * padded_width + lane % tile
-        for feature in range(0, width, side):
+        base = lane // tile * tile * padded_features + lane % tile
+        for feature in range(0, n_features, side):
             place = (base + feature * tile, tile)
             transpose(values, feature, scratch.starts, lane, scratch.panel, place)
 
 
 @inlined
-def measure_dense(combine: int, count: int, columns: Side, scratch: Scratch) -> None:
+def measure_dense(combine: int, count: int, columns: Operand, scratch: Scratch) -> None:
     """Fill the strip with the sums of `count` packed rows against the chosen columns."""
-    values, width, strip = columns.rows.values, columns.rows.width, scratch.strip
+    values, n_features, strip = columns.rows.values, columns.rows.n_features, scratch.strip
     tile, side = lanes(values, TILE_REGISTERS), SQUARE_BYTES // values.itemsize
-    padded_width = (width + side - 1) // side * side
+    padded_features = (n_features + side - 1) // side * side
     for column in range(0, len(columns.chosen), TILE_COLUMNS):
         starts = _column_starts(columns.rows.starts, columns.chosen, column)
         for lane in range(0, count, tile):
-            packed = scratch.panel[lane * padded_width :]
+            packed = scratch.panel[lane * padded_features :]
             # A constant first argument takes the choice out of the inner loop.
             if combine == PRODUCT:
-                sums = _tile(PRODUCT + 0, packed, values, starts, width)
+                sums = _tile(PRODUCT + 0, packed, values, starts, n_features)
             elif combine == PAIR_PRODUCT and values.itemsize == 4:
-                sums = _as_floats(_tile(PAIR_PRODUCT + 0, packed, values, starts, width))
+                sums = _as_floats(_tile(PAIR_PRODUCT + 0, packed, values, starts, n_features))
             elif combine == SQUARED_DIFFERENCE:
-                sums = _tile(SQUARED_DIFFERENCE + 0, packed, values, starts, width)
+                sums = _tile(SQUARED_DIFFERENCE + 0, packed, values, starts, n_features)
             else:
-                sums = _tile(ABSOLUTE_DIFFERENCE + 0, packed, values, starts, width)
+                sums = _tile(ABSOLUTE_DIFFERENCE + 0, packed, values, starts, n_features)
             at, stride = column * panel_rows(strip) + lane, panel_rows(strip)
             for offset in range(TILE_COLUMNS):
                 store(strip, at + offset * stride, sums[offset])
@@ -80,9 +80,11 @@ def _column_starts(starts: Indices, chosen: Indices, first: int) -> tuple[int, .
 
 
 @inlined
-def _tile(combine: int, packed: Array, values: Array, starts: tuple[int, ...], width: int) -> Any:
+def _tile(
+    combine: int, packed: Array, values: Array, starts: tuple[int, ...], n_features: int
+) -> Any:
     a = b = c = d = e = f = filled(packed, 0, TILE_REGISTERS)
-    for feature in range(width):
+    for feature in range(n_features):
         x = load(packed, feature * lanes(packed, TILE_REGISTERS), TILE_REGISTERS)
         a = _add(combine, x, element(values, starts[0] + feature), a)
         b = _add(combine, x, element(values, starts[1] + feature), b)

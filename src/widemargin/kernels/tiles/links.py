@@ -7,9 +7,9 @@ from widemargin.core.simd import element, exp2, fma, lanes, load, minimum, store
 from widemargin.kernels.tiles.shapes import (
     EXP2,
     POWER,
-    Recipe,
+    Operand,
     Scratch,
-    Side,
+    TileFormula,
     panel_rows,
 )
 
@@ -20,16 +20,16 @@ TANH_SATURATION = 59
 
 
 @inlined
-def apply_link(recipe: Recipe, count: int, columns: Side, scratch: Scratch) -> None:
+def apply_link(formula: TileFormula, count: int, columns: Operand, scratch: Scratch) -> None:
     # A constant first argument takes the choice out of the inner loop.
-    if recipe.link == EXP2:
-        _apply(EXP2 + 0, recipe, count, columns, scratch)
+    if formula.link == EXP2:
+        _apply(EXP2 + 0, formula, count, columns, scratch)
     else:
-        _apply(recipe.link, recipe, count, columns, scratch)
+        _apply(formula.link, formula, count, columns, scratch)
 
 
 @inlined
-def _apply(link: int, recipe: Recipe, count: int, columns: Side, scratch: Scratch) -> None:
+def _apply(link: int, formula: TileFormula, count: int, columns: Operand, scratch: Scratch) -> None:
     strip = scratch.strip
     for position in range(len(columns.chosen)):
         column_term = element(columns.terms, element(columns.chosen, position))
@@ -37,8 +37,8 @@ def _apply(link: int, recipe: Recipe, count: int, columns: Side, scratch: Scratc
             at = position * panel_rows(strip) + lane
             # Adding the two terms first keeps K(x, z) and K(z, x) equal to the last bit.
             terms = load(scratch.terms, lane, REGISTERS) + column_term
-            argument = fma(load(strip, at, REGISTERS), recipe.scale, terms)
-            store(strip, at, _link(link, argument, recipe.degree))
+            argument = fma(load(strip, at, REGISTERS), formula.scale, terms)
+            store(strip, at, _link(link, argument, formula.degree))
 
 
 @inlined

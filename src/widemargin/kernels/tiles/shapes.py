@@ -25,7 +25,7 @@ PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, OVERLAP, PAIR_PRODUCT = range(
 POWER, EXP2, TANH2 = range(3)
 
 
-class Recipe(NamedTuple):
+class TileFormula(NamedTuple):
     """K(x, z) = link(scale * sum(combine(x_k, z_k)) + term(x) + term(z))."""
 
     combine: int
@@ -34,7 +34,7 @@ class Recipe(NamedTuple):
     degree: int
 
 
-class Side(NamedTuple):
+class Operand(NamedTuple):
     """The rows or the columns of a kernel block: rows[chosen], with terms[chosen]."""
 
     rows: Rows

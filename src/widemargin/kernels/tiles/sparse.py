@@ -13,8 +13,8 @@ from widemargin.kernels.tiles.shapes import (
     PANEL_REGISTERS,
     PRODUCT,
     SQUARED_DIFFERENCE,
+    Operand,
     Scratch,
-    Side,
     panel_rows,
 )
 
@@ -36,7 +36,7 @@ def spread_sparse(rows: Rows, chosen: Indices, scratch: Scratch) -> None:
 @inlined
 def clear_sparse(rows: Rows, chosen: Indices, scratch: Scratch) -> None:
     panel, slots, last = scratch.panel, scratch.slots, len(scratch.panel) - 1
-    if rows.width >= NARROW:
+    if rows.n_features >= NARROW:
         last = 0
         for row in chosen:
             for at in range(rows.starts[row], rows.ends[row]):
@@ -48,7 +48,7 @@ def clear_sparse(rows: Rows, chosen: Indices, scratch: Scratch) -> None:
 
 
 @inlined
-def measure_sparse(combine: int, columns: Side, scratch: Scratch) -> None:
+def measure_sparse(combine: int, columns: Operand, scratch: Scratch) -> None:
     """Fill the strip with the PRODUCT or OVERLAP sums of the panel against the chosen columns."""
     rows, panel, slots = columns.rows, scratch.panel, scratch.slots
     for position in range(len(columns.chosen)):
@@ -68,7 +68,9 @@ def measure_sparse(combine: int, columns: Side, scratch: Scratch) -> None:
 
 
 @inlined
-def measure_sparse_directly(combine: int, rows: Side, columns: Side, scratch: Scratch) -> None:
+def measure_sparse_directly(
+    combine: int, rows: Operand, columns: Operand, scratch: Scratch
+) -> None:
     """Fill the strip with true differences, one pair at a time: slow, but nothing cancels."""
     for position in range(len(columns.chosen)):
         for lane in range(len(rows.chosen)):
@@ -82,8 +84,8 @@ def _distance(combine: int, left: Rows, row: int, right: Rows, column: int) -> f
     """Walk two sorted rows together."""
     i, j, distance = left.starts[row], right.starts[column], 0.0
     while i < left.ends[row] or j < right.ends[column]:
-        in_left = element(left.features, i) if i < left.ends[row] else left.width
-        in_right = element(right.features, j) if j < right.ends[column] else left.width
+        in_left = element(left.features, i) if i < left.ends[row] else left.n_features
+        in_right = element(right.features, j) if j < right.ends[column] else left.n_features
         x = element(left.values, i) if in_left <= in_right else 0.0
         z = element(right.values, j) if in_right <= in_left else 0.0
         distance += (x - z) * (x - z) if combine == SQUARED_DIFFERENCE else abs(x - z)

@@ -24,9 +24,9 @@ from widemargin.kernels.tiles.shapes import (
     PANEL_REGISTERS,
     PRODUCT,
     STRIP_COLUMNS,
-    Recipe,
+    Operand,
     Scratch,
-    Side,
+    TileFormula,
     panel_rows,
 )
 from widemargin.kernels.tiles.sparse import (
@@ -51,7 +51,7 @@ class Weights(NamedTuple):
         return Weights(pointers, positions, np.append(self.values, column))
 
 
-class Sink(NamedTuple):
+class TileOutput(NamedTuple):
     """Where values go. With no weights, block[column, row] = K; else products = K @ weights.
 
     A block is padded, as `operator.empty_block` makes it. A mirrored one is computed below its
@@ -66,10 +66,15 @@ class Sink(NamedTuple):
 
 @compiled
 def sweep(
-    recipe: Recipe, rows: Side, columns: Side, sink: Sink, scratch: Scratch, queue: Indices
+    formula: TileFormula,
+    rows: Operand,
+    columns: Operand,
+    destination: TileOutput,
+    scratch: Scratch,
+    queue: Indices,
 ) -> None:
     """Evaluate each claimed panel of rows against all columns."""
-    summing = len(sink.weights.pointers) > 1
+    summing = len(destination.weights.pointers) > 1
     while True:
         claimed = claim(queue)
         if claimed >= queue[1]:
@@ -77,28 +82,30 @@ def sweep(
         first = claimed * panel_rows(scratch.strip)
         panel = _part(rows, first, panel_rows(scratch.strip))
         _load_panel(panel, scratch)
-        _start_sums(sink.weights, scratch)
-        for start in range(first if sink.mirrored else 0, len(columns.chosen), STRIP_COLUMNS):
+        _start_sums(destination.weights, scratch)
+        for start in range(
+            first if destination.mirrored else 0, len(columns.chosen), STRIP_COLUMNS
+        ):
             strip = _part(columns, start, STRIP_COLUMNS)
-            _measure(recipe.combine, panel, strip, scratch)
-            apply_link(recipe, len(panel.chosen), strip, scratch)
+            _measure(formula.combine, panel, strip, scratch)
+            apply_link(formula, len(panel.chosen), strip, scratch)
             if summing:
-                _add_to_sums(sink.weights, start, scratch)
+                _add_to_sums(destination.weights, start, scratch)
             else:
-                _store(sink, first, start, len(strip.chosen), scratch)
+                _store(destination, first, start, len(strip.chosen), scratch)
         if summing:
-            _finish_sums(sink.products, first, len(panel.chosen), scratch)
+            _finish_sums(destination.products, first, len(panel.chosen), scratch)
         if rows.rows.sparse:
             clear_sparse(rows.rows, panel.chosen, scratch)
 
 
 @inlined
-def _part(side: Side, first: int, count: int) -> Side:
-    return Side(side.rows, side.terms, side.chosen[first : first + count])
+def _part(side: Operand, first: int, count: int) -> Operand:
+    return Operand(side.rows, side.terms, side.chosen[first : first + count])
 
 
 @inlined
-def _load_panel(panel: Side, scratch: Scratch) -> None:
+def _load_panel(panel: Operand, scratch: Scratch) -> None:
     """Lanes past the last row repeat it, so that they too hold finite values."""
     count = len(panel.chosen)
     for lane in range(len(scratch.starts)):
@@ -107,11 +114,11 @@ def _load_panel(panel: Side, scratch: Scratch) -> None:
     if panel.rows.sparse:
         spread_sparse(panel.rows, panel.chosen, scratch)
     else:
-        pack_dense(panel.rows.values, panel.rows.width, count, scratch)
+        pack_dense(panel.rows.values, panel.rows.n_features, count, scratch)
 
 
 @inlined
-def _measure(combine: int, panel: Side, strip: Side, scratch: Scratch) -> None:
+def _measure(combine: int, panel: Operand, strip: Operand, scratch: Scratch) -> None:
     if not panel.rows.sparse:
         measure_dense(combine, len(panel.chosen), strip, scratch)
     elif combine == PRODUCT or combine == OVERLAP:
@@ -121,12 +128,12 @@ def _measure(combine: int, panel: Side, strip: Side, scratch: Scratch) -> None:
 
 
 @inlined
-def _store(sink: Sink, first: int, start: int, count: int, scratch: Scratch) -> None:
-    strip, block = scratch.strip, sink.block
+def _store(destination: TileOutput, first: int, start: int, count: int, scratch: Scratch) -> None:
+    strip, block = scratch.strip, destination.block
     line, stride, side = panel_rows(strip), block.shape[1], SQUARE_BYTES // strip.itemsize
     for column in range(count):
         store(block, (start + column) * stride + first, load(strip, column * line, PANEL_REGISTERS))
-    if sink.mirrored:
+    if destination.mirrored:
         for lane in range(0, line, side):
             for column in range(max(first + line - start, 0), count, side):
                 place = ((first + lane) * stride + start + column, stride)

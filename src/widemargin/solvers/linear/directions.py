@@ -28,7 +28,7 @@ def hessian_fits(problem: LinearProblem) -> bool:
 
 def penalty_curvature(problem: LinearProblem, curvature: Floats) -> Floats:
     stiffness = max(float(curvature.max()), float(problem.loss.costs.max()) / problem.loss.scale)
-    ridge = INTERCEPT_RIDGE * stiffness * problem.design.lift**2
+    ridge = INTERCEPT_RIDGE * stiffness * problem.design.intercept_scaling**2
     return problem.penalised + ridge * (1 - problem.penalised)
 
 
@@ -39,9 +39,9 @@ class Factored:
         self._problem = problem
         self._last: tuple[Floats, Floats] | None = None
 
-    def __call__(self, u: Floats, pull: Floats, curvature: Floats) -> Floats:
+    def __call__(self, u: Floats, negative_gradient: Floats, curvature: Floats) -> Floats:
         problem, ridge = self._problem, 1e-15
-        hessian, descent = self._hessian(curvature), pull - u * problem.penalised
+        hessian, descent = self._hessian(curvature), negative_gradient - u * problem.penalised
         diagonal = np.abs(hessian.diagonal()) + np.tile(
             penalty_curvature(problem, curvature), len(u)
         )
@@ -77,7 +77,11 @@ class _OutOfTimeError(Exception):
 
 
 def conjugate_gradients(
-    problem: LinearProblem, settings: Settings, u: Floats, pull: Floats, curvature: Floats
+    problem: LinearProblem,
+    settings: Settings,
+    u: Floats,
+    negative_gradient: Floats,
+    curvature: Floats,
 ) -> Floats:
     """Only rows with curvature enter the Hessian, and near the optimum those are few."""
     own, rows = penalty_curvature(problem, curvature), np.flatnonzero(curvature.any(axis=0))
@@ -93,7 +97,7 @@ def conjugate_gradients(
 
     hessian = LinearOperator((u.size, u.size), hessian_times, dtype=np.float64)
     inverse = LinearOperator(hessian.shape, lambda flat: flat / diagonal, dtype=np.float64)
-    descent = (pull - u * problem.penalised).ravel()
+    descent = (negative_gradient - u * problem.penalised).ravel()
     try:
         solved: Floats = cg(hessian, descent, rtol=CG_REDUCTION, maxiter=MOST_CG_STEPS, M=inverse)[
             0

@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.core.arrays import Floats, Mask
 from widemargin.core.jit import compiled, inlined
-from widemargin.data.design import Design, add_row, row_dot
+from widemargin.data.design import DesignMatrix, add_row, row_dot
 from widemargin.data.rows import Rows
 from widemargin.solvers.linear.problem import Loss, Smoothing, Sweep
 
@@ -35,9 +35,9 @@ class IntervalLoss(Loss):
         return a, curvature
 
     def values(self, f: Floats, a: Floats) -> tuple[float, float]:
-        losses, worths = np.empty((2, f.shape[1]))
-        _values(self.intervals, f[0], a[0], losses, worths)
-        return float(losses.sum()), float(worths.sum())
+        losses, dual_terms = np.empty((2, f.shape[1]))
+        _values(self.intervals, f[0], a[0], losses, dual_terms)
+        return float(losses.sum()), float(dual_terms.sum())
 
     def balanced(self, a: Floats) -> Floats:
         """Scale down the heavier sign."""
@@ -46,8 +46,10 @@ class IntervalLoss(Loss):
         level = min(up, down)
         return np.asarray(rising * (level / (up or 1)) + (a - rising) * (level / (down or 1)))
 
-    def sweep(self, design: Design, sweep: Sweep) -> tuple[float, float]:
-        return _sweep(self.intervals, design.rows, design.lift, design.squared_norms, sweep)
+    def sweep(self, design: DesignMatrix, sweep: Sweep) -> tuple[float, float]:
+        return _sweep(
+            self.intervals, design.rows, design.intercept_scaling, design.squared_norms, sweep
+        )
 
     def may_move(self, f: Floats, a: Floats, slack: float) -> Mask:
         active = np.empty(f.shape, np.bool_)
@@ -88,16 +90,16 @@ def _multipliers(
 def _row_values(loss: Intervals, row: int, f: float, a: float) -> tuple[float, float]:
     lower, upper, cost = loss.lower[row], loss.upper[row], loss.costs[row]
     distance = _clip(lower - f, 0.0, np.inf) + _clip(f - upper, 0.0, np.inf)
-    worth = a * (lower if a > 0 else 0.0) + a * (upper if a < 0 else 0.0)
+    dual_term = a * (lower if a > 0 else 0.0) + a * (upper if a < 0 else 0.0)
     if loss.squared:
-        return cost * distance * distance, worth - a * (a / (4 * cost))
-    return cost * distance, worth
+        return cost * distance * distance, dual_term - a * (a / (4 * cost))
+    return cost * distance, dual_term
 
 
 @compiled
-def _values(loss: Intervals, f: Floats, a: Floats, losses: Floats, worths: Floats) -> None:
+def _values(loss: Intervals, f: Floats, a: Floats, losses: Floats, dual_terms: Floats) -> None:
     for row in range(len(f)):
-        losses[row], worths[row] = _row_values(loss, row, f[row], a[row])
+        losses[row], dual_terms[row] = _row_values(loss, row, f[row], a[row])
 
 
 @inlined
@@ -116,24 +118,24 @@ def _may_move(loss: Intervals, f: Floats, a: Floats, slack: float, active: Mask)
 
 @compiled
 def _sweep(
-    loss: Intervals, rows: Rows, lift: float, squared_norms: Floats, sweep: Sweep
+    loss: Intervals, rows: Rows, intercept_scaling: float, squared_norms: Floats, sweep: Sweep
 ) -> tuple[float, float]:
     """Maximise the dual in each a in turn (Hsieh et al., 2008)."""
     u, a, active = sweep.u[0], sweep.a[0], sweep.active[0]
     gap = moves = 0.0
     for row in sweep.order:
-        f, old = row_dot(rows, row, u) + lift * u[rows.width], a[row]
+        f, old = row_dot(rows, row, u) + intercept_scaling * u[rows.n_features], a[row]
         if _is_held(loss, row, f, old, sweep.slack):
             active[row] = False
             continue
-        value, worth = _row_values(loss, row, f, old)
-        gap += value - worth + old * f
+        value, dual_term = _row_values(loss, row, f, old)
+        gap += value - dual_term + old * f
         softness, cap = (0.5 / loss.costs[row], np.inf) if loss.squared else (0.0, loss.costs[row])
         curvature, level = squared_norms[row] + softness + 1e-300, f + softness * old
         up, down = (loss.lower[row] - level) / curvature, (loss.upper[row] - level) / curvature
         a[row] = _clip(old + up, 0.0, cap) + _clip(old + down, -cap, 0.0)
         if a[row] != old:
             add_row(a[row] - old, rows, row, u)
-            u[rows.width] += lift * (a[row] - old)
+            u[rows.n_features] += intercept_scaling * (a[row] - old)
             moves += ((a[row] - old) * curvature) ** 2
     return gap, moves

@@ -9,7 +9,7 @@ import scipy.linalg
 
 from widemargin.core.arrays import Floats, Indices, Mask
 from widemargin.core.jit import compiled, inlined
-from widemargin.data.design import Design, add_row, row_dot
+from widemargin.data.design import DesignMatrix, add_row, row_dot
 from widemargin.data.rows import Rows
 from widemargin.solvers.linear.problem import Loss, Smoothing, Sweep
 
@@ -58,8 +58,10 @@ class JointLoss(Loss):
             return np.zeros(a.shape)
         return np.asarray(a * (np.maximum(factors, 0) / factors.max())[labels])
 
-    def sweep(self, design: Design, sweep: Sweep) -> tuple[float, float]:
-        return _sweep(self._data, design.rows, design.lift, design.squared_norms, sweep)
+    def sweep(self, design: DesignMatrix, sweep: Sweep) -> tuple[float, float]:
+        return _sweep(
+            self._data, design.rows, design.intercept_scaling, design.squared_norms, sweep
+        )
 
     def may_move(self, f: Floats, a: Floats, slack: float) -> Mask:
         bids, held = self._bids(f), a < 0
@@ -67,9 +69,9 @@ class JointLoss(Loss):
         active: Mask = held | (bids >= np.where(held, bids, np.inf).min(axis=0) - slack)
         return np.asarray(active & (active.sum(axis=0) > 1))
 
-    def hessian(self, design: Design, curvature: Floats) -> Floats:
+    def hessian(self, design: DesignMatrix, curvature: Floats) -> Floats:
         """A row with m free classes adds its curvature / m along e_k - e_l, for each two."""
-        free, width = curvature > 0, design.width
+        free, width = curvature > 0, design.n_features
         blocks = np.zeros((self.outputs, width, self.outputs, width))
         shares = curvature / np.maximum(free.sum(axis=0), 1)
         for i, j in combinations(range(self.outputs), 2):
@@ -143,12 +145,12 @@ def _multipliers(
 
 @compiled
 def _sweep(
-    data: Labelled, rows: Rows, lift: float, squared_norms: Floats, sweep: Sweep
+    data: Labelled, rows: Rows, intercept_scaling: float, squared_norms: Floats, sweep: Sweep
 ) -> tuple[float, float]:
     """Maximise the dual in each row's active multipliers in turn."""
     gap = moves = 0.0
     for row in sweep.order:
-        count = _gather_active(data, rows, lift, row, sweep)
+        count = _gather_active(data, rows, intercept_scaling, row, sweep)
         gap += _retire_held(data, row, count, sweep)
         curvature = squared_norms[row] + 1e-300
         _share_out(data, row, count, 1 / curvature)
@@ -157,18 +159,20 @@ def _sweep(
             change, sweep.a[k, row] = data.shares[at] - sweep.a[k, row], data.shares[at]
             if change != 0:
                 add_row(change, rows, row, sweep.u[k])
-                sweep.u[k, rows.width] += lift * change
+                sweep.u[k, rows.n_features] += intercept_scaling * change
                 moves += (change * curvature) ** 2
         _close(data, row, sweep.a)
     return gap, moves
 
 
 @inlined
-def _gather_active(data: Labelled, rows: Rows, lift: float, row: int, sweep: Sweep) -> int:
+def _gather_active(
+    data: Labelled, rows: Rows, intercept_scaling: float, row: int, sweep: Sweep
+) -> int:
     count = 0
     for k in range(len(sweep.u)):
         if sweep.active[k, row]:
-            f = row_dot(rows, row, sweep.u[k]) + lift * sweep.u[k, rows.width]
+            f = row_dot(rows, row, sweep.u[k]) + intercept_scaling * sweep.u[k, rows.n_features]
             data.classes[count], data.shares[count] = k, sweep.a[k, row]
             data.bids[count] = f + (k != data.labels[row])
             count += 1

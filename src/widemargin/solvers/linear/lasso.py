@@ -14,7 +14,7 @@ from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.jit import compiled
 from widemargin.data.design import add_row, row_dot
 from widemargin.data.products import row_norms
-from widemargin.data.rows import Layout, Rows
+from widemargin.data.rows import RowFormat, Rows
 from widemargin.solvers.linear.directions import INTERCEPT_RIDGE
 from widemargin.solvers.linear.problem import LinearProblem
 from widemargin.solvers.qp.newton import newton
@@ -28,26 +28,32 @@ REDUCTION, MOST_SWEEPS, MOST_SWEEPS_ALONE = 0.03, 60, 2000
 MOST_EXACT = 1200
 
 
-class Model(NamedTuple):
+class QuadraticModel(NamedTuple):
     """min |d' columns|^2 / 2 + ridge.d^2 / 2 - pull.d + penalised.|start + d|, over d."""
 
     columns: Rows
     ridge: Floats
-    pull: Floats
+    negative_gradient: Floats
     penalised: Floats
     start: Floats
 
 
 def lasso_direction(
-    problem: LinearProblem, settings: Settings, u: Floats, pull: Floats, curvature: Floats
+    problem: LinearProblem,
+    settings: Settings,
+    u: Floats,
+    negative_gradient: Floats,
+    curvature: Floats,
 ) -> Floats:
-    features, design = _working_set(problem, u[0], pull[0]), problem.design
+    features, design = _working_set(problem, u[0], negative_gradient[0]), problem.design
     # A feature that no curved row uses still needs a finite step.
-    stiffness = problem.loss.costs[None] / (problem.loss.scale * design.height)
+    stiffness = problem.loss.costs[None] / (problem.loss.scale * design.n_samples)
     ridge = INTERCEPT_RIDGE * design.transposed_times(stiffness, squared=True)[0] + 1e-300
     columns = _scaled_columns(problem, features, curvature[0])
-    per_feature = (values[features] for values in (ridge, pull[0], problem.penalised, u[0]))
-    model = Model(Layout(sp.issparse(columns)).rows(columns), *per_feature)
+    per_feature = (
+        values[features] for values in (ridge, negative_gradient[0], problem.penalised, u[0])
+    )
+    model = QuadraticModel(RowFormat(sp.issparse(columns)).rows(columns), *per_feature)
     can_be_exact = len(features) <= MOST_EXACT
     new, converged = _descend(model, MOST_SWEEPS if can_be_exact else MOST_SWEEPS_ALONE, settings)
     if can_be_exact and not converged:
@@ -57,9 +63,9 @@ def lasso_direction(
     return direction
 
 
-def _working_set(problem: LinearProblem, w: Floats, pull: Floats) -> Indices:
+def _working_set(problem: LinearProblem, w: Floats, negative_gradient: Floats) -> Indices:
     """The features in use and the worst violators, ascending, and always the intercept."""
-    in_use, excess = w != 0, np.abs(pull) - problem.penalised
+    in_use, excess = w != 0, np.abs(negative_gradient) - problem.penalised
     in_use[-1] = True
     violators = np.flatnonzero((excess > 0) & ~in_use)
     most = max(NEWCOMERS, np.count_nonzero(in_use))
@@ -73,20 +79,22 @@ def _scaled_columns(problem: LinearProblem, features: Indices, curvature: Floats
     roots, design = np.append(np.sqrt(curvature[rows[:-1]]), 0), problem.design
     if design.rows.sparse:
         columns = design.rows.take(rows).to_matrix()[:, features[:-1]].T
-        columns = sp.vstack([columns, np.full((1, len(rows)), design.lift)], format="csr")
+        columns = sp.vstack(
+            [columns, np.full((1, len(rows)), design.intercept_scaling)], format="csr"
+        )
         columns.data *= roots[columns.indices]
         return columns
     columns = np.empty((len(features), len(rows)))
     starts = design.rows.starts[rows]
     for column, feature in zip(columns, features[:-1], strict=False):
         column[:] = design.rows.values[starts + feature]
-    columns[-1] = design.lift
+    columns[-1] = design.intercept_scaling
     columns *= roots
     return columns
 
 
-def _descend(model: Model, most_sweeps: int, settings: Settings) -> tuple[Floats, bool]:
-    new, change = model.start.copy(), np.zeros(model.columns.width)
+def _descend(model: QuadraticModel, most_sweeps: int, settings: Settings) -> tuple[Floats, bool]:
+    new, change = model.start.copy(), np.zeros(model.columns.n_features)
     diagonal = row_norms(model.columns, np.empty(0), False, 1) + model.ridge
     random, first = np.random.default_rng(0), 0.0
     for _ in range(most_sweeps):
@@ -98,12 +106,14 @@ def _descend(model: Model, most_sweeps: int, settings: Settings) -> tuple[Floats
 
 
 @compiled
-def _sweep(model: Model, diagonal: Floats, order: Indices, new: Floats, change: Floats) -> float:
+def _sweep(
+    model: QuadraticModel, diagonal: Floats, order: Indices, new: Floats, change: Floats
+) -> float:
     """Soft-threshold each feature in turn. `change` is kept at d' columns."""
     worst = 0.0
     for j in order:
         resisted = row_dot(model.columns, j, change) + model.ridge[j] * (new[j] - model.start[j])
-        wanted = new[j] + (model.pull[j] - resisted) / diagonal[j]
+        wanted = new[j] + (model.negative_gradient[j] - resisted) / diagonal[j]
         threshold = model.penalised[j] / diagonal[j]
         value = wanted - min(max(wanted, -threshold), threshold)
         if value != new[j]:
@@ -113,14 +123,14 @@ def _sweep(model: Model, diagonal: Floats, order: Indices, new: Floats, change: 
     return worst
 
 
-def _solve_exactly(model: Model, gram: Matrix, new: Floats, settings: Settings) -> Floats:
+def _solve_exactly(model: QuadraticModel, gram: Matrix, new: Floats, settings: Settings) -> Floats:
     """With w = w+ + w-, of one sign each, the model is a quadratic program in a box.
 
     A last variable, on which nothing depends, takes up the fixed sum that the method keeps.
     """
     hessian = (gram.toarray() if sp.issparse(gram) else gram) + np.diag(model.ridge)
     size, units = len(new), 1 / np.sqrt(hessian.diagonal())
-    g = model.pull - hessian @ (new - model.start)
+    g = model.negative_gradient - hessian @ (new - model.start)
     block = np.pad(np.tile(hessian * units * units[:, None], (2, 2)), (0, 1))
     a = np.concatenate([np.maximum(new, 0) / units, np.minimum(new, 0) / units, [0]])
     g = np.concatenate([(g - model.penalised) * units, (g + model.penalised) * units, [0]])

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from widemargin.core.arrays import Floats
-from widemargin.solvers.linear.bracket import Bracket
+from widemargin.solvers.linear.bounds import PrimalDualBounds
 from widemargin.solvers.linear.directions import Factored, conjugate_gradients, hessian_fits
 from widemargin.solvers.linear.lasso import lasso_direction
 from widemargin.solvers.linear.problem import Smoothing
@@ -30,32 +30,32 @@ MOST_FUTILE, PATIENCE = 4, 300
 
 
 class Newton:
-    """`pull` is a Z: minus the gradient of the smoothed loss in u."""
+    """`negative_gradient` is a Z: minus the gradient of the smoothed loss in u."""
 
-    def __init__(self, bracket: Bracket, u: Floats, a: Floats, width: float) -> None:
-        self._bracket, self._problem = bracket, bracket.problem
+    def __init__(self, bounds: PrimalDualBounds, u: Floats, a: Floats, width: float) -> None:
+        self._bounds, self._problem = bounds, bounds.problem
         self._direction: Callable[[Floats, Floats, Floats], Floats] = Factored(self._problem)
         if self._problem.lasso or not hessian_fits(self._problem):
             method = lasso_direction if self._problem.lasso else conjugate_gradients
-            self._direction = partial(method, self._problem, bracket.settings)
+            self._direction = partial(method, self._problem, bounds.settings)
         self.u, self._smoothing = u.copy(), Smoothing(a, width * self._problem.loss.scale)
         self._refresh(self._problem.design.times(u) if u.any() else np.zeros(a.shape))
 
     def run(self, tol: float) -> None:
         """Step until the bracket closes, or nothing is gained any more."""
-        bracket, futile, best, last_progress = self._bracket, 0, math.inf, self._bracket.steps
-        while not bracket.is_closed(tol):
+        bounds, futile, best, last_progress = self._bounds, 0, math.inf, self._bounds.steps
+        while not bounds.is_closed(tol):
             gain = self._step()
-            bracket.steps += 1
+            bounds.steps += 1
             primal, row_gap = self._problem.row_gap(self.u, self.f, self.a)
             gap = max(row_gap + self._gap_from_gradient(), 0.0)
             if gap < 0.9 * best:
-                best, last_progress, futile = gap, bracket.steps, 0
+                best, last_progress, futile = gap, bounds.steps, 0
             futile += not gain > 1e-15 * primal and not self._can_narrow(row_gap, 1e-15 * primal)
-            ends = futile >= MOST_FUTILE or bracket.steps > last_progress + PATIENCE + self.u.size
-            if (ends := ends or bracket.is_out_of_budget()) or gap <= tol * primal:
+            ends = futile >= MOST_FUTILE or bounds.steps > last_progress + PATIENCE + self.u.size
+            if (ends := ends or bounds.is_out_of_budget()) or gap <= tol * primal:
                 self._offer()
-            bracket.report(row_gap + gain, primal)
+            bounds.report(row_gap + gain, primal)
             if ends:
                 return
             if gain <= SOLVED_SHARE * row_gap and self._can_narrow(row_gap, 0.7 * tol * primal):
@@ -64,7 +64,7 @@ class Newton:
     def polish(self) -> None:
         """A gap at rounding leaves u off by its square root. One more step mends that."""
         self._step()
-        self._bracket.offer_primal(self.u)
+        self._bounds.offer_primal(self.u)
 
     def _can_narrow(self, row_gap: float, enough: float) -> bool:
         loss = self._problem.loss
@@ -76,32 +76,34 @@ class Newton:
         self._move_to(self.f, *self._problem.loss.multipliers(self.f, self._smoothing))
 
     def _offer(self) -> None:
-        f = self._bracket.offer_primal(self.u)
-        self._bracket.offer_dual(self.a)
-        if not self._bracket.is_closed(self._bracket.settings.tol):
+        f = self._bounds.offer_primal(self.u)
+        self._bounds.offer_dual(self.a)
+        if not self._bounds.is_closed(self._bounds.settings.tol):
             self._refresh(f)
 
     def _refresh(self, f: Floats) -> None:
         self.f = f
         self.a, self._curvature = self._problem.loss.multipliers(f, self._smoothing)
-        self._pull = self._problem.design.transposed_times(self.a)
+        self._negative_gradient = self._problem.design.transposed_times(self.a)
 
     def _move_to(self, f: Floats, a: Floats, curvature: Floats) -> None:
-        """Only rows near a kink change their a, so updating `pull` takes a short pass."""
-        self._pull += self._problem.design.transposed_times(a - self.a)
+        """Only rows near a kink change their a, so updating a Z takes a short pass."""
+        self._negative_gradient += self._problem.design.transposed_times(a - self.a)
         self.f, self.a, self._curvature = f, a, curvature
 
     def _gap_from_gradient(self) -> float:
         """The rest of the duality gap, to first order in how far a is from feasible."""
         problem, u = self._problem, self.u
-        pull = self._pull * problem.penalised
+        negative_gradient = self._negative_gradient * problem.penalised
         if problem.lasso:
-            return problem.penalty(u) - float(np.vdot(u, pull)) / max(np.abs(pull).max(), 1)
-        return problem.penalty(u - pull)
+            return problem.penalty(u) - float(np.vdot(u, negative_gradient)) / max(
+                np.abs(negative_gradient).max(), 1
+            )
+        return problem.penalty(u - negative_gradient)
 
     def _step(self) -> float:
         """Move to the lowest point along Newton's direction. Returns about how much that gained."""
-        direction = self._direction(self.u, self._pull, self._curvature)
+        direction = self._direction(self.u, self._negative_gradient, self._curvature)
         change = self._problem.design.times(direction)
         tried: dict[float, tuple[Floats, Floats, Floats]] = {}
 
@@ -114,7 +116,9 @@ class Newton:
                 tried[length] = f, *self._problem.loss.multipliers(f, self._smoothing)
             return self._penalty_slope(direction, length) - float(np.vdot(tried[length][1], change))
 
-        initial = self._penalty_slope(direction, 1e-300) - float(np.vdot(self._pull, direction))
+        initial = self._penalty_slope(direction, 1e-300) - float(
+            np.vdot(self._negative_gradient, direction)
+        )
         if not initial < 0:
             return 0.0
         length = _lowest_point(slope, may_lengthen=not self._problem.lasso)

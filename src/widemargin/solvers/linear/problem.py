@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices, Mask
-from widemargin.data.design import Design
+from widemargin.data.design import DesignMatrix
 
 
 class Smoothing(NamedTuple):
@@ -59,14 +59,14 @@ class Loss(ABC):
         """Nearby multipliers within their bounds that sum to 0, as a free intercept demands."""
 
     @abstractmethod
-    def sweep(self, design: Design, sweep: Sweep) -> tuple[float, float]:
+    def sweep(self, design: DesignMatrix, sweep: Sweep) -> tuple[float, float]:
         """Return the rows' parts of the duality gap as they were met, and their squared moves."""
 
     @abstractmethod
     def may_move(self, f: Floats, a: Floats, slack: float) -> Mask:
         """The multipliers that are not held at a bound by more than `slack`."""
 
-    def hessian(self, design: Design, curvature: Floats) -> Floats:
+    def hessian(self, design: DesignMatrix, curvature: Floats) -> Floats:
         """The second derivatives in the flattened u."""
         return design.gram(curvature[0])
 
@@ -79,19 +79,19 @@ class Loss(ABC):
 class LinearProblem:
     """The penalty is |u|^2 / 2, or sum(|u|) if `lasso`. It spares a free intercept, u[:, -1]."""
 
-    design: Design
+    design: DesignMatrix
     loss: Loss
     lasso: bool
     free_intercept: bool
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.loss.outputs, self.design.width
+        return self.loss.outputs, self.design.n_features
 
     @cached_property
     def penalised(self) -> Floats:
         """1 for each column of u that the penalty covers, and 0 for a free intercept."""
-        return np.append(np.ones(self.design.width - 1), not self.free_intercept)
+        return np.append(np.ones(self.design.n_features - 1), not self.free_intercept)
 
     def penalty(self, u: Floats) -> float:
         covered = u[:, :-1] if self.free_intercept else u
@@ -99,5 +99,5 @@ class LinearProblem:
 
     def row_gap(self, u: Floats, f: Floats, a: Floats) -> tuple[float, float]:
         """The primal, and the part of the duality gap that is owed to a not suiting f."""
-        loss, worth = self.loss.values(f, a)
-        return self.penalty(u) + loss, loss - worth + float(np.vdot(a, f))
+        loss, dual_term = self.loss.values(f, a)
+        return self.penalty(u) + loss, loss - dual_term + float(np.vdot(a, f))

@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.core.arrays import Floats
 from widemargin.core.threads import one_blas_thread
 from widemargin.data.design import BLAS_SPEED
-from widemargin.solvers.linear.bracket import Bracket
+from widemargin.solvers.linear.bounds import PrimalDualBounds
 from widemargin.solvers.linear.coordinate import CoordinateDescent
 from widemargin.solvers.linear.directions import hessian_fits
 from widemargin.solvers.linear.intervals import IntervalLoss
@@ -26,39 +26,39 @@ SMALL_PROBLEM, EXACT_GAP = 4000, 1e-15
 
 def solve_linear(
     problem: LinearProblem, settings: Settings, guess: tuple[Floats, Floats] | None = None
-) -> Bracket:
-    """Close the duality gap to `tol`, or stop where `Bracket.certificate` can say why not.
+) -> PrimalDualBounds:
+    """Close the duality gap to `tol`, or stop where `PrimalDualBounds.certificate` can say why not.
 
     `guess` is u and a of a similar problem.
     """
-    bracket, is_small = Bracket(problem, settings), problem.design.entries <= SMALL_PROBLEM
+    bounds, is_small = PrimalDualBounds(problem, settings), problem.design.entries <= SMALL_PROBLEM
     tol, cost = settings.tol, _newton_passes(problem)
     with one_blas_thread(), np.errstate(all="ignore"):
         if guess:
-            _offer_guess(bracket, *guess)
+            _offer_guess(bounds, *guess)
         if cost > GOOD_COORDINATE_PASSES and not (problem.lasso or is_small):
-            CoordinateDescent(bracket, budget=cost / 2).run(tol)
-        if not (bracket.is_closed(tol) or bracket.is_out_of_budget()):
-            newton = _newton_from(bracket, is_warm=guess is not None)
+            CoordinateDescent(bounds, budget=cost / 2).run(tol)
+        if not (bounds.is_closed(tol) or bounds.is_out_of_budget()):
+            newton = _newton_from(bounds, is_warm=guess is not None)
             newton.run(min(tol, EXACT_GAP) if is_small else tol)
-            if is_small and not bracket.is_out_of_budget():
+            if is_small and not bounds.is_out_of_budget():
                 newton.polish()
         if problem.free_intercept and (is_small or problem.loss.outputs > 1):
-            _centre_intercept(bracket)
-    return bracket
+            _centre_intercept(bounds)
+    return bounds
 
 
-def _offer_guess(bracket: Bracket, u: Floats, a: Floats) -> None:
+def _offer_guess(bounds: PrimalDualBounds, u: Floats, a: Floats) -> None:
     """The multipliers as they were, and scaled to the new costs; both within the new bounds."""
-    f, loss = bracket.offer_primal(u), bracket.problem.loss
+    f, loss = bounds.offer_primal(u), bounds.problem.loss
     for scale in (1.0, 1 / ((np.abs(a) / loss.costs).max() or 1.0)):
-        bracket.offer_dual(loss.multipliers(f, Smoothing(scale * a, 1e9 * loss.scale))[0])
+        bounds.offer_dual(loss.multipliers(f, Smoothing(scale * a, 1e9 * loss.scale))[0])
 
 
-def _newton_from(bracket: Bracket, is_warm: bool) -> Newton:
-    if bracket.gap < 0.1 * bracket.primal or (is_warm and bracket.u.any()):
-        return Newton(bracket, bracket.u, bracket.a, width=0.1)
-    return Newton(bracket, 0 * bracket.u, 0 * bracket.a, WIDEST)
+def _newton_from(bounds: PrimalDualBounds, is_warm: bool) -> Newton:
+    if bounds.gap < 0.1 * bounds.primal or (is_warm and bounds.u.any()):
+        return Newton(bounds, bounds.u, bounds.a, width=0.1)
+    return Newton(bounds, 0 * bounds.u, 0 * bounds.a, WIDEST)
 
 
 def _newton_passes(problem: LinearProblem) -> float:
@@ -72,11 +72,11 @@ def _newton_passes(problem: LinearProblem) -> float:
     return 2 * steps + (hessians + factors) / (design.entries * outputs)
 
 
-def _centre_intercept(bracket: Bracket) -> None:
+def _centre_intercept(bounds: PrimalDualBounds) -> None:
     """Where many intercepts are optimal, take the middle: of an interval, or over the classes."""
-    problem, u = bracket.problem, bracket.u.copy()
+    problem, u = bounds.problem, bounds.u.copy()
     if not isinstance(problem.loss, IntervalLoss):
-        bracket.u[:, -1] -= u[:, -1].mean()
+        bounds.u[:, -1] -= u[:, -1].mean()
     elif not problem.loss.is_smooth:
-        u[0, -1] += problem.loss.best_shift(bracket.f) / problem.design.lift
-        bracket.offer_primal(u)
+        u[0, -1] += problem.loss.best_shift(bounds.f) / problem.design.intercept_scaling
+        bounds.offer_primal(u)

@@ -26,7 +26,7 @@ INTERIOR, INTERIOR_VECTORS = 0.5, 500
 RANK_TEST = 1e8
 
 
-class Effort:
+class CostModel:
     def __init__(self, iterate: Iterate, memory: int) -> None:
         self._iterate, self._memory = iterate, memory
         self.uses_newton = self.has_used_interior = False
@@ -58,7 +58,7 @@ class Effort:
     def _newton_cost(self, active: Variables) -> float:
         """With a float64 gradient to start from."""
         operator, support = self._iterate.operator, np.count_nonzero(self._iterate.variables.a)
-        new_gradient = 2 * operator.size * support * operator.value_work * KERNEL_SHARE
+        new_gradient = 2 * operator.size * support * operator.cost_per_value * KERNEL_SHARE
         return float(NEWTON * len(active.free()) ** 3 + new_gradient)
 
     @cached_property

@@ -4,14 +4,14 @@ import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.threads import one_blas_thread
-from widemargin.solvers.qp.interior_point import Progress, coefficients, interior_points
+from widemargin.solvers.qp.interior_point import InteriorStep, coefficients, interior_points
 from widemargin.solvers.qp.problem import Problem, Settings
 
 # By this relative gap and infeasibility it is plain which variables end on a bound.
 CLOSE_ENOUGH = 1e-10
 
 
-def vertex_near_optimum(
+def interior_point_vertex(
     problem: Problem, factor: Floats, settings: Settings, steps: int
 ) -> tuple[Floats | None, int]:
     """A feasible point from which Newton steps finish soon, or None; and the steps so far."""
@@ -28,20 +28,20 @@ def vertex_near_optimum(
     return _snapped(problem, last, factor.shape[1]), steps
 
 
-def _is_close(problem: Problem, progress: Progress, rank: int) -> bool:
+def _is_close(problem: Problem, progress: InteriorStep, rank: int) -> bool:
     w, a = progress.point.u[:rank], coefficients(problem, progress.point)
     size = w @ w + abs(problem.p @ a) + problem.floor * np.abs(a).sum()
     return bool(max(progress.point.gap / size, progress.infeasibility) < CLOSE_ENOUGH)
 
 
-def _snapped(problem: Problem, progress: Progress, rank: int) -> Floats:
+def _snapped(problem: Problem, progress: InteriorStep, rank: int) -> Floats:
     """Newton's direction takes one of each slack and its price to zero. Which, needs no scale."""
     point, low, high = progress.point, problem.low, problem.high
     at_low, at_high = progress.affine.slacks < -point.slacks / 2
     a = np.where(at_low, low, np.where(at_high, high, coefficients(problem, point)))
     # A vertex has at most this many free variables. Many more mean a whole face of optima.
     degenerate = np.count_nonzero(~(at_low | at_high)) > 4 * (rank + 2)
-    nearest_first = np.argsort(point.prices.sum(axis=0))
+    nearest_first = np.argsort(point.multipliers.sum(axis=0))
     for span in problem.spans:
         members = nearest_first[(nearest_first >= span.start) & (nearest_first < span.stop)]
         if degenerate:

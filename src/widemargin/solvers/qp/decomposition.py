@@ -7,9 +7,9 @@ import numpy as np
 
 from widemargin.core.arrays import Array, Indices, round_up
 from widemargin.operators.base import BLOCK_PADDING, Operator
-from widemargin.operators.cache import keeping_pays
-from widemargin.solvers.qp.cost_model import Effort
-from widemargin.solvers.qp.distributed import RemoteActiveSet
+from widemargin.operators.cache import is_worth_caching
+from widemargin.solvers.qp.cost_model import CostModel
+from widemargin.solvers.qp.distributed import DistributedActiveSet
 from widemargin.solvers.qp.iterate import Iterate
 from widemargin.solvers.qp.kkt import Group, groups_of, worst_violation
 from widemargin.solvers.qp.newton import newton
@@ -56,12 +56,12 @@ class Outcome(Enum):
     OUT_OF_BUDGET = auto()
 
 
-class Descent:
-    """Working-set rounds on an iterate: by SMO, or by Newton steps once `effort` says so."""
+class Decomposition:
+    """Working-set rounds on an iterate: by SMO, or by Newton steps once `cost_model` says so."""
 
     def __init__(self, iterate: Iterate, settings: Settings) -> None:
         self._iterate, self._settings = iterate, settings
-        self.effort = Effort(iterate, settings.spare_memory)
+        self.cost_model = CostModel(iterate, settings.spare_memory)
         # SMO often leaves Newton only a few steps to take, so its sets start small, and double.
         self._newton_rounds = 0
         self._last_block: tuple[Operator, Indices, Array] | None = None
@@ -75,7 +75,7 @@ class Descent:
         )
         is_remote = operator.is_remote and operator.size > size
         active = (
-            RemoteActiveSet(variables, operator, size)
+            DistributedActiveSet(variables, operator, size)
             if is_remote
             else ActiveSet(variables, operator)
         )
@@ -98,7 +98,7 @@ class Descent:
                 groups, kept = groups_of(active.variables), kept[:0]
             chosen = self._choose(active.variables, groups, np.searchsorted(active.rows, kept))
             part, rows = active.variables.take(chosen), active.rows[chosen]
-            exactly = self.effort.uses_newton or len(chosen) == active.size
+            exactly = self.cost_model.uses_newton or len(chosen) == active.size
             tol = 0.95 * target if exactly else max(target / 2, ROUND_REDUCTION * violation)
             self._iterate.operator.focus(active.rows)
             self._improve(part, rows, groups, tol)
@@ -112,7 +112,7 @@ class Descent:
             return Outcome.OUT_OF_BUDGET
         if watch.is_stuck(violation):
             return Outcome.STUCK
-        return Outcome.SLOW if self.effort.calls_for_change(variables) else None
+        return Outcome.SLOW if self.cost_model.calls_for_change(variables) else None
 
     def _shrink(self, active: ActiveSet, groups: list[Group], violation: float) -> bool:
         is_large = (
@@ -127,8 +127,8 @@ class Descent:
     def _set_size(self, free: int = 0) -> int:
         operator = self._iterate.operator
         size = max(SMALLEST_SET, min(int(SET_SHARE * operator.size), WORKING_SET), 3 * free // 2)
-        is_one_set = operator.size <= (LARGEST_SET if keeping_pays(operator) else WORKING_SET)
-        if self.effort.uses_newton and operator.size > SMALLEST_SET:
+        is_one_set = operator.size <= (LARGEST_SET if is_worth_caching(operator) else WORKING_SET)
+        if self.cost_model.uses_newton and operator.size > SMALLEST_SET:
             size = max(SMALLEST_SET // 2 << min(self._newton_rounds, 3), 3 * free // 2)
         elif is_one_set or operator.is_remote:  # whose every round costs a round trip
             size = LARGEST_SET
@@ -142,26 +142,26 @@ class Descent:
         if size >= len(variables.a):
             return np.arange(len(variables.a))
         most = int(size * KEPT_SHARE)
-        if self.effort.uses_newton:
+        if self.cost_model.uses_newton:
             kept, most = free, size * 7 // 8
         if len(kept) > most:
             kept = np.roll(kept, self._iterate.steps)[np.arange(most) * len(kept) // most]
-        spread = 0 if keeping_pays(self._iterate.operator) else SPREAD
+        spread = 0 if is_worth_caching(self._iterate.operator) else SPREAD
         return working_set(variables, groups, kept, size, spread)
 
     def _improve(self, part: Variables, rows: Indices, groups: list[Group], tol: float) -> None:
         iterate, settings, block = self._iterate, self._settings, self._block(rows)
-        if self.effort.uses_newton:
+        if self.cost_model.uses_newton:
             before, free = iterate.steps, len(part.free())
             iterate.steps = newton(block, part, tol, settings, before)
             self._newton_rounds += 1
-            self.effort.add_newton(iterate.steps - before, free, len(rows))
+            self.cost_model.add_newton(iterate.steps - before, free, len(rows))
             return
         most = SMO_STEPS_PER_VARIABLE * max(len(rows), FEWEST_TO_SHRINK)
         most = min(most, settings.max_steps - iterate.steps)
         steps = smo(block, part, [group.middle for group in groups], tol, most)
         iterate.steps += steps
-        self.effort.add_smo(steps, len(rows))
+        self.cost_model.add_smo(steps, len(rows))
 
     def _block(self, rows: Indices) -> Array:
         operator, last = self._iterate.operator, self._last_block

@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.operators.base import Operator
-from widemargin.operators.distributed import GradientLostError, Move, Request, Standing
+from widemargin.operators.distributed import BoundStatus, GradientLostError, Move, Request
 from widemargin.solvers.qp.kkt import Group, groups_of
 from widemargin.solvers.qp.problem import Variables
 from widemargin.solvers.qp.shrinking import ActiveSet
@@ -15,7 +15,7 @@ from widemargin.solvers.qp.shrinking import ActiveSet
 MOST_LOSSES_IN_A_ROW = 5
 
 
-class RemoteActiveSet(ActiveSet):
+class DistributedActiveSet(ActiveSet):
     """`variables` are only the candidates: the last working set, and the worst violators.
 
     The extremes of each group are among them, so they show the violation of all `size` variables.
@@ -55,9 +55,9 @@ class RemoteActiveSet(ActiveSet):
         for moves in np.unique(seen):
             self._catch_up(np.sort(numbers[seen == moves]), moves)
 
-    def _standing(self, numbers: Indices) -> Standing:
+    def _standing(self, numbers: Indices) -> BoundStatus:
         a, _, low, high, _ = self._whole.take(numbers)
-        return Standing(numbers, a < high, a > low)
+        return BoundStatus(numbers, a < high, a > low)
 
     def _step(self, chosen: Indices, moved: Indices, change: Floats) -> None:
         middles = [group.middle for group in groups_of(self.variables)]

@@ -26,17 +26,17 @@ class Group(NamedTuple):
 
     first: int
     last: int
-    top: float
-    bottom: float
+    m: float
+    M: float
 
     @property
     def violation(self) -> float:
-        return self.top - self.bottom
+        return self.m - self.M
 
     @property
     def middle(self) -> float:
         """The middle of the interval for the bias, or its one finite end."""
-        ends = [end for end in (self.top, self.bottom) if math.isfinite(end)]
+        ends = [end for end in (self.m, self.M) if math.isfinite(end)]
         return sum(ends) / max(len(ends), 1)
 
 
@@ -52,7 +52,7 @@ def worst_violation(groups: list[Group]) -> float:
     return math.nan if any(map(math.isnan, violations)) else max(0.0, *violations)
 
 
-def within_reach(variables: Variables, groups: list[Group], slack: Floats | float) -> Mask:
+def near_violation(variables: Variables, groups: list[Group], slack: Floats | float) -> Mask:
     """The variables that would violate the conditions against the middle, were g off by `slack`."""
     excess = variables.g.copy()
     for group in groups:
@@ -71,9 +71,9 @@ def _extremes(variables: Variables, first: int, last: int) -> tuple[float, float
         tops = maximum(where_greater(load(high, at, 2), value, gradient, -np.inf), tops)
         bottoms = minimum(where_greater(value, load(low, at, 2), gradient, np.inf), bottoms)
         zeros = zeros + gradient * 0  # NaN unless every gradient is finite
-    top, bottom, zero = largest(tops), smallest(bottoms), total(zeros)
+    m, M, zero = largest(tops), smallest(bottoms), total(zeros)
     for at in range(whole, last):
-        top = max(top, g[at]) if a[at] < high[at] else top
-        bottom = min(bottom, g[at]) if a[at] > low[at] else bottom
+        m = max(m, g[at]) if a[at] < high[at] else m
+        M = min(M, g[at]) if a[at] > low[at] else M
         zero += g[at] * 0
-    return top + zero, bottom
+    return m + zero, M

@@ -34,7 +34,7 @@ MOST_STEPS_PER_VARIABLE = 20
 WORK_PER_ENTRY = 12
 
 
-class Basis(NamedTuple):
+class FreeSet(NamedTuple):
     """The basis is members[:size[0]]. `moved` is the change in a that g has yet to see."""
 
     factor: Cholesky
@@ -51,23 +51,23 @@ def newton(block: Floats, variables: Variables, tol: float, settings: Settings, 
 
     Takes the steps made so far, and returns them with its own added.
     """
-    basis, entering = _empty_basis(block, len(variables.a)), variables.free()
+    free_set, entering = _empty_free_set(block, len(variables.a)), variables.free()
     ridge = 4 * EPS * math.sqrt(len(entering) + 4)
     best, refinements, last_step = math.inf, 0, steps + MOST_STEPS_PER_VARIABLE * len(variables.a)
     while steps < last_step and not settings.limit_reached(steps):
         if len(entering):
-            admitted = _admit(block, variables, basis, ridge, entering)
+            admitted = _admit(block, variables, free_set, ridge, entering)
             entering = entering[admitted:]
             if admitted < 0:
                 ridge *= RIDGE_GROWTH
-                basis, entering = _empty_basis(block, len(variables.a)), variables.free()
+                free_set, entering = _empty_free_set(block, len(variables.a)), variables.free()
             continue
         most = min(last_step, settings.max_steps) - steps
-        taken, outcome = _pivot(block, variables, basis, ridge, tol, most)
+        taken, outcome = _pivot(block, variables, free_set, ridge, tol, most)
         steps += taken
         if outcome == INDEFINITE:
             ridge *= RIDGE_GROWTH
-            basis, entering = _empty_basis(block, len(variables.a)), variables.free()
+            free_set, entering = _empty_free_set(block, len(variables.a)), variables.free()
         elif outcome == AT_REST:
             violation = worst_violation(groups_of(variables))
             refinements += not violation < best / 2
@@ -77,13 +77,13 @@ def newton(block: Floats, variables: Variables, tol: float, settings: Settings, 
     return steps
 
 
-def _empty_basis(block: Floats, size: int) -> Basis:
+def _empty_free_set(block: Floats, size: int) -> FreeSet:
     diagonal = np.abs(block.diagonal()[:size])
     # The mean of the roots, so that one far row does not set the ridge of all the others.
     weight = float(np.sqrt(diagonal).sum() / size) ** 2 or 1.0
     factor = Cholesky(np.empty((size, size + 1)), np.empty((GRADIENT + 1, size)))
     members, count, flags = np.empty(size, np.intp), np.zeros(1, np.intp), np.zeros(size, np.bool_)
-    return Basis(factor, members, count, flags, np.zeros(size), np.empty(size), weight)
+    return FreeSet(factor, members, count, flags, np.zeros(size), np.empty(size), weight)
 
 
 # Why `_pivot` returned.
@@ -91,63 +91,70 @@ PAUSED, AT_REST, INDEFINITE = range(3)
 
 
 @compiled
-def _admit(block: Floats, variables: Variables, basis: Basis, ridge: float, new: Indices) -> int:
+def _admit(
+    block: Floats, variables: Variables, free_set: FreeSet, ridge: float, new: Indices
+) -> int:
     """Add variables to the basis until a pause is due. Return how many, or -1 if H is not fit."""
     work = 0
     for count in range(len(new)):
         if work > WORK_PER_CALL:
             return count
-        if not _append(block, variables, basis, ridge, new[count]):
+        if not _append(block, variables, free_set, ridge, new[count]):
             return -1
-        work += WORK_PER_ENTRY * basis.size[0] ** 2 // 2
+        work += WORK_PER_ENTRY * free_set.size[0] ** 2 // 2
     return len(new)
 
 
 @compiled
 def _pivot(
-    block: Floats, variables: Variables, basis: Basis, ridge: float, tol: float, most_steps: int
+    block: Floats,
+    variables: Variables,
+    free_set: FreeSet,
+    ridge: float,
+    tol: float,
+    most_steps: int,
 ) -> tuple[int, int]:
     steps = work = 0
     while steps < most_steps and work < WORK_PER_CALL:
-        _carry_gradient(variables, basis)
+        _carry_gradient(variables, free_set)
         blocked = True
         while blocked and steps < most_steps and work < WORK_PER_CALL:
-            work += WORK_PER_ENTRY * (basis.size[0] + 1) * (basis.size[0] + len(variables.a))
-            blocked = _step(variables, basis)
+            work += WORK_PER_ENTRY * (free_set.size[0] + 1) * (free_set.size[0] + len(variables.a))
+            blocked = _step(variables, free_set)
             steps += 1
-        _update_gradient(block, variables, basis)
+        _update_gradient(block, variables, free_set)
         if blocked:
             break
-        top, bottom, violation = _worst_pair(variables)
-        if not violation >= tol or (basis.is_member[top] and basis.is_member[bottom]):
+        m, M, violation = _worst_pair(variables)
+        if not violation >= tol or (free_set.is_member[m] and free_set.is_member[M]):
             return steps, AT_REST
-        for new in (top, bottom):
-            if not (basis.is_member[new] or _append(block, variables, basis, ridge, new)):
+        for new in (m, M):
+            if not (free_set.is_member[new] or _append(block, variables, free_set, ridge, new)):
                 return steps, INDEFINITE
     return steps, PAUSED
 
 
 @inlined
-def _append(block: Floats, variables: Variables, basis: Basis, ridge: float, new: int) -> bool:
-    size, column, second = basis.size[0], basis.spare, new >= variables.split
-    basis.members[size] = new
+def _append(block: Floats, variables: Variables, free_set: FreeSet, ridge: float, new: int) -> bool:
+    size, column, second = free_set.size[0], free_set.spare, new >= variables.split
+    free_set.members[size] = new
     for at in range(size + 1):
-        member = basis.members[at]
-        column[at] = block[new, member] + basis.weight * ((member >= variables.split) == second)
-    own_ridge = ridge * (abs(block[new, new]) + basis.weight)
+        member = free_set.members[at]
+        column[at] = block[new, member] + free_set.weight * ((member >= variables.split) == second)
+    own_ridge = ridge * (abs(block[new, new]) + free_set.weight)
     column[size] += own_ridge
-    carried = basis.factor.carried
+    carried = free_set.factor.carried
     carried[0, size], carried[1, size], carried[GRADIENT, size] = not second, second, 0
-    if not cholesky.append(basis.factor, size, column, own_ridge / 4):
+    if not cholesky.append(free_set.factor, size, column, own_ridge / 4):
         return False
-    basis.size[0], basis.is_member[new] = size + 1, True
+    free_set.size[0], free_set.is_member[new] = size + 1, True
     return True
 
 
 @inlined
-def _carry_gradient(variables: Variables, basis: Basis) -> None:
+def _carry_gradient(variables: Variables, free_set: FreeSet) -> None:
     """Carry g afresh, less a value in each group: a constant there has no effect but rounding."""
-    size, members, carried = basis.size[0], basis.members, basis.factor.carried[GRADIENT]
+    size, members, carried = free_set.size[0], free_set.members, free_set.factor.carried[GRADIENT]
     in_first = in_second = 0.0
     for at in range(size - 1, -1, -1):
         if members[at] < variables.split:
@@ -157,29 +164,29 @@ def _carry_gradient(variables: Variables, basis: Basis) -> None:
     for at in range(size):
         offset = in_first if members[at] < variables.split else in_second
         carried[at] = variables.g[members[at]] - offset
-    cholesky.solve_transposed(basis.factor.upper, size, carried)
+    cholesky.solve_transposed(free_set.factor.upper, size, carried)
 
 
 @inlined
-def _direction(variables: Variables, basis: Basis) -> None:
+def _direction(variables: Variables, free_set: FreeSet) -> None:
     """Put in `spare` the d with H d = g - bias whose sum in each group is zero."""
-    size, carried, d = basis.size[0], basis.factor.carried, basis.spare
+    size, carried, d = free_set.size[0], free_set.factor.carried, free_set.spare
     first, second, z = carried[0], carried[1], carried[GRADIENT]
     # Make z orthogonal to both carried indicators. That of a group without members is zero.
     overlap = _projection(second, first, size)
     for at in range(size):
         d[at] = second[at] - overlap * first[at]
-    counts = _group_sums(variables, basis, d, True)
+    counts = _group_sums(variables, free_set, d, True)
     if counts[0] > 0:
         add_scaled(-_projection(z, first, size), first, 0, z, 0, size)
     if counts[1] > 0:
         add_scaled(-_projection(z, d, size), d, 0, z, 0, size)
     for at in range(size):
         d[at] = z[at]
-    cholesky.solve(basis.factor.upper, size, d)
-    sums = _group_sums(variables, basis, d, False)
+    cholesky.solve(free_set.factor.upper, size, d)
+    sums = _group_sums(variables, free_set, d, False)
     for at in range(size):
-        group = int(basis.members[at] >= variables.split)
+        group = int(free_set.members[at] >= variables.split)
         d[at] -= sums[group] / counts[group]
 
 
@@ -190,21 +197,23 @@ def _projection(x: Floats, onto: Floats, size: int) -> float:
 
 
 @inlined
-def _group_sums(variables: Variables, basis: Basis, d: Floats, count: bool) -> tuple[float, float]:
+def _group_sums(
+    variables: Variables, free_set: FreeSet, d: Floats, count: bool
+) -> tuple[float, float]:
     first = second = 0.0
-    for at in range(basis.size[0]):
+    for at in range(free_set.size[0]):
         term = 1.0 if count else d[at]
-        first += term if basis.members[at] < variables.split else 0.0
-        second += term if basis.members[at] >= variables.split else 0.0
+        first += term if free_set.members[at] < variables.split else 0.0
+        second += term if free_set.members[at] >= variables.split else 0.0
     return first, second
 
 
 @inlined
-def _step(variables: Variables, basis: Basis) -> bool:
+def _step(variables: Variables, free_set: FreeSet) -> bool:
     """Take the Newton step, or as much of it as the bounds allow. Return whether one blocked it."""
     a, _, low, high, _ = variables
-    size, members, d = basis.size[0], basis.members, basis.spare
-    _direction(variables, basis)
+    size, members, d = free_set.size[0], free_set.members, free_set.spare
+    _direction(variables, free_set)
     length, blocker = 1.0, -1
     for at in range(size):
         member = members[at]
@@ -216,31 +225,31 @@ def _step(variables: Variables, basis: Basis) -> bool:
         new = min(max(a[member] + length * d[at], low[member]), high[member])
         if at == blocker:
             new = high[member] if d[at] > 0 else low[member]
-        basis.moved[member] += new - a[member]
+        free_set.moved[member] += new - a[member]
         a[member] = new
-        basis.factor.carried[GRADIENT, at] *= 1 - length
+        free_set.factor.carried[GRADIENT, at] *= 1 - length
     if blocker >= 0:
-        _remove(basis, blocker)
+        _remove(free_set, blocker)
     return blocker >= 0
 
 
 @inlined
-def _remove(basis: Basis, position: int) -> None:
-    cholesky.remove(basis.factor, basis.size[0], position)
-    basis.is_member[basis.members[position]] = False
-    basis.size[0] -= 1
-    for at in range(position, basis.size[0]):
-        basis.members[at] = basis.members[at + 1]
+def _remove(free_set: FreeSet, position: int) -> None:
+    cholesky.remove(free_set.factor, free_set.size[0], position)
+    free_set.is_member[free_set.members[position]] = False
+    free_set.size[0] -= 1
+    for at in range(position, free_set.size[0]):
+        free_set.members[at] = free_set.members[at + 1]
 
 
 @inlined
-def _update_gradient(block: Floats, variables: Variables, basis: Basis) -> None:
+def _update_gradient(block: Floats, variables: Variables, free_set: FreeSet) -> None:
     for at in range(len(variables.a)):
-        if basis.moved[at] != 0:
+        if free_set.moved[at] != 0:
             add_scaled(
-                -basis.moved[at], block, at * block.shape[1], variables.g, 0, len(variables.g)
+                -free_set.moved[at], block, at * block.shape[1], variables.g, 0, len(variables.g)
             )
-            basis.moved[at] = 0
+            free_set.moved[at] = 0
 
 
 @inlined
@@ -249,10 +258,10 @@ def _worst_pair(variables: Variables) -> tuple[int, int, float]:
     a, g, low, high, split = variables
     worst = 0, 0, 0.0
     for first, last in ((split - split, split), (split, len(a))):
-        top = bottom = -1
+        m = M = -1
         for at in range(first, last):
-            top = at if a[at] < high[at] and (top < 0 or g[at] > g[top]) else top
-            bottom = at if a[at] > low[at] and (bottom < 0 or g[at] < g[bottom]) else bottom
-        if top >= 0 and bottom >= 0 and g[top] - g[bottom] > worst[2]:
-            worst = top, bottom, g[top] - g[bottom]
+            m = at if a[at] < high[at] and (m < 0 or g[at] > g[m]) else m
+            M = at if a[at] > low[at] and (M < 0 or g[at] < g[M]) else M
+        if m >= 0 and M >= 0 and g[m] - g[M] > worst[2]:
+            worst = m, M, g[m] - g[M]
     return worst

@@ -73,7 +73,7 @@ class Solution:
 
 
 @dataclass
-class Trail:
+class WarmStart:
     """Where the last solve on some rows ended, for the next one on them to start from.
 
     `a` need not be feasible for that one. While K stays the same, `products` is Ka, off by at most
@@ -101,13 +101,13 @@ class Settings:
     shrinking: bool = True
     cancelled: threading.Event = field(default_factory=threading.Event)
     buffer: BlockBuffer = field(default_factory=BlockBuffer)
-    trail: Trail | None = None
+    warm_start: WarmStart | None = None
     # Told the violation, as a multiple of the goal, after every round.
     report: Callable[[float], None] = lambda _: None
 
     def after(self, steps: int) -> "Settings":
         """For a fresh attempt with the steps that are left."""
-        return replace(self, max_steps=self.max_steps - steps, trail=None)
+        return replace(self, max_steps=self.max_steps - steps, warm_start=None)
 
     def limit_reached(self, steps: int) -> Status | None:
         if steps >= self.max_steps:

@@ -5,7 +5,7 @@ import numpy as np
 from widemargin.backends.dask.gradient import SHRINK_WORTHWHILE
 from widemargin.core.arrays import Floats, Indices
 from widemargin.operators.base import Operator
-from widemargin.solvers.qp.kkt import Group, within_reach
+from widemargin.solvers.qp.kkt import Group, near_violation
 from widemargin.solvers.qp.problem import Variables
 
 
@@ -34,7 +34,7 @@ class ActiveSet:
 
     def shrink(self, groups: list[Group], slack: float) -> bool:
         """Drop the variables further than `slack` from violating, if they are many."""
-        keep = within_reach(self.variables, groups, slack)
+        keep = near_violation(self.variables, groups, slack)
         if np.count_nonzero(keep) > SHRINK_WORTHWHILE * len(keep):
             return False
         self._write_back()

@@ -60,9 +60,9 @@ def _smo(
     move = 0.0
     while steps < most_steps and groups_at_rest < groups:
         group = (group + 1) % groups
-        i, bottom = _update_and_find_top(block, i, j, move, group, scratch)
+        i, M = _update_and_find_top(block, i, j, move, group, scratch)
         move = 0.0
-        if i < 0 or not g[i] - bottom >= tol:
+        if i < 0 or not g[i] - M >= tol:
             groups_at_rest, i = groups_at_rest + 1, 0
             continue
         j = _best_partner(block, i, group, least_curvature, scratch)
@@ -129,11 +129,11 @@ def _update_and_find_top(
 def _best_partner(block: Array, i: int, group: int, least_curvature: float, scratch: Array) -> int:
     """The j that can fall and gains most: (g_i - g_j)^2 / (K_ii + K_jj - 2 K_ij)."""
     width, g, diagonal = block.shape[1], scratch[GRADIENT], scratch[DIAGONAL]
-    fall_bars, top, own = scratch[FALL_BARS + group], g[i], diagonal[i]
+    fall_bars, m, own = scratch[FALL_BARS + group], g[i], diagonal[i]
     gains, best_places = filled(g, 0, REGISTERS), filled(g, -1, REGISTERS)
     places = lane_numbers(g, REGISTERS)
     for at in range(0, width, lanes(g, REGISTERS)):
-        slope = top - (load(g, at, REGISTERS) + load(fall_bars, at, REGISTERS))
+        slope = m - (load(g, at, REGISTERS) + load(fall_bars, at, REGISTERS))
         both = load(diagonal, at, REGISTERS) + own
         curvature = fma(load(block, i * width + at, REGISTERS), -2, both)
         gain = slope * abs(slope) / maximum(curvature, least_curvature)

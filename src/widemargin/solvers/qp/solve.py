@@ -8,10 +8,10 @@ from widemargin.core.certificate import Status
 from widemargin.operators.base import Operator
 from widemargin.operators.low_rank import low_rank_factor
 from widemargin.solvers.qp.cost_model import SMALL_PROBLEM
-from widemargin.solvers.qp.crossover import vertex_near_optimum
-from widemargin.solvers.qp.decomposition import Descent, Outcome
-from widemargin.solvers.qp.iterate import NEGLIGIBLE_ERROR, Iterate, Reading
-from widemargin.solvers.qp.problem import Problem, Settings, Solution, Trail
+from widemargin.solvers.qp.crossover import interior_point_vertex
+from widemargin.solvers.qp.decomposition import Decomposition, Outcome
+from widemargin.solvers.qp.iterate import NEGLIGIBLE_ERROR, Iterate, KKTResidual
+from widemargin.solvers.qp.problem import Problem, Settings, Solution, WarmStart
 
 # Descents aim under the goal by what a negligible error can add at both ends of the violation.
 AIM = 1 - 2 * NEGLIGIBLE_ERROR
@@ -22,38 +22,42 @@ PATIENCE = 12
 
 def solve(problem: Problem, operator: Operator, settings: Settings) -> Solution:
     """Minimise until the violation meets `tol` in float64, or say in the status why not."""
-    trail = settings.trail or Trail()
-    iterate = Iterate(problem, operator, settings.tol, trail)
-    means, aim = _Means(iterate, settings), AIM
+    warm_start = settings.warm_start or WarmStart()
+    iterate = Iterate(problem, operator, settings.tol, warm_start)
+    strategy, aim = _Strategy(iterate, settings), AIM
     while True:
-        outcome = means.descend(aim)
+        outcome = strategy.descend(aim)
         if outcome is Outcome.REACHED and operator.size <= SMALL_PROBLEM:
-            means.descent.finish_exactly()
-        reading = iterate.settle()
-        if reading.violation + reading.rounding <= reading.goal:
-            iterate.leave(trail)
-            return iterate.solution(reading, "optimal")
+            strategy.decomposition.finish_exactly()
+        residual = iterate.recompute_gradient()
+        if residual.violation + residual.rounding <= residual.goal:
+            iterate.leave(warm_start)
+            return iterate.solution(residual, "optimal")
         if limit := settings.limit_reached(iterate.steps):
-            return iterate.solution(reading, limit)
-        if not means.can_go_on(outcome, reading):
-            return iterate.solution(reading, _obstacle(iterate, reading))
-        aim = AIM * max(1 - reading.rounding / reading.goal, 0.1) if reading.goal else AIM
+            return iterate.solution(residual, limit)
+        if not strategy.can_go_on(outcome, residual):
+            return iterate.solution(residual, _obstacle(iterate, residual))
+        aim = AIM * max(1 - residual.rounding / residual.goal, 0.1) if residual.goal else AIM
 
 
-def _obstacle(iterate: Iterate, reading: Reading) -> Status:
-    noise = max(reading.rounding, iterate.granularity(), iterate.problem.floor)
-    return "precision_limit" if 2 * noise > reading.goal else "stalled"
+def _obstacle(iterate: Iterate, residual: KKTResidual) -> Status:
+    noise = max(residual.rounding, iterate.granularity(), iterate.problem.floor)
+    return "precision_limit" if 2 * noise > residual.goal else "stalled"
 
 
-class _Means:
+class _Strategy:
     """What the solver can try, cheapest first: float32 SMO, float64, and Newton steps.
 
     Where K has low rank, the Newton steps start from an interior-point solution.
     """
 
     def __init__(self, iterate: Iterate, settings: Settings) -> None:
-        self.descent, self._iterate, self._settings = Descent(iterate, settings), iterate, settings
-        self._best_settled = math.inf
+        self.decomposition, self._iterate, self._settings = (
+            Decomposition(iterate, settings),
+            iterate,
+            settings,
+        )
+        self._best_violation = math.inf
 
     def descend(self, aim: float) -> Outcome:
         """Descend until all variables, and not only the active ones, look optimal."""
@@ -61,33 +65,33 @@ class _Means:
         while True:
             before = iterate.variables.a.copy()
             with np.errstate(over="ignore", invalid="ignore"):
-                outcome = self.descent.run(aim)
-            reading = iterate.read()
-            if math.isnan(reading.violation):
+                outcome = self.decomposition.run(aim)
+            residual = iterate.read()
+            if math.isnan(residual.violation):
                 iterate.restart(before)
                 return Outcome.STUCK
-            if outcome is not Outcome.REACHED or iterate.looks_optimal(reading, aim):
+            if outcome is not Outcome.REACHED or iterate.looks_optimal(residual, aim):
                 return outcome
-            failures = 0 if reading.violation < best / 2 else failures + 1
-            best = min(best, reading.violation)
+            failures = 0 if residual.violation < best / 2 else failures + 1
+            best = min(best, residual.violation)
             if failures >= PATIENCE:
                 return Outcome.STUCK
 
-    def can_go_on(self, outcome: Outcome, reading: Reading) -> bool:
+    def can_go_on(self, outcome: Outcome, residual: KKTResidual) -> bool:
         """Change means unless the present ones still work. False if none is left."""
-        if outcome is Outcome.REACHED and reading.violation < self._best_settled / 2:
-            self._best_settled = reading.violation
+        if outcome is Outcome.REACHED and residual.violation < self._best_violation / 2:
+            self._best_violation = residual.violation
             return True
-        self._best_settled = math.inf
+        self._best_violation = math.inf
         if outcome is not Outcome.SLOW and self._iterate.raise_precision():
             return True
-        effort = self.descent.effort
-        was_smo, effort.uses_newton = not effort.uses_newton, True
+        cost_model = self.decomposition.cost_model
+        was_smo, cost_model.uses_newton = not cost_model.uses_newton, True
         if self._iterate.operator.dtype == np.float32:
             self._iterate.raise_precision()
-        if not effort.interior_is_due():
+        if not cost_model.interior_is_due():
             return was_smo
-        effort.has_used_interior = True
+        cost_model.has_used_interior = True
         self._jump_by_interior_point()
         return True
 
@@ -95,6 +99,8 @@ class _Means:
         iterate, settings = self._iterate, self._settings
         factor = low_rank_factor(iterate.operator, settings.spare_memory, settings.is_out_of_time)
         if factor is not None:
-            a, iterate.steps = vertex_near_optimum(iterate.problem, factor, settings, iterate.steps)
+            a, iterate.steps = interior_point_vertex(
+                iterate.problem, factor, settings, iterate.steps
+            )
             if a is not None:
                 iterate.restart(a)

@@ -5,7 +5,7 @@ import numpy as np
 from widemargin.core.arrays import EPS, Floats, scattered_order
 from widemargin.operators.base import Operator
 from widemargin.solvers.qp.crossover import add_up
-from widemargin.solvers.qp.problem import Problem, Trail
+from widemargin.solvers.qp.problem import Problem, WarmStart
 
 # A scaled coefficient within this share of a bound was at the old one.
 SAME_BOUND = 1e-12
@@ -13,11 +13,13 @@ SAME_BOUND = 1e-12
 SLACK_MATTERS = 2.0
 
 
-def warm_start(problem: Problem, operator: Operator, trail: Trail) -> tuple[Floats, Floats, Floats]:
+def feasible_start(
+    problem: Problem, operator: Operator, warm_start: WarmStart
+) -> tuple[Floats, Floats, Floats]:
     """a, its products Ka and their errors. Scaling the old a scales its products for free."""
-    assert trail.a is not None
-    old, rows = _as_variables(problem, trail.a), np.arange(len(problem.p))
-    products, errors = trail.products, trail.errors
+    assert warm_start.a is not None
+    old, rows = _as_variables(problem, warm_start.a), np.arange(len(problem.p))
+    products, errors = warm_start.products, warm_start.errors
     if products is None or errors is None:
         products, errors = _products(operator, old)
     scale = _best_scale(problem, old, products)

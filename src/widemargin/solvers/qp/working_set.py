@@ -40,7 +40,7 @@ def _rank(variables: Variables, group: Group, sign: float, bins: Array) -> None:
     span = slice(group.first, group.last)
     a, g, out = variables.a[span], variables.g[span], bins[span]
     bound = variables.high[span] if sign > 0 else variables.low[span]
-    extreme, width = group.top if sign > 0 else group.bottom, sign * (group.top - group.bottom)
+    extreme, width = group.m if sign > 0 else group.M, sign * (group.m - group.M)
     for at in range(len(a)):
         distance = (extreme - g[at]) / width * BINS
         out[at] = np.int32(distance if (a[at] != bound[at]) & (distance < BINS) else BINS)

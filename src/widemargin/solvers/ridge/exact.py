@@ -11,11 +11,11 @@ from sklearn.utils.extmath import safe_sparse_dot
 
 from widemargin.core.arrays import EPS, Floats, Matrix
 from widemargin.core.certificate import Certificate, Status
-from widemargin.data.rows import Layout
+from widemargin.data.rows import RowFormat
 from widemargin.operators.base import Operator
-from widemargin.operators.linear import LinearOperator
+from widemargin.operators.linear import LinearKernelOperator
 from widemargin.solvers.qp.problem import Settings
-from widemargin.solvers.ridge.forms import Explicit, Implicit, RidgeProblem, RidgeSolution
+from widemargin.solvers.ridge.forms import DualForm, PrimalForm, RidgeProblem, RidgeSolution
 from widemargin.solvers.ridge.preconditioner import Preconditioner
 
 # The largest side for a direct solve, and how many matrices of that side it holds.
@@ -26,15 +26,15 @@ PATIENCE = 200
 
 def solve_exactly(problem: RidgeProblem, settings: Settings, threads: int) -> RidgeSolution:
     form = problem.form
-    if isinstance(form, Implicit):
+    if isinstance(form, DualForm):
         return _KernelSystem(problem, form.operator, settings).solve()
-    assert isinstance(form, Explicit)
+    assert isinstance(form, PrimalForm)
     features, steps, limit = form.features, 1, None
     if features.shape[1] <= min(features.shape[0], 2 * LARGEST_DIRECT):
         theta = _least_squares(problem, features)
     else:
-        rows = Layout(sp.issparse(features)).rows(features)
-        operator = LinearOperator.on(rows, np.empty(0), threads)
+        rows = RowFormat(sp.issparse(features)).rows(features)
+        operator = LinearKernelOperator.on(rows, np.empty(0), threads)
         beta, steps, dual = _KernelSystem(problem, operator, settings).solve()
         theta, limit = form.combination(beta), None if dual.optimal else dual.status
     slope, first = problem.slope(theta, form.values(theta)), problem.slope(0 * theta, 0 * problem.y)

@@ -17,7 +17,7 @@ from widemargin.core.certificate import Certificate, Status
 from widemargin.operators.base import Operator
 
 
-class Form(ABC):
+class Parametrisation(ABC):
     @abstractmethod
     def combination(self, amounts: Floats, rows: Indices | None = None) -> Floats:
         """The parameters of sum(amounts_i φ(x_i)), over the given rows or all."""
@@ -37,7 +37,7 @@ class Form(ABC):
     def diagonal(self) -> Floats: ...
 
 
-class Explicit(Form):
+class PrimalForm(Parametrisation):
     def __init__(self, features: Matrix) -> None:
         self.features = features
 
@@ -61,7 +61,7 @@ class Explicit(Form):
         return np.asarray(row_norms(self.features, squared=True))
 
 
-class Implicit(Form):
+class DualForm(Parametrisation):
     def __init__(self, operator: Operator) -> None:
         self.operator, self._all = operator, np.arange(operator.size)
 
@@ -102,7 +102,7 @@ class RidgeSolution(NamedTuple):
 class RidgeProblem:
     """Every weight is above zero."""
 
-    form: Form
+    form: Parametrisation
     y: Floats
     weights: Floats
     alpha: float

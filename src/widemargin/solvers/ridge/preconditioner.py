@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from widemargin.core.arrays import Floats, Indices
-from widemargin.core.threads import side_by_side
+from widemargin.core.threads import parallel_map
 from widemargin.operators.base import Operator
 from widemargin.solvers.qp.problem import Settings
 
@@ -46,7 +46,7 @@ class Preconditioner:
     def _over(self, work: Callable[[slice], None], count: int, step: int) -> None:
         spans = [slice(first, first + step) for first in range(0, count, step)]
         threads = self._operator.threads if self._operator.thread_safe else 1
-        side_by_side(work, spans, threads, stop=lambda: None)
+        parallel_map(work, spans, threads, stop=lambda: None)
 
     def _grown(self, most: int) -> Floats:
         factor, rank = np.empty((most, self._operator.size)), 0

@@ -10,14 +10,14 @@ from widemargin.solvers.linear.problem import LinearProblem, Smoothing
 from widemargin.solvers.qp.problem import Settings
 
 
-class Bracket:
+class PrimalDualBounds:
     """Both objectives are computed afresh from the points, so no solver's drift reaches them."""
 
     def __init__(self, problem: LinearProblem, settings: Settings) -> None:
         self.problem, self.settings, self.steps = problem, settings, 0
         self.u, self.a = (
             np.zeros(problem.shape),
-            np.zeros((problem.shape[0], problem.design.height)),
+            np.zeros((problem.shape[0], problem.design.n_samples)),
         )
         self.f, self.dual = np.zeros(self.a.shape), 0.0
         self.primal = problem.loss.values(self.f, self.a)[0]
@@ -38,10 +38,12 @@ class Bracket:
         """Make a feasible, and keep it unless it is worse than the best."""
         problem = self.problem
         a = problem.loss.balanced(a) if problem.free_intercept else a.copy()
-        pull = problem.design.transposed_times(a)
+        negative_gradient = problem.design.transposed_times(a)
         if problem.lasso:  # whose dual asks for |a Z| <= 1
-            a /= max(np.abs(pull * problem.penalised).max(), 1)
-        dual = problem.loss.values(self.f, a)[1] - (0 if problem.lasso else problem.penalty(pull))
+            a /= max(np.abs(negative_gradient * problem.penalised).max(), 1)
+        dual = problem.loss.values(self.f, a)[1] - (
+            0 if problem.lasso else problem.penalty(negative_gradient)
+        )
         if dual >= self.dual:
             self.a, self.dual = a, dual
 

@@ -19,7 +19,7 @@ from widemargin.app.workflow.schema import PRECOMPUTED
 from widemargin.app.workflow.targets import CLASSIFICATION, REGRESSION
 from widemargin.backends.dask.collections import current_client, spread
 from widemargin.core.arrays import Array, Indices, Matrix
-from widemargin.search.folds import Trial
+from widemargin.search.folds import CrossValidationContext
 from widemargin.search.grids import Axis, axes_for
 from widemargin.search.searchcv import SearchCV
 
@@ -30,7 +30,7 @@ THRESHOLDS_TRIED = 200
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingPlan:
     """`fixed` names the parameters that tuning must leave alone."""
 
     data: Dataset
@@ -62,7 +62,7 @@ class Recipe:
         search = self._search(rows) if self.tunes else None
         return self.settled(search).fit_as_is(rows), search
 
-    def settled(self, search: SearchCV | None) -> "Recipe":
+    def settled(self, search: SearchCV | None) -> "TrainingPlan":
         """With the parameters that a search found."""
         if search is None:
             return self
@@ -130,8 +130,10 @@ class Recipe:
 class _Search(SearchCV):
     fixed: frozenset[str] = frozenset()
 
-    def _axes(self, trial: Trial) -> list[Axis]:
-        return [axis for axis in axes_for(trial) if axis.name.rpartition("__")[2] not in self.fixed]
+    def _axes(self, context: CrossValidationContext) -> list[Axis]:
+        return [
+            axis for axis in axes_for(context) if axis.name.rpartition("__")[2] not in self.fixed
+        ]
 
 
 @contextmanager
