@@ -45,6 +45,15 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(package):
     assert run(package) == ["2", "0"]
 
 
+def test_the_cache_of_other_source_is_never_opened(package):
+    run(package)
+    for index in package.rglob("*.nbi"):
+        index.write_bytes(b"cwidemargin.gone\nRows\n.")  # a pickle of a class that has moved
+    (package / "callee.py").write_text(CALLEE.format(2))
+    assert run(package) == ["2", "0"]
+    assert run(package) == ["2", "1"]
+
+
 def test_it_works_where_no_cache_folder_can_be_made(package):
     blocked = package / "__pycache__"
     blocked.write_text("a file in the way, which stops even root")

@@ -86,9 +86,14 @@ class _PackageCache:
             self._cache_for(signature, result.target_context).save_overload(signature, result)
 
     def _cache_for(self, signature: Any, context: Any) -> Any:
-        """A cache with files of its own for this signature and processor."""
+        """A cache with files of its own for this signature, processor and source.
+
+        Numba unpickles an index before it looks at its stamp, so the index of another release,
+        which may name modules that are gone, must never be opened.
+        """
         cache = FunctionCache(self._function)
-        variant = _digest(repr((signature, context.codegen().magic_tuple())).encode())
+        key = signature, context.codegen().magic_tuple(), _source_digest()
+        variant = _digest(repr(key).encode())
         name = f"{self._function.__name__}-{variant}-{sys.implementation.cache_tag}"
         cache._cache_file = IndexDataCacheFile(cache.cache_path, name, _source_digest())
         return cache
