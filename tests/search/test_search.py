@@ -22,7 +22,7 @@ from tests.truth import naive_kernel, noisy_classes, noisy_curve
 from widemargin.operators.distance_cache import DistanceCacheOperator
 from widemargin.search.folds import CrossValidationContext
 from widemargin.search.path import RegularisationPath
-from widemargin.solvers.qp.problem import Settings
+from widemargin.solvers.qp.options import QPSettings
 from widemargin.training.context import FitContext
 
 X, Y = noisy_classes(0, 300)
@@ -181,7 +181,7 @@ def test_every_step_of_a_path_is_solved_to_tol(regression):
         (wm.SVR if regression else wm.SVC)(gamma=0.1),
         (X, y, None),
         steps,
-        FitContext(Settings(1e-3, 2**28)),
+        FitContext(QPSettings(tol=1e-3, memory=2**28)),
     )
     for number, predictions in enumerate(path.predictions(X)):
         model = path.fitted(number)

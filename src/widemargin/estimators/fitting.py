@@ -11,7 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 
 from widemargin.core.certificate import Certificate
-from widemargin.solvers.qp.problem import Settings
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.stopping import NO_STEP_LIMIT, Stopping
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
 POSITIVE_OR_INFINITE = Interval(Real, 0, None, closed="right")
@@ -57,10 +58,17 @@ def deadline(max_time: float | None) -> float:
     return float("inf") if max_time is None else time.monotonic() + max_time
 
 
-def run_settings(estimator: Any, memory: int) -> Settings:
-    steps = Settings.max_steps if estimator.max_iter < 0 else int(estimator.max_iter)
-    end, shrinking = deadline(estimator.max_time), bool(getattr(estimator, "shrinking", True))
-    return Settings(float(estimator.tol), memory, 0, steps, end, shrinking)
+def stopping_rule(estimator: Any) -> Stopping:
+    """From an SVM's `tol`, `max_iter` and `max_time`. The clock starts now."""
+    max_steps = NO_STEP_LIMIT if estimator.max_iter < 0 else int(estimator.max_iter)
+    return Stopping(
+        tol=float(estimator.tol), max_steps=max_steps, deadline=deadline(estimator.max_time)
+    )
+
+
+def run_settings(estimator: Any, memory: int) -> QPSettings:
+    stopping = vars(stopping_rule(estimator))
+    return QPSettings(**stopping, memory=memory, shrinking=bool(estimator.shrinking))
 
 
 def warn_unless_optimal(estimator: Any, certificate: Certificate, **used: Any) -> None:

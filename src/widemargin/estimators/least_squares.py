@@ -31,10 +31,11 @@ from widemargin.estimators.labels import target_columns
 from widemargin.estimators.large import held, in_blocks
 from widemargin.estimators.validation import basis_values, feature_matrix, sample_weights
 from widemargin.operators.callable import KernelFunction
-from widemargin.solvers.qp.problem import Settings
 from widemargin.solvers.ridge.exact import solve_exactly
 from widemargin.solvers.ridge.forms import DualForm, Parametrisation, PrimalForm, RidgeProblem
 from widemargin.solvers.ridge.gradient import BatchDescent, StochasticDescent
+from widemargin.solvers.ridge.options import RidgeSettings
+from widemargin.solvers.stopping import NO_STEP_LIMIT
 
 DEFAULT_TOL, DEFAULT_DESCENT_STEPS = 1e-4, 1000
 # Predictions are good to this share of the largest target, which takes float64.
@@ -54,14 +55,18 @@ class LeastSquares(MultiOutputMixin, RegressorMixin):  # type: ignore[misc]
         "cache_size": [POSITIVE, None],
     }
 
-    def _settings(self) -> Settings:
-        usual = Settings.max_steps if self.solver == "auto" else DEFAULT_DESCENT_STEPS
+    def _settings(self) -> RidgeSettings:
+        usual = NO_STEP_LIMIT if self.solver == "auto" else DEFAULT_DESCENT_STEPS
         tol = DEFAULT_TOL if self.tol is None else float(self.tol)
-        limits = int(self.max_iter or usual), deadline(self.max_time)
-        return Settings(tol, cache_bytes(self.cache_size), 0, *limits)
+        return RidgeSettings(
+            tol=tol,
+            max_steps=int(self.max_iter or usual),
+            deadline=deadline(self.max_time),
+            memory=cache_bytes(self.cache_size),
+        )
 
     def _minimise(
-        self, form: Parametrisation, y: Floats, weights: Floats, settings: Settings
+        self, form: Parametrisation, y: Floats, weights: Floats, settings: RidgeSettings
     ) -> Floats:
         """The parameters, with a column per target. Sets the attributes that tell how it went."""
         problem = RidgeProblem(form, y.reshape(len(y), -1), weights, float(self.alpha))
@@ -82,7 +87,7 @@ class LeastSquares(MultiOutputMixin, RegressorMixin):  # type: ignore[misc]
         random = check_random_state(self.random_state) if self.shuffle else None
         return StochasticDescent(problem, self.learning_rate, random)
 
-    def _warn_unless_optimal(self, settings: Settings) -> None:
+    def _warn_unless_optimal(self, settings: RidgeSettings) -> None:
         used = {"tol": settings.tol, "max_iter": settings.max_steps}
         warn_unless_optimal(self, self.certificate_, **used, cure="raise alpha")
 

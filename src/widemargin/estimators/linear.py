@@ -20,7 +20,7 @@ from widemargin.estimators.fitting import (
     POSITIVE,
     RUN_CONSTRAINTS,
     all_or_nothing,
-    run_settings,
+    stopping_rule,
     warn_unless_optimal,
 )
 from widemargin.estimators.labels import class_weights, encode_labels, real_targets, target_vector
@@ -32,7 +32,6 @@ from widemargin.estimators.validation import (
 )
 from widemargin.formulations.linear import crammer_singer_loss, one_vs_rest_loss, tube
 from widemargin.prediction.expansion import LinearExpansion
-from widemargin.training.context import FitContext
 from widemargin.training.linear import LinearData, Start, Task
 
 
@@ -56,7 +55,7 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
         """Fit to X and y. A row of weight 2 counts as two rows, and one of weight 0 as none."""
         earlier = dict(vars(self)) if self.warm_start else {}
         with all_or_nothing(self):
-            settings, X = run_settings(self, memory=0), feature_matrix(self, X, reset=True)
+            stopping, X = stopping_rule(self), feature_matrix(self, X, reset=True)
             weights = sample_weights(sample_weight, X.shape[0])
             refuse_huge_bounds(self.C, weights)
             tasks, targets = self._tasks(target_vector(self, y, len(weights)), weights)
@@ -71,7 +70,7 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
                 thread_count(self.n_jobs),
             )
             with progress_bar(type(self).__name__, len(tasks), self.verbose) as report:
-                model = data.fit(tasks, self._is_lasso, FitContext(settings, report=report), start)
+                model = data.fit(tasks, self._is_lasso, stopping, report, start)
             self.coef_, self.intercept_ = model.coefficients, model.intercepts
             self.dual_coef_, self.n_iter_ = model.multipliers, model.steps
             self.certificate_ = model.certificate

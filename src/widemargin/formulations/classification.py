@@ -8,14 +8,15 @@ from widemargin.core.arrays import Floats
 from widemargin.formulations.model import BinaryModel
 from widemargin.formulations.rescue import solve_usably
 from widemargin.operators.base import Operator
-from widemargin.solvers.qp.problem import Problem, Settings
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.problem import Problem
 
 # Given K, the samples' weights and `split`.
-PairFormulation = Callable[[Operator, Floats, int, Settings], BinaryModel]
+PairFormulation = Callable[[Operator, Floats, int, QPSettings], BinaryModel]
 
 
 def soft_margin(
-    C: float, operator: Operator, weights: Floats, split: int, settings: Settings
+    C: float, operator: Operator, weights: Floats, split: int, settings: QPSettings
 ) -> BinaryModel:
     """min |w|^2 / 2 + C sum(weight * slack). In a = y α, the dual has p = y and sum(a) = 0."""
     y = signs(len(weights), split)

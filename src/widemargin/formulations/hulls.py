@@ -16,7 +16,8 @@ from widemargin.formulations.model import BinaryModel
 from widemargin.formulations.rescue import holdable_scale
 from widemargin.formulations.start import filled_evenly
 from widemargin.operators.base import Operator
-from widemargin.solvers.qp.problem import Problem, Settings, Solution
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.problem import Problem, Solution
 from widemargin.solvers.qp.solve import solve
 
 # Hulls closer than this share of the data's radius count as touching.
@@ -27,7 +28,9 @@ BELIEVABLE = 100
 CENTRE_ROWS = 32
 
 
-def hard_margin(operator: Operator, weights: Floats, split: int, settings: Settings) -> BinaryModel:
+def hard_margin(
+    operator: Operator, weights: Floats, split: int, settings: QPSettings
+) -> BinaryModel:
     """min |w|^2 / 2 with y f(x) >= 1. For the nearest points, w = 2 (u - v) / |u - v|^2."""
     y, start = signs(len(weights), split), np.zeros(len(weights))
     start[0], start[split] = 1, -1
@@ -41,7 +44,7 @@ def hard_margin(operator: Operator, weights: Floats, split: int, settings: Setti
 
 
 def nu_margin(
-    nu: float, operator: Operator, weights: Floats, split: int, settings: Settings
+    nu: float, operator: Operator, weights: Floats, split: int, settings: QPSettings
 ) -> BinaryModel:
     """min |w|^2 / 2 - ν W ρ + sum(weight * slack) with y f(x) >= ρ - slack; W is the total weight.
 
@@ -77,7 +80,7 @@ class _Hulls:
     """Solves min |w|^2 / 2, with each a between 0 and its end, and each class's sum fixed."""
 
     def __init__(
-        self, operator: Operator, ends: Floats, start: Floats, split: int, settings: Settings
+        self, operator: Operator, ends: Floats, start: Floats, split: int, settings: QPSettings
     ) -> None:
         mass, radius = float(np.abs(start).sum()) / 2, squared_radius(operator)
         touching = TOUCHING**2 * radius

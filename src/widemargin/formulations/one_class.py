@@ -8,7 +8,8 @@ from widemargin.core.arrays import EPS, Floats
 from widemargin.formulations.model import BinaryModel
 from widemargin.formulations.start import filled_evenly
 from widemargin.operators.base import Operator
-from widemargin.solvers.qp.problem import Problem, Settings
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.problem import Problem
 from widemargin.solvers.qp.solve import solve
 
 # The offset stays under the lowest inlier's score by at least this share of tol.
@@ -16,7 +17,7 @@ CLEARANCE = 1e-7
 
 
 def one_class(
-    nu: float, operator: Operator, _targets: Floats, weights: Floats, settings: Settings
+    nu: float, operator: Operator, _targets: Floats, weights: Floats, settings: QPSettings
 ) -> BinaryModel:
     """min |w|^2 / 2 - ν W ρ + sum(weight * slack) with w.φ(x) >= ρ - slack; W is the total weight.
 

@@ -12,7 +12,8 @@ from widemargin.formulations.rescue import solve_usably
 from widemargin.formulations.start import filled_evenly
 from widemargin.operators.base import Operator
 from widemargin.operators.subset import SubsetOperator
-from widemargin.solvers.qp.problem import Problem, Settings, Solution
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.problem import Problem, Solution
 from widemargin.solvers.qp.solve import solve
 
 # The hard tube's box grows by this factor whenever a coefficient reaches it.
@@ -20,7 +21,7 @@ BOX_GROWTH = 100
 
 
 def soft_tube(
-    C: float, epsilon: float, operator: Operator, y: Floats, weights: Floats, settings: Settings
+    C: float, epsilon: float, operator: Operator, y: Floats, weights: Floats, settings: QPSettings
 ) -> BinaryModel:
     """min |w|^2 / 2 + C sum(weight * max(0, |y - f(x)| - ε)). The dual has p = (y - ε, y + ε)."""
     problem = _problem(y, epsilon, C * weights)
@@ -28,7 +29,7 @@ def soft_tube(
 
 
 def nu_tube(
-    C: float, nu: float, operator: Operator, y: Floats, weights: Floats, settings: Settings
+    C: float, nu: float, operator: Operator, y: Floats, weights: Floats, settings: QPSettings
 ) -> BinaryModel:
     """The same plus C ν W ε, with ε free and W the total weight. α and α* each sum to C ν W / 2."""
     half = filled_evenly(C * weights, C * nu * float(weights.sum()) / 2)
@@ -46,7 +47,7 @@ def nu_tube(
 
 
 def hard_tube(
-    epsilon: float, operator: Operator, y: Floats, weights: Floats, settings: Settings
+    epsilon: float, operator: Operator, y: Floats, weights: Floats, settings: QPSettings
 ) -> BinaryModel:
     """min |w|^2 / 2 with |y - f(x)| <= ε.
 

@@ -8,14 +8,15 @@ from widemargin.core.arrays import EPS, Floats
 from widemargin.formulations.objectives import certify
 from widemargin.operators.base import Operator, error_growth
 from widemargin.solvers.qp.kkt import groups_of, worst_violation
-from widemargin.solvers.qp.problem import Problem, Settings, Solution, Variables
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.problem import Problem, Solution, Variables
 from widemargin.solvers.qp.solve import solve
 
 # Decision values count as noise when rounding may move them by this share of the targets' range.
 NOISE_SHARE = 0.01
 
 
-def solve_usably(problem: Problem, operator: Operator, settings: Settings) -> Solution:
+def solve_usably(problem: Problem, operator: Operator, settings: QPSettings) -> Solution:
     """Solve. If the result is mostly rounding, offer that of the largest C that float64 can hold.
 
     It is feasible for the problem as asked, and is judged by it. Past some C the function barely

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.progress import Report
 from widemargin.operators.base import BlockBuffer
-from widemargin.solvers.qp.problem import Settings
+from widemargin.solvers.qp.options import QPSettings
 
 
 class Buffers(threading.local):
@@ -20,7 +20,7 @@ class Buffers(threading.local):
 class FitContext:
     """`earlier` is the support and the coefficients of a `KernelModel` of the same rows, if any."""
 
-    settings: Settings
+    settings: QPSettings
     buffers: Buffers = field(default_factory=Buffers)
     report: Report = lambda _part, _fraction: None
     earlier: tuple[Indices, Floats] | None = None

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from widemargin.core.arrays import EPS, Floats, Indices, Matrix
 from widemargin.core.certificate import Certificate, combined
-from widemargin.core.progress import convergence
+from widemargin.core.progress import Report, convergence
 from widemargin.core.threads import parallel_map
 from widemargin.data.design import DesignMatrix
 from widemargin.data.rows import RowFormat, Rows, only_columns
@@ -19,7 +19,7 @@ from widemargin.data.statistics import centre, centre_of_full_columns
 from widemargin.operators.sources import refuse_overflow
 from widemargin.solvers.linear.problem import LinearProblem, Loss
 from widemargin.solvers.linear.solve import solve_linear
-from widemargin.training.context import FitContext
+from widemargin.solvers.stopping import Stopping
 
 # A free intercept's constant feature, as a share of a typical row's length. Only coordinate
 # descent feels it: a longer one holds sum(a) nearer to 0, and makes every step shorter.
@@ -88,7 +88,12 @@ class LinearData:
         return RowFormat(rows.sparse).rows(X if rows.sparse else X - origin)
 
     def fit(
-        self, tasks: Sequence[Task], lasso: bool, context: FitContext, start: Start | None
+        self,
+        tasks: Sequence[Task],
+        lasso: bool,
+        stopping: Stopping,
+        report: Report,
+        start: Start | None,
     ) -> LinearModel:
         design = self._design
         affordable = max(
@@ -96,8 +101,8 @@ class LinearData:
         )
         at_once = min(design.threads, len(tasks), max(affordable, 2))
         design.threads //= at_once
-        solve = partial(self._fit_one, tasks, lasso, context, start)
-        parts = parallel_map(solve, range(len(tasks)), at_once, context.settings.cancelled.set)
+        solve = partial(self._fit_one, tasks, lasso, stopping, report, start)
+        parts = parallel_map(solve, range(len(tasks)), at_once, stopping.cancelled.set)
         coefficients = np.zeros((sum(len(part.intercepts) for part in parts), self._shape[1]))
         for rows, part in zip(np.split(coefficients, len(parts)), parts, strict=True):
             rows[:, self._used] = part.coefficients
@@ -124,25 +129,26 @@ class LinearData:
         self,
         tasks: Sequence[Task],
         lasso: bool,
-        context: FitContext,
+        stopping: Stopping,
+        report: Report,
         start: Start | None,
         number: int,
     ) -> LinearModel:
         loss, rows, level = tasks[number]()
         design = self._design if len(rows) == self._shape[0] else self._design.take(rows)
         problem = LinearProblem(design, loss, lasso, self._is_free)
-        settings = replace(context.settings, report=convergence(context.report, number))
+        stopping = replace(stopping, report=convergence(report, number))
         own = slice(number * loss.outputs, (number + 1) * loss.outputs)
         guess = None
         if start and len(start.intercepts) >= own.stop:
             guess = self._as_solved(start, own, level), start.multipliers[own].toarray()[:, rows]
-        bounds = solve_linear(problem, settings, guess)
-        context.report(number, 1.0)
+        bounds = solve_linear(problem, stopping, guess)
+        report(number, 1.0)
         w, intercepts = bounds.u[:, :-1], design.intercept_scaling * bounds.u[:, -1] + level
         # Going back to the caller's origin rounds the intercept, and so moves every f.
         shift_error = EPS * (abs(level) + (np.abs(w) @ np.abs(self._origin)).max())
         rounding = shift_error * np.abs(bounds.a).sum() / bounds.primal if bounds.primal else 0.0
-        certificate = bounds.certificate().with_rounding(float(rounding), settings.tol)
+        certificate = bounds.certificate().with_rounding(float(rounding), stopping.tol)
         outputs, columns = np.nonzero(bounds.a != 0)
         pointers = np.searchsorted(outputs, np.arange(len(w) + 1))
         arrays = bounds.a[outputs, columns], rows[columns], pointers

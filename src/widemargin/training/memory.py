@@ -10,7 +10,8 @@ from widemargin.operators.base import Operator, block_shape
 from widemargin.operators.cache import CachedOperator, is_worth_caching
 from widemargin.operators.low_rank import largest_factor
 from widemargin.solvers.qp.decomposition import memory_wanted
-from widemargin.solvers.qp.problem import Settings, WarmStart
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.problem import WarmStart
 from widemargin.training.context import FitContext
 
 # Of the memory for one problem, the most that goes to the solver's own blocks beside a row cache.
@@ -33,14 +34,14 @@ class MemoryBudget:
 
     def apply(
         self, operator: Operator, context: FitContext, start: Floats | None, part: int = 0
-    ) -> tuple[Operator, Settings]:
+    ) -> tuple[Operator, QPSettings]:
         """For one problem, or a run of them that each start from the last."""
         if self.cache:
             operator = CachedOperator(operator, self.cache, context.buffers.for_cache)
         return operator, replace(
             context.settings,
             memory=self.solver,
-            spare_memory=self.spare,
+            factor_memory=self.spare,
             buffer=context.buffers.for_solver,
             warm_start=WarmStart(start),
             report=convergence(context.report, part),

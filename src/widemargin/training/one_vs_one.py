@@ -18,7 +18,7 @@ from widemargin.operators.cache import is_worth_caching
 from widemargin.operators.class_blocks import ClassBlock, PairOperator
 from widemargin.operators.sources import Source
 from widemargin.solvers.qp.cost_model import SMALL_PROBLEM
-from widemargin.solvers.qp.problem import Settings
+from widemargin.solvers.qp.options import QPSettings
 from widemargin.training.context import FitContext
 from widemargin.training.duplicates import DistinctRows
 from widemargin.training.memory import MemoryBudget
@@ -51,7 +51,7 @@ class Pair(NamedTuple):
     rows: Indices
     weights: Floats
     split: int
-    settings: Settings
+    settings: QPSettings
 
 
 def one_vs_one(

@@ -9,13 +9,13 @@ from widemargin.formulations.model import BinaryModel, KernelModel
 from widemargin.operators.base import Operator
 from widemargin.operators.sources import Source
 from widemargin.solvers.qp.cost_model import SMALL_PROBLEM
-from widemargin.solvers.qp.problem import Settings
+from widemargin.solvers.qp.options import QPSettings
 from widemargin.training.context import FitContext
 from widemargin.training.duplicates import DistinctRows
 from widemargin.training.memory import MemoryBudget
 
 # Given K, the samples' targets and their weights.
-Formulation = Callable[[Operator, Floats, Floats, Settings], BinaryModel]
+Formulation = Callable[[Operator, Floats, Floats, QPSettings], BinaryModel]
 
 
 def single_machine(

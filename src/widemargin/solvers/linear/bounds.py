@@ -7,14 +7,14 @@ import numpy as np
 from widemargin.core.arrays import EPS, Floats
 from widemargin.core.certificate import Certificate, Status
 from widemargin.solvers.linear.problem import LinearProblem, Smoothing
-from widemargin.solvers.qp.problem import Settings
+from widemargin.solvers.stopping import Stopping
 
 
 class PrimalDualBounds:
     """Both objectives are computed afresh from the points, so no solver's drift reaches them."""
 
-    def __init__(self, problem: LinearProblem, settings: Settings) -> None:
-        self.problem, self.settings, self.steps = problem, settings, 0
+    def __init__(self, problem: LinearProblem, stopping: Stopping) -> None:
+        self.problem, self.stopping, self.steps = problem, stopping, 0
         self.u, self.a = (
             np.zeros(problem.shape),
             np.zeros((problem.shape[0], problem.design.n_samples)),
@@ -54,10 +54,10 @@ class PrimalDualBounds:
         return self.gap <= max(tol - self.rounding(), tol / 2) * self.primal
 
     def is_out_of_budget(self) -> bool:
-        return self.settings.limit_reached(self.steps) is not None
+        return self.stopping.limit_reached(self.steps) is not None
 
     def report(self, gap: float, primal: float) -> None:
-        self.settings.report(gap / (self.settings.tol * primal) if primal else 0.0)
+        self.stopping.report(gap / (self.stopping.tol * primal) if primal else 0.0)
 
     def rounding(self) -> float:
         """How far rounding, of f and of a Z, may move the relative gap."""
@@ -70,11 +70,11 @@ class PrimalDualBounds:
         return float(in_primal + in_dual) / self.primal if self.primal else 0.0
 
     def certificate(self) -> Certificate:
-        tol, rounding, loss = self.settings.tol, self.rounding(), self.problem.loss
+        tol, rounding, loss = self.stopping.tol, self.rounding(), self.problem.loss
         status: Status = "precision_limit" if not 2 * rounding <= tol else "optimal"
         if not self.is_closed(tol):
             obstacle: Status = "stalled" if 100 * rounding <= tol else "precision_limit"
-            status = self.settings.limit_reached(self.steps) or obstacle
+            status = self.stopping.limit_reached(self.steps) or obstacle
         # How far a unit step along the dual's gradient would move a / cost, within its bounds.
         stepped = loss.multipliers(self.f, Smoothing(self.a, 1.0))[0]
         violation = float((np.abs(stepped - self.a) / loss.costs).max()) / (1 + loss.is_smooth)

@@ -63,7 +63,7 @@ class CoordinateDescent:
         for first in range(0, len(order), step):
             sweep = Sweep(order[first : first + step], self.u, self.a, active, self._slack)
             totals += self._problem.loss.sweep(design, sweep)
-            if self._bounds.settings.is_out_of_time():
+            if self._bounds.stopping.is_out_of_time():
                 break
         self._slack = SLACK * math.sqrt(totals[1] / max(count, 1))
         self._passes += 2 * share + SWEEP_OVERHEAD / design.entries / len(active)

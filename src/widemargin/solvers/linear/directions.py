@@ -8,7 +8,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from widemargin.core.arrays import Floats
 from widemargin.solvers.linear.problem import LinearProblem
-from widemargin.solvers.qp.problem import Settings
+from widemargin.solvers.stopping import Stopping
 
 # A Hessian of this side is always affordable. A larger one must be smaller than the data, and
 # its factorisation must be short enough for Ctrl-C.
@@ -78,7 +78,7 @@ class _OutOfTimeError(Exception):
 
 def conjugate_gradients(
     problem: LinearProblem,
-    settings: Settings,
+    stopping: Stopping,
     u: Floats,
     negative_gradient: Floats,
     curvature: Floats,
@@ -89,7 +89,7 @@ def conjugate_gradients(
     diagonal = (own + DIAGONAL_SHARE * part.transposed_times(curvature, squared=True)).ravel()
 
     def hessian_times(flat: Floats) -> Floats:
-        if settings.is_out_of_time():
+        if stopping.is_out_of_time():
             raise _OutOfTimeError
         change = flat.reshape(u.shape)
         curved = problem.loss.curve(curvature, part.times(change))

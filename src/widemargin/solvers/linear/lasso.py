@@ -18,7 +18,8 @@ from widemargin.data.rows import RowFormat, Rows
 from widemargin.solvers.linear.directions import INTERCEPT_RIDGE
 from widemargin.solvers.linear.problem import LinearProblem
 from widemargin.solvers.qp.newton import newton
-from widemargin.solvers.qp.problem import Settings, Variables
+from widemargin.solvers.qp.problem import Variables
+from widemargin.solvers.stopping import NO_STEP_LIMIT, Stopping
 
 # A step brings in at most this many new features, or as many as are in use already.
 NEWCOMERS = 64
@@ -40,7 +41,7 @@ class QuadraticModel(NamedTuple):
 
 def lasso_direction(
     problem: LinearProblem,
-    settings: Settings,
+    stopping: Stopping,
     u: Floats,
     negative_gradient: Floats,
     curvature: Floats,
@@ -55,9 +56,9 @@ def lasso_direction(
     )
     model = QuadraticModel(RowFormat(sp.issparse(columns)).rows(columns), *per_feature)
     can_be_exact = len(features) <= MOST_EXACT
-    new, converged = _descend(model, MOST_SWEEPS if can_be_exact else MOST_SWEEPS_ALONE, settings)
+    new, converged = _descend(model, MOST_SWEEPS if can_be_exact else MOST_SWEEPS_ALONE, stopping)
     if can_be_exact and not converged:
-        new = _solve_exactly(model, columns @ columns.T, new, settings)
+        new = _solve_exactly(model, columns @ columns.T, new, stopping)
     direction = np.zeros(u.shape)
     direction[0, features] = new - model.start
     return direction
@@ -93,14 +94,14 @@ def _scaled_columns(problem: LinearProblem, features: Indices, curvature: Floats
     return columns
 
 
-def _descend(model: QuadraticModel, most_sweeps: int, settings: Settings) -> tuple[Floats, bool]:
+def _descend(model: QuadraticModel, most_sweeps: int, stopping: Stopping) -> tuple[Floats, bool]:
     new, change = model.start.copy(), np.zeros(model.columns.n_features)
     diagonal = row_norms(model.columns, np.empty(0), False, 1) + model.ridge
     random, first = np.random.default_rng(0), 0.0
     for _ in range(most_sweeps):
         violation = _sweep(model, diagonal, random.permutation(len(new)), new, change)
         first = first or violation
-        if violation <= REDUCTION * first or settings.is_out_of_time():
+        if violation <= REDUCTION * first or stopping.is_out_of_time():
             return new, True
     return new, False
 
@@ -123,7 +124,7 @@ def _sweep(
     return worst
 
 
-def _solve_exactly(model: QuadraticModel, gram: Matrix, new: Floats, settings: Settings) -> Floats:
+def _solve_exactly(model: QuadraticModel, gram: Matrix, new: Floats, stopping: Stopping) -> Floats:
     """With w = w+ + w-, of one sign each, the model is a quadratic program in a box.
 
     A last variable, on which nothing depends, takes up the fixed sum that the method keeps.
@@ -136,6 +137,6 @@ def _solve_exactly(model: QuadraticModel, gram: Matrix, new: Floats, settings: S
     g = np.concatenate([(g - model.penalised) * units, (g + model.penalised) * units, [0]])
     low, high = np.full(len(a), -np.inf), np.full(len(a), np.inf)
     low[:size] = high[size:-1] = 0
-    unlimited = replace(settings, max_steps=Settings.max_steps)
+    unlimited = replace(stopping, max_steps=NO_STEP_LIMIT)
     newton(block, Variables(a, g, low, high, len(a)), 1e-10 * units.min(), unlimited, 0)
     return np.asarray((a[:size] + a[size:-1]) * units)

@@ -37,7 +37,7 @@ class Newton:
         self._direction: Callable[[Floats, Floats, Floats], Floats] = Factored(self._problem)
         if self._problem.lasso or not hessian_fits(self._problem):
             method = lasso_direction if self._problem.lasso else conjugate_gradients
-            self._direction = partial(method, self._problem, bounds.settings)
+            self._direction = partial(method, self._problem, bounds.stopping)
         self.u, self._smoothing = u.copy(), Smoothing(a, width * self._problem.loss.scale)
         self._refresh(self._problem.design.times(u) if u.any() else np.zeros(a.shape))
 
@@ -78,7 +78,7 @@ class Newton:
     def _offer(self) -> None:
         f = self._bounds.offer_primal(self.u)
         self._bounds.offer_dual(self.a)
-        if not self._bounds.is_closed(self._bounds.settings.tol):
+        if not self._bounds.is_closed(self._bounds.stopping.tol):
             self._refresh(f)
 
     def _refresh(self, f: Floats) -> None:

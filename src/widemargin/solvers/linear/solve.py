@@ -13,7 +13,7 @@ from widemargin.solvers.linear.directions import hessian_fits
 from widemargin.solvers.linear.intervals import IntervalLoss
 from widemargin.solvers.linear.primal import WIDEST, Newton
 from widemargin.solvers.linear.problem import LinearProblem, Smoothing
-from widemargin.solvers.qp.problem import Settings
+from widemargin.solvers.stopping import Stopping
 
 # Work is counted in passes over the data. These are typical numbers of Newton steps for a smooth
 # loss and for one with kinks, and of passes per step by conjugate gradients.
@@ -25,14 +25,14 @@ SMALL_PROBLEM, EXACT_GAP = 4000, 1e-15
 
 
 def solve_linear(
-    problem: LinearProblem, settings: Settings, guess: tuple[Floats, Floats] | None = None
+    problem: LinearProblem, stopping: Stopping, guess: tuple[Floats, Floats] | None = None
 ) -> PrimalDualBounds:
     """Close the duality gap to `tol`, or stop where `PrimalDualBounds.certificate` can say why not.
 
     `guess` is u and a of a similar problem.
     """
-    bounds, is_small = PrimalDualBounds(problem, settings), problem.design.entries <= SMALL_PROBLEM
-    tol, cost = settings.tol, _newton_passes(problem)
+    bounds, is_small = PrimalDualBounds(problem, stopping), problem.design.entries <= SMALL_PROBLEM
+    tol, cost = stopping.tol, _newton_passes(problem)
     with one_blas_thread(), np.errstate(all="ignore"):
         if guess:
             _offer_guess(bounds, *guess)

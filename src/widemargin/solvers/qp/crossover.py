@@ -5,21 +5,22 @@ import numpy as np
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.threads import one_blas_thread
 from widemargin.solvers.qp.interior_point import InteriorStep, coefficients, interior_points
-from widemargin.solvers.qp.problem import Problem, Settings
+from widemargin.solvers.qp.problem import Problem
+from widemargin.solvers.stopping import Stopping
 
 # By this relative gap and infeasibility it is plain which variables end on a bound.
 CLOSE_ENOUGH = 1e-10
 
 
 def interior_point_vertex(
-    problem: Problem, factor: Floats, settings: Settings, steps: int
+    problem: Problem, factor: Floats, stopping: Stopping, steps: int
 ) -> tuple[Floats | None, int]:
     """A feasible point from which Newton steps finish soon, or None; and the steps so far."""
     last = None
     with one_blas_thread(), np.errstate(all="ignore"):
         for last in interior_points(problem, factor):
             steps += 1
-            if settings.limit_reached(steps):
+            if stopping.limit_reached(steps):
                 return None, steps
             if _is_close(problem, last, factor.shape[1]):
                 break

@@ -13,7 +13,8 @@ from widemargin.solvers.qp.distributed import DistributedActiveSet
 from widemargin.solvers.qp.iterate import Iterate
 from widemargin.solvers.qp.kkt import Group, groups_of, worst_violation
 from widemargin.solvers.qp.newton import newton
-from widemargin.solvers.qp.problem import Settings, Variables
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.problem import Variables
 from widemargin.solvers.qp.shrinking import ActiveSet
 from widemargin.solvers.qp.smo import smo
 from widemargin.solvers.qp.working_set import working_set
@@ -59,9 +60,9 @@ class Outcome(Enum):
 class Decomposition:
     """Working-set rounds on an iterate: by SMO, or by Newton steps once `cost_model` says so."""
 
-    def __init__(self, iterate: Iterate, settings: Settings) -> None:
+    def __init__(self, iterate: Iterate, settings: QPSettings) -> None:
         self._iterate, self._settings = iterate, settings
-        self.cost_model = CostModel(iterate, settings.spare_memory)
+        self.cost_model = CostModel(iterate, settings.factor_memory)
         # SMO often leaves Newton only a few steps to take, so its sets start small, and double.
         self._newton_rounds = 0
         self._last_block: tuple[Operator, Indices, Array] | None = None

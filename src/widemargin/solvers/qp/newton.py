@@ -20,7 +20,8 @@ from widemargin.core.threads import WORK_PER_CALL
 from widemargin.solvers.qp import cholesky
 from widemargin.solvers.qp.cholesky import Cholesky
 from widemargin.solvers.qp.kkt import groups_of, worst_violation
-from widemargin.solvers.qp.problem import Settings, Variables
+from widemargin.solvers.qp.problem import Variables
+from widemargin.solvers.stopping import Stopping
 
 # Rows of `Cholesky.carried`: each group's indicator, then the gradient.
 GRADIENT = 2
@@ -46,7 +47,7 @@ class FreeSet(NamedTuple):
     weight: float
 
 
-def newton(block: Floats, variables: Variables, tol: float, settings: Settings, steps: int) -> int:
+def newton(block: Floats, variables: Variables, tol: float, stopping: Stopping, steps: int) -> int:
     """Improve `variables`, a and g, until the violation is under `tol` or stops falling.
 
     Takes the steps made so far, and returns them with its own added.
@@ -54,7 +55,7 @@ def newton(block: Floats, variables: Variables, tol: float, settings: Settings, 
     free_set, entering = _empty_free_set(block, len(variables.a)), variables.free()
     ridge = 4 * EPS * math.sqrt(len(entering) + 4)
     best, refinements, last_step = math.inf, 0, steps + MOST_STEPS_PER_VARIABLE * len(variables.a)
-    while steps < last_step and not settings.limit_reached(steps):
+    while steps < last_step and not stopping.limit_reached(steps):
         if len(entering):
             admitted = _admit(block, variables, free_set, ridge, entering)
             entering = entering[admitted:]
@@ -62,7 +63,7 @@ def newton(block: Floats, variables: Variables, tol: float, settings: Settings, 
                 ridge *= RIDGE_GROWTH
                 free_set, entering = _empty_free_set(block, len(variables.a)), variables.free()
             continue
-        most = min(last_step, settings.max_steps) - steps
+        most = min(last_step, stopping.max_steps) - steps
         taken, outcome = _pivot(block, variables, free_set, ridge, tol, most)
         steps += taken
         if outcome == INDEFINITE:

@@ -1,16 +1,13 @@
 """The quadratic program that every kernel machine is, and what solving it yields."""
 
-import threading
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.certificate import Status
-from widemargin.operators.base import BlockBuffer, Operator
+from widemargin.operators.base import Operator
 
 
 @dataclass(frozen=True)
@@ -84,35 +81,3 @@ class WarmStart:
     products: Floats | None = None
     errors: Floats | None = None
     operator: Operator | None = None
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What a solver must reach and may spend.
-
-    `memory` is the bytes for its blocks, and `spare_memory` those for a low-rank factor.
-    """
-
-    tol: float
-    memory: int
-    spare_memory: int = 0
-    max_steps: int = np.iinfo(np.intp).max
-    deadline: float = np.inf
-    shrinking: bool = True
-    cancelled: threading.Event = field(default_factory=threading.Event)
-    buffer: BlockBuffer = field(default_factory=BlockBuffer)
-    warm_start: WarmStart | None = None
-    # Told the violation, as a multiple of the goal, after every round.
-    report: Callable[[float], None] = lambda _: None
-
-    def after(self, steps: int) -> "Settings":
-        """For a fresh attempt with the steps that are left."""
-        return replace(self, max_steps=self.max_steps - steps, warm_start=None)
-
-    def limit_reached(self, steps: int) -> Status | None:
-        if steps >= self.max_steps:
-            return "max_iter"
-        return "max_time" if self.is_out_of_time() else None
-
-    def is_out_of_time(self) -> bool:
-        return time.monotonic() >= self.deadline or self.cancelled.is_set()

@@ -11,7 +11,8 @@ from widemargin.solvers.qp.cost_model import SMALL_PROBLEM
 from widemargin.solvers.qp.crossover import interior_point_vertex
 from widemargin.solvers.qp.decomposition import Decomposition, Outcome
 from widemargin.solvers.qp.iterate import NEGLIGIBLE_ERROR, Iterate, KKTResidual
-from widemargin.solvers.qp.problem import Problem, Settings, Solution, WarmStart
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.problem import Problem, Solution, WarmStart
 
 # Descents aim under the goal by what a negligible error can add at both ends of the violation.
 AIM = 1 - 2 * NEGLIGIBLE_ERROR
@@ -20,7 +21,7 @@ AIM = 1 - 2 * NEGLIGIBLE_ERROR
 PATIENCE = 12
 
 
-def solve(problem: Problem, operator: Operator, settings: Settings) -> Solution:
+def solve(problem: Problem, operator: Operator, settings: QPSettings) -> Solution:
     """Minimise until the violation meets `tol` in float64, or say in the status why not."""
     warm_start = settings.warm_start or WarmStart()
     iterate = Iterate(problem, operator, settings.tol, warm_start)
@@ -51,7 +52,7 @@ class _Strategy:
     Where K has low rank, the Newton steps start from an interior-point solution.
     """
 
-    def __init__(self, iterate: Iterate, settings: Settings) -> None:
+    def __init__(self, iterate: Iterate, settings: QPSettings) -> None:
         self.decomposition, self._iterate, self._settings = (
             Decomposition(iterate, settings),
             iterate,
@@ -97,7 +98,7 @@ class _Strategy:
 
     def _jump_by_interior_point(self) -> None:
         iterate, settings = self._iterate, self._settings
-        factor = low_rank_factor(iterate.operator, settings.spare_memory, settings.is_out_of_time)
+        factor = low_rank_factor(iterate.operator, settings.factor_memory, settings.is_out_of_time)
         if factor is not None:
             a, iterate.steps = interior_point_vertex(
                 iterate.problem, factor, settings, iterate.steps

@@ -14,8 +14,8 @@ from widemargin.core.certificate import Certificate, Status
 from widemargin.data.rows import RowFormat
 from widemargin.operators.base import Operator
 from widemargin.operators.linear import LinearKernelOperator
-from widemargin.solvers.qp.problem import Settings
 from widemargin.solvers.ridge.forms import DualForm, PrimalForm, RidgeProblem, RidgeSolution
+from widemargin.solvers.ridge.options import RidgeSettings
 from widemargin.solvers.ridge.preconditioner import Preconditioner
 
 # The largest side for a direct solve, and how many matrices of that side it holds.
@@ -24,7 +24,7 @@ LARGEST_DIRECT, DIRECT_COPIES = 2500, 3
 PATIENCE = 200
 
 
-def solve_exactly(problem: RidgeProblem, settings: Settings, threads: int) -> RidgeSolution:
+def solve_exactly(problem: RidgeProblem, settings: RidgeSettings, threads: int) -> RidgeSolution:
     form = problem.form
     if isinstance(form, DualForm):
         return _KernelSystem(problem, form.operator, settings).solve()
@@ -65,7 +65,7 @@ def _least_squares(problem: RidgeProblem, features: Matrix) -> Floats:
 class _KernelSystem:
     """(K + alpha / weights) β = y, to a residual of `tol` times each target's typical size."""
 
-    def __init__(self, problem: RidgeProblem, operator: Operator, settings: Settings) -> None:
+    def __init__(self, problem: RidgeProblem, operator: Operator, settings: RidgeSettings) -> None:
         self._problem, self._operator, self._settings = problem, operator, settings
         self._all, self._ridge = np.arange(operator.size), problem.alpha / problem.weights
         spreads, sizes = problem.y.std(axis=0), np.abs(problem.y).max(axis=0)

@@ -7,8 +7,8 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from widemargin.core.arrays import GOLDEN_RATIO, Floats, Indices
-from widemargin.solvers.qp.problem import Settings
 from widemargin.solvers.ridge.forms import RidgeProblem, RidgeSolution, Slope
+from widemargin.solvers.ridge.options import RidgeSettings
 
 # Up to this many rows the top eigenvalue comes from the whole matrix.
 DENSE_EIGENVALUES = 200
@@ -48,7 +48,7 @@ class BatchDescent:
             f"{stable:.6g}: stay under it, or leave learning_rate=None."
         )
 
-    def run(self, settings: Settings, stops_early: bool) -> RidgeSolution:
+    def run(self, settings: RidgeSettings, stops_early: bool) -> RidgeSolution:
         problem, parameters, f = self._problem, self._problem.zero(), 0 * self._problem.y
         slope = first = problem.slope(parameters, f)
         while not (limit := settings.limit_reached(len(self.losses))):

@@ -13,7 +13,7 @@ import scipy.linalg
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.threads import parallel_map
 from widemargin.operators.base import Operator
-from widemargin.solvers.qp.problem import Settings
+from widemargin.solvers.ridge.options import RidgeSettings
 
 # Pivots per round, and columns of K per task. Both are fixed, so threads do not change the result.
 PIVOTS, COLUMNS = 128, 2048
@@ -25,7 +25,7 @@ LEAST_RIDGE = 1e-9
 
 
 class Preconditioner:
-    def __init__(self, operator: Operator, ridge: Floats, settings: Settings) -> None:
+    def __init__(self, operator: Operator, ridge: Floats, settings: RidgeSettings) -> None:
         self._operator, self._settings, size = operator, settings, operator.size
         self._residue = np.abs(operator.diagonal())
         self._ridge = np.maximum(ridge, LEAST_RIDGE * self._residue.mean() or 1e-300)

@@ -1,0 +1,44 @@
+"""When a solver stops: at its tolerance, at a limit on steps or time, or when it is cancelled."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from widemargin.core.certificate import Status
+
+NO_STEP_LIMIT = sys.maxsize
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stopping:
+    """The tolerance that a solver must reach, and the limits that end it sooner.
+
+    Attributes
+    ----------
+    tol : float
+        The bound on the solver's own measure of optimality: KKT violation, gap or residual.
+    max_steps : int
+    deadline : float
+        A reading of `time.monotonic()`.
+    cancelled : Event
+        Set by another thread after an error or Ctrl-C. It acts like a deadline that has passed.
+    report : function
+        Called now and then with the measure of optimality divided by `tol`, for a progress bar.
+    """
+
+    tol: float
+    max_steps: int = NO_STEP_LIMIT
+    deadline: float = float("inf")
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    report: Callable[[float], None] = lambda _: None
+
+    def limit_reached(self, steps: int) -> Status | None:
+        """The status with which to stop after this many steps, or None to go on."""
+        if steps >= self.max_steps:
+            return "max_iter"
+        return "max_time" if self.is_out_of_time() else None
+
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() >= self.deadline or self.cancelled.is_set()
