@@ -1,4 +1,4 @@
-"""The compile cache, on a small copy of the package in processes of its own."""
+"""The decorators that compile. Their cache is tested on a small package, in subprocesses."""
 
 import os
 import shutil
@@ -7,8 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from numba import njit
+from numba.core.codegen import JITCodeLibrary
 
 import widemargin
+from widemargin.core.jit import inlined
 
 CALLEE = "from widemargin.core.jit import inlined\n@inlined\ndef value():\n    return {}\n"
 CALLER = """from widemargin.core.jit import compiled
@@ -43,6 +46,34 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(package):
     assert run(package) == ["1", "1"]
     (package / "callee.py").write_text(CALLEE.format(2))
     assert run(package) == ["2", "0"]
+
+
+def test_a_change_to_a_constant_in_core_is_not_missed(package):
+    (package / "callee.py").write_text("from widemargin.core.sizes import N\n" + CALLEE.format("N"))
+    for value in ("1", "20"):
+        (package / "core" / "sizes.py").write_text(f"N = {value}\n")
+        assert run(package) == [value, "0"]
+
+
+def test_an_inlined_helper_is_optimised_only_as_part_of_its_caller(monkeypatch):
+    optimised, optimise = [], JITCodeLibrary._optimize_final_module
+
+    def counted(library):
+        optimised.append(library.name.rpartition(".")[2])
+        optimise(library)
+
+    @inlined
+    def helper(x):
+        return 2 * x
+
+    @njit
+    def caller(x):
+        return helper(x) + 1
+
+    monkeypatch.setattr(JITCodeLibrary, "_optimize_final_module", counted)
+    assert caller(3) == 7
+    assert "caller" in optimised
+    assert "helper" not in optimised
 
 
 def test_the_cache_of_other_source_is_never_opened(package):

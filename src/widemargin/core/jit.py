@@ -1,4 +1,8 @@
-"""The two decorators that compile our functions, and the disk cache behind them."""
+"""The two decorators that compile functions with Numba, and the disk cache behind them.
+
+`compiled` marks an entry point that Python calls, and `inlined` a helper of such functions.
+Neither kind can allocate: the caller passes in every output and work array.
+"""
 
 import copy
 import functools
@@ -14,31 +18,31 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
-# Without its runtime, Numba code cannot allocate, and so counts no references to arrays.
-# Those counts are atomic, and threads that share an array would fight over them.
-OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# "_nrt": False turns Numba's runtime off. Compiled code then cannot allocate, and keeps no
+# reference counts of arrays. Those are atomic, so threads that share an array would contend.
+NUMBA_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Decorated) -> Decorated:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
-    dispatcher = njit(**OPTIONS)(function)
+    dispatcher = njit(**NUMBA_OPTIONS)(function)
     dispatcher._cache = _PackageCache(function)
-    return cast(Function, dispatcher)
+    return cast(Decorated, dispatcher)
 
 
-def inlined(function: Function) -> Function:
+def inlined(function: Decorated) -> Decorated:
     """Compile a helper into each compiled function that calls it. Python cannot call it."""
-    options = {**OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
-    return cast(Function, njit(pipeline_class=_HelperCompiler, **options)(function))
+    options = {**NUMBA_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+    return cast(Decorated, njit(pipeline_class=_HelperCompiler, **options)(function))
 
 
 class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
-    """Keeps a helper as plain LLVM code for its callers to link.
+    """Keeps an inlined helper as unoptimised LLVM IR, for its callers to link.
 
-    Numba would optimise each helper, and make machine code that nothing runs, at every level of
-    calls. That is a third of the time to compile.
+    By default Numba optimises each helper and emits machine code for it that nothing runs, at
+    every level of calls. That takes a third of the compile time.
     """
 
     def _optimize_final_module(self) -> None:
@@ -55,16 +59,18 @@ class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _HelperCompiler(Compiler):  # type: ignore[misc]
+    """Numba's usual pipeline, compiling into a `_HelperLibrary`."""
+
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)
 
 
 class _PackageCache:
-    """Numba's cache, without three of its faults.
+    """A replacement for Numba's disk cache that avoids three of its faults.
 
-    Numba's own misses a change to a callee in another file, raises where no folder is writable,
-    and lets processes that compile two signatures at once write both to one file.
+    Numba's cache misses a change to a callee in another file, raises where no folder is writable,
+    and lets two processes that compile different signatures at once write to the same file.
     """
 
     cache_path = None
@@ -86,10 +92,10 @@ class _PackageCache:
             self._cache_for(signature, result.target_context).save_overload(signature, result)
 
     def _cache_for(self, signature: Any, context: Any) -> Any:
-        """A cache with files of its own for this signature, processor and source.
+        """Return a Numba cache whose files belong to this signature, processor and source alone.
 
-        Numba unpickles an index before it looks at its stamp, so the index of another release,
-        which may name modules that are gone, must never be opened.
+        Numba unpickles an index before it checks its stamp, so the index of another release, which
+        may name modules that do not exist, must never be opened.
         """
         cache = FunctionCache(self._function)
         key = signature, context.codegen().magic_tuple(), _source_digest()
@@ -101,10 +107,19 @@ class _PackageCache:
 
 @functools.cache
 def _source_digest() -> str:
-    """A digest of every file with compiled code. Constants that it reads must live in one too."""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    """Return a hash of every source file that holds compiled code, and of all of `core`.
+
+    Numba freezes global constants into the code, so a constant that compiled code reads must be
+    defined in one of these files. Otherwise a change to it would leave stale code in the cache.
+    """
+    core = Path(__file__).parent
     marks = (b"@compiled", b"@inlined", b"from numba")
-    return _digest(b"".join(text for text in sources if any(mark in text for mark in marks)))
+    sources = []
+    for path in sorted(core.parent.rglob("*.py")):
+        text = path.read_bytes()
+        if path.parent == core or any(mark in text for mark in marks):
+            sources.append(text)
+    return _digest(b"".join(sources))
 
 
 def _digest(content: bytes) -> str:
@@ -113,5 +128,6 @@ def _digest(content: bytes) -> str:
 
 @functools.cache
 def _announce_compilation() -> None:
+    """Explain the wait, once per process and only on a terminal."""
     if sys.stderr is not None and sys.stderr.isatty():
         print("widemargin: compiling for this processor; later runs skip this.", file=sys.stderr)
