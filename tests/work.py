@@ -11,7 +11,9 @@ from widemargin.kernels.tiles.shapes import PAIR_PRODUCT
 
 
 class Sweep(NamedTuple):
-    """One call of the tiles. `number_type` is "int16", "float32" or "float64"."""
+    """One call of the tiles. `values` counts kernel values, and `column_bytes` is the size of the
+    columns that every panel reads. `number_type` is "int16", "float32" or "float64".
+    """
 
     values: float
     number_type: str
@@ -28,10 +30,12 @@ class Work(list):
 
 @contextmanager
 def counted_work():
+    """Yield a `Work` that gains a `Sweep` for each call of the tiles, on any thread."""
     work, run_tiles = Work(), Evaluator._sweep
 
     def counted(evaluator, rows, columns, destination, threads):
-        data, is_integer = columns.rows, evaluator._formula.combine == PAIR_PRODUCT
+        data = columns.rows
+        is_integer = evaluator._formula.combine == PAIR_PRODUCT
         values = len(rows.chosen) * len(columns.chosen) / (2 if destination.mirrored else 1)
         number_type = "int16" if is_integer else np.dtype(data.values.dtype).name
         column_bytes = len(columns.chosen) * data.entries_per_row * data.values.itemsize
@@ -43,6 +47,7 @@ def counted_work():
 
 
 def work_of(function, *arguments):
+    """Return the `Work` that one call does."""
     with counted_work() as work:
         function(*arguments)
     return work

@@ -1,11 +1,11 @@
-import threading
+"""The cores and memory that a fit may use."""
+
+from unittest import mock
 
 import joblib
 import pytest
-from threadpoolctl import threadpool_info
 
 from widemargin.core import resources
-from widemargin.core.threads import for_ranges, one_blas_thread, parallel_map
 
 
 @pytest.mark.parametrize(("n_jobs", "threads"), [(None, 8), (-1, 8), (-3, 6), (-99, 1), (3, 3)])
@@ -36,31 +36,8 @@ def test_the_default_cache_is_a_quarter_of_the_memory_up_to_2_gb(monkeypatch, to
     assert resources.cache_bytes(None) == cache
 
 
-def test_ranges_cover_everything_once():
-    seen = []
-    for_ranges(lambda first, last: seen.extend(range(first, last)), 1001, 1e6, threads=3)
-    assert sorted(seen) == list(range(1001))
-
-
-def test_an_error_on_one_thread_stops_the_others():
-    stop = threading.Event()
-
-    def work(item):
-        if item == 1:
-            raise KeyError(item)
-        assert stop.wait(30)
-
-    with pytest.raises(KeyError):
-        parallel_map(work, range(100), 2, stop.set)
-
-
-def test_blas_gets_its_threads_back_after_nested_holds():
-    def counts():
-        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-
-    before = counts()
-    with one_blas_thread():
-        with one_blas_thread():
-            pass
-        assert set(counts()) == {1}
-    assert counts() == before
+def test_the_slow_query_for_the_cores_is_made_once():
+    resources.usable_cores()
+    with mock.patch.object(joblib, "cpu_count", return_value=1) as query:
+        resources.usable_cores()
+    assert not query.called

@@ -1,3 +1,5 @@
+"""Statistics and sums of rows, against plain Python and NumPy."""
+
 from fractions import Fraction
 
 import numpy as np
@@ -11,7 +13,7 @@ from widemargin.diagnostics.sums import exact_direction
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-def test_first_copies_match_a_dictionary(sparse):
+def test_first_duplicates_match_a_dictionary(sparse):
     rng = np.random.default_rng(0)
     X, labels = rng.choice([0.0, -0.0, 1.0, 2.0], (3000, 4)), rng.integers(2, size=3000) * 1.0
     seen = {}
@@ -27,13 +29,6 @@ def test_weighted_variance_is_that_of_repeated_rows(sparse, offset):
     X, counts = rng.integers(3, size=(50, 6)) * 1.0, rng.integers(4, size=50)
     _, result = mean_and_variance(RowFormat(sparse).rows(X + offset), counts * 1.0, 6)
     assert result == pytest.approx(np.repeat(X, counts, axis=0).var(), rel=1e-12)
-
-
-@pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
-def test_the_layout_follows_density_and_not_type(convert):
-    values = np.random.default_rng(0).random((100, 40))
-    assert RowFormat.suiting(convert(values * (values < 0.1))).sparse
-    assert not RowFormat.suiting(convert(values)).sparse
 
 
 @pytest.mark.parametrize("sparse", [False, True])

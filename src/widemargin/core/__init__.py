@@ -1,1 +1,1 @@
-"""Foundations that know nothing of kernels: errors, SIMD, threads, compilation, progress."""
+"""The lowest layer: errors, the certificate, SIMD, threads, compilation and progress bars."""

@@ -1,4 +1,4 @@
-"""Names for the array types that pass between layers."""
+"""Type aliases for the arrays that pass between layers, and small helpers to make them."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -20,9 +20,10 @@ CACHE_LINE_BYTES = 64
 
 
 def read_only(array: Array, dtype: Any) -> Array:
-    """A contiguous view that cannot be written to.
+    """Return `array` as a C-contiguous, read-only array of `dtype`, copying only if it must.
 
-    Numba compiles again for every layout and read-only flag, so users' arrays all take this form.
+    Numba compiles a function again for every layout and read-only flag of its arguments, so all
+    arrays that come from the user are put in this one form.
     """
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
@@ -30,14 +31,22 @@ def read_only(array: Array, dtype: Any) -> Array:
 
 
 def aligned(size: int, dtype: Any, allocate: Callable[..., Array] = np.empty) -> Array:
-    """An array that starts on a cache line and shares none, so that no vector straddles two."""
-    spare = allocate(size + CACHE_LINE_BYTES, dtype)
-    start = -spare.ctypes.data % CACHE_LINE_BYTES // spare.itemsize
-    return spare[start : start + size]
+    """Allocate a 1-D array that starts on a cache line and shares no line with another array.
+
+    A SIMD load at a multiple of its own size then never straddles two lines.
+    `allocate` is `np.empty` or `np.zeros`.
+    """
+    padded = allocate(size + CACHE_LINE_BYTES, dtype)
+    start = -padded.ctypes.data % CACHE_LINE_BYTES // padded.itemsize
+    return padded[start : start + size]
 
 
 def scattered_order(count: int) -> Indices:
-    """A fixed permutation of range(count), any run of which is spread evenly over the range."""
+    """Return a fixed permutation of range(count) whose every run is spread over the range.
+
+    It stands in for a random shuffle where results must repeat. Indices are sorted by the
+    fractional part of index * golden ratio, a low-discrepancy sequence.
+    """
     return np.argsort(np.arange(count) * GOLDEN_RATIO % 1, kind="stable")
 
 
@@ -46,7 +55,10 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def union(size: int, *parts: Array) -> Indices:
-    """The distinct values of index arrays within range(size), ascending. Sorting is slower."""
+    """Return the distinct values of index arrays, ascending. All must lie in range(size).
+
+    Marking them in a mask is faster than the sort in `np.unique`.
+    """
     used = np.zeros(size, np.bool_)
     for part in parts:
         used[part] = True

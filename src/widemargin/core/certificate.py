@@ -1,11 +1,11 @@
-"""The evidence that a fit is, or is not, at its optimum."""
+"""The certificate that every fit carries: its objectives, KKT violation and status."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
 
-# From best to worst: of several class pairs, the worst speaks for the model.
+# Ordered from best to worst. A model of several class pairs reports the worst of their statuses.
 Status: TypeAlias = Literal[
     "optimal", "precision_limit", "stalled", "max_iter", "max_time", "unknown"
 ]
@@ -18,14 +18,15 @@ class Certificate:
     Attributes
     ----------
     primal, dual : float
-        The two objectives. The optimum lies between them.
+        The primal and dual objective values. The optimal value lies between them.
     kkt_violation : float
-        LIBSVM's measure, in the units of `decision_function`. It is what `tol` bounds.
+        The maximal violation of the KKT conditions, as in LIBSVM's stopping test, in the units of
+        `decision_function`. For a kernel SVM, `tol` bounds this; for a linear one, `gap`.
     rounding : float
-        How far rounding may have moved `kkt_violation`.
+        An estimate of the rounding error in the quantity that `tol` bounds.
     status : {"optimal", "precision_limit", "stalled", "max_iter", "max_time", "unknown"}
-        "precision_limit" means that float64 rounding alone exceeds `tol`. "unknown" is for a model
-        that was read from LIBSVM's format.
+        "precision_limit" means that float64 rounding alone exceeds `tol`, and "stalled" that the
+        solver stopped making progress. "unknown" is for a model read from LIBSVM's format.
     convex : bool
         False for an indefinite kernel. Then "optimal" means stationary, and `gap` is NaN.
     """
@@ -39,18 +40,22 @@ class Certificate:
 
     @property
     def optimal(self) -> bool:
+        """Whether the fit met `tol`."""
         return self.status == "optimal"
 
     @property
     def gap(self) -> float:
-        """(primal - dual) / max(|primal|, |dual|), and 0 where both vanish."""
+        """The relative duality gap, (primal - dual) / max(|primal|, |dual|); 0 if both are 0."""
         if not self.convex:
             return math.nan
         size = max(abs(self.primal), abs(self.dual))
         return (self.primal - self.dual) / size if size else 0.0
 
     def with_rounding(self, more: float, tol: float) -> "Certificate":
-        """This certificate, once a later step has added rounding error of its own."""
+        """Return a copy with `more` added to `rounding`, for a step made after the solver's.
+
+        If `more` exceeds tol / 2, the status "optimal" becomes "precision_limit".
+        """
         status = "precision_limit" if self.optimal and more > tol / 2 else self.status
         return replace(self, rounding=self.rounding + more, status=status)
 
@@ -64,7 +69,10 @@ class Certificate:
 
 
 def combined(parts: Sequence[Certificate]) -> Certificate:
-    """Over class pairs, objectives add up and the violation is the worst."""
+    """Merge the certificates of a model's subproblems, such as its class pairs.
+
+    The objectives add up. The KKT violation, the rounding error and the status are the worst.
+    """
     return Certificate(
         primal=sum(part.primal for part in parts),
         dual=sum(part.dual for part in parts),

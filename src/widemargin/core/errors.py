@@ -1,4 +1,4 @@
-"""The errors of our own."""
+"""The exception classes that the package raises besides Python's and scikit-learn's."""
 
 from typing import Any
 
@@ -10,13 +10,13 @@ class NotSeparableError(ValueError):
 
     Attributes
     ----------
-    weights : array with an entry per training row
-        The evidence. They are not negative and sum to 1 over each of the two classes, and the two
-        classes' means under them coincide. No boundary can have that point on both sides.
+    weights : array of shape (n_samples,)
+        The evidence. The weights are not negative and sum to 1 over each of the two classes, and
+        the two weighted means coincide. No boundary can have that point on both of its sides.
     classes : tuple
         The labels of the two classes.
     distance : float
-        The distance between the two means: under 1e-7 of the data's radius.
+        The distance between the two means, which is under 1e-7 of the data's radius.
     """
 
     def __init__(self, weights: Floats, classes: tuple[Any, Any], distance: float) -> None:

@@ -1,4 +1,4 @@
-"""A progress bar on standard error, for work made of equal parts that end at unknown times."""
+"""Progress bars and spinners on standard error."""
 
 import math
 import sys
@@ -6,12 +6,16 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-# Told a part's number and the fraction of it that is done.
+# report(part, fraction) says that this fraction of that part of the work is done.
 Report = Callable[[int, float], None]
 
 
 @contextmanager
 def progress_bar(title: str, parts: int, shown: bool, time_left: bool = False) -> Iterator[Report]:
+    """Show a bar for `parts` equal subproblems, and yield the function that advances it.
+
+    Any thread may call that function. The bar never moves backwards.
+    """
     if not shown:
         yield lambda _part, _fraction: None
         return
@@ -19,12 +23,17 @@ def progress_bar(title: str, parts: int, shown: bool, time_left: bool = False) -
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
-    columns = *Progress.get_default_columns()[: None if time_left else -1], TimeElapsedColumn()
+    columns = list(Progress.get_default_columns())
+    if not time_left:
+        columns.pop()  # Rich's last column estimates the time that remains.
+    columns.append(TimeElapsedColumn())
     console = Console(stderr=True)
     with Progress(
         *columns, console=console, redirect_stdout=False, transient=console.is_terminal
     ) as bar:
-        task, done, lock = bar.add_task(title, total=parts), [0.0] * parts, threading.Lock()
+        task = bar.add_task(title, total=parts)
+        done = [0.0] * parts
+        lock = threading.Lock()
 
         def report(part: int, fraction: float) -> None:
             with lock:
@@ -37,7 +46,7 @@ def progress_bar(title: str, parts: int, shown: bool, time_left: bool = False) -
 
 @contextmanager
 def spinner(title: str, shown: bool = True) -> Iterator[None]:
-    """For work of unknown length. It shows only on a terminal."""
+    """Show a spinner during work of unknown length, if standard error is a terminal."""
     if not (shown and sys.stderr.isatty()):
         yield
         return
@@ -48,15 +57,19 @@ def spinner(title: str, shown: bool = True) -> Iterator[None]:
 
 
 def convergence(report: Report, part: int) -> Callable[[float], None]:
-    """Turn a falling multiple of the goal into progress: the share of its decades that are gone."""
-    worst = 1.0
+    """Return a callback that turns a solver's convergence into the progress of one part.
 
-    def tell(excess: float) -> None:
-        nonlocal worst
-        if excess <= 1:
+    The callback takes the stopping measure divided by its tolerance, so 1 means converged.
+    Progress is on a log scale: 1 - log(ratio) / log(largest ratio so far).
+    """
+    largest_ratio = 1.0
+
+    def on_progress(ratio: float) -> None:
+        nonlocal largest_ratio
+        if ratio <= 1:
             report(part, 1.0)
-        elif excess < math.inf:
-            worst = max(worst, excess)
-            report(part, 1 - math.log(excess) / math.log(worst))
+        elif ratio < math.inf:
+            largest_ratio = max(largest_ratio, ratio)
+            report(part, 1 - math.log(ratio) / math.log(largest_ratio))
 
-    return tell
+    return on_progress

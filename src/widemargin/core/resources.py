@@ -1,4 +1,4 @@
-"""How many cores and how much memory this process may use."""
+"""How many cores and how much memory this process may use, in a container too."""
 
 import functools
 import os
@@ -14,13 +14,14 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """Read `n_jobs` as scikit-learn does, except that None means every usable core."""
+    """Return the threads for `n_jobs`, as in scikit-learn except that None means all cores."""
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
     return max(1, usable_cores() + 1 + int(n_jobs or -1))
 
 
 def usable_cores() -> int:
+    """Return the number of cores for this process, capped by OMP_NUM_THREADS."""
     # joblib tells each worker process its share of the cores through this variable.
     share = os.environ.get("OMP_NUM_THREADS", "")
     cores = _allowed_cores(os.getpid())
@@ -29,20 +30,23 @@ def usable_cores() -> int:
 
 @functools.cache
 def _allowed_cores(_process: int) -> int:
-    """The cores that affinity and a container's quota leave. Asked once per process: it is slow."""
+    """Return the number of cores that CPU affinity and a container's quota allow.
+
+    The query is slow, so it is cached. The process id is the key, so a forked child asks again.
+    """
     return int(joblib.cpu_count())
 
 
 @functools.cache
 def total_memory(cgroup_root: Path = CGROUP_ROOT) -> int:
-    """Bytes of memory in the machine, or in the container where that is less."""
+    """Return the bytes of physical memory, or the container's limit where that is less."""
     files = cgroup_root / "memory.max", cgroup_root / "memory" / "memory.limit_in_bytes"
     limits = [path.read_text().strip() for path in files if os.access(path, os.R_OK)]
     return min([int(psutil.virtual_memory().total), *(int(n) for n in limits if n.isdecimal())])
 
 
 def cache_bytes(cache_size: float | None) -> int:
-    """`cache_size` in bytes. None means a quarter of the memory, and at most 2 GB."""
+    """Convert `cache_size` from MB to bytes. None means a quarter of memory, at most 2 GB."""
     if cache_size is None:
         return min(total_memory() // 4, LARGEST_DEFAULT_CACHE)
     return int(min(cache_size * MEGABYTE, total_memory()))

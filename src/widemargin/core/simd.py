@@ -1,9 +1,15 @@
-"""Explicit SIMD for Numba: a vector a few registers wide, and the operations on it.
+"""Explicit SIMD for Numba: a vector type one or more registers wide, and operations on it.
 
-Numba's own exp stays scalar, and its loop vectoriser will not keep a tile in registers.
-LLVM lowers these vectors to whatever the processor has. Vectors support + - * / and abs, and
-a scalar operand stands for that value in every lane. Nothing here checks bounds, and all of it
-works only inside compiled functions.
+Numba's own exp stays scalar, and its loop vectoriser will not keep a tile in registers, so the
+hot loops are written with these vectors. LLVM lowers them to whatever the processor has.
+
+    for at in range(0, len(x), lanes(x, 2)):       # 2 registers at a time
+        store(y, at, exp2(load(x, at, 2)) + 1)
+
+Vectors support + - * / and abs, and a scalar operand stands for that value in every lane. A
+`registers` argument must be a compile-time constant. Nothing checks bounds, and the operations
+work only inside compiled functions. Each is a Numba intrinsic: the function below receives the
+argument types, after a typing context that callers do not pass, and says how to emit LLVM IR.
 """
 
 import operator
@@ -18,7 +24,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 
 def _target_features() -> list[str]:
-    """The instruction sets of the processor that Numba compiles for, each with a + or -."""
+    """Return the features of the processor that Numba compiles for, such as "+avx2"."""
     features = config.CPU_FEATURES
     if features is None:
         features = binding.get_host_cpu_features().flatten()
@@ -28,9 +34,10 @@ def _target_features() -> list[str]:
 FEATURES = _target_features()
 REGISTER_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 16
 REGISTER_COUNT = 32 if "+avx512f" in FEATURES or "+neon" in FEATURES else 16
-# `transpose` moves squares whose side is this many bytes.
+# `transpose` works on squares with a side of this many bytes: 8 x 8 float32 or 4 x 4 float64.
 SQUARE_BYTES = 32
-# (2**r - 1) / r on [-1/2, 1/2], interpolated at Chebyshev nodes; highest power first.
+# By the bits of the float type: the polynomial that interpolates (2**r - 1) / r at Chebyshev nodes
+# on [-1/2, 1/2], highest power first.
 EXP2_COEFFICIENTS = {
     32: (1.5453163e-4, 1.3390863e-3, 9.6180826e-3, 5.5503571e-2, 2.4022651e-1, 6.9314719e-1),
     64: (
@@ -47,12 +54,14 @@ EXP2_COEFFICIENTS = {
         0.6931471805599453,
     ),
 }
-# Powers are clamped to this size, which keeps later products clear of slow subnormals.
+# exp2 raises exponents below -EXP2_LIMIT to that, so later products meet no slow subnormals.
 EXP2_LIMIT = {32: 60, 64: 480}
 INT32 = ir.IntType(32)
 
 
 class Vector(types.Type):  # type: ignore[misc]
+    """The Numba type of a SIMD vector: `count` lanes of float32 or float64."""
+
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         element = ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType()
@@ -61,27 +70,31 @@ class Vector(types.Type):  # type: ignore[misc]
 
     @classmethod
     def filling(cls, registers: Any, dtype: Any) -> "Vector":
+        """Return the vector type of `dtype` that fills this many registers."""
         return cls(dtype, registers.literal_value * REGISTER_BYTES * 8 // dtype.bitwidth)
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    """Tells Numba to represent a `Vector` as a plain LLVM vector."""
+
     def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, vector.llvm)
 
 
 class _Call:
-    """One call of an operation while it is lowered: its arguments, and ways to emit code."""
+    """One call of an operation during code generation: its arguments, and helpers to emit IR."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
         self.context, self.builder = context, builder
         self.types, self.values, self.result = signature.args, values, signature.return_type
 
     def scalar(self, position: int, dtype: Any) -> Any:
+        """Emit the argument at `position`, cast to `dtype`."""
         return self.context.cast(self.builder, self.values[position], self.types[position], dtype)
 
     def address(self, position: int, index: Any = None) -> Any:
-        """The address of array[index], where the array is an argument and the index the next."""
+        """Emit &array[index] for the array at `position`. `index` defaults to the next argument."""
         array = self.context.make_array(self.types[position])
         data = array(self.context, self.builder, self.values[position]).data
         index = self.scalar(position + 1, types.intp) if index is None else index
@@ -98,6 +111,7 @@ class _Call:
         return self.builder.shuffle_vector(first, second, mask)
 
     def splat(self, scalar: Any) -> Any:
+        """Emit a vector of the result type with `scalar` in every lane."""
         blank = ir.Constant(self.result.llvm, ir.Undefined)
         first = self.builder.insert_element(blank, scalar, INT32(0))
         return self.shuffle(first, blank, [0] * self.result.count)
@@ -106,13 +120,14 @@ class _Call:
         return ir.Constant(self.result.llvm, [value] * self.result.count)
 
     def vectors(self) -> list[Any]:
-        """The arguments, with each scalar spread over the lanes."""
+        """Return the arguments as vectors, with each scalar broadcast to all lanes."""
         return [
             value if isinstance(kind, Vector) else self.splat(self.scalar(at, self.result.dtype))
             for at, (kind, value) in enumerate(zip(self.types, self.values, strict=True))
         ]
 
     def llvm(self, name: str, *operands: Any) -> Any:
+        """Emit a call of the lane-wise LLVM intrinsic of this name, such as fabs."""
         vector = self.result
         signature = ir.FunctionType(vector.llvm, [vector.llvm] * len(operands))
         name = f"llvm.{name}.v{vector.count}f{vector.dtype.bitwidth}"
@@ -120,29 +135,31 @@ class _Call:
         return self.builder.call(function, operands)
 
     def pick(self, comparison: str, first: Any, second: Any) -> Any:
-        """The form of max and min that is one instruction. A NaN yields `second`."""
+        """Emit max (">") or min ("<") in the form that is one instruction. NaN gives `second`."""
         first_wins = self.builder.fcmp_ordered(comparison, first, second)
         return self.builder.select(first_wins, first, second)
 
 
-def _operation(describe: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a Numba intrinsic of a function from argument types to `_lowered(...)`."""
-    operation: Callable[..., Any] = intrinsic(prefer_literal=True)(describe)
+def _operation(type_and_lower: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a Numba intrinsic of a function that maps argument types to `_lowered(...)`."""
+    operation: Callable[..., Any] = intrinsic(prefer_literal=True)(type_and_lower)
     return operation
 
 
 def _lowered(signature: Any, emit: Callable[[_Call], Any]) -> Any:
+    """Pair a signature with its code generator, as Numba expects of an intrinsic."""
     return signature, lambda *state: emit(_Call(*state))
 
 
 def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
+    """Like `_lowered`, for an operation that works lane by lane on vectors and scalars."""
     vector = next(operand for operand in operands if isinstance(operand, Vector))
     return _lowered(vector(*operands), lambda call: emit(call, *call.vectors()))
 
 
 @_operation
 def lanes(_: Any, array: Any, registers: Any) -> Any:
-    """How many of the array's elements fill that many registers."""
+    """Return how many elements of the array's type fill that many registers."""
     count = Vector.filling(registers, array.dtype).count
     return _lowered(
         types.intp(array, registers), lambda call: call.context.get_constant(types.intp, count)
@@ -151,14 +168,14 @@ def lanes(_: Any, array: Any, registers: Any) -> Any:
 
 @_operation
 def filled(_: Any, array: Any, value: Any, registers: Any) -> Any:
-    """A vector of the array's element type, with `value` in every lane."""
+    """Return a vector of the array's element type with `value` in every lane."""
     signature = Vector.filling(registers, array.dtype)(array, value, registers)
     return _lowered(signature, lambda call: call.splat(call.scalar(1, array.dtype)))
 
 
 @_operation
 def lane_numbers(_: Any, array: Any, registers: Any) -> Any:
-    """The vector 0, 1, 2 and so on, of the array's element type."""
+    """Return the vector (0, 1, 2, ...) of the array's element type."""
     vector = Vector.filling(registers, array.dtype)
     numbers = ir.Constant(vector.llvm, [float(lane) for lane in range(vector.count)])
     return _lowered(vector(array, registers), lambda _: numbers)
@@ -166,13 +183,13 @@ def lane_numbers(_: Any, array: Any, registers: Any) -> Any:
 
 @_operation
 def element(_: Any, array: Any, index: Any) -> Any:
-    """An element by its flat index, without the test for a negative one."""
+    """Return array[index] by flat index, without Numba's test for a negative index."""
     return _lowered(array.dtype(array, index), lambda call: call.builder.load(call.address(0)))
 
 
 @_operation
 def put(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """array[index] = value, without the test for a negative index."""
+    """Set array[index] = value by flat index, without Numba's test for a negative index."""
     signature = types.void(array, index, value)
     return _lowered(
         signature, lambda call: call.store(call.address(0), call.scalar(2, array.dtype))
@@ -181,7 +198,7 @@ def put(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 @_operation
 def load(_: Any, array: Any, index: Any, registers: Any) -> Any:
-    """Consecutive elements of a contiguous array, from a flat index on."""
+    """Return a vector of consecutive elements of a contiguous array, from a flat index on."""
     vector = Vector.filling(registers, array.dtype)
     signature = vector(array, index, registers)
     return _lowered(signature, lambda call: call.load(call.address(0), vector))
@@ -189,7 +206,7 @@ def load(_: Any, array: Any, index: Any, registers: Any) -> Any:
 
 @_operation
 def load_double(_: Any, array: Any, index: Any, registers: Any) -> Any:
-    """Like `load`, but widened to fill the registers with float64."""
+    """Like `load`, but convert to float64: as many elements as fill the registers then."""
     double = Vector.filling(registers, types.float64)
 
     def emit(call: _Call) -> Any:
@@ -201,29 +218,32 @@ def load_double(_: Any, array: Any, index: Any, registers: Any) -> Any:
 
 @_operation
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a vector to consecutive elements of a contiguous array, from a flat index on."""
     signature = types.void(array, index, vector)
     return _lowered(signature, lambda call: call.store(call.address(0), call.values[2]))
 
 
 @_operation
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, in one instruction where the processor has it."""
+    """Return a * b + c, as a fused multiply-add where the processor has one."""
     return _lanewise(lambda call, *operands: call.llvm("fmuladd", *operands), a, b, c)
 
 
 @_operation
 def maximum(_: Any, a: Any, b: Any) -> Any:
+    """Return the larger of a and b in each lane, or b where either is NaN."""
     return _lanewise(lambda call, *operands: call.pick(">", *operands), a, b)
 
 
 @_operation
 def minimum(_: Any, a: Any, b: Any) -> Any:
+    """Return the smaller of a and b in each lane, or b where either is NaN."""
     return _lanewise(lambda call, *operands: call.pick("<", *operands), a, b)
 
 
 @_operation
 def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where a > b, and `otherwise` in the rest."""
+    """Return `then` in the lanes where a > b, and `otherwise` in the rest."""
 
     def emit(call: _Call, left: Any, right: Any, *choices: Any) -> Any:
         return call.builder.select(call.builder.fcmp_ordered(">", left, right), *choices)
@@ -233,24 +253,29 @@ def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @_operation
 def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
-    """sums + a.low * b.low + a.high * b.high, reading a lane's bits as two integers of half its
-    width, and those of `sums` as one. On x86 that is twice the multiplications of an `fma`."""
+    """Return sums + a.low * b.low + a.high * b.high in each lane, in integer arithmetic.
+
+    The bits of a float32 lane of a or b are read as two int16, and those of `sums` as one int32.
+    On x86 (pmaddwd) one instruction then does twice the multiplications of an `fma`.
+    """
     count, bits = sums.count, sums.dtype.bitwidth
-    halves, whole = ir.VectorType(ir.IntType(bits // 2), 2 * count), ir.IntType(bits)
+    halves = ir.VectorType(ir.IntType(bits // 2), 2 * count)
+    full_width = ir.IntType(bits)
 
     def emit(call: _Call, *operands: Any) -> Any:
-        build, wide = call.builder, ir.VectorType(whole, 2 * count)
+        build = call.builder
+        wide = ir.VectorType(full_width, 2 * count)
         products = build.mul(*(build.sext(build.bitcast(v, halves), wide) for v in operands[:2]))
         low, high = (call.shuffle(products, products, [*range(k, 2 * count, 2)]) for k in (0, 1))
-        so_far = build.bitcast(operands[2], ir.VectorType(whole, count))
-        return build.bitcast(build.add(build.add(low, high), so_far), sums.llvm)
+        accumulated = build.bitcast(operands[2], ir.VectorType(full_width, count))
+        return build.bitcast(build.add(build.add(low, high), accumulated), sums.llvm)
 
     return _lanewise(emit, a, b, sums)
 
 
 @_operation
 def from_integer_bits(_: Any, vector: Any) -> Any:
-    """The integers that `add_pair_products` keeps in the lanes, as floating-point numbers."""
+    """Convert the integers that `add_pair_products` keeps in the lanes to floating point."""
     integers = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.count)
     return _lanewise(
         lambda call, bits: call.builder.sitofp(call.builder.bitcast(bits, integers), vector.llvm),
@@ -258,7 +283,7 @@ def from_integer_bits(_: Any, vector: Any) -> Any:
     )
 
 
-def _folded(vector: Vector, combine: Callable[[_Call, Any, Any], Any]) -> Any:
+def _horizontal(vector: Vector, combine: Callable[[_Call, Any, Any], Any]) -> Any:
     """Reduce a vector to a scalar by combining its halves until one lane is left."""
 
     def emit(call: _Call) -> Any:
@@ -273,22 +298,29 @@ def _folded(vector: Vector, combine: Callable[[_Call, Any, Any], Any]) -> Any:
 
 @_operation
 def largest(_: Any, vector: Any) -> Any:
-    return _folded(vector, lambda call, low, high: call.pick(">", low, high))
+    """Return the largest lane."""
+    return _horizontal(vector, lambda call, low, high: call.pick(">", low, high))
 
 
 @_operation
 def smallest(_: Any, vector: Any) -> Any:
-    return _folded(vector, lambda call, low, high: call.pick("<", low, high))
+    """Return the smallest lane."""
+    return _horizontal(vector, lambda call, low, high: call.pick("<", low, high))
 
 
 @_operation
 def total(_: Any, vector: Any) -> Any:
-    return _folded(vector, lambda call, low, high: call.builder.fadd(low, high))
+    """Return the sum of the lanes, added pairwise."""
+    return _horizontal(vector, lambda call, low, high: call.builder.fadd(low, high))
 
 
 @_operation
 def exp2(_: Any, power: Any) -> Any:
-    """2**power = 2**n * 2**r, with n the nearest integer and a polynomial for 2**r."""
+    """Return 2**power in each lane, to about the last bit.
+
+    2**power = 2**n * 2**r, where n is the nearest integer and a polynomial gives 2**r. There is no
+    test for overflow: the caller must keep 2**power within the range of the type.
+    """
     bits = power.dtype.bitwidth
     mantissa_bits = int(np.finfo(power.dtype.name).nmant)
     integers = ir.VectorType(ir.IntType(bits), power.count)
@@ -296,13 +328,14 @@ def exp2(_: Any, power: Any) -> Any:
     def emit(call: _Call, x: Any) -> Any:
         build = call.builder
         x = call.pick(">", x, call.constant(-EXP2_LIMIT[bits]))
-        # Adding this leaves the nearest integer in the low bits of the mantissa.
+        # Adding this constant leaves the nearest integer in the low bits of the mantissa.
         rounder = call.constant(1.5 * 2**mantissa_bits)
         rounded = build.fadd(x, rounder)
-        rest = build.fsub(x, build.fsub(rounded, rounder))
+        fraction = build.fsub(x, build.fsub(rounded, rounder))
         result, *coefficients = (call.constant(c) for c in (*EXP2_COEFFICIENTS[bits], 1.0))
         for coefficient in coefficients:
-            result = call.llvm("fmuladd", result, rest, coefficient)
+            result = call.llvm("fmuladd", result, fraction, coefficient)
+        # Multiply by 2**n, by adding n to the exponent field.
         shift = ir.Constant(integers, [mantissa_bits] * power.count)
         exponent = build.shl(build.bitcast(rounded, integers), shift)
         return build.bitcast(build.add(build.bitcast(result, integers), exponent), power.llvm)
@@ -312,9 +345,11 @@ def exp2(_: Any, power: Any) -> Any:
 
 @_operation
 def transpose(_: Any, source: Any, at: Any, starts: Any, first: Any, out: Any, place: Any) -> Any:
-    """Transpose a square of SQUARE_BYTES a side, with `place` = (start, stride) in `out`.
+    """Gather a square of SQUARE_BYTES a side from rows of `source`, and store its transpose.
 
-    out[start + k * stride + r] = source[at + starts[first + r] + k]
+    With `place` = (start, stride), for r and k less than the side:
+
+        out[start + k * stride + r] = source[at + starts[first + r] + k]
     """
     side = SQUARE_BYTES * 8 // source.dtype.bitwidth
     line = Vector(source.dtype, side)
@@ -324,16 +359,17 @@ def transpose(_: Any, source: Any, at: Any, starts: Any, first: Any, out: Any, p
         starts_at = (build.gep(call.address(2), [INT32(r)]) for r in range(side))
         lines = [call.load(build.gep(call.address(0), [build.load(s)]), line) for s in starts_at]
         index, stride = cgutils.unpack_tuple(build, call.values[5])
-        for turned in _transposed(call, lines):
-            call.store(call.address(4, index), turned)
+        for column in _transposed(call, lines):
+            call.store(call.address(4, index), column)
             index = build.add(index, stride)
 
     return _lowered(types.void(source, at, starts, first, out, place), emit)
 
 
 def _transposed(call: _Call, lines: list[Any]) -> list[Any]:
-    """Swap the off-diagonal blocks of a square at every block size."""
-    side, block = len(lines), 1
+    """Transpose a square of vectors by swapping off-diagonal blocks of size 1, 2, 4, ..."""
+    side = len(lines)
+    block = 1
     while block < side:
         upper = [side + k - block if k & block else k for k in range(side)]
         lower = [side + k if k & block else k + block for k in range(side)]
@@ -346,7 +382,7 @@ def _transposed(call: _Call, lines: list[Any]) -> list[Any]:
 
 @_operation
 def claim(_: Any, counter: Any) -> Any:
-    """Return counter[0] and add one to it, atomically: how threads share out work."""
+    """Return counter[0] and add 1 to it, atomically. Threads take tasks from a queue with it."""
 
     def emit(call: _Call) -> Any:
         one = call.context.get_constant(counter.dtype, 1)
@@ -356,6 +392,8 @@ def claim(_: Any, counter: Any) -> Any:
 
 
 def _define_arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
+    """Make a Python operator work on vectors, and on a vector with a scalar."""
+
     def result_type(left: Any, right: Any) -> Any:
         return next((side for side in (left, right) if isinstance(side, Vector)), None)
 

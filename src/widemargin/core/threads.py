@@ -1,7 +1,8 @@
-"""A plain thread pool over functions that release the GIL.
+"""A plain thread pool for compiled functions, which release the GIL.
 
 Numba's own threading layers abort on fork or on concurrent use, and their spinning workers run
 several times slower than one thread when another process takes a core.
+The calling thread always works too, and small work stays on it alone.
 """
 
 import functools
@@ -22,56 +23,63 @@ Result = TypeVar("Result")
 
 # Work is counted in multiply-adds. Waking a thread takes about as long as this many.
 WORK_PER_THREAD = 3e6
-# Compiled code does not see Ctrl-C, so one call gets at most about 50 ms of work per thread.
+# Python sees Ctrl-C only between compiled calls, so each gets about 50 ms of work per thread.
 WORK_PER_CALL = 1e9
-MOST_THREADS = 1024
+MAX_POOL_THREADS = 1024
 
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
-    """Threads start on demand, so the limit costs nothing."""
-    return ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="widemargin")
+    """Return the process's one pool. Threads start on demand, so a high limit costs nothing."""
+    return ThreadPoolExecutor(MAX_POOL_THREADS, thread_name_prefix="widemargin")
 
 
-class _BlasHold:
-    """Counts the threads inside `one_blas_thread`: the limit itself is for the whole process."""
+class _BlasLimit:
+    """Counts the threads inside `one_blas_thread`, because BLAS has one limit per process."""
 
     def __init__(self) -> None:
-        self.lock, self.holders, self.controller = threading.Lock(), 0, ThreadpoolController()
-        self.limit = ExitStack()
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.controller = ThreadpoolController()
+        self.stack = ExitStack()
 
 
 @functools.cache
-def _blas_hold() -> _BlasHold:
-    return _BlasHold()
+def _blas_limit() -> _BlasLimit:
+    return _BlasLimit()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """BLAS's own threads would fight with ours, and make sums depend on their number."""
-    hold = _blas_hold()
-    with hold.lock:
-        if not hold.holders:
-            hold.limit.enter_context(hold.controller.limit(limits=1, user_api="blas"))
-        hold.holders += 1
+    """Limit BLAS to one thread until the last caller, on any thread, has left this context.
+
+    BLAS's threads would compete with ours, and make sums depend on how many there are.
+    """
+    limit = _blas_limit()
+    with limit.lock:
+        if not limit.holders:
+            limit.stack.enter_context(limit.controller.limit(limits=1, user_api="blas"))
+        limit.holders += 1
     try:
         yield
     finally:
-        with hold.lock:
-            hold.holders -= 1
-            if not hold.holders:
-                hold.limit.close()
+        with limit.lock:
+            limit.holders -= 1
+            if not limit.holders:
+                limit.stack.close()
 
 
-if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
+if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
     os.register_at_fork(after_in_child=_pool.cache_clear)
-    os.register_at_fork(after_in_child=_blas_hold.cache_clear)
+    os.register_at_fork(after_in_child=_blas_limit.cache_clear)
 
 
-def together(work: Callable[[], object], threads: int, stop: Callable[[], object]) -> None:
-    """Run `work` on this thread and on helpers. The first error calls `stop` and is raised.
+def run_on_threads(work: Callable[[], object], threads: int, stop: Callable[[], object]) -> None:
+    """Run `work` on the calling thread and on threads - 1 helpers, and wait for them.
 
-    `work` must go on until nothing is left to do, so a helper that starts late is not needed.
+    `work` must take tasks from a shared queue until none is left, because helpers that have not
+    started when the caller finishes are cancelled. On an error, `stop` is called to make the other
+    threads return, and the error is raised once they have.
     """
 
     def work_or_stop() -> None:
@@ -93,32 +101,41 @@ def together(work: Callable[[], object], threads: int, stop: Callable[[], object
         raise
 
 
-def share(work: Callable[[Indices], object], parts: int, part_work: float, threads: int) -> None:
-    """Spread `parts` equal parts over threads, in calls short enough to let Ctrl-C through.
+def run_from_queue(
+    work: Callable[[Indices], object], parts: int, part_work: float, threads: int
+) -> None:
+    """Spread `parts` tasks, of `part_work` multiply-adds each, over threads by a shared counter.
 
-    `work(queue)` must take parts with `simd.claim(queue)` until it draws queue[1] or more.
+    `work(queue)` gets queue = [next part, end]. It must take part numbers with `simd.claim(queue)`
+    until it draws `end` or more. Long work is cut into several queues, to let Ctrl-C through.
     """
     threads = max(1, min(threads, parts, int(parts * part_work / WORK_PER_THREAD)))
-    step = threads * max(1, int(WORK_PER_CALL / max(part_work, 1)))
-    for first in range(0, parts, step):
-        queue = np.array([first, min(first + step, parts)], np.intp)
+    parts_per_call = threads * max(1, int(WORK_PER_CALL / max(part_work, 1)))
+    for first in range(0, parts, parts_per_call):
+        queue = np.array([first, min(first + parts_per_call, parts)], np.intp)
         if threads == 1:
             work(queue)
         else:
-            together(functools.partial(work, queue), threads, stop=lambda: None)
+            run_on_threads(functools.partial(work, queue), threads, stop=lambda: None)
 
 
 def for_ranges(
     work: Callable[[int, int], object], count: int, item_work: float, threads: int
 ) -> None:
-    """Run `work(first, last)` on ranges that cover range(count): a few for each thread."""
-    total = count * item_work
-    if total < 2 * WORK_PER_THREAD:
+    """Run `work(first, last)` on disjoint half-open ranges that cover range(count).
+
+    `item_work` is the multiply-adds per item. Small work is one call on the calling thread. Larger
+    work gets up to two ranges per thread, or more if that is needed to let Ctrl-C through.
+    """
+    total_work = count * item_work
+    if total_work < 2 * WORK_PER_THREAD:
         work(0, count)
         return
-    parts = max(min(2 * threads, int(total / WORK_PER_THREAD)), int(total / WORK_PER_CALL))
-    ends = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-    parallel_map(lambda pair: work(*pair), ends, threads, stop=lambda: None)
+    parts = max(
+        min(2 * threads, int(total_work / WORK_PER_THREAD)), int(total_work / WORK_PER_CALL)
+    )
+    ranges = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+    parallel_map(lambda bounds: work(*bounds), ranges, threads, stop=lambda: None)
 
 
 def parallel_map(
@@ -127,11 +144,15 @@ def parallel_map(
     threads: int,
     stop: Callable[[], object],
 ) -> list[Result]:
-    """Map `function` over `items`. After an error, `stop` must make running calls return soon."""
+    """Return [function(item) for item in items], computed on up to `threads` threads.
+
+    Items start in order. After an error no more start, and `stop` is called: it must make the
+    running calls return soon.
+    """
     results: dict[int, Result] = {}
     waiting = list(enumerate(items))[::-1]
 
-    def drain() -> None:
+    def work() -> None:
         while True:
             try:
                 position, item = waiting.pop()
@@ -139,9 +160,9 @@ def parallel_map(
                 return
             results[position] = function(item)
 
-    def abandon() -> None:
+    def cancel_and_stop() -> None:
         waiting.clear()
         stop()
 
-    together(drain, min(threads, len(items)), abandon)
+    run_on_threads(work, min(threads, len(items)), cancel_and_stop)
     return [results[position] for position in range(len(items))]

@@ -1,4 +1,7 @@
-"""The row source: a data matrix in the one form that compiled code reads."""
+"""`Rows`: a dense or sparse data matrix in the one form that compiled code reads.
+
+`RowFormat` chooses between dense and sparse storage, and converts NumPy and SciPy matrices.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,21 +16,27 @@ from widemargin.core.jit import compiled
 from widemargin.core.simd import element
 from widemargin.core.threads import for_ranges
 
-# A stored entry costs the sparse tile about three times what any entry costs the dense one.
+# Data is held as sparse below this fraction of nonzeros: in the kernel tiles, a stored entry of a
+# sparse row costs about three times as much as an entry of a dense one.
 SPARSE_BELOW_DENSITY = 0.3
-# Density and the centre steer speed and rounding only, so a sample of rows is enough.
+# The density and the centre of the data affect only speed and rounding, so this many rows are
+# enough to estimate them.
 SAMPLED_ROWS = 256
-# The sparse tile keeps a table with an entry per column. Past this, unused ones are squeezed out.
-WIDEST_TABLE = 2**20
-# What a plain pass over the data costs, in the tiles' multiply-adds.
-WORK_PER_ENTRY = 24
+# The sparse tiles keep a lookup table with an entry per feature. With more features than this,
+# those that no training row uses are squeezed out.
+MAX_FEATURES_UNSQUEEZED = 2**20
+# The cost per entry of a scalar pass over the data, in SIMD multiply-adds.
+PASS_WORK_PER_ENTRY = 24
+# `Rows.features` of dense rows.
 NO_FEATURES = read_only(np.empty(0), np.int32)
 
 
 class Rows(NamedTuple):
-    """Row i is values[starts[i]:ends[i]]. If sparse, `features` has each value's column, ascending.
+    """A matrix of shape (n_samples, n_features), in which row i is values[starts[i]:ends[i]].
 
-    A subset of rows shares `values` with the whole.
+    This is CSR with separate start and end pointers, so a subset of the rows shares `values` with
+    the whole. If `sparse`, `features` has the column of each value, ascending within a row.
+    Otherwise every row stores all n_features values and `features` is empty.
     """
 
     values: Array
@@ -43,25 +52,28 @@ class Rows(NamedTuple):
 
     @property
     def entries_per_row(self) -> float:
+        """The mean number of stored values in a row."""
         if not self.sparse:
             return self.n_features
         return float((self.ends - self.starts).sum()) / max(self.n_samples, 1)
 
     def take(self, indices: Indices | slice) -> "Rows":
+        """Return these rows, without copying their values."""
         starts, ends = (np.ascontiguousarray(v[indices]) for v in (self.starts, self.ends))
         return Rows(self.values, self.features, starts, ends, self.n_features, self.sparse)
 
     def sample(self) -> "Rows":
+        """Return at most SAMPLED_ROWS evenly spaced rows."""
         return self.take(slice(None, None, self.n_samples // SAMPLED_ROWS + 1))
 
     def to_matrix(self) -> Matrix:
-        """A copy as a NumPy array or a CSR matrix."""
+        """Return a copy as a NumPy array, or as a CSR array if sparse."""
         if not self.sparse:
             return sliding_window_view(self.values, self.n_features)[self.starts]
         lengths = self.ends - self.starts
-        pointers = np.concatenate([[0], np.cumsum(lengths)])
-        at = np.repeat(self.starts - pointers[:-1], lengths) + np.arange(pointers[-1])
-        return sp.csr_array((self.values[at], self.features[at], pointers), self.shape)
+        indptr = np.concatenate([[0], np.cumsum(lengths)])
+        at = np.repeat(self.starts - indptr[:-1], lengths) + np.arange(indptr[-1])
+        return sp.csr_array((self.values[at], self.features[at], indptr), self.shape)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -69,31 +81,33 @@ class Rows(NamedTuple):
 
 
 class RowFormat(NamedTuple):
-    """How a model holds its rows. Rows to predict are put in the same form."""
+    """How a model stores its rows. Rows to predict are converted to the same format.
+
+    `used_columns` is None, or the ascending features that occur in very wide sparse training data.
+    The features are then renumbered, so that memory does not grow with the unused ones.
+    """
 
     sparse: bool
     used_columns: Array | None = None
 
     @classmethod
     def suiting(cls, matrix: Matrix) -> "RowFormat":
-        """Choose by density, whatever the type of the matrix."""
+        """Choose the format for a matrix by its density, whether its type is dense or sparse."""
         n_samples, n_features = matrix.shape
         if sp.issparse(matrix):
             density = matrix.nnz / max(n_samples * n_features, 1)
         else:
             sample = matrix[:: n_samples // SAMPLED_ROWS + 1]
             density = np.count_nonzero(sample) / max(sample.size, 1)
-        squeeze = (
-            sp.issparse(matrix) and n_features > WIDEST_TABLE and density < SPARSE_BELOW_DENSITY
-        )
-        used_columns = np.unique(matrix.indices) if squeeze else None
-        return cls(bool(density < SPARSE_BELOW_DENSITY), used_columns)
+        sparse = bool(density < SPARSE_BELOW_DENSITY)
+        squeeze = sparse and sp.issparse(matrix) and n_features > MAX_FEATURES_UNSQUEEZED
+        return cls(sparse, np.unique(matrix.indices) if squeeze else None)
 
     def rows(self, matrix: Matrix, threads: int = 1) -> Rows:
-        """View, or convert, a float64 array or a canonical CSR matrix."""
+        """Return a float64 array or a canonical CSR matrix in this format; a view if possible."""
         if not sp.issparse(matrix):
             dense = _dense_rows(matrix)
-            rows = _without_zeros(dense, threads) if self.sparse else dense
+            rows = _compressed(dense, threads) if self.sparse else dense
         elif self.sparse:
             values = read_only(matrix.data, np.float64)
             rows = _sparse_rows(values, matrix.indices, matrix.indptr, matrix.shape[1])
@@ -105,19 +119,25 @@ class RowFormat(NamedTuple):
 def for_row_ranges(
     function: Callable[..., None], rows: Rows, *arguments: object, threads: int
 ) -> None:
-    """Run `function(rows, *arguments, first, last)` on ranges that cover the rows."""
+    """Run a pass over the rows in parallel, as `function(rows, *arguments, first, last)`.
+
+    The half-open ranges [first, last) cover each row once.
+    """
     entries = min(rows.n_features, len(rows.values) / max(rows.n_samples, 1))
     work = partial(function, rows, *arguments)
-    for_ranges(work, rows.n_samples, WORK_PER_ENTRY * (1 + entries), threads)
+    for_ranges(work, rows.n_samples, PASS_WORK_PER_ENTRY * (1 + entries), threads)
 
 
 def only_columns(matrix: Matrix, ascending: Array) -> Matrix:
-    """matrix[:, ascending] for CSR. SciPy's own takes memory for every column, used or not."""
-    places = np.searchsorted(ascending, matrix.indices)
-    kept = np.append(ascending, -1)[places] == matrix.indices
-    pointers = np.append(0, np.cumsum(kept))[matrix.indptr]
+    """Return matrix[:, ascending] for a CSR matrix and sorted column numbers.
+
+    SciPy's own indexing takes memory for every column of the matrix, used or not.
+    """
+    new_indices = np.searchsorted(ascending, matrix.indices)
+    kept = np.append(ascending, -1)[new_indices] == matrix.indices
+    indptr = np.append(0, np.cumsum(kept))[matrix.indptr]
     return sp.csr_array(
-        (matrix.data[kept], places[kept], pointers), (matrix.shape[0], len(ascending))
+        (matrix.data[kept], new_indices[kept], indptr), (matrix.shape[0], len(ascending))
     )
 
 
@@ -128,45 +148,54 @@ def _dense_rows(array: Floats) -> Rows:
     return Rows(values, NO_FEATURES, starts, starts + n_features, n_features, False)
 
 
-def _sparse_rows(values: Floats, features: Array, pointers: Array, n_features: int) -> Rows:
-    pointers = pointers.astype(np.intp)
+def _sparse_rows(values: Floats, features: Array, indptr: Array, n_features: int) -> Rows:
+    indptr = indptr.astype(np.intp)
     return Rows(
-        values, read_only(features, np.int32), pointers[:-1], pointers[1:], int(n_features), True
+        values, read_only(features, np.int32), indptr[:-1], indptr[1:], int(n_features), True
     )
 
 
 def _squeezed(rows: Rows, used_columns: Array) -> Rows:
-    """Renumber used columns to odd numbers and the gaps to even ones, which keeps their order."""
+    """Renumber the features to range(2 * len(used_columns) + 1), keeping their order.
+
+    used_columns[k] becomes 2k + 1. A feature that only a row to predict has gets the even number
+    between its neighbours: it matches no feature of a training row, and still counts in norms and
+    distances.
+    """
     before, through = (np.searchsorted(used_columns, rows.features, s) for s in ("left", "right"))
     features = read_only(before + through, np.int32)
     return rows._replace(features=features, n_features=2 * len(used_columns) + 1)
 
 
-def _without_zeros(dense: Rows, threads: int) -> Rows:
+def _compressed(dense: Rows, threads: int) -> Rows:
+    """Convert dense rows to sparse ones in two passes: count the nonzeros, then copy them."""
     counts = np.zeros(dense.n_samples + 1, np.intp)
-    for_row_ranges(_count_entries, dense, counts[1:], threads=threads)
-    pointers = np.cumsum(counts)
-    values, features = np.empty(pointers[-1]), np.empty(pointers[-1], np.int32)
-    for_row_ranges(_copy_entries, dense, pointers, values, features, threads=threads)
-    return _sparse_rows(read_only(values, np.float64), features, pointers, dense.n_features)
+    for_row_ranges(_count_nonzeros, dense, counts[1:], threads=threads)
+    indptr = np.cumsum(counts)
+    values, features = np.empty(indptr[-1]), np.empty(indptr[-1], np.int32)
+    for_row_ranges(_copy_nonzeros, dense, indptr, values, features, threads=threads)
+    return _sparse_rows(read_only(values, np.float64), features, indptr, dense.n_features)
 
 
 @compiled
-def _count_entries(dense: Rows, counts: Indices, first: int, last: int) -> None:
+def _count_nonzeros(dense: Rows, counts: Indices, first: int, last: int) -> None:
     for row in range(first, last):
-        start, count = dense.starts[row], 0
+        start = dense.starts[row]
+        count = 0
         for column in range(dense.n_features):
             count += element(dense.values, start + column) != 0
         counts[row] = count
 
 
 @compiled
-def _copy_entries(
-    dense: Rows, pointers: Indices, values: Floats, features: Array, first: int, last: int
+def _copy_nonzeros(
+    dense: Rows, indptr: Indices, values: Floats, features: Array, first: int, last: int
 ) -> None:
     for row in range(first, last):
-        start, at, end, column = dense.starts[row], pointers[row], pointers[row + 1], 0
-        # Writing zeros too, and overwriting them, spares a branch that cannot be predicted.
+        start = dense.starts[row]
+        at, end = indptr[row], indptr[row + 1]
+        column = 0
+        # Zeros are written too and then overwritten, which avoids an unpredictable branch.
         while at < end:
             value = element(dense.values, start + column)
             values[np.uintp(at)], features[np.uintp(at)] = value, column

@@ -1,4 +1,8 @@
-"""Runs the tiles: gives each thread its scratch memory and its share of the panels."""
+"""`Evaluator`: the entry point from Python to the compiled kernel tiles.
+
+It checks the formula, estimates the work, shares the panels of rows among threads and gives each
+thread its scratch memory. `kernels/tiles/__init__.py` explains panels, packing and strips.
+"""
 
 import threading
 from typing import Any
@@ -7,28 +11,37 @@ import numpy as np
 
 from widemargin.core.arrays import Array, Floats, aligned, round_up
 from widemargin.core.simd import SQUARE_BYTES
-from widemargin.core.threads import share
+from widemargin.core.threads import run_from_queue
 from widemargin.data.rows import Rows
 from widemargin.kernels.tiles.shapes import (
-    NARROW,
+    ABSOLUTE_DIFFERENCE,
+    EXP2,
+    FIXED_SLOTS_BELOW,
     OVERLAP,
+    PAIR_PRODUCT,
     PANEL_BYTES,
+    POWER,
     PRODUCT,
+    SQUARED_DIFFERENCE,
     STRIP_COLUMNS,
+    TANH2,
     Operand,
     Scratch,
     TileFormula,
 )
 from widemargin.kernels.tiles.sweep import TileOutput, Weights, sweep
 
-# A kernel value's cost in float32 multiply-adds: this much for the link and the sum, plus its
-# features. A sparse entry also needs its index looked up, and the direct sparse form is scalar.
+# The cost of a kernel value, in float32 multiply-adds, is LINK_WORK for the link and the use of the
+# value, plus a cost for each stored entry of a row.
 LINK_WORK = 24
-SPARSE_ENTRY_WORK = 2
-SPARSE_DIRECT_ENTRY_WORK = 100
-# Packing a row takes about as long as this many columns.
+# That cost per entry, for each combine code that the tiles implement. A sparse entry also needs its
+# slot looked up, and the differences of sparse rows are scalar code.
+DENSE_ENTRY_WORK = {PRODUCT: 1, SQUARED_DIFFERENCE: 1, ABSOLUTE_DIFFERENCE: 1, PAIR_PRODUCT: 1}
+SPARSE_ENTRY_WORK = {PRODUCT: 2, OVERLAP: 2, SQUARED_DIFFERENCE: 100, ABSOLUTE_DIFFERENCE: 100}
+IMPLEMENTED_LINKS = (POWER, EXP2, TANH2)
+# Packing a row takes about as long as evaluating it against this many columns.
 PACKING_COLUMNS = 16
-# Every panel reads all the columns. Taken this many bytes at a time, they stay in the cache.
+# Every panel reads all the columns. Taken this many bytes at a time, they stay in the CPU's cache.
 COLUMN_BYTES = 2**22
 
 NO_WEIGHTS = Weights(np.zeros(1, np.intp), np.empty(0, np.intp), np.empty(0))
@@ -36,99 +49,151 @@ NO_PRODUCTS = np.empty((0, 0))
 
 
 def _dense_weights(matrix: Floats) -> Weights:
-    """From an array with a column per output."""
-    count, outputs = matrix.shape
-    positions = np.arange(count) if outputs == 1 else np.tile(np.arange(count), outputs)
-    return Weights(np.arange(outputs + 1) * count, positions, matrix.T.flatten())
+    """Convert an array of shape (n_columns, n_outputs) to `Weights`."""
+    n_columns, n_outputs = matrix.shape
+    positions = np.arange(n_columns)
+    if n_outputs != 1:
+        positions = np.tile(positions, n_outputs)
+    return Weights(np.arange(n_outputs + 1) * n_columns, positions, matrix.T.flatten())
 
 
 def weight_matrix(matrix: Any) -> Weights:
-    """From a SciPy CSC matrix with sorted indices, a column per output."""
+    """Convert a CSC matrix of shape (n_columns, n_outputs), with sorted indices, to `Weights`."""
     return Weights(
         matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data.copy()
     )
 
 
-class Evaluator:
-    """Kernel values by one recipe, between rows of the type and width of `rows`.
+def _check_implemented(formula: TileFormula, rows: Rows) -> None:
+    """Raise ValueError unless the tiles can evaluate this formula on rows of this kind."""
+    dtype = rows.values.dtype
+    combines = SPARSE_ENTRY_WORK if rows.sparse else DENSE_ENTRY_WORK
+    if formula.combine not in combines or (formula.combine == PAIR_PRODUCT and dtype != np.float32):
+        missing = (
+            f"combine={formula.combine} for {'sparse' if rows.sparse else 'dense'} {dtype} rows"
+        )
+    elif formula.link not in IMPLEMENTED_LINKS:
+        missing = f"link={formula.link}"
+    elif formula.link == POWER and formula.degree < 0:
+        missing = f"degree={formula.degree}, which is negative"
+    else:
+        return
+    raise ValueError(
+        f"The kernel tiles do not implement {missing}. "
+        "widemargin.kernels.tiles.shapes lists the formulas that they can evaluate."
+    )
 
-    Any thread may call it.
+
+class Evaluator:
+    """Computes blocks of K, and products with them, for one formula. Any thread may call it.
+
+    All operands must have the dtype, the format (dense or sparse) and the n_features of `rows`.
+    It raises ValueError if the tiles do not implement the formula for such rows.
+
+    Attributes
+    ----------
+    cost_per_value : float
+        The estimated work for one kernel value, in float32 multiply-adds.
     """
 
     def __init__(self, formula: TileFormula, rows: Rows) -> None:
-        self._formula, self._dtype = formula, rows.values.dtype
-        self._line = PANEL_BYTES // rows.values.itemsize
+        _check_implemented(formula, rows)
+        itemsize = rows.values.itemsize
+        self._formula = formula
+        self._dtype = rows.values.dtype
+        self._panel_size = PANEL_BYTES // itemsize
         self._no_block = np.empty((0, 0), self._dtype)
         self._local = threading.local()
-        entries, entry_work = rows.entries_per_row, 1
-        if rows.sparse:
-            direct = formula.combine not in (PRODUCT, OVERLAP)
-            entry_work = SPARSE_DIRECT_ENTRY_WORK if direct else SPARSE_ENTRY_WORK
-        fitting = int(COLUMN_BYTES / (rows.values.itemsize * max(entries, 1)))
-        self._columns_at_once = max(fitting, 32 * PACKING_COLUMNS)
-        self.cost_per_value = (LINK_WORK + entry_work * entries) * rows.values.itemsize / 4
+        entries = rows.entries_per_row
+        columns_in_cache = int(COLUMN_BYTES / (itemsize * max(entries, 1)))
+        # Each batch of columns packs the rows again, which must stay a small part of its work.
+        self._columns_per_batch = max(columns_in_cache, 32 * PACKING_COLUMNS)
+        entry_work = (SPARSE_ENTRY_WORK if rows.sparse else DENSE_ENTRY_WORK)[formula.combine]
+        self.cost_per_value = (LINK_WORK + entry_work * entries) * itemsize / 4
 
     def fill(self, block: Array, rows: Operand, columns: Operand, threads: int) -> None:
-        """block[i, j] = K(rows[i], columns[j]), using symmetry where both are the same indices."""
+        """Set block[i, j] = K(rows[i], columns[j]), in a block padded by `empty_block`.
+
+        If both operands have the same `chosen` array object, only one triangle is computed.
+        """
         destination = TileOutput(block, rows.chosen is columns.chosen, NO_WEIGHTS, NO_PRODUCTS)
+        # A vector's lanes are stored side by side, so it is the block's columns that get packed.
         self._sweep(columns, rows, destination, threads)
 
     def products(self, rows: Operand, columns: Operand, weights: Weights, threads: int) -> Floats:
-        """K(rows, columns) @ weights, a column per output."""
+        """Return K(rows, columns) @ weights, of shape (n_rows, n_outputs), without storing K."""
         products = np.empty((len(rows.chosen), len(weights.pointers) - 1))
         self._sweep(rows, columns, TileOutput(self._no_block, False, weights, products), threads)
         return products
 
     def matmat(self, rows: Operand, columns: Operand, weights: Floats, threads: int) -> Floats:
-        """`products` for an array of weights, a run of the columns at a time."""
-        step = self._columns_at_once
+        """Like `products`, for a dense array of weights of shape (n_columns, n_outputs).
+
+        The columns are taken in batches that fit the CPU's cache.
+        """
+        step = self._columns_per_batch
         if len(weights) <= step:
             return self.products(rows, columns, _dense_weights(weights), threads)
         products = np.zeros((len(rows.chosen), weights.shape[1]))
         for first in range(0, len(weights), step):
-            run = columns._replace(chosen=columns.chosen[first : first + step])
-            products += self.matmat(rows, run, weights[first : first + step], threads)
+            batch = columns._replace(chosen=columns.chosen[first : first + step])
+            products += self.matmat(rows, batch, weights[first : first + step], threads)
         return products
 
     def _sweep(
         self, rows: Operand, columns: Operand, destination: TileOutput, threads: int
     ) -> None:
-        lines, outputs = self._panel_lines(rows), destination.products.shape[1]
+        """Run the compiled `sweep` over all panels of `rows`, on up to `threads` threads."""
+        n_vectors = self._packed_vectors(rows)
+        n_slots = rows.rows.n_features if rows.rows.sparse else 0
+        n_outputs = destination.products.shape[1]
 
         def work(queue: Array) -> None:
-            scratch = self._scratch(lines, rows.rows.n_features if rows.rows.sparse else 0, outputs)
+            scratch = self._scratch(n_vectors, n_slots, n_outputs)
             sweep(self._formula, rows, columns, destination, scratch, queue)
 
-        panel_work = self._line * (len(columns.chosen) + PACKING_COLUMNS) * self.cost_per_value
-        share(work, -(-len(rows.chosen) // self._line), panel_work, threads)
+        size = self._panel_size
+        n_panels = -(-len(rows.chosen) // size)
+        panel_work = size * (len(columns.chosen) + PACKING_COLUMNS) * self.cost_per_value
+        run_from_queue(work, n_panels, panel_work, threads)
 
-    def _panel_lines(self, side: Operand) -> int:
-        """How many features a panel of these rows can use."""
-        rows = side.rows
+    def _packed_vectors(self, operand: Operand) -> int:
+        """Return the most vectors that a packed panel of these rows can take.
+
+        That is one for each feature in use, with padding if dense and with the zero slot if sparse.
+        """
+        rows, chosen = operand.rows, operand.chosen
         if not rows.sparse:
             return round_up(rows.n_features, SQUARE_BYTES)
-        if rows.n_features < NARROW:
+        if rows.n_features < FIXED_SLOTS_BELOW:
             return rows.n_features + 1
-        longest = int((rows.ends[side.chosen] - rows.starts[side.chosen]).max(initial=0))
-        return min(rows.n_features, longest * min(self._line, len(side.chosen))) + 1
+        longest_row = int((rows.ends[chosen] - rows.starts[chosen]).max(initial=0))
+        return min(rows.n_features, longest_row * min(self._panel_size, len(chosen))) + 1
 
-    def _scratch(self, lines: int, slots: int, outputs: int) -> Scratch:
-        """This thread's scratch, kept between calls because fresh pages are slow."""
+    def _scratch(self, n_vectors: int, n_slots: int, n_outputs: int) -> Scratch:
+        """Return this thread's scratch memory, which only ever grows.
+
+        It is kept between calls, because the first touch of newly allocated pages is slow.
+        """
         kept: Scratch | None = getattr(self._local, "scratch", None)
-        line, dtype = self._line, self._dtype
+        size, dtype = self._panel_size, self._dtype
         if kept is not None:
-            if len(kept.panel) >= lines * line and len(kept.cursors) >= outputs:
+            if len(kept.panel) >= n_vectors * size and len(kept.cursors) >= n_outputs:
                 return kept
-            lines, outputs = max(lines, len(kept.panel) // line), max(outputs, len(kept.cursors))
-        fixed_slots = np.arange(1, min(slots, NARROW) + 1, dtype=np.int32) * line
+            n_vectors = max(n_vectors, len(kept.panel) // size)
+            n_outputs = max(n_outputs, len(kept.cursors))
+        if n_slots < FIXED_SLOTS_BELOW:
+            slots = np.arange(1, n_slots + 1, dtype=np.int32) * size
+        else:
+            slots = np.zeros(n_slots, np.int32)
         self._local.scratch = scratch = Scratch(
-            panel=aligned(lines * line, dtype, np.zeros),
-            slots=np.zeros(slots, np.int32) if slots >= NARROW else fixed_slots,
-            starts=aligned(line, np.intp),
-            terms=aligned(line, dtype),
-            strip=aligned(STRIP_COLUMNS * line, dtype, np.zeros),
-            strip_starts=np.arange(STRIP_COLUMNS) * line,
-            sums=aligned(max(outputs, 1) * line, np.float64),
-            cursors=aligned(max(outputs, 1), np.intp),
+            panel=aligned(n_vectors * size, dtype, np.zeros),
+            slots=slots,
+            starts=aligned(size, np.intp),
+            terms=aligned(size, dtype),
+            strip=aligned(STRIP_COLUMNS * size, dtype, np.zeros),
+            strip_starts=np.arange(STRIP_COLUMNS) * size,
+            sums=aligned(max(n_outputs, 1) * size, np.float64),
+            cursors=aligned(max(n_outputs, 1), np.intp),
         )
         return scratch

@@ -1,4 +1,4 @@
-"""Dense rows against dense columns, in register tiles."""
+"""Packing and the micro-kernel for dense rows. The package's docstring has the scheme."""
 
 from typing import Any
 
@@ -30,44 +30,54 @@ from widemargin.kernels.tiles.shapes import (
 
 
 @inlined
-def pack_dense(values: Array, n_features: int, count: int, scratch: Scratch) -> None:
-    """Lay out each tile's rows feature by feature, so that the tile reads memory in order."""
-    tile, side = lanes(values, TILE_REGISTERS), SQUARE_BYTES // values.itemsize
+def pack_dense(values: Array, n_features: int, n_rows: int, scratch: Scratch) -> None:
+    """Pack the `n_rows` rows that begin at `scratch.starts` into `scratch.panel`.
+
+    The layout is [register tile, feature, row of the tile], so that the micro-kernel reads memory
+    in order. Rows are transposed in squares, so the features are padded to a square's side.
+    """
+    tile_rows = lanes(values, TILE_REGISTERS)
+    side = SQUARE_BYTES // values.itemsize
     padded_features = (n_features + side - 1) // side * side
-    for lane in range(0, (count + tile - 1) // tile * tile, side):
-        base = lane // tile * tile * padded_features + lane % tile
+    for lane in range(0, (n_rows + tile_rows - 1) // tile_rows * tile_rows, side):
+        base = lane // tile_rows * tile_rows * padded_features + lane % tile_rows
         for feature in range(0, n_features, side):
-            place = (base + feature * tile, tile)
+            place = (base + feature * tile_rows, tile_rows)
             transpose(values, feature, scratch.starts, lane, scratch.panel, place)
 
 
 @inlined
-def measure_dense(combine: int, count: int, columns: Operand, scratch: Scratch) -> None:
-    """Fill the strip with the sums of `count` packed rows against the chosen columns."""
-    values, n_features, strip = columns.rows.values, columns.rows.n_features, scratch.strip
-    tile, side = lanes(values, TILE_REGISTERS), SQUARE_BYTES // values.itemsize
+def measure_dense(combine: int, n_rows: int, columns: Operand, scratch: Scratch) -> None:
+    """Fill the strip with sum_k combine(x_k, z_k) for the packed rows x and the columns z."""
+    values, n_features = columns.rows.values, columns.rows.n_features
+    strip = scratch.strip
+    stride = panel_rows(strip)
+    side = SQUARE_BYTES // values.itemsize
     padded_features = (n_features + side - 1) // side * side
     for column in range(0, len(columns.chosen), TILE_COLUMNS):
         starts = _column_starts(columns.rows.starts, columns.chosen, column)
-        for lane in range(0, count, tile):
+        for lane in range(0, n_rows, lanes(values, TILE_REGISTERS)):
             packed = scratch.panel[lane * padded_features :]
-            # A constant first argument takes the choice out of the inner loop.
+            # Each call has a constant code, so LLVM removes the choice from the inner loop.
+            # "+ 0" makes it a plain integer: Numba would compile the helper again for each literal.
             if combine == PRODUCT:
-                sums = _tile(PRODUCT + 0, packed, values, starts, n_features)
+                sums = _micro_kernel(PRODUCT + 0, packed, values, starts, n_features)
             elif combine == PAIR_PRODUCT and values.itemsize == 4:
-                sums = _as_floats(_tile(PAIR_PRODUCT + 0, packed, values, starts, n_features))
+                sums = _micro_kernel(PAIR_PRODUCT + 0, packed, values, starts, n_features)
+                sums = _as_floats(sums)
             elif combine == SQUARED_DIFFERENCE:
-                sums = _tile(SQUARED_DIFFERENCE + 0, packed, values, starts, n_features)
+                sums = _micro_kernel(SQUARED_DIFFERENCE + 0, packed, values, starts, n_features)
+            elif combine == ABSOLUTE_DIFFERENCE:
+                sums = _micro_kernel(ABSOLUTE_DIFFERENCE + 0, packed, values, starts, n_features)
             else:
-                sums = _tile(ABSOLUTE_DIFFERENCE + 0, packed, values, starts, n_features)
-            at, stride = column * panel_rows(strip) + lane, panel_rows(strip)
+                raise ValueError("The dense tiles do not implement this combine code.")
             for offset in range(TILE_COLUMNS):
-                store(strip, at + offset * stride, sums[offset])
+                store(strip, (column + offset) * stride + lane, sums[offset])
 
 
 @inlined
 def _column_starts(starts: Indices, chosen: Indices, first: int) -> tuple[int, ...]:
-    """Where six columns start. Past the end, the last one repeats."""
+    """Return where the six columns chosen[first:] start. Past the end, the last one repeats."""
     last = len(chosen) - 1
     return (
         element(starts, element(chosen, first)),
@@ -80,34 +90,42 @@ def _column_starts(starts: Indices, chosen: Indices, first: int) -> tuple[int, .
 
 
 @inlined
-def _tile(
+def _micro_kernel(
     combine: int, packed: Array, values: Array, starts: tuple[int, ...], n_features: int
 ) -> Any:
+    """Return one register tile: for each of six columns, a vector of sums with a lane per row.
+
+    The six are separate variables so that they stay in registers.
+    """
     a = b = c = d = e = f = filled(packed, 0, TILE_REGISTERS)
     for feature in range(n_features):
         x = load(packed, feature * lanes(packed, TILE_REGISTERS), TILE_REGISTERS)
-        a = _add(combine, x, element(values, starts[0] + feature), a)
-        b = _add(combine, x, element(values, starts[1] + feature), b)
-        c = _add(combine, x, element(values, starts[2] + feature), c)
-        d = _add(combine, x, element(values, starts[3] + feature), d)
-        e = _add(combine, x, element(values, starts[4] + feature), e)
-        f = _add(combine, x, element(values, starts[5] + feature), f)
+        a = _accumulate(combine, x, element(values, starts[0] + feature), a)
+        b = _accumulate(combine, x, element(values, starts[1] + feature), b)
+        c = _accumulate(combine, x, element(values, starts[2] + feature), c)
+        d = _accumulate(combine, x, element(values, starts[3] + feature), d)
+        e = _accumulate(combine, x, element(values, starts[4] + feature), e)
+        f = _accumulate(combine, x, element(values, starts[5] + feature), f)
     return a, b, c, d, e, f
 
 
 @inlined
 def _as_floats(sums: Any) -> Any:
+    """Convert a register tile of integer sums to floating point."""
     a, b, c, d, e, f = sums
     convert = from_integer_bits
     return convert(a), convert(b), convert(c), convert(d), convert(e), convert(f)
 
 
 @inlined
-def _add(combine: int, x: Any, z: float, so_far: Any) -> Any:
+def _accumulate(combine: int, x: Any, z: float, sums: Any) -> Any:
+    """Return sums + combine(x, z), for one feature of a vector of rows x and of one column z."""
     if combine == PRODUCT:
-        return fma(x, z, so_far)
+        return fma(x, z, sums)
     if combine == PAIR_PRODUCT:
-        return add_pair_products(x, z, so_far)
+        return add_pair_products(x, z, sums)
     if combine == SQUARED_DIFFERENCE:
-        return fma(x - z, x - z, so_far)
-    return so_far + abs(x - z)
+        return fma(x - z, x - z, sums)
+    if combine == ABSOLUTE_DIFFERENCE:
+        return sums + abs(x - z)
+    raise ValueError("The dense micro-kernel does not implement this combine code.")

@@ -1,4 +1,4 @@
-"""From a strip of sums to a strip of kernel values."""
+"""The link functions, which turn a strip of sums over features into kernel values."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from widemargin.core.simd import element, exp2, fma, lanes, load, minimum, store
 from widemargin.kernels.tiles.shapes import (
     EXP2,
     POWER,
+    TANH2,
     Operand,
     Scratch,
     TileFormula,
@@ -14,30 +15,38 @@ from widemargin.kernels.tiles.shapes import (
 )
 
 # Enough independent vectors to hide the latency of the polynomial in exp2.
-REGISTERS = 4
-# tanh is 1 to the last bit of float64 where its base-2 exponent passes this.
+LINK_REGISTERS = 4
+# From this argument on, TANH2 is 1 to the last bit of float64. Capping it keeps exp2 in range.
 TANH_SATURATION = 59
 
 
 @inlined
-def apply_link(formula: TileFormula, count: int, columns: Operand, scratch: Scratch) -> None:
-    # A constant first argument takes the choice out of the inner loop.
+def apply_link(formula: TileFormula, n_rows: int, columns: Operand, scratch: Scratch) -> None:
+    """Replace each sum s in the strip by link(scale * s + term(x) + term(z))."""
+    # Each call has a constant code, so LLVM removes the choice from the inner loop.
+    # "+ 0" makes it a plain integer: Numba would compile the helper again for each literal.
     if formula.link == EXP2:
-        _apply(EXP2 + 0, formula, count, columns, scratch)
+        _link_strip(EXP2 + 0, formula, n_rows, columns, scratch)
+    elif formula.link == POWER:
+        _link_strip(POWER + 0, formula, n_rows, columns, scratch)
+    elif formula.link == TANH2:
+        _link_strip(TANH2 + 0, formula, n_rows, columns, scratch)
     else:
-        _apply(formula.link, formula, count, columns, scratch)
+        raise ValueError("The tiles do not implement this link code.")
 
 
 @inlined
-def _apply(link: int, formula: TileFormula, count: int, columns: Operand, scratch: Scratch) -> None:
+def _link_strip(
+    link: int, formula: TileFormula, n_rows: int, columns: Operand, scratch: Scratch
+) -> None:
     strip = scratch.strip
     for position in range(len(columns.chosen)):
         column_term = element(columns.terms, element(columns.chosen, position))
-        for lane in range(0, count, lanes(strip, REGISTERS)):
+        for lane in range(0, n_rows, lanes(strip, LINK_REGISTERS)):
             at = position * panel_rows(strip) + lane
             # Adding the two terms first keeps K(x, z) and K(z, x) equal to the last bit.
-            terms = load(scratch.terms, lane, REGISTERS) + column_term
-            argument = fma(load(strip, at, REGISTERS), formula.scale, terms)
+            terms = load(scratch.terms, lane, LINK_REGISTERS) + column_term
+            argument = fma(load(strip, at, LINK_REGISTERS), formula.scale, terms)
             store(strip, at, _link(link, argument, formula.degree))
 
 
@@ -47,14 +56,18 @@ def _link(link: int, argument: Any, degree: int) -> Any:
         return exp2(argument)
     if link == POWER:
         return _power(argument, degree)
-    return 1 - 2 / (exp2(minimum(argument, TANH_SATURATION)) + 1)
+    if link == TANH2:
+        return 1 - 2 / (exp2(minimum(argument, TANH_SATURATION)) + 1)
+    raise ValueError("There is no link function with this code.")
 
 
 @inlined
 def _power(base: Any, degree: int) -> Any:
+    """Return base**degree for a vector and an integer degree >= 0, by repeated squaring."""
     result = base if degree & 1 else base * 0 + 1
     while degree > 1:
-        base, degree = base * base, degree >> 1
+        base = base * base
+        degree >>= 1
         if degree & 1:
             result = result * base
     return result

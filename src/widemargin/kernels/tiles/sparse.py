@@ -1,7 +1,9 @@
-"""Sparse rows against sparse columns.
+"""Packing and the micro-kernel for sparse rows. The package's docstring has the scheme.
 
-A panel's rows are spread out into one SIMD line per feature that any of them uses. A column then
-costs one vector operation per stored entry, however wide the data is.
+Packing scatters a panel's rows into dense form, over only the features that they use. Each of
+those gets a slot: a SIMD vector with a lane per row. `scratch.slots` maps a feature to its slot,
+and all unused features to slot 0, which stays zero. A column then costs one lookup and one vector
+operation per stored entry, however many features the data has.
 """
 
 from widemargin.core.arrays import Indices
@@ -9,7 +11,9 @@ from widemargin.core.jit import inlined
 from widemargin.core.simd import element, filled, fma, load, put, store
 from widemargin.data.rows import Rows
 from widemargin.kernels.tiles.shapes import (
-    NARROW,
+    ABSOLUTE_DIFFERENCE,
+    FIXED_SLOTS_BELOW,
+    OVERLAP,
     PANEL_REGISTERS,
     PRODUCT,
     SQUARED_DIFFERENCE,
@@ -20,50 +24,58 @@ from widemargin.kernels.tiles.shapes import (
 
 
 @inlined
-def spread_sparse(rows: Rows, chosen: Indices, scratch: Scratch) -> None:
-    """Give each feature in use a line of the panel. Line 0 stays zero, for all other features."""
+def pack_sparse(rows: Rows, chosen: Indices, scratch: Scratch) -> None:
+    """Scatter rows[chosen] into the all-zero panel, giving a slot to each feature without one."""
     panel, slots = scratch.panel, scratch.slots
-    line, used = panel_rows(panel), 0
+    last_slot = 0
     for lane in range(len(chosen)):
         for at in range(rows.starts[chosen[lane]], rows.ends[chosen[lane]]):
             feature = element(rows.features, at)
             if element(slots, feature) == 0:
-                used += line
-                put(slots, feature, used)
+                last_slot += panel_rows(panel)
+                put(slots, feature, last_slot)
             put(panel, element(slots, feature) + lane, element(rows.values, at))
 
 
 @inlined
 def clear_sparse(rows: Rows, chosen: Indices, scratch: Scratch) -> None:
-    panel, slots, last = scratch.panel, scratch.slots, len(scratch.panel) - 1
-    if rows.n_features >= NARROW:
-        last = 0
+    """Undo `pack_sparse`: zero the panel, and free its slots unless they are fixed."""
+    panel, slots = scratch.panel, scratch.slots
+    last_slot = len(panel) - 1
+    if rows.n_features >= FIXED_SLOTS_BELOW:
+        last_slot = 0
         for row in chosen:
             for at in range(rows.starts[row], rows.ends[row]):
                 feature = element(rows.features, at)
-                last = max(last, element(slots, feature))
+                last_slot = max(last_slot, element(slots, feature))
                 put(slots, feature, 0)
-    for slot in range(0, last + 1, panel_rows(panel)):
+    for slot in range(0, last_slot + 1, panel_rows(panel)):
         store(panel, slot, filled(panel, 0, PANEL_REGISTERS))
 
 
 @inlined
 def measure_sparse(combine: int, columns: Operand, scratch: Scratch) -> None:
-    """Fill the strip with the PRODUCT or OVERLAP sums of the panel against the chosen columns."""
-    rows, panel, slots = columns.rows, scratch.panel, scratch.slots
+    """Fill the strip with sum_k combine(x_k, z_k) for the packed rows x and the columns z.
+
+    Only the stored entries of z are visited, so `combine` must be 0 wherever z_k is.
+    """
+    data = columns.rows
+    panel, slots = scratch.panel, scratch.slots
     for position in range(len(columns.chosen)):
         column = element(columns.chosen, position)
         sums = filled(panel, 0, PANEL_REGISTERS)
-        entries = range(element(rows.starts, column), element(rows.ends, column))
+        entries = range(element(data.starts, column), element(data.ends, column))
         if combine == PRODUCT:
             for at in entries:
-                x = load(panel, element(slots, element(rows.features, at)), PANEL_REGISTERS)
-                sums = fma(x, element(rows.values, at), sums)
-        else:
+                x = load(panel, element(slots, element(data.features, at)), PANEL_REGISTERS)
+                sums = fma(x, element(data.values, at), sums)
+        elif combine == OVERLAP:
             for at in entries:
-                x = load(panel, element(slots, element(rows.features, at)), PANEL_REGISTERS)
-                z = element(rows.values, at)
+                x = load(panel, element(slots, element(data.features, at)), PANEL_REGISTERS)
+                z = element(data.values, at)
                 sums = sums + (abs(x - z) - (abs(x) + abs(z)))
+        else:
+            raise ValueError("The sparse micro-kernel does not implement this combine code.")
         store(scratch.strip, position * panel_rows(panel), sums)
 
 
@@ -71,24 +83,35 @@ def measure_sparse(combine: int, columns: Operand, scratch: Scratch) -> None:
 def measure_sparse_directly(
     combine: int, rows: Operand, columns: Operand, scratch: Scratch
 ) -> None:
-    """Fill the strip with true differences, one pair at a time: slow, but nothing cancels."""
+    """Fill the strip with distances summed from the differences x_k - z_k, one pair at a time.
+
+    This is scalar and slow. It is for data on which a distance formed from norms would cancel.
+    """
+    if combine == SQUARED_DIFFERENCE:
+        squared = True
+    elif combine == ABSOLUTE_DIFFERENCE:
+        squared = False
+    else:
+        raise ValueError("The direct sparse distances do not implement this combine code.")
     for position in range(len(columns.chosen)):
         for lane in range(len(rows.chosen)):
             scratch.strip[position * panel_rows(scratch.strip) + lane] = _distance(
-                combine, rows.rows, rows.chosen[lane], columns.rows, columns.chosen[position]
+                squared, rows.rows, rows.chosen[lane], columns.rows, columns.chosen[position]
             )
 
 
 @inlined
-def _distance(combine: int, left: Rows, row: int, right: Rows, column: int) -> float:
-    """Walk two sorted rows together."""
-    i, j, distance = left.starts[row], right.starts[column], 0.0
+def _distance(squared: bool, left: Rows, row: int, right: Rows, column: int) -> float:
+    """Return the squared Euclidean or the L1 distance of two rows, by merging their entries."""
+    i, j = left.starts[row], right.starts[column]
+    past_the_end = left.n_features
+    distance = 0.0
     while i < left.ends[row] or j < right.ends[column]:
-        in_left = element(left.features, i) if i < left.ends[row] else left.n_features
-        in_right = element(right.features, j) if j < right.ends[column] else left.n_features
-        x = element(left.values, i) if in_left <= in_right else 0.0
-        z = element(right.values, j) if in_right <= in_left else 0.0
-        distance += (x - z) * (x - z) if combine == SQUARED_DIFFERENCE else abs(x - z)
-        i += in_left <= in_right
-        j += in_right <= in_left
+        left_feature = element(left.features, i) if i < left.ends[row] else past_the_end
+        right_feature = element(right.features, j) if j < right.ends[column] else past_the_end
+        x = element(left.values, i) if left_feature <= right_feature else 0.0
+        z = element(right.values, j) if right_feature <= left_feature else 0.0
+        distance += (x - z) * (x - z) if squared else abs(x - z)
+        i += left_feature <= right_feature
+        j += right_feature <= left_feature
     return distance

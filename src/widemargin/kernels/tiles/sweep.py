@@ -1,4 +1,7 @@
-"""The two things done with kernel values: store them, or sum them under weights."""
+"""The outer loops over panels and strips, which store a block of K or multiply it by weights.
+
+The package's docstring has the scheme.
+"""
 
 from typing import NamedTuple
 
@@ -20,9 +23,11 @@ from widemargin.core.simd import (
 from widemargin.kernels.tiles.dense import measure_dense, pack_dense
 from widemargin.kernels.tiles.links import apply_link
 from widemargin.kernels.tiles.shapes import (
+    ABSOLUTE_DIFFERENCE,
     OVERLAP,
     PANEL_REGISTERS,
     PRODUCT,
+    SQUARED_DIFFERENCE,
     STRIP_COLUMNS,
     Operand,
     Scratch,
@@ -33,29 +38,35 @@ from widemargin.kernels.tiles.sparse import (
     clear_sparse,
     measure_sparse,
     measure_sparse_directly,
-    spread_sparse,
+    pack_sparse,
 )
 
 
 class Weights(NamedTuple):
-    """A sparse matrix by output: output k has values[at] on column positions[at], ascending,
-    for `at` from pointers[k] to pointers[k + 1]."""
+    """The right factor of K @ weights: a CSC matrix of shape (n_columns, n_outputs).
+
+    For `at` in range(pointers[k], pointers[k + 1]), output k has the weight values[at] on column
+    positions[at] of K. Positions ascend within an output.
+    """
 
     pointers: Indices
     positions: Indices
     values: Floats
 
     def and_output(self, column: Floats) -> "Weights":
+        """Return these weights with one more output, given densely with shape (n_columns,)."""
         pointers = np.append(self.pointers, len(self.values) + len(column))
         positions = np.append(self.positions, np.arange(len(column)))
         return Weights(pointers, positions, np.append(self.values, column))
 
 
 class TileOutput(NamedTuple):
-    """Where values go. With no weights, block[column, row] = K; else products = K @ weights.
+    """Where a sweep puts its results.
 
-    A block is padded, as `operator.empty_block` makes it. A mirrored one is computed below its
-    diagonal only.
+    If `weights` has outputs, products = K @ weights, of shape (n_rows, n_outputs). Otherwise
+    block[column, row] = K(row, column). Whole vectors are stored, so the block must be padded as
+    `operators.base.empty_block` pads it. A `mirrored` block is symmetric: only its lower triangle
+    is computed, and the rest is copied from that.
     """
 
     block: Array
@@ -73,107 +84,131 @@ def sweep(
     scratch: Scratch,
     queue: Indices,
 ) -> None:
-    """Evaluate each claimed panel of rows against all columns."""
-    summing = len(destination.weights.pointers) > 1
+    """Evaluate panels of `rows` against all `columns`, until the queue of panels is empty.
+
+    `queue` is [next panel, end]. Several threads may share it, each with its own `scratch`.
+    """
+    multiplying = len(destination.weights.pointers) > 1
     while True:
-        claimed = claim(queue)
-        if claimed >= queue[1]:
+        panel_number = claim(queue)
+        if panel_number >= queue[1]:
             return
-        first = claimed * panel_rows(scratch.strip)
-        panel = _part(rows, first, panel_rows(scratch.strip))
-        _load_panel(panel, scratch)
-        _start_sums(destination.weights, scratch)
-        for start in range(
-            first if destination.mirrored else 0, len(columns.chosen), STRIP_COLUMNS
-        ):
-            strip = _part(columns, start, STRIP_COLUMNS)
+        first_row = panel_number * panel_rows(scratch.strip)
+        panel = _slice(rows, first_row, panel_rows(scratch.strip))
+        _pack_panel(panel, scratch)
+        _reset_products(destination.weights, scratch)
+        skipped = first_row if destination.mirrored else 0
+        for first_column in range(skipped, len(columns.chosen), STRIP_COLUMNS):
+            strip = _slice(columns, first_column, STRIP_COLUMNS)
             _measure(formula.combine, panel, strip, scratch)
             apply_link(formula, len(panel.chosen), strip, scratch)
-            if summing:
-                _add_to_sums(destination.weights, start, scratch)
+            if multiplying:
+                _accumulate_products(destination.weights, first_column, scratch)
             else:
-                _store(destination, first, start, len(strip.chosen), scratch)
-        if summing:
-            _finish_sums(destination.products, first, len(panel.chosen), scratch)
+                _store_strip(destination, first_row, first_column, len(strip.chosen), scratch)
+        if multiplying:
+            _store_products(destination.products, first_row, len(panel.chosen), scratch)
         if rows.rows.sparse:
             clear_sparse(rows.rows, panel.chosen, scratch)
 
 
 @inlined
-def _part(side: Operand, first: int, count: int) -> Operand:
-    return Operand(side.rows, side.terms, side.chosen[first : first + count])
+def _slice(operand: Operand, begin: int, size: int) -> Operand:
+    return Operand(operand.rows, operand.terms, operand.chosen[begin : begin + size])
 
 
 @inlined
-def _load_panel(panel: Operand, scratch: Scratch) -> None:
-    """Lanes past the last row repeat it, so that they too hold finite values."""
-    count = len(panel.chosen)
+def _pack_panel(panel: Operand, scratch: Scratch) -> None:
+    """Pack a panel's rows and terms into the scratch arrays.
+
+    Dense lanes past the last row repeat it, and sparse ones stay zero, so all hold finite values.
+    """
+    n_rows = len(panel.chosen)
     for lane in range(len(scratch.starts)):
-        row = panel.chosen[min(lane, count - 1)]
-        scratch.starts[lane], scratch.terms[lane] = panel.rows.starts[row], panel.terms[row]
+        row = panel.chosen[min(lane, n_rows - 1)]
+        scratch.starts[lane] = panel.rows.starts[row]
+        scratch.terms[lane] = panel.terms[row]
     if panel.rows.sparse:
-        spread_sparse(panel.rows, panel.chosen, scratch)
+        pack_sparse(panel.rows, panel.chosen, scratch)
     else:
-        pack_dense(panel.rows.values, panel.rows.n_features, count, scratch)
+        pack_dense(panel.rows.values, panel.rows.n_features, n_rows, scratch)
 
 
 @inlined
 def _measure(combine: int, panel: Operand, strip: Operand, scratch: Scratch) -> None:
+    """Fill `scratch.strip` with sum_k combine(x_k, z_k), by the routine for this kind of rows."""
     if not panel.rows.sparse:
         measure_dense(combine, len(panel.chosen), strip, scratch)
     elif combine == PRODUCT or combine == OVERLAP:
         measure_sparse(combine, strip, scratch)
-    else:
+    elif combine == SQUARED_DIFFERENCE or combine == ABSOLUTE_DIFFERENCE:
         measure_sparse_directly(combine, panel, strip, scratch)
+    else:
+        raise ValueError("The sparse tiles do not implement this combine code.")
 
 
 @inlined
-def _store(destination: TileOutput, first: int, start: int, count: int, scratch: Scratch) -> None:
+def _store_strip(
+    destination: TileOutput, first_row: int, first_column: int, n_columns: int, scratch: Scratch
+) -> None:
+    """Copy the strip into the block, and into its mirror image if the block is symmetric."""
     strip, block = scratch.strip, destination.block
-    line, stride, side = panel_rows(strip), block.shape[1], SQUARE_BYTES // strip.itemsize
-    for column in range(count):
-        store(block, (start + column) * stride + first, load(strip, column * line, PANEL_REGISTERS))
+    panel_size = panel_rows(strip)
+    stride = block.shape[1]
+    for column in range(n_columns):
+        values = load(strip, column * panel_size, PANEL_REGISTERS)
+        store(block, (first_column + column) * stride + first_row, values)
     if destination.mirrored:
-        for lane in range(0, line, side):
-            for column in range(max(first + line - start, 0), count, side):
-                place = ((first + lane) * stride + start + column, stride)
+        side = SQUARE_BYTES // strip.itemsize
+        # The panel's square on the diagonal is computed in full, and needs no mirror image.
+        on_diagonal = max(first_row + panel_size - first_column, 0)
+        for lane in range(0, panel_size, side):
+            for column in range(on_diagonal, n_columns, side):
+                place = ((first_row + lane) * stride + first_column + column, stride)
                 transpose(strip, lane, scratch.strip_starts, column, block, place)
 
 
 @inlined
-def _start_sums(weights: Weights, scratch: Scratch) -> None:
-    outputs = len(weights.pointers) - 1
-    for output in range(outputs):
+def _reset_products(weights: Weights, scratch: Scratch) -> None:
+    """Zero the sums of K @ weights for a new panel, and rewind each output's cursor."""
+    n_outputs = len(weights.pointers) - 1
+    for output in range(n_outputs):
         scratch.cursors[output] = weights.pointers[output]
-    for at in range(outputs * panel_rows(scratch.strip)):
+    for at in range(n_outputs * panel_rows(scratch.strip)):
         scratch.sums[at] = 0
 
 
 @inlined
-def _add_to_sums(weights: Weights, start: int, scratch: Scratch) -> None:
-    """Sums are float64 at any precision. So the error of K @ a depends on a alone, and not on the
-    steps by which a solver got there."""
-    strip, sums, line = scratch.strip, scratch.sums, panel_rows(scratch.strip)
+def _accumulate_products(weights: Weights, first_column: int, scratch: Scratch) -> None:
+    """Add strip @ weights[the strip's columns] to the panel's sums.
+
+    The sums are float64 even where the kernel values are float32. So the error of K @ a depends
+    on a alone, and not on the updates by which a solver arrived at it.
+    """
+    strip, sums = scratch.strip, scratch.sums
+    panel_size = panel_rows(strip)
     for output in range(len(weights.pointers) - 1):
+        # This output's weights on the strip's columns are those from `begin` to `end`.
         begin = end = element(scratch.cursors, output)
         last = element(weights.pointers, output + 1)
-        while end < last and element(weights.positions, end) < start + STRIP_COLUMNS:
+        while end < last and element(weights.positions, end) < first_column + STRIP_COLUMNS:
             end += 1
         if begin == end:
             continue
         scratch.cursors[output] = end
-        for lane in range(0, line, lanes(sums, PANEL_REGISTERS)):
-            so_far = load(sums, output * line + lane, PANEL_REGISTERS)
+        for lane in range(0, panel_size, lanes(sums, PANEL_REGISTERS)):
+            partial_sums = load(sums, output * panel_size + lane, PANEL_REGISTERS)
             for at in range(begin, end):
-                column = element(weights.positions, at) - start
-                values = load_double(strip, column * line + lane, PANEL_REGISTERS)
-                so_far = fma(values, element(weights.values, at), so_far)
-            store(sums, output * line + lane, so_far)
+                column = element(weights.positions, at) - first_column
+                values = load_double(strip, column * panel_size + lane, PANEL_REGISTERS)
+                partial_sums = fma(values, element(weights.values, at), partial_sums)
+            store(sums, output * panel_size + lane, partial_sums)
 
 
 @inlined
-def _finish_sums(products: Floats, first: int, count: int, scratch: Scratch) -> None:
-    for lane in range(count):
-        row = products[first + lane]
+def _store_products(products: Floats, first_row: int, n_rows: int, scratch: Scratch) -> None:
+    """Copy the panel's finished sums into its rows of `products`."""
+    for lane in range(n_rows):
+        row = products[first_row + lane]
         for output in range(len(row)):
             row[output] = element(scratch.sums, output * panel_rows(scratch.strip) + lane)

@@ -1,0 +1,126 @@
+"""The tiles and their `Evaluator` on their own: each formula against NumPy, and the work saved."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from widemargin.core.arrays import read_only
+from widemargin.core.simd import SQUARE_BYTES
+from widemargin.core.threads import WORK_PER_CALL
+from widemargin.data.rows import RowFormat
+from widemargin.kernels import evaluator as evaluator_module
+from widemargin.kernels.evaluator import Evaluator
+from widemargin.kernels.tiles.shapes import (
+    ABSOLUTE_DIFFERENCE,
+    EXP2,
+    OVERLAP,
+    PAIR_PRODUCT,
+    PANEL_BYTES,
+    POWER,
+    PRODUCT,
+    SQUARED_DIFFERENCE,
+    TANH2,
+    Operand,
+    TileFormula,
+)
+
+COMBINES = {
+    PRODUCT: lambda x, z: x * z,
+    SQUARED_DIFFERENCE: lambda x, z: (x - z) ** 2,
+    ABSOLUTE_DIFFERENCE: lambda x, z: abs(x - z),
+    OVERLAP: lambda x, z: abs(x - z) - abs(x) - abs(z),
+}
+LINKS = {POWER: lambda t: t**3, EXP2: np.exp2, TANH2: lambda t: np.tanh(t * np.log(2) / 2)}
+IMPLEMENTED = [(c, sparse) for c in COMBINES for sparse in (False, True) if sparse or c != OVERLAP]
+UNKNOWN = 99
+# Each has its first two fields and whether the rows are sparse. The rows are float64.
+UNIMPLEMENTED = [
+    (UNKNOWN, EXP2, False),
+    (UNKNOWN, EXP2, True),
+    (OVERLAP, EXP2, False),
+    (PAIR_PRODUCT, EXP2, False),
+    (PAIR_PRODUCT, EXP2, True),
+    (PRODUCT, UNKNOWN, False),
+    (PRODUCT, UNKNOWN, True),
+]
+DOT = TileFormula(PRODUCT, POWER, 1.0, 1)
+
+
+def operand(X, sparse=False):
+    rows = RowFormat(sparse).rows(X)
+    padded = read_only(np.append(rows.values, np.zeros(SQUARE_BYTES)), np.float64)
+    terms = np.linspace(-0.5, 0.5, rows.n_samples)
+    return Operand(rows._replace(values=padded), terms, np.arange(rows.n_samples))
+
+
+def half_zeros(seed, n_samples, n_features):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n_samples, n_features)) * rng.integers(2, size=(n_samples, n_features))
+
+
+@pytest.fixture
+def sweeps(monkeypatch):
+    """Records the (scratch, queue) of each compiled call, in place of making it."""
+    calls = []
+    monkeypatch.setattr(evaluator_module, "sweep", lambda *arguments: calls.append(arguments[-2:]))
+    return calls
+
+
+@pytest.mark.parametrize("n_features", [7, 600])  # fixed sparse slots, and slots for each panel
+@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize(("combine", "sparse"), IMPLEMENTED)
+def test_each_formula_matches_numpy(combine, sparse, link, n_features):
+    X, Z = half_zeros(0, 70, n_features), half_zeros(1, 53, n_features)
+    rows, columns = operand(X, sparse), operand(Z, sparse)
+    scale = -1 / n_features
+    sums = COMBINES[combine](X[:, None], Z[None]).sum(axis=2)
+    expected = LINKS[link](scale * sums + rows.terms[:, None] + columns.terms)
+    evaluator = Evaluator(TileFormula(combine, link, scale, 3), rows.rows)
+    K = evaluator.matmat(rows, columns, np.eye(len(Z)), threads=1)
+    np.testing.assert_allclose(K, expected, rtol=1e-12, atol=1e-14)
+
+
+@pytest.mark.parametrize(("combine", "link", "sparse"), UNIMPLEMENTED)
+def test_an_unimplemented_formula_is_refused_by_name(combine, link, sparse):
+    kind = "sparse" if sparse else "dense"
+    named = f"link={link}" if link == UNKNOWN else f"combine={combine} for {kind} float64 rows"
+    with pytest.raises(ValueError, match=named):
+        Evaluator(TileFormula(combine, link, 1.0, 1), operand(np.eye(3), sparse).rows)
+
+
+def test_a_negative_degree_is_refused():
+    with pytest.raises(ValueError, match="degree=-1"):
+        Evaluator(DOT._replace(degree=-1), operand(np.eye(3)).rows)
+
+
+@pytest.mark.parametrize(("combine", "link", "sparse"), UNIMPLEMENTED)
+def test_the_compiled_code_does_not_fall_through_to_another_formula(combine, link, sparse):
+    rows = operand(np.eye(3), sparse)
+    evaluator = Evaluator(DOT, rows.rows)
+    evaluator._formula = TileFormula(combine, link, 1.0, 1)
+    with pytest.raises(ValueError, match="do not implement"):
+        evaluator.matmat(rows, rows, np.eye(3), threads=1)
+
+
+def test_scratch_memory_is_reused_and_only_grows(sweeps):
+    rows = operand(np.ones((10, 4)))
+    evaluator = Evaluator(DOT, rows.rows)
+    for n_outputs in (1, 1, 5, 1, 5):
+        evaluator.matmat(rows, rows, np.ones((10, n_outputs)), threads=1)
+    assert len({id(scratch) for scratch, _ in sweeps}) == 2
+
+
+def test_a_sparse_panel_has_room_only_for_the_features_that_its_rows_can_use(sweeps):
+    n_features = 100_000
+    rows = operand(sp.eye_array(500, n_features, format="csr"), sparse=True)
+    Evaluator(DOT, rows.rows).matmat(rows, rows, np.ones((500, 1)), threads=1)
+    assert sweeps[0][0].panel.nbytes < n_features * PANEL_BYTES / 100
+
+
+def test_a_large_product_is_cut_into_calls_that_let_ctrl_c_through(sweeps):
+    n_samples, n_features, panel_size = 20_000, 20, PANEL_BYTES // 8
+    rows = operand(np.ones((n_samples, n_features)))
+    Evaluator(DOT, rows.rows).matmat(rows, rows, np.ones((n_samples, 1)), threads=1)
+    panels = [end - first for _, (first, end) in sweeps]
+    assert sum(panels) * panel_size == n_samples
+    assert max(panels) * panel_size * n_samples * n_features <= WORK_PER_CALL
