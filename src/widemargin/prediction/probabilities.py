@@ -1,4 +1,8 @@
-"""Probabilities from decision values: a sigmoid for each class pair, and their coupling."""
+"""Class probabilities from one-vs-one decision values, as LIBSVM computes them.
+
+Platt's sigmoid gives r_ij = P(class i | class i or j) for each pair. Pairwise coupling then finds
+the distribution over all classes that agrees best with those.
+"""
 
 import numpy as np
 from scipy.special import expit
@@ -6,64 +10,78 @@ from scipy.special import expit
 from widemargin.core.arrays import Floats
 from widemargin.core.jit import compiled, inlined
 
-# These three are LIBSVM's, so that a model gives the same probabilities there and here.
-LEAST_PROBABILITY, COUPLING_TOL, MOST_COUPLING_STEPS = 1e-7, 0.005, 100
+# These three are LIBSVM's, so that a model gives the same probabilities in both libraries.
+MIN_PROBABILITY = 1e-7
+COUPLING_TOL = 0.005
+MAX_COUPLING_ITERATIONS = 100
 
 
 def probabilities(f: Floats, slopes: Floats, offsets: Floats, classes: int) -> Floats:
-    """A column per class, from a column of f per pair (i, j) that is positive for class i."""
-    wins = np.clip(expit(-(slopes * f + offsets)), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    """Return the class probabilities, of shape (n_samples, n_classes).
+
+    `f` has shape (n_samples, n_pairs), and is positive for class i of the pair (i, j).
+    `slopes` and `offsets` are Platt's A and B for each pair: r_ij = 1 / (1 + exp(A f + B)).
+    """
+    pairwise = np.clip(expit(-(slopes * f + offsets)), MIN_PROBABILITY, 1 - MIN_PROBABILITY)
     if classes == 2:
-        return np.hstack([wins, 1 - wins])
+        return np.hstack([pairwise, 1 - pairwise])
     p = np.full((len(f), classes), 1 / classes)
-    _couple(np.ascontiguousarray(wins), p, np.empty((classes, classes)), np.empty(classes))
+    _couple(np.ascontiguousarray(pairwise), p, np.empty((classes, classes)), np.empty(classes))
     return p
 
 
 @compiled
-def _couple(wins: Floats, probabilities: Floats, Q: Floats, Qp: Floats) -> None:
-    """min p'Qp = sum over pairs of (r_ji p_i - r_ij p_j)^2, with sum(p) = 1, by coordinate steps.
+def _couple(pairwise: Floats, probabilities: Floats, Q: Floats, Qp: Floats) -> None:
+    """Improve each row p of `probabilities` in place, by pairwise coupling.
 
-    Wu, Lin and Weng, "Probability estimates for multi-class classification", JMLR 5, 2004.
+    It minimises p'Qp = sum over pairs of (r_ji p_i - r_ij p_j)^2 subject to sum(p) = 1, one
+    coordinate at a time, until every (Qp)_k is near p'Qp. `Q` and `Qp` are work arrays.
+    This is the second method of Wu, Lin and Weng, "Probability estimates for multi-class
+    classification by pairwise coupling", JMLR 5, 2004.
     """
-    classes = len(Q)
-    for row in range(len(wins)):
+    n_classes = len(Q)
+    for row in range(len(pairwise)):
         p = probabilities[row]
-        _fill_form(wins[row], Q)
-        for _ in range(max(MOST_COUPLING_STEPS, classes)):
-            value, worst = _evaluate_form(Q, p, Qp), 0.0
-            for k in range(classes):
-                worst = max(worst, abs(Qp[k] - value))
-            if worst < COUPLING_TOL / classes:
+        _fill_coupling_matrix(pairwise[row], Q)
+        for _ in range(max(MAX_COUPLING_ITERATIONS, n_classes)):
+            pQp = _quadratic_form(Q, p, Qp)
+            violation = 0.0
+            for k in range(n_classes):
+                violation = max(violation, abs(Qp[k] - pQp))
+            if violation < COUPLING_TOL / n_classes:
                 break
-            for k in range(classes):
-                move = (value - Qp[k]) / Q[k, k]
-                value = (value + move * (move * Q[k, k] + 2 * Qp[k])) / (1 + move) ** 2
-                p[k] += move
-                for other in range(classes):
-                    Qp[other] = (Qp[other] + move * Q[k, other]) / (1 + move)
-                    p[other] /= 1 + move
+            for k in range(n_classes):
+                # Step in p[k], then divide p by its new sum, 1 + step.
+                step = (pQp - Qp[k]) / Q[k, k]
+                pQp = (pQp + step * (step * Q[k, k] + 2 * Qp[k])) / (1 + step) ** 2
+                p[k] += step
+                for other in range(n_classes):
+                    Qp[other] = (Qp[other] + step * Q[k, other]) / (1 + step)
+                    p[other] /= 1 + step
 
 
 @inlined
-def _fill_form(wins: Floats, Q: Floats) -> None:
+def _fill_coupling_matrix(pairwise: Floats, Q: Floats) -> None:
+    """Set Q_ii = sum_j r_ji^2 and Q_ij = -r_ij r_ji from one row's r_ij, where r_ji = 1 - r_ij."""
     pair = 0
     for i in range(len(Q)):
         Q[i, i] = 0
     for i in range(len(Q)):
         for j in range(i + 1, len(Q)):
-            r, pair = wins[pair], pair + 1
+            r = pairwise[pair]
             Q[i, i] += (1 - r) * (1 - r)
             Q[j, j] += r * r
             Q[i, j] = Q[j, i] = -r * (1 - r)
+            pair += 1
 
 
 @inlined
-def _evaluate_form(Q: Floats, p: Floats, Qp: Floats) -> float:
-    value = 0.0
+def _quadratic_form(Q: Floats, p: Floats, Qp: Floats) -> float:
+    """Set Qp = Q @ p, and return p'Qp."""
+    pQp = 0.0
     for i in range(len(Q)):
         Qp[i] = 0
         for j in range(len(Q)):
             Qp[i] += Q[i, j] * p[j]
-        value += p[i] * Qp[i]
-    return value
+        pQp += p[i] * Qp[i]
+    return pQp

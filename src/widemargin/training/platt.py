@@ -1,48 +1,68 @@
-"""Platt scaling: the sigmoid that turns a decision value into a probability."""
+"""Platt scaling: fits the sigmoid that turns a decision value into a probability.
+
+Platt, "Probabilistic outputs for support vector machines", 1999, solved by Newton's method as in
+Lin, Lin and Weng, "A note on Platt's probabilistic outputs for support vector machines", 2007.
+"""
 
 import numpy as np
 from scipy.special import expit
 
 from widemargin.core.arrays import Floats, Mask
 
-MOST_NEWTON_STEPS, SHORTEST_STEP = 100, 1e-10
+MAX_PLATT_ITERATIONS = 100
+MIN_PLATT_STEP_LENGTH = 1e-10
 
 
 def fit_sigmoid(f: Floats, positive: Mask, weights: Floats) -> tuple[float, float]:
-    """Platt's (A, B) for P(positive) = 1 / (1 + exp(A f + B)), with A <= 0.
+    """Return Platt's (A, B) for P(positive | f) = 1 / (1 + exp(A f + B)), with A <= 0.
 
-    The targets are pulled in from 0 and 1 by one imagined row of the other class, which keeps A
-    finite on separable scores (Lin, Lin and Weng, "A note on Platt's probabilistic outputs", 2007).
+    All three arrays have shape (n_samples,). The fit minimises the weighted cross-entropy against
+    the targets (N+ + 1) / (N+ + 2) and 1 / (N- + 2) in place of 1 and 0, which keeps A finite
+    where f separates the classes. N+ and N- are each class's total weight, or its number of rows
+    if that is more. If f does not favour the positive class, A is 0 and B gives the base rate.
     """
-    ones, zeros = (max(weights[side].sum(), side.sum()) for side in (positive, ~positive))
-    targets = np.where(positive, (ones + 1) / (ones + 2), 1 / (zeros + 2))
-    shares = weights / weights.sum()
-    rate, mean = (shares * targets).sum(), (shares * f).sum()
-    spread, level = np.sqrt((shares * (f - mean) ** 2).sum()), float(np.log(rate / (1 - rate)))
+    n_positive, n_negative = (
+        max(weights[side].sum(), side.sum()) for side in (positive, ~positive)
+    )
+    targets = np.where(positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
+    weights = weights / weights.sum()
+    base_rate = (weights * targets).sum()
+    log_odds = float(np.log(base_rate / (1 - base_rate)))
+    mean = (weights * f).sum()
+    std = np.sqrt((weights * (f - mean) ** 2).sum())
     # The loss is convex, so the best slope has the sign of this covariance.
-    if not (shares * (f - mean) * (targets - rate)).sum() > 1e-12 * spread + 1e-15 * abs(mean):
-        return 0.0, -level
-    slope, level = _logistic_fit((f - mean) / spread, targets, shares, level)
-    return float(-slope / spread), float(slope * mean / spread - level)
+    covariance = (weights * (f - mean) * (targets - base_rate)).sum()
+    if not covariance > 1e-12 * std + 1e-15 * abs(mean):
+        return 0.0, -log_odds
+    slope, intercept = _logistic_regression((f - mean) / std, targets, weights, log_odds)
+    return float(-slope / std), float(slope * mean / std - intercept)
 
 
-def _logistic_fit(x: Floats, targets: Floats, shares: Floats, level: float) -> Floats:
-    """Newton's method, with halved steps, on the cross-entropy of expit(slope * x + level)."""
-    design, u = np.stack([x, np.ones(len(x))]), np.array([0.0, level])
+def _logistic_regression(x: Floats, targets: Floats, weights: Floats, intercept: float) -> Floats:
+    """Return the (slope, intercept) that minimise the cross-entropy of expit(slope x + intercept).
 
-    def loss(u: Floats) -> float:
-        z = u[0] * x + u[1]
-        return float((shares * (np.logaddexp(0, z) - targets * z)).sum())
+    Newton's method with a backtracking line search, from a slope of 0 and the given intercept.
+    """
+    design = np.stack([x, np.ones(len(x))])
+    theta = np.array([0.0, intercept])
 
-    lowest = loss(u)
-    for _ in range(MOST_NEWTON_STEPS):
-        p = expit(u[0] * x + u[1])
-        gradient = np.einsum("in,n->i", design, shares * (p - targets))
-        hessian = np.einsum("in,jn->ij", design * (shares * p * (1 - p)), design)
-        step, length = np.linalg.solve(hessian + 1e-12 * np.eye(2), gradient), 1.0
-        if gradient @ step < 1e-14:
+    def cross_entropy(theta: Floats) -> float:
+        z = theta[0] * x + theta[1]
+        return float((weights * (np.logaddexp(0, z) - targets * z)).sum())
+
+    loss = cross_entropy(theta)
+    for _ in range(MAX_PLATT_ITERATIONS):
+        p = expit(theta[0] * x + theta[1])
+        gradient = np.einsum("in,n->i", design, weights * (p - targets))
+        hessian = np.einsum("in,jn->ij", design * (weights * p * (1 - p)), design)
+        step = np.linalg.solve(hessian + 1e-12 * np.eye(2), gradient)
+        if gradient @ step < 1e-14:  # the squared Newton decrement
             break
-        while not (lower := loss(u - length * step)) < lowest and length > SHORTEST_STEP:
+        length = 1.0
+        new_loss = cross_entropy(theta - step)
+        while not new_loss < loss and length > MIN_PLATT_STEP_LENGTH:
             length /= 2
-        u, lowest = u - length * step, lower
-    return u
+            new_loss = cross_entropy(theta - length * step)
+        theta = theta - length * step
+        loss = new_loss
+    return theta
