@@ -54,7 +54,7 @@ def test_each_class_pair_at_the_end_of_a_pipeline(library):
     np.testing.assert_allclose(wm.distance(pipeline, X) * X.std(), [2, 4.5, 6] - X, atol=1e-3)
 
 
-def test_one_against_the_rest():
+def test_one_vs_rest():
     X, y = noisy_classes(0, 60, classes=3)
     model = svm.LinearSVC().fit(X, y)
     expected = model.decision_function(X) / np.linalg.norm(model.coef_, axis=1)

@@ -1,4 +1,11 @@
-"""Margins and proofs from a model's fitted attributes, in plain float64 NumPy.
+"""`verify`, `margins` and `distance`, from a model's fitted attributes in plain float64 NumPy.
 
-Nothing here imports a solver or an operator, so that it can catch their mistakes.
+Nothing here imports a solver, an operator or the compiled kernels, so it can catch their mistakes.
+It reads scikit-learn's models as well as ours.
+
+- `models.py` reads the decision functions off a model, and `functions.py` evaluates them with the
+  textbook formulas in `kernels.py`.
+- `proof.py` has `verify`. For a kernel SVM it checks the KKT conditions (`conditions.py`), and for
+  a linear SVM the duality gap (`linear.py`, `losses.py`).
+- `geometry.py` has `margins` and `distance`.
 """

@@ -1,4 +1,4 @@
-"""The KKT conditions and both objectives of one kernel machine, from its coefficients and f."""
+"""The KKT conditions and both objectives of one kernel SVM, from its multipliers and f."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 from widemargin.core.arrays import Floats, Mask
 from widemargin.core.certificate import Certificate
 
-# Sums and bounds of coefficients count as met to this relative error.
+# The equality constraints and the bounds on the multipliers count as met to this relative error.
 COEFFICIENT_TOL = 1e-9
 
 
@@ -19,15 +19,15 @@ class Conditions:
     Attributes
     ----------
     stationarity : float
-        The error in the coefficients' sums, relative to sum(|a|). w = sum(a φ(x)) holds by
-        construction, and this is what the Lagrangian's other derivatives ask.
+        The error in the dual's equality constraints, such as sum(α y) = 0, relative to sum(α).
+        They set the Lagrangian's other derivatives to zero; w = sum(α y φ(x)) holds by definition.
     primal_feasibility : float
-        The worst slack, in the units of f, of a model that allows none. Otherwise 0.
+        The largest slack, in the units of f, of a model that allows none (C = inf). Otherwise 0.
     dual_feasibility : float
-        The most by which a coefficient passes a bound, relative to the largest.
+        The most by which a multiplier is outside [0, C], relative to the largest multiplier.
     complementarity : float
         In the units of f, the most by which a row is on the wrong side of its margin for its
-        coefficient: outside with α > 0, or inside with α < C. A wrong intercept shows here.
+        multiplier: outside with α > 0, or inside with α < C. A wrong intercept shows here.
     """
 
     stationarity: float
@@ -52,11 +52,16 @@ class Verification(Certificate, Conditions):
 
 
 @dataclass(frozen=True)
-class Constraints:
-    """Constraints y f(x) >= target - slack, each with its multiplier 0 <= α <= limit.
+class MarginConstraints:
+    """Any kernel SVM in one form, with the solution that a model claims for it.
 
-    Every machine here is such a list, with w = sum(α y φ(x)) and sum(α y) = `total`.
-    Regression has two per row. `constant` is added to the primal: the ν forms' own term.
+        minimise |w|^2 / 2 + sum(upper * slack) + constant
+        subject to y f(x) >= target - slack and slack >= 0
+
+    Each constraint has a multiplier 0 <= α <= upper, with w = sum(α y φ(x)) and
+    sum(α y) = `signed_sum`. The arrays have an entry per constraint: one for each row, or two in
+    regression. `errors` has the rounding errors of f. `constant` is the extra primal term of ν-SVR
+    and the one-class SVM.
     """
 
     y: Floats
@@ -64,49 +69,63 @@ class Constraints:
     f: Floats
     errors: Floats
     alpha: Floats
-    limit: Floats
-    total: float = 0.0
+    upper: Floats
+    signed_sum: float = 0.0
     constant: float = 0.0
 
     @property
     def shortfall(self) -> Floats:
+        """target - y f: the slack where it is positive, and negative outside the margin."""
         return self.target - self.y * self.f
 
     @property
-    def can_grow(self) -> Mask:
-        return self.alpha < self.limit * (1 - COEFFICIENT_TOL)
+    def below_upper(self) -> Mask:
+        return self.alpha < self.upper * (1 - COEFFICIENT_TOL)
 
-    def violation(self, errors: Floats | float = 0.0) -> float:
-        """LIBSVM's measure: the largest g that can rise less the least that can fall."""
-        g, positive = self.y * self.shortfall, self.y > 0
-        grows, shrinks = self.can_grow, self.alpha > 0
-        m = (g + errors)[np.where(positive, grows, shrinks)].max(initial=-np.inf)
-        M = (g - errors)[np.where(positive, shrinks, grows)].min(initial=np.inf)
+    def kkt_violation(self) -> float:
+        """Return max(m - M, 0), the measure of LIBSVM's stopping test.
+
+        g is -y times the gradient of the dual, up to the intercept. m is its maximum over I_up,
+        where α y can increase, and M its minimum over I_low, where α y can decrease.
+        """
+        g = self.y * self.shortfall
+        below_upper, above_zero = self.below_upper, self.alpha > 0
+        in_up = np.where(self.y > 0, below_upper, above_zero)
+        in_low = np.where(self.y > 0, above_zero, below_upper)
+        m = g[in_up].max(initial=-np.inf)
+        M = g[in_low].min(initial=np.inf)
         return max(float(m - M), 0.0)
 
-    def verified(self, squared_norm: float, tol: float, dual_constant: float) -> Verification:
-        slack, hard = np.maximum(self.shortfall, 0), np.isinf(self.limit)
-        worst_forbidden, mass = float(slack[hard].max(initial=0)), float(np.abs(self.alpha).sum())
-        # Forbidden slack is priced at sum(α), which is to first order what removing it costs.
-        price = float(slack[~hard] @ self.limit[~hard]) + mass * worst_forbidden
-        misplaced = np.maximum(self.shortfall * self.can_grow, -self.shortfall * (self.alpha > 0))
-        excess = np.maximum(self.alpha - self.limit, -self.alpha).max(initial=0)
-        deciding = (misplaced + self.errors >= 0) & (np.abs(self.shortfall) <= tol + self.errors)
+    def verify(self, squared_norm: float, tol: float, dual_constant: float) -> Verification:
+        """Measure the KKT conditions and both objectives, given |w|^2, and judge them by `tol`."""
+        shortfall, alpha = self.shortfall, self.alpha
+        slack = np.maximum(shortfall, 0)
+        hard = np.isinf(self.upper)
+        alpha_sum = float(np.abs(alpha).sum())
+        infeasibility = float(slack[hard].max(initial=0))
+        # A hard margin allows no slack. Removing it would cost sum(α) times the largest, to first
+        # order, so that is charged to the primal.
+        loss = float(slack[~hard] @ self.upper[~hard]) + alpha_sum * infeasibility
+        wrong_side = np.maximum(shortfall * self.below_upper, -shortfall * (alpha > 0))
+        out_of_bounds = np.maximum(alpha - self.upper, -alpha).max(initial=0)
+        # Rounding matters only in the constraints that are near enough to their margin.
+        borderline = (wrong_side + self.errors >= 0) & (np.abs(shortfall) <= tol + self.errors)
         result = Verification(
-            stationarity=abs(math.fsum(self.alpha * self.y) - self.total) / (mass or 1.0),
-            primal_feasibility=worst_forbidden,
-            dual_feasibility=float(abs(excess) / (np.abs(self.alpha).max(initial=0) or 1.0)),
-            complementarity=float(misplaced.max(initial=0)),
-            primal=squared_norm / 2 + price + self.constant,
-            dual=math.fsum(self.alpha * self.target) - squared_norm / 2 + dual_constant,
-            kkt_violation=self.violation(),
-            rounding=2 * float(self.errors[deciding].max(initial=0)),
+            stationarity=abs(math.fsum(alpha * self.y) - self.signed_sum) / (alpha_sum or 1.0),
+            primal_feasibility=infeasibility,
+            dual_feasibility=float(abs(out_of_bounds) / (np.abs(alpha).max(initial=0) or 1.0)),
+            complementarity=float(wrong_side.max(initial=0)),
+            primal=squared_norm / 2 + loss + self.constant,
+            dual=math.fsum(alpha * self.target) - squared_norm / 2 + dual_constant,
+            kkt_violation=self.kkt_violation(),
+            rounding=2 * float(self.errors[borderline].max(initial=0)),
             status="optimal",
         )
-        return judged(result, tol)
+        return _with_status(result, tol)
 
 
-def judged(result: Verification, tol: float) -> Verification:
+def _with_status(result: Verification, tol: float) -> Verification:
+    """Keep the status "optimal" if the conditions hold to `tol`, and otherwise change it."""
     if result.rounding > 2 * tol:
         return replace(result, status="precision_limit")
     in_units_of_f = max(result.kkt_violation, result.complementarity)

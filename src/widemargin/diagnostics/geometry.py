@@ -1,4 +1,4 @@
-"""Margins and distances."""
+"""`margins` and `distance`: where rows lie relative to a model's decision boundary."""
 
 import math
 from dataclasses import dataclass, field
@@ -8,25 +8,27 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin.core.arrays import Floats, Indices, Mask
-from widemargin.diagnostics.functions import Function, KernelExpansion
+from widemargin.diagnostics.functions import NaiveFunction, NaiveKernelFunction
 from widemargin.diagnostics.models import (
-    Output,
+    ModelOutput,
     class_numbers,
     count_samples,
     final_step,
     hyperplane,
+    named_kernel,
     outputs_of,
     signed_rows,
 )
 
 # How near 1 a functional margin must be to count as on the margin, for a model without a tol.
-DEFAULT_TOL = 1e-9
-SHOWN_PAIRS = 10
+DEFAULT_MARGIN_TOL = 1e-9
+# The repr of `Margins` lists this many class pairs, the narrowest first.
+MAX_PAIRS_IN_REPR = 10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Margins:
-    """Where rows lie relative to a boundary. Every array has an entry for each of `rows`.
+    """Where rows lie relative to the margin. Every array has an entry for each of `rows`.
 
     `outside`, `on`, `inside` and `misclassified` are masks, and each row is in exactly one.
 
@@ -35,9 +37,9 @@ class Margins:
     functional, geometric : array
         y f(x), and y f(x) / |w|: the distance from the boundary, negative on the wrong side.
     misclassified : array of bool
-        On the wrong side. A row with f = 0 is on the positive one.
+        On the wrong side of the boundary. A row with f = 0 is on the positive side.
     rows : array of int
-        The rows of X that this is about: all of them, or those of one class pair.
+        The rows of X that the arrays describe: all of them, or those of one class pair.
     pairs : dict
         With more than two classes, the `Margins` of each (positive, negative) pair of labels; the
         second is None where it stands for the rest. The arrays above then have each row's worst.
@@ -54,37 +56,42 @@ class Margins:
 
     @property
     def slack(self) -> Floats:
-        """max(0, 1 - y f(x))."""
+        """The hinge loss of each row, max(0, 1 - y f(x))."""
         return np.maximum(1 - self.functional, 0)
 
     @property
     def min_functional(self) -> float:
+        """The functional margin of the set: the least over its rows."""
         return float(self.functional.min(initial=np.inf))
 
     @property
     def min_geometric(self) -> float:
+        """The geometric margin of the set: the least over its rows."""
         return float(self.geometric.min(initial=np.inf))
 
     @property
     def outside(self) -> Mask:
+        """Rows beyond the margin: y f(x) > 1 + tol."""
         return self.functional > 1 + self.tol
 
     @property
     def on(self) -> Mask:
+        """Rows on the margin: y f(x) is within tol of 1."""
         return ~(self.outside | self.inside | self.misclassified)
 
     @property
     def inside(self) -> Mask:
+        """Correctly classified rows inside the margin: y f(x) < 1 - tol."""
         return (self.functional < 1 - self.tol) & ~self.misclassified
 
     def __repr__(self) -> str:
         narrowest = sorted(self.pairs.items(), key=lambda item: item[1].min_geometric)
         lines = [f"Margins of {self._summary()}"]
-        for (positive, negative), part in narrowest[:SHOWN_PAIRS]:
+        for (positive, negative), part in narrowest[:MAX_PAIRS_IN_REPR]:
             other = "the rest" if negative is None else repr(negative)
             lines.append(f"  {positive!r} against {other}, {part._summary()}")
-        if len(narrowest) > SHOWN_PAIRS:
-            lines.append(f"  and {len(narrowest) - SHOWN_PAIRS} wider pairs")
+        if len(narrowest) > MAX_PAIRS_IN_REPR:
+            lines.append(f"  and {len(narrowest) - MAX_PAIRS_IN_REPR} wider pairs")
         return "\n".join(lines)
 
     def _summary(self) -> str:
@@ -97,40 +104,43 @@ class Margins:
 
 
 def margins(model: Any, X: Any, y: Any) -> Margins:
-    """The functional and geometric margin and the slack of each row, in float64.
+    """Return the functional and geometric margin and the slack of each row, in float64.
 
     `model` is a fitted SVM classifier, ours or scikit-learn's, alone or at the end of a pipeline.
     It may also be a bare `(w, b)`; the greater of y's two labels is then the positive one.
     """
     if isinstance(model, tuple | list):
         function, X = hyperplane(model, X)
-        outputs, labels, tol = [Output(function, 1, 0)], _two_labels(y), DEFAULT_TOL
+        outputs = [ModelOutput(function, 1, 0)]
+        labels = _two_labels(y)
+        tol = DEFAULT_MARGIN_TOL
     else:
         model, X = final_step(model, X)
         if not is_classifier(model):
             raise TypeError(f"margins needs a classifier, and {type(model).__name__} is not one.")
-        outputs, labels = list(outputs_of(model)), model.classes_.tolist()
-        tol = getattr(model, "tol", None) or DEFAULT_TOL
-    numbers, parts = class_numbers(labels, y, count_samples(X)), {}
+        outputs = list(outputs_of(model))
+        labels = model.classes_.tolist()
+        tol = getattr(model, "tol", None) or DEFAULT_MARGIN_TOL
+    numbers = class_numbers(labels, y, count_samples(X))
+    parts = {}
     for output in outputs:
         rows, signs = signed_rows(output, numbers)
         f = output.function.scores(X, rows)[0]
-        geometric = signs * _over_norm(f, output.function, model, X)
-        names = (
-            labels[output.positive],
-            None if output.negative is None else labels[output.negative],
-        )
-        parts[names] = Margins(signs * f, geometric, (f >= 0) != (signs > 0), rows, tol)
-    return _worst_of(parts, len(numbers), tol) if len(parts) > 1 else parts.popitem()[1]
+        geometric = signs * _signed_distances(f, output.function, model, X)
+        misclassified = (f >= 0) != (signs > 0)
+        positive = labels[output.positive]
+        negative = None if output.negative is None else labels[output.negative]
+        parts[positive, negative] = Margins(signs * f, geometric, misclassified, rows, tol)
+    return _worst_per_row(parts, len(numbers), tol) if len(parts) > 1 else parts.popitem()[1]
 
 
 def distance(model: Any, X: Any) -> Floats:
-    """f(x) / |w|: each row's signed distance to the boundary, in the kernel's feature space.
+    """Return each row's signed distance to the boundary, f(x) / |w|, in the feature space.
 
     `model` is as for `margins`, or a one-class SVM. With more than two classes there is a column
-    per class pair, as under `decision_function_shape="ovo"`; or per class, for a linear machine.
+    per class pair, as under `decision_function_shape="ovo"`; or per class, for a linear SVM.
     """
-    functions: list[Function]
+    functions: list[NaiveFunction]
     if isinstance(model, tuple | list):
         function, X = hyperplane(model, X)
         functions = [function]
@@ -140,11 +150,14 @@ def distance(model: Any, X: Any) -> Floats:
             raise TypeError(f"{type(model).__name__} is a regressor, and has no boundary.")
         functions = [output.function for output in outputs_of(model)]
     rows = np.arange(count_samples(X))
-    columns = [_over_norm(f.scores(X, rows)[0], f, model, X) for f in functions]
+    columns = [
+        _signed_distances(function.scores(X, rows)[0], function, model, X) for function in functions
+    ]
     return np.column_stack(columns) if len(columns) > 1 else columns[0]
 
 
 def _two_labels(y: Any) -> list[Any]:
+    """Return [negative, positive] for a bare (w, b). y may also be all -1, all 0 or all 1."""
     labels: list[Any] = np.unique(y).tolist()
     if len(labels) == 2:
         return labels
@@ -155,25 +168,37 @@ def _two_labels(y: Any) -> list[Any]:
     )
 
 
-def _over_norm(f: Floats, function: Function, model: Any, X: Any) -> Floats:
-    """Where w = 0 there is no boundary, and every row is infinitely far from it."""
-    lacks_norm = isinstance(function, KernelExpansion) and function.known_squared_norm is None
-    if lacks_norm and model.kernel == "precomputed":
-        assert isinstance(function, KernelExpansion)
-        if X.shape[0] != X.shape[1]:
-            raise ValueError(
-                "scikit-learn's model does not keep |w| for a precomputed kernel. "
-                "Pass the square training matrix, or fit widemargin's."
-            )
-        squared = float(function.a @ (function.scores(X, function.vectors)[0] - function.intercept))
-    else:
-        squared = function.squared_norm()
-    if squared < 0 and model.kernel == "sigmoid":
-        raise ValueError("This indefinite kernel gives |w|^2 < 0, so it has no distances.")
-    return f / math.sqrt(squared) if squared > 0 else np.where(f == 0, 0, np.copysign(np.inf, f))
+def _signed_distances(f: Floats, function: NaiveFunction, model: Any, X: Any) -> Floats:
+    """Return f / |w|. Where w = 0 there is no boundary, so it is infinite unless f is 0 too."""
+    squared_norm = _squared_norm(function, model, X)
+    if squared_norm > 0:
+        return f / math.sqrt(squared_norm)
+    if squared_norm < 0 and (kernel := named_kernel(model)) and kernel.rejects_negative_norm:
+        raise ValueError(
+            "This indefinite kernel gives |w|^2 < 0, so it has no distances. "
+            "Use decision_function, or a positive semidefinite kernel such as rbf."
+        )
+    return np.where(f == 0, 0, np.copysign(np.inf, f))
 
 
-def _worst_of(parts: dict[tuple[Any, Any], Margins], n_samples: int, tol: float) -> Margins:
+def _squared_norm(function: NaiveFunction, model: Any, X: Any) -> float:
+    """Return |w|^2. For scikit-learn's precomputed kernel that takes the training matrix as X."""
+    if not (
+        isinstance(function, NaiveKernelFunction)
+        and function.known_squared_norm is None
+        and model.kernel == "precomputed"
+    ):
+        return function.squared_norm()
+    if X.shape[0] != X.shape[1]:
+        raise ValueError(
+            "scikit-learn's model does not keep |w| for a precomputed kernel. "
+            "Pass the square training matrix, or fit widemargin's."
+        )
+    return float(function.a @ (function.scores(X, function.vectors)[0] - function.intercept))
+
+
+def _worst_per_row(parts: dict[tuple[Any, Any], Margins], n_samples: int, tol: float) -> Margins:
+    """Combine the margins of all class pairs, taking each row's worst."""
     functional, geometric = np.full((2, n_samples), np.inf)
     misclassified = np.zeros(n_samples, np.bool_)
     for part in parts.values():

@@ -1,6 +1,11 @@
-"""The linear machines' losses and their duals, in plain NumPy. f and a have a row per output."""
+"""The losses of the linear SVMs and their duals, in plain NumPy, for `verify`.
+
+The decision values f and the signed multipliers a have shape (n_outputs, n_samples). There is one
+output, or one per class for Crammer and Singer's loss. `costs` is C times each row's weight.
+"""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -8,71 +13,98 @@ from widemargin.core.arrays import Floats, Indices, Mask
 
 
 @dataclass(frozen=True)
-class Distance:
-    """cost * distance(f, [lower, upper]), squared or not: the hinge and ε-insensitive losses."""
+class NaiveIntervalLoss:
+    """sum(costs * d), or sum(costs * d^2), where d is the distance from f to [lower, upper].
+
+    The hinge loss has the interval [1, inf) for y = 1 and (-inf, -1] for y = -1.
+    The ε-insensitive loss has [y - ε, y + ε].
+    """
 
     lower: Floats
     upper: Floats
     costs: Floats
     squared: bool
 
-    def take(self, rows: Indices) -> "Distance":
-        return Distance(self.lower[rows], self.upper[rows], self.costs[rows], self.squared)
+    def take(self, rows: Indices) -> "NaiveIntervalLoss":
+        return NaiveIntervalLoss(self.lower[rows], self.upper[rows], self.costs[rows], self.squared)
 
     def value(self, f: Floats) -> float:
         distance = np.abs(np.clip(f[0], self.lower, self.upper) - f[0])
         return float(self.costs @ distance ** (1 + self.squared))
 
     def dual_term(self, a: Floats) -> float:
-        """The dual's own term. It is minus infinity where a has a sign that its row forbids."""
-        ends = np.where(a > 0, self.lower, np.where(a < 0, self.upper, 0))
+        """Return the loss's term of the dual objective: -inf if an a has a forbidden sign."""
+        ends = np.select([a > 0, a < 0], [self.lower, self.upper], 0)
         return float(np.sum(a * ends - self.squared * a**2 / (4 * self.costs)))
 
-    def stepped(self, a: Floats, f: Floats, lengths: Floats | float) -> Floats:
-        """A projected step up the dual's gradient. For a squared loss, the a that suits f."""
+    def dual_step(self, a: Floats, f: Floats, step_sizes: Floats | float) -> Floats:
+        """Return a after one projected gradient step up the dual. An optimal a does not move.
+
+        For a squared loss f determines the multipliers, so return those: minus the loss's gradient.
+        """
         if self.squared:
             return 2 * self.costs * (np.clip(f, self.lower, self.upper) - f)
-        up, down = a + lengths * (self.lower - f), a + lengths * (self.upper - f)
-        return np.clip(up, 0, self.costs) + np.clip(down, -self.costs, 0)
+        if_positive = a + step_sizes * (self.lower - f)
+        if_negative = a + step_sizes * (self.upper - f)
+        return np.clip(if_positive, 0, self.costs) + np.clip(if_negative, -self.costs, 0)
 
-    def excess(self, a: Floats) -> float:
-        cap = np.inf if self.squared else self.costs
-        high, low = np.where(self.lower > -np.inf, cap, 0), np.where(self.upper < np.inf, -cap, 0)
+    def infeasibility(self, a: Floats) -> float:
+        """Return the most by which a multiplier is outside its bounds."""
+        bound = np.inf if self.squared else self.costs
+        high = np.where(self.lower > -np.inf, bound, 0)
+        low = np.where(self.upper < np.inf, -bound, 0)
         return float(np.abs(a - np.clip(a, low, high)).max(initial=0))
 
-    def near_kink(self, f: Floats, reach: float) -> Mask:
-        return np.asarray(np.minimum(np.abs(f[0] - self.lower), np.abs(f[0] - self.upper)) < reach)
+    def near_kink(self, f: Floats, radius: float) -> Mask:
+        """Mark the rows whose f is within `radius` of an end of their interval."""
+        return np.asarray(np.minimum(np.abs(f[0] - self.lower), np.abs(f[0] - self.upper)) < radius)
 
 
 @dataclass(frozen=True)
-class WorstRival:
-    """Crammer and Singer's cost * (max over k of f_k + [k != y], less f_y). `own` marks each y."""
+class NaiveCrammerSingerLoss:
+    """sum(costs * (max_k (f_k + [k != y]) - f_y)): the multiclass hinge loss.
 
-    own: Mask
+    `one_hot` has shape (n_classes, n_samples), and marks each row's class y.
+    Crammer and Singer, "On the algorithmic implementation of multiclass kernel-based vector
+    machines", JMLR 2, 2001.
+    """
+
+    one_hot: Mask
     costs: Floats
     squared = False
 
-    def take(self, rows: Indices) -> "WorstRival":
-        return WorstRival(self.own[:, rows], self.costs[rows])
+    def take(self, rows: Indices) -> "NaiveCrammerSingerLoss":
+        return NaiveCrammerSingerLoss(self.one_hot[:, rows], self.costs[rows])
 
     def value(self, f: Floats) -> float:
-        return float(self.costs @ ((f + ~self.own).max(axis=0) - (f * self.own).sum(axis=0)))
+        losses = (f + ~self.one_hot).max(axis=0) - (f * self.one_hot).sum(axis=0)
+        return float(self.costs @ losses)
 
     def dual_term(self, a: Floats) -> float:
-        return float(a[self.own].sum())
+        """Return the loss's term of the dual objective."""
+        return float(a[self.one_hot].sum())
 
-    def stepped(self, a: Floats, f: Floats, lengths: Floats | float) -> Floats:
-        """cost * own - a lies on a simplex, and sorting finds the nearest point of that."""
-        bids = f + ~self.own
-        wanted = self.costs * self.own - a + lengths * (bids - bids.max(axis=0))
-        totals = np.cumsum(-np.sort(-wanted, axis=0), axis=0) - self.costs
-        level = (totals / np.arange(1, len(f) + 1)[:, None]).max(axis=0)
-        return np.asarray(self.costs * self.own - np.maximum(wanted - level, 0))
+    def dual_step(self, a: Floats, f: Floats, step_sizes: Floats | float) -> Floats:
+        """Return a after one projected gradient step up the dual. An optimal a does not move.
 
-    def excess(self, a: Floats) -> float:
-        over = (a - self.costs * self.own).max(initial=0)
-        return float(max(over, np.abs(a.sum(axis=0)).max(initial=0)))
+        For each row, cost * one_hot - a lies on the simplex whose entries sum to the cost.
+        Projection onto that subtracts a threshold, found by sorting, and clips at zero.
+        """
+        scores = f + ~self.one_hot
+        point = self.costs * self.one_hot - a + step_sizes * (scores - scores.max(axis=0))
+        surpluses = np.cumsum(-np.sort(-point, axis=0), axis=0) - self.costs
+        threshold = (surpluses / np.arange(1, len(f) + 1)[:, None]).max(axis=0)
+        return np.asarray(self.costs * self.one_hot - np.maximum(point - threshold, 0))
 
-    def near_kink(self, f: Floats, reach: float) -> Mask:
-        second, first = np.sort(f + ~self.own, axis=0)[-2:]
-        return np.asarray(first - second < reach)
+    def infeasibility(self, a: Floats) -> float:
+        """Return the largest violation of a <= cost * one_hot, or of a zero sum over classes."""
+        above_bound = (a - self.costs * self.one_hot).max(initial=0)
+        return float(max(above_bound, np.abs(a.sum(axis=0)).max(initial=0)))
+
+    def near_kink(self, f: Floats, radius: float) -> Mask:
+        """Mark the rows where two classes are within `radius` of attaining the maximum."""
+        second, first = np.sort(f + ~self.one_hot, axis=0)[-2:]
+        return np.asarray(first - second < radius)
+
+
+NaiveLoss: TypeAlias = NaiveIntervalLoss | NaiveCrammerSingerLoss

@@ -13,21 +13,25 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.diagnostics.functions import (
-    Function,
-    KernelExpansion,
-    LinearFunction,
+    NaiveFunction,
+    NaiveKernelFunction,
+    NaiveLinearFunction,
     dense,
     kernel_block,
 )
+from widemargin.diagnostics.kernels import NaiveKernel, naive_kernel
 from widemargin.diagnostics.sums import exact_direction
 
 
 @dataclass(frozen=True)
-class Output:
-    """One of a model's functions. It tells class number `positive` from `negative`, or from the
-    rest if that is None. `a` is its coefficients on the model's support vectors at `positions`."""
+class ModelOutput:
+    """One of a model's decision functions, and the classes that it separates.
 
-    function: Function
+    `positive` and `negative` are positions in `classes_`; None stands for all other classes. For a
+    kernel model, `a` has the nonzero dual coefficients, on the support vectors at `positions`.
+    """
+
+    function: NaiveFunction
     positive: int
     negative: int | None
     positions: Indices = field(default_factory=lambda: np.empty(0, np.intp))
@@ -35,10 +39,12 @@ class Output:
 
 
 def final_step(model: Any, X: Any) -> tuple[Any, Any]:
-    """The SVM at the end of any pipelines and searches, and X as it receives it."""
+    """Return the SVM inside any pipelines and searches, and X transformed and validated for it."""
     while isinstance(model, Pipeline) or hasattr(model, "best_estimator_"):
         if isinstance(model, Pipeline):
-            X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
+            if len(model) > 1:
+                X = model[:-1].transform(X)
+            model = model[-1]
         else:
             model = model.best_estimator_
     if not hasattr(model, "fit"):
@@ -46,9 +52,8 @@ def final_step(model: Any, X: Any) -> tuple[Any, Any]:
             f"Expected a fitted support vector machine, and got {type(model).__name__}."
         )
     check_is_fitted(model)
-    if not (hasattr(model, "dual_coef_") and hasattr(model, "support_")) and not hasattr(
-        model, "coef_"
-    ):
+    has_support_vectors = hasattr(model, "dual_coef_") and hasattr(model, "support_")
+    if not (has_support_vectors or hasattr(model, "coef_")):
         raise TypeError(
             f"{type(model).__name__} is not a support vector machine or a linear model."
         )
@@ -57,44 +62,61 @@ def final_step(model: Any, X: Any) -> tuple[Any, Any]:
     return model, validate_data(model, X, reset=False, accept_sparse="csr", dtype=np.float64)
 
 
-def hyperplane(pair: Sequence[Any], X: Any) -> tuple[LinearFunction, Any]:
-    """A bare (w, b), and X checked against it."""
+def hyperplane(pair: Sequence[Any], X: Any) -> tuple[NaiveLinearFunction, Any]:
+    """Return the function for a bare (w, b), and X validated against it."""
     w, b = pair
-    X, w = check_array(X, accept_sparse="csr", dtype=np.float64), dense(w).ravel()
+    X = check_array(X, accept_sparse="csr", dtype=np.float64)
+    w = dense(w).ravel()
     if len(w) != X.shape[1] or np.size(b) != 1:
         raise ValueError(
             f"(w, b) must be {X.shape[1]} weights, one per feature of X, and a number."
         )
-    return LinearFunction(w, dense(b).item()), X
+    return NaiveLinearFunction(w, dense(b).item()), X
 
 
 def count_samples(X: Any) -> int:
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
-def outputs_of(model: Any, training: Any = None) -> Iterator[Output]:
-    """In the order of `decision_function`. `training` is the X of the fit, if it is at hand."""
+def named_kernel(model: Any) -> NaiveKernel | None:
+    """Return the entry for a kernel model's kernel, or None if it is precomputed or a callable."""
+    if callable(model.kernel) or model.kernel == "precomputed":
+        return None
+    return naive_kernel(model.kernel)
+
+
+def outputs_of(model: Any, X_train: Any = None) -> Iterator[ModelOutput]:
+    """Yield the model's decision functions: one per class pair, one per class, or a single one.
+
+    Their order is that of `intercept_`. `X_train` is the X of the fit, if it is at hand.
+    """
     intercepts = np.atleast_1d(model.intercept_).astype(np.float64)
     if not hasattr(model, "support_"):
         yield from _linear_outputs(np.atleast_2d(dense(model.coef_)), intercepts)
         return
-    vectors, coefficients = _support_vectors(model, training), dense(model.dual_coef_)
-    for number, (positive, negative, positions, a) in enumerate(_dual_layout(model, coefficients)):
+    vectors = _support_vectors(model, X_train)
+    for number, (positive, negative, positions, a) in enumerate(_pair_coefficients(model)):
         positions, a = positions[a != 0], a[a != 0]
-        function = _function(model, vectors, positions, a, float(intercepts[number]))
+        function = _decision_function(model, vectors, positions, a, float(intercepts[number]))
         if model.kernel == "precomputed" and hasattr(model, "_squared_norms"):
             function = replace(function, known_squared_norm=float(model._squared_norms[number]))
-        yield Output(function, positive, negative, positions, a)
+        yield ModelOutput(function, positive, negative, positions, a)
 
 
-def _linear_outputs(coef: Floats, intercepts: Floats) -> Iterator[Output]:
+def _linear_outputs(coef: Floats, intercepts: Floats) -> Iterator[ModelOutput]:
+    """Yield a function per row of `coef_`: binary for one row, and else one-vs-rest."""
     for number, (w, b) in enumerate(zip(coef, np.broadcast_to(intercepts, len(coef)), strict=True)):
         positive, negative = (1, 0) if len(coef) == 1 else (number, None)
-        yield Output(LinearFunction(w, float(b)), positive, negative)
+        yield ModelOutput(NaiveLinearFunction(w, float(b)), positive, negative)
 
 
-def _dual_layout(model: Any, coefficients: Floats) -> Iterator[tuple[int, int, Indices, Floats]]:
-    """LIBSVM keeps class i's coefficients against j in row j - 1 if i < j, and else in row j."""
+def _pair_coefficients(model: Any) -> Iterator[tuple[int, int, Indices, Floats]]:
+    """Yield (i, j, positions among the support vectors, dual coefficients) for each class pair.
+
+    `dual_coef_` has LIBSVM's layout: the coefficients of class i's support vectors against class j
+    are in row j - 1 if i < j, and else in row j. A model with one function yields (1, 0, ...).
+    """
+    coefficients = dense(model.dual_coef_)
     if len(getattr(model, "classes_", ())) <= 2:
         yield 1, 0, np.arange(coefficients.shape[1]), coefficients[0]
         return
@@ -104,31 +126,36 @@ def _dual_layout(model: Any, coefficients: Floats) -> Iterator[tuple[int, int, I
         yield i, j, np.concatenate([members[i], members[j]]), a
 
 
-def _support_vectors(model: Any, training: Any) -> Any:
+def _support_vectors(model: Any, X_train: Any) -> Any:
+    """Return the support vectors, or their column numbers for a precomputed kernel."""
     if model.kernel == "precomputed":
         return model.support_
     if not callable(model.kernel):
         return model.support_vectors_.astype(np.float64, copy=False)
-    if training is None and hasattr(model, "_decision"):
+    if X_train is None and hasattr(model, "_decision"):
         return model._decision.vectors
-    # Neither library has the samples of a kernel function in a public attribute.
-    return _safe_indexing(model._BaseLibSVM__Xfit if training is None else training, model.support_)
+    # For a callable kernel, neither library has the support vectors in a public attribute.
+    return _safe_indexing(model._BaseLibSVM__Xfit if X_train is None else X_train, model.support_)
 
 
-def _function(model: Any, vectors: Any, positions: Indices, a: Floats, intercept: float) -> Any:
-    own = _safe_indexing(vectors, positions)
+def _decision_function(
+    model: Any, vectors: Any, positions: Indices, a: Floats, intercept: float
+) -> Any:
+    """Return f(x) = sum_j a[j] K(x, vectors[positions[j]]) + intercept."""
+    own_vectors = _safe_indexing(vectors, positions)
     if model.kernel == "linear":
-        # Coefficients sum to 0 only up to rounding, which an offset in the data would magnify.
+        # The coefficients sum to 0 only up to rounding, which an offset in the data would magnify.
+        # So centre the vectors, except in a one-class SVM: its coefficients are all positive.
         mean = np.asarray(vectors.sum(axis=0)).ravel() / max(vectors.shape[0], 1)
-        return LinearFunction(exact_direction(own, a, mean * (a < 0).any()), intercept)
+        return NaiveLinearFunction(exact_direction(own_vectors, a, mean * (a < 0).any()), intercept)
     gamma = float(model.gamma_ if hasattr(model, "gamma_") else model._gamma)
     allowance = model.tol / max(float(np.abs(a).sum()), 1.0)
     kernel = kernel_block(model.kernel, gamma, model.coef0, model.degree, allowance)
-    return KernelExpansion(kernel, own, a, intercept)
+    return NaiveKernelFunction(kernel, own_vectors, a, intercept)
 
 
 def class_numbers(classes: Any, y: Any, n_samples: int) -> Indices:
-    """Each label's position in `classes`."""
+    """Return the position in `classes` of each label in y, or raise ValueError."""
     y = np.asarray(y).ravel()
     if len(y) != n_samples:
         raise ValueError(f"X has {n_samples} rows and y has {len(y)}.")
@@ -139,8 +166,8 @@ def class_numbers(classes: Any, y: Any, n_samples: int) -> Indices:
     return np.array([known.index(label) for label in labels.tolist()], np.intp)[inverse]
 
 
-def signed_rows(output: Output, numbers: Indices) -> tuple[Indices, Floats]:
-    """The rows that an output is about, and their y = ±1."""
+def signed_rows(output: ModelOutput, numbers: Indices) -> tuple[Indices, Floats]:
+    """Return the rows of the classes that an output separates, and their y = ±1."""
     rows = np.arange(len(numbers))
     if output.negative is not None:
         rows = rows[(numbers == output.positive) | (numbers == output.negative)]

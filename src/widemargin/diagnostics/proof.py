@@ -1,4 +1,7 @@
-"""`verify`: state the problem that a model claims to solve, and check its optimality."""
+"""`verify`: restates the problem that a model claims to solve, and checks its optimality.
+
+Each kernel formulation is written as `MarginConstraints`. Linear SVMs go to `linear.py`.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,14 +14,20 @@ from sklearn.base import is_classifier, is_regressor
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.certificate import Certificate, Status, combined
-from widemargin.diagnostics.conditions import COEFFICIENT_TOL, Conditions, Constraints, Verification
-from widemargin.diagnostics.functions import LinearFunction
-from widemargin.diagnostics.linear import is_linear_machine, linear_parts
+from widemargin.diagnostics.conditions import (
+    COEFFICIENT_TOL,
+    Conditions,
+    MarginConstraints,
+    Verification,
+)
+from widemargin.diagnostics.functions import NaiveLinearFunction
+from widemargin.diagnostics.linear import is_linear_svm, verify_linear
 from widemargin.diagnostics.models import (
-    Output,
+    ModelOutput,
     class_numbers,
     count_samples,
     final_step,
+    named_kernel,
     outputs_of,
     signed_rows,
 )
@@ -29,42 +38,46 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
 
     `model` is an SVM, ours or scikit-learn's, alone or at the end of a pipeline. X, y and
     `sample_weight` must be those that it was fitted on; a one-class model needs no y.
-    It is `optimal` if all four KKT conditions hold to the model's own `tol`; a linear machine is
-    if its duality gap is within `tol`.
+    A kernel SVM is `optimal` if all four KKT conditions hold to its own `tol`, and a linear SVM if
+    its relative duality gap is within `tol`.
     """
     model, X = final_step(model, X)
-    weights = _weights(sample_weight, count_samples(X))
+    weights = _checked_weights(sample_weight, count_samples(X))
     if y is None and (is_classifier(model) or is_regressor(model)):
         raise ValueError(f"verify needs the y that this {type(model).__name__} was fitted on.")
-    is_linear = is_linear_machine(model)
+    is_linear = is_linear_svm(model)
     if not (is_linear or hasattr(model, "support_")):
         raise TypeError(f"verify cannot check a {type(model).__name__}: it is not an SVM.")
-    targets = _targets(model, y, len(weights))
-    parts = list((linear_parts if is_linear else _kernel_parts)(model, X, targets, weights))
+    targets = _checked_targets(model, y, len(weights))
+    verify_problems = verify_linear if is_linear else _verify_kernel
+    parts = list(verify_problems(model, X, targets, weights))
     conditions = {f.name: max(getattr(part, f.name) for part in parts) for f in fields(Conditions)}
     result = Verification(**conditions, **vars(combined(parts)))
     if result.status == "stalled":
-        result = replace(result, status=_reason_given(model))
+        result = replace(result, status=_reported_status(model))
     return replace(result, convex=is_linear or not _is_indefinite(model))
 
 
-def _kernel_parts(model: Any, X: Any, targets: Any, weights: Floats) -> Iterator[Verification]:
+def _verify_kernel(model: Any, X: Any, targets: Any, weights: Floats) -> Iterator[Verification]:
+    """Verify each problem that a kernel SVM solved: one per class pair, or a single one."""
     support = _support_rows(model, X, weights)
-    return (_verify_one(model, out, X, targets, weights, support) for out in outputs_of(model, X))
+    for output in outputs_of(model, X):
+        yield _verify_output(model, output, X, targets, weights, support)
 
 
-def _reason_given(model: Any) -> Status:
-    """Why the fit itself says that it is not optimal; "stalled" if it does not."""
-    own: Certificate | None = getattr(model, "certificate_", None)
-    if own:
-        return "stalled" if own.optimal else own.status
-    at_limit = (
-        model.fit_status_ if hasattr(model, "fit_status_") else model.n_iter_ >= model.max_iter
-    )
+def _reported_status(model: Any) -> Status:
+    """Return the fit's own reason for not being optimal, or "stalled" if it gave none."""
+    certificate: Certificate | None = getattr(model, "certificate_", None)
+    if certificate:
+        return "stalled" if certificate.optimal else certificate.status
+    if hasattr(model, "fit_status_"):
+        at_limit = model.fit_status_
+    else:
+        at_limit = model.n_iter_ >= model.max_iter
     return "max_iter" if at_limit else "stalled"
 
 
-def _weights(sample_weight: Any, n_samples: int) -> Floats:
+def _checked_weights(sample_weight: Any, n_samples: int) -> Floats:
     weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
     if weights.shape not in ((), (n_samples,)) or not (weights >= 0).all():
         raise ValueError(
@@ -73,17 +86,24 @@ def _weights(sample_weight: Any, n_samples: int) -> Floats:
     return np.broadcast_to(weights, n_samples)
 
 
-def _targets(model: Any, y: Any, n_samples: int) -> Any:
+def _checked_targets(model: Any, y: Any, n_samples: int) -> Any:
+    """Return positions in `classes_`, float targets, or None for a one-class model."""
     if is_classifier(model):
         return class_numbers(model.classes_, y, n_samples)
-    if is_regressor(model) and np.size(y) != n_samples:
+    if not is_regressor(model):
+        return None
+    if np.size(y) != n_samples:
         raise ValueError(f"X has {n_samples} rows and y has {np.size(y)}.")
-    return np.asarray(y, np.float64).ravel() if is_regressor(model) else None
+    return np.asarray(y, np.float64).ravel()
 
 
 def _support_rows(model: Any, X: Any, weights: Floats) -> Indices:
-    """Where the support vectors are in X. scikit-learn counts only the rows that have weight."""
-    support, vectors = model.support_.astype(np.intp), model.support_vectors_
+    """Return the rows of X that are the support vectors, or raise if X is not the training data.
+
+    scikit-learn's `support_` may count only the rows of nonzero weight, so both are tried.
+    """
+    support = model.support_.astype(np.intp)
+    vectors = model.support_vectors_
     if len(weights) == model.shape_fit_[0]:
         candidates: list[Indices] = [support]
         weighted = np.flatnonzero(weights)
@@ -103,15 +123,18 @@ def _are_equal(rows: Any, vectors: Any) -> bool:
 
 
 def _is_indefinite(model: Any) -> bool:
-    if model.kernel == "poly":
-        return bool(model.coef0 < 0 and model.degree > 1)
-    own = getattr(model, "certificate_", None)
-    return bool(model.kernel == "sigmoid" or (own and not own.convex))
+    """Whether the kernel is indefinite, by its formula or else by what the fit found."""
+    kernel = named_kernel(model)
+    if kernel and kernel.is_indefinite(model.coef0, model.degree):
+        return True
+    certificate = getattr(model, "certificate_", None)
+    return bool(certificate and not certificate.convex)
 
 
-def _verify_one(
-    model: Any, output: Output, X: Any, targets: Any, weights: Floats, support: Indices
+def _verify_output(
+    model: Any, output: ModelOutput, X: Any, targets: Any, weights: Floats, support: Indices
 ) -> Verification:
+    """Check the KKT conditions of one decision function. `support` is from `_support_rows`."""
     rows, signs = np.arange(len(weights)), np.ones(len(weights))
     if is_classifier(model):
         rows, signs = signed_rows(output, targets)
@@ -124,52 +147,81 @@ def _verify_one(
     relevant = (weights[rows] > 0) | (a[rows] != 0)
     rows, signs = rows[relevant], signs[relevant]
     f, errors = output.function.scores(X, rows)
-    if isinstance(output.function, LinearFunction):
+    if isinstance(output.function, NaiveLinearFunction):
         squared_norm = output.function.squared_norm()
     else:
         squared_norm = math.fsum(a[rows] * (f - output.function.intercept))
-    known = Constraints(signs, np.ones(len(rows)), f, errors, a[rows] * signs, weights[rows])
+    # The constraints of a classifier with C = 1, from which each formulation's are derived.
+    unit = MarginConstraints(signs, np.ones(len(rows)), f, errors, a[rows] * signs, weights[rows])
     if is_classifier(model):
-        constraints = _classification(model.get_params(), known)
+        constraints = _classification_constraints(model.get_params(), unit)
     elif is_regressor(model):
-        constraints = _regression(model.get_params(), known, targets[rows])
+        constraints = _regression_constraints(model.get_params(), unit, targets[rows])
     else:
-        total = model.nu * float(known.limit.sum())
-        offset_term = total * output.function.intercept
-        constraints = replace(known, target=0 * f, total=total, constant=offset_term)
+        constraints = _one_class_constraints(model.nu, unit, output.function.intercept)
     dual_constant = constraints.constant if is_regressor(model) else 0.0
-    return constraints.verified(squared_norm, model.tol, dual_constant)
+    return constraints.verify(squared_norm, model.tol, dual_constant)
 
 
-def _classification(parameters: dict[str, Any], known: Constraints) -> Constraints:
-    """A ν machine, scaled to a margin of 1, is the soft margin whose C makes sum(α) = ν C W."""
+def _classification_constraints(
+    parameters: dict[str, Any], unit: MarginConstraints
+) -> MarginConstraints:
+    """Return the constraints y f >= 1 - slack, with α <= C * weight.
+
+    A ν-SVC, scaled to a margin of 1, is the C-SVC whose C makes sum(α) = ν C W, where W is the
+    total weight.
+    """
     if "nu" in parameters:
-        C = float(known.alpha.sum()) / (parameters["nu"] * float(known.limit.sum()) or 1.0)
+        C = float(unit.alpha.sum()) / (parameters["nu"] * float(unit.upper.sum()) or 1.0)
     else:
         C = parameters["C"]
-    return replace(known, limit=_limits(C, known.limit))
+    return replace(unit, upper=_upper_bounds(C, unit.upper))
 
 
-def _limits(C: float, weights: Floats) -> Floats:
+def _one_class_constraints(
+    nu: float, unit: MarginConstraints, intercept: float
+) -> MarginConstraints:
+    """Return the constraints f >= -slack, with sum(α) = ν W for the total weight W.
+
+    The primal has the term -ν W ρ, where the offset ρ is minus the intercept.
+    """
+    alpha_sum = nu * float(unit.upper.sum())
+    return replace(unit, target=0 * unit.f, signed_sum=alpha_sum, constant=alpha_sum * intercept)
+
+
+def _upper_bounds(C: float, weights: Floats) -> Floats:
+    """Return C * weights, with 0 for a weight of 0 even if C is infinite."""
     return np.multiply(C, weights, out=np.zeros(len(weights)), where=weights > 0)
 
 
-def _regression(parameters: dict[str, Any], known: Constraints, y: Floats) -> Constraints:
-    """f >= y - ε and -f >= -y - ε. A ν machine does not keep its ε, so take the one that fits."""
-    a, limit, level = known.alpha, _limits(parameters["C"], known.limit), float(np.median(y))
-    tube = Constraints(
+def _regression_constraints(
+    parameters: dict[str, Any], unit: MarginConstraints, y: Floats
+) -> MarginConstraints:
+    """Return the constraints f >= y - ε - slack and -f >= -y - ε - slack, two for each row.
+
+    ν-SVR has the bound sum(α) <= ν C W, for the total weight W, and does not keep its ε. That is 0
+    if the bound is not reached, and else the middle of the range that the multipliers allow.
+    """
+    a = unit.alpha
+    upper = _upper_bounds(parameters["C"], unit.upper)
+    shift = float(np.median(y))  # Centred targets cancel less in the dual objective.
+    tube = MarginConstraints(
         y=np.repeat([1.0, -1.0], len(y)),
-        target=np.concatenate([y - level, level - y]),
-        f=np.tile(known.f - level, 2),
-        errors=np.tile(known.errors, 2),
+        target=np.concatenate([y - shift, shift - y]),
+        f=np.tile(unit.f - shift, 2),
+        errors=np.tile(unit.errors, 2),
         alpha=np.concatenate([np.maximum(a, 0), np.maximum(-a, 0)]),
-        limit=np.tile(limit, 2),
+        upper=np.tile(upper, 2),
     )
     if "nu" not in parameters:
         return replace(tube, target=tube.target - parameters["epsilon"])
-    budget, spent, epsilon = parameters["nu"] * float(limit.sum()), float(tube.alpha.sum()), 0.0
-    if spent > budget * (1 - COEFFICIENT_TOL):
+    max_sum = parameters["nu"] * float(upper.sum())
+    alpha_sum = float(tube.alpha.sum())
+    epsilon = 0.0
+    if alpha_sum > max_sum * (1 - COEFFICIENT_TOL):
+        narrowest = tube.shortfall[tube.below_upper].max(initial=0)
         widest = tube.shortfall[tube.alpha > 0].min()
-        epsilon = max(float(tube.shortfall[tube.can_grow].max(initial=0) + widest) / 2, 0.0)
-    overspent = max(spent - budget, 0.0)  # shows as an error in the sum
-    return replace(tube, target=tube.target - epsilon, total=overspent, constant=budget * epsilon)
+        epsilon = max(float(narrowest + widest) / 2, 0.0)
+    excess = max(alpha_sum - max_sum, 0.0)  # Given as `signed_sum`, it shows in `stationarity`.
+    target = tube.target - epsilon
+    return replace(tube, target=target, signed_sum=excess, constant=max_sum * epsilon)

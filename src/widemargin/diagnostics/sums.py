@@ -1,4 +1,7 @@
-"""w = sum(a_j x_j) to nearly its last bit, although on unscaled data the terms dwarf their sum."""
+"""Forms w = sum(a_j x_j) of a linear kernel to nearly its last bit, in plain NumPy.
+
+On unscaled data the terms are many orders of magnitude larger than their sum.
+"""
 
 import math
 
@@ -7,38 +10,44 @@ import scipy.sparse as sp
 
 from widemargin.core.arrays import Floats, Matrix
 
-ENTRIES_PER_BLOCK = 2**18
+# Rows are summed in blocks of about this many entries, to bound the memory.
+ENTRIES_PER_SUMMED_BLOCK = 2**18
 
 
 def exact_direction(vectors: Matrix, a: Floats, origin: Floats) -> Floats:
-    """sum(a_j (x_j - origin)).
+    """Return sum_j a[j] * (vectors[j] - origin), of shape (n_features,).
 
     Each product is split into a part on a coarse grid, whose sum is exact in any order, and a tiny
-    rest (Rump, Ogita and Oishi, "Accurate floating-point summation", 2008).
+    remainder (Rump, Ogita and Oishi, "Accurate floating-point summation", 2008).
     """
     sizes = np.abs(a) @ abs(vectors) + np.abs(a).sum() * np.abs(origin)
+    # For each feature, a power of two that is well above every partial sum.
     grid = np.ldexp(4.0, np.frexp(sizes)[1])
-    coarse, rest = np.zeros((2, vectors.shape[1]))
-    step = max(1, ENTRIES_PER_BLOCK * vectors.shape[0] // max(vectors.size, 1))
-    for first in range(0, len(a), step):
-        block = sp.coo_array(vectors[first : first + step])
+    coarse, remainder = np.zeros((2, vectors.shape[1]))
+    rows_per_block = max(1, ENTRIES_PER_SUMMED_BLOCK * vectors.shape[0] // max(vectors.size, 1))
+    for first in range(0, len(a), rows_per_block):
+        block = sp.coo_array(vectors[first : first + rows_per_block])
         parts = _split_products(a[first + block.row], block.data, grid[block.col])
-        for total, part in zip((coarse, rest), parts, strict=True):
+        for total, part in zip((coarse, remainder), parts, strict=True):
             total += np.bincount(block.col, part, len(total))
     on_grid, off_grid = _split_products(np.full(len(origin), math.fsum(a)), origin, grid)
-    return np.asarray((coarse - on_grid) + (rest - off_grid))
+    return np.asarray((coarse - on_grid) + (remainder - off_grid))
 
 
 def _split_products(x: Floats, y: Floats, grid: Floats) -> tuple[Floats, Floats]:
+    """Split x * y into a part on the grid and a remainder, which includes its rounding error.
+
+    Adding and subtracting the power of two `grid` rounds a product to a multiple of its last bit.
+    """
     products = x * y
-    (x1, x2), (y1, y2) = _halves(x), _halves(y)
-    lost = ((x1 * y1 - products) + x1 * y2 + x2 * y1) + x2 * y2
+    (x1, x2), (y1, y2) = _split(x), _split(y)
+    rounding_errors = ((x1 * y1 - products) + x1 * y2 + x2 * y1) + x2 * y2
     on_grid = (products + grid) - grid
-    return on_grid, (products - on_grid) + lost
+    return on_grid, (products - on_grid) + rounding_errors
 
 
-def _halves(x: Floats) -> tuple[Floats, Floats]:
-    """Two parts of 26 bits each, whose products are exact."""
+def _split(x: Floats) -> tuple[Floats, Floats]:
+    """Split x into two parts of 26 bits each, so that products of parts are exact."""
     mantissas, exponents = np.frexp(x)
     upper = np.ldexp(np.round(np.ldexp(mantissas, 26)), exponents - 26)
     return upper, x - upper
