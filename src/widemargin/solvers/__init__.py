@@ -1,1 +1,7 @@
-"""Solvers for the one quadratic program behind every kernel machine."""
+"""The optimisation algorithms. They know arrays and operators, and nothing of estimators.
+
+- `qp`: the dual quadratic program of every kernel SVM, by decomposition and SMO as in LIBSVM.
+- `linear`: linear SVMs, which keep the weight vector w and need no kernel matrix.
+- `ridge`: regularised least squares.
+- `stopping`: the tolerance, and the limits on steps and time, that all of them are given.
+"""

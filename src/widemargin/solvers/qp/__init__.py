@@ -1,1 +1,24 @@
-"""The solver of the one quadratic program behind every kernel SVM."""
+"""The solver of the dual quadratic program behind every kernel SVM.
+
+It is a decomposition method: select a working set, solve that subproblem by SMO, update the
+gradient, shrink, and repeat until the stopping test passes. Where SMO converges slowly, it
+escalates to an active-set Newton method and then to an interior-point method.
+docs/algorithm.md gives an overview. The files, in an order for reading:
+
+problem.py         the program, and how its signed variables map to LIBSVM's alpha and gradient
+kkt.py             I_up and I_low, m and M, and the stopping test: `passes_stopping_test`
+solve.py           the entry point, `solve`: optimise, test, escalate
+decomposition.py   the loop over working sets
+working_set.py     working-set selection: `working_set`
+smo.py             SMO on one working set, with second-order selection of the pair
+shrinking.py       the shrinking rule, `shrinkable`, and gradient reconstruction
+iterate.py         the current point, the rounding error of its gradient, and raising the precision
+cost_model.py      when to escalate, judged by counted work
+newton.py          the active-set Newton method
+cholesky.py        its Cholesky factor, updated as variables enter and leave
+interior_point.py  Mehrotra's predictor-corrector method, on a low-rank factor of K
+crossover.py       from an interior point to one with most variables on their bounds
+warm_start.py      a feasible start from the solution of a related problem
+distributed.py     the active set when the gradient is kept on Dask workers or on a device
+options.py         the settings of one solve, and every tuning constant with its reason
+"""

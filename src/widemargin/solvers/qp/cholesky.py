@@ -1,6 +1,7 @@
-"""A Cholesky factor U'U = H that grows and shrinks by one variable in O(size^2).
+"""A Cholesky factor U'U = H that gains or loses one variable in O(size^2), for newton.py.
 
-Beside U it carries U^-T b for a few right-hand sides b, which the same updates keep current.
+Beside U it keeps U^-T b for a few right-hand sides b. The same updates keep those current, so a
+solve of H x = b needs only the back substitution. These functions run only inside compiled code.
 """
 
 import math
@@ -13,55 +14,67 @@ from widemargin.core.simd import element, put
 
 
 class Cholesky(NamedTuple):
-    """`upper` is square, and `carried` has a row per right-hand side."""
+    """Storage for a factor of up to `capacity` variables. The caller keeps its present size.
+
+    Attributes
+    ----------
+    upper : (capacity, capacity or more)
+        U is the upper triangle of upper[:size, :size].
+    right_sides : (n_right_sides, capacity)
+        U^-T b for each right-hand side b.
+    """
 
     upper: Floats
-    carried: Floats
+    right_sides: Floats
 
 
 @inlined
 def solve_transposed(upper: Floats, size: int, b: Floats) -> None:
-    """b = U^-T b."""
+    """Forward substitution: replace b[:size] by U^-T b."""
     for row in range(size):
-        start = row * upper.shape[1] + row
-        b[row] /= element(upper, start)
-        add_scaled(-b[row], upper, start + 1, b, row + 1, size - row - 1)
+        diagonal = row * upper.shape[1] + row
+        b[row] /= element(upper, diagonal)
+        add_scaled(-b[row], upper, diagonal + 1, b, row + 1, size - row - 1)
 
 
 @inlined
 def solve(upper: Floats, size: int, b: Floats) -> None:
-    """b = U^-1 b."""
+    """Back substitution: replace b[:size] by U^-1 b."""
     for row in range(size - 1, -1, -1):
-        start = row * upper.shape[1] + row
-        b[row] = (b[row] - dot(upper, start + 1, b, row + 1, size - row - 1)) / element(
-            upper, start
-        )
+        diagonal = row * upper.shape[1] + row
+        known = dot(upper, diagonal + 1, b, row + 1, size - row - 1)
+        b[row] = (b[row] - known) / element(upper, diagonal)
 
 
 @inlined
-def append(factor: Cholesky, size: int, column: Floats, least_pivot: float) -> bool:
-    """Add a variable, given H's new column and each b's new entry in carried[:, size].
+def append(factor: Cholesky, size: int, column: Floats, min_pivot: float) -> bool:
+    """Add a variable to a factor of `size` variables, and return whether that succeeded.
 
-    Returns False, and adds nothing, where H would not be safely positive definite.
+    column[:size + 1] is H's new column, and is overwritten. Each b's new entry must be in
+    right_sides[:, size]. Nothing is added unless the new pivot exceeds `min_pivot`, that is, unless
+    H stays safely positive definite.
     """
-    upper, carried = factor
+    upper, right_sides = factor
     solve_transposed(upper, size, column)
     pivot = column[size] - dot(column, 0, column, 0, size)
-    if not pivot > least_pivot:
+    if not pivot > min_pivot:
         return False
     column[size] = math.sqrt(pivot)
     for row in range(size + 1):
         upper[row, size] = column[row]
-    for side in range(len(carried)):
-        b = carried[side]
+    for side in range(len(right_sides)):
+        b = right_sides[side]
         b[size] = (b[size] - dot(column, 0, b, 0, size)) / column[size]
     return True
 
 
 @inlined
 def remove(factor: Cholesky, size: int, position: int) -> None:
-    """Drop a variable's column, and rotate pairs of rows until U is triangular again."""
-    upper, carried = factor
+    """Remove the variable at `position` from a factor of `size` variables.
+
+    Deleting its column leaves entries under the diagonal, which Givens rotations clear.
+    """
+    upper, right_sides = factor
     stride = upper.shape[1]
     for row in range(size):
         for at in range(row * stride + max(position, row - 1), row * stride + size - 1):
@@ -72,8 +85,8 @@ def remove(factor: Cholesky, size: int, position: int) -> None:
         cosine, sine = above[0] / length, below[0] / length
         for at in range(len(above)):
             above[at], below[at] = _rotated(above[at], below[at], cosine, sine)
-        for side in range(len(carried)):
-            b = carried[side]
+        for side in range(len(right_sides)):
+            b = right_sides[side]
             b[row], b[row + 1] = _rotated(b[row], b[row + 1], cosine, sine)
 
 

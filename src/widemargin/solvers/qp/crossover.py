@@ -1,71 +1,94 @@
-"""From an interior point to coefficients that sit on their bounds, so support vectors stay few."""
+"""Crossover: from the interior-point method's solution to a point with few free variables.
+
+At an interior point no variable is on a bound, so every row would be a support vector. Crossover
+puts on its bound each variable that is converging to one, and restores the sums. The result is
+near a vertex, and the active-set Newton method finishes from it.
+"""
 
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.threads import one_blas_thread
 from widemargin.solvers.qp.interior_point import InteriorStep, coefficients, interior_points
+from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
 from widemargin.solvers.qp.problem import Problem
 from widemargin.solvers.stopping import Stopping
 
-# By this relative gap and infeasibility it is plain which variables end on a bound.
-CLOSE_ENOUGH = 1e-10
-
 
 def interior_point_vertex(
-    problem: Problem, factor: Floats, stopping: Stopping, steps: int
+    problem: Problem,
+    factor: Floats,
+    stopping: Stopping,
+    steps: int,
+    options: QPOptions = DEFAULT_OPTIONS,
 ) -> tuple[Floats | None, int]:
-    """A feasible point from which Newton steps finish soon, or None; and the steps so far."""
+    """Run the interior-point method on K = F F', and cross over to a nearly optimal feasible a.
+
+    `factor` is F, of shape (n_variables, rank). Returns a, or None if a limit was reached or the
+    method broke down early; and `steps` with this method's steps added.
+    """
+    rank = factor.shape[1]
     last = None
     with one_blas_thread(), np.errstate(all="ignore"):
-        for last in interior_points(problem, factor):
+        for last in interior_points(problem, factor, options):
             steps += 1
             if stopping.limit_reached(steps):
                 return None, steps
-            if _is_close(problem, last, factor.shape[1]):
+            if _is_ready_for_crossover(problem, last, rank, options.crossover_gap):
                 break
-    if last is None or last.infeasibility > CLOSE_ENOUGH**0.5:
+    # A point at which rounding ended the method will do, if it has half of the digits.
+    if last is None or last.infeasibility > options.crossover_gap**0.5:
         return None, steps
-    return _snapped(problem, last, factor.shape[1]), steps
+    return crossover(problem, last, options.degeneracy_factor * (rank + 2)), steps
 
 
-def _is_close(problem: Problem, progress: InteriorStep, rank: int) -> bool:
-    w, a = progress.point.u[:rank], coefficients(problem, progress.point)
-    size = w @ w + abs(problem.p @ a) + problem.floor * np.abs(a).sum()
-    return bool(max(progress.point.gap / size, progress.infeasibility) < CLOSE_ENOUGH)
+def _is_ready_for_crossover(problem: Problem, step: InteriorStep, rank: int, tol: float) -> bool:
+    """Whether the relative duality gap and the infeasibility are both under `tol`."""
+    w = step.point.u[:rank]
+    a = coefficients(problem, step.point)
+    objective_scale = w @ w + abs(problem.p @ a) + problem.floor * np.abs(a).sum()
+    return bool(max(step.point.gap / objective_scale, step.infeasibility) < tol)
 
 
-def _snapped(problem: Problem, progress: InteriorStep, rank: int) -> Floats:
-    """Newton's direction takes one of each slack and its price to zero. Which, needs no scale."""
-    point, low, high = progress.point, problem.low, problem.high
-    at_low, at_high = progress.affine.slacks < -point.slacks / 2
+def crossover(problem: Problem, step: InteriorStep, max_free: int) -> Floats:
+    """A feasible a near an interior point, with the variables that tend to a bound put on it.
+
+    Of each slack and its multiplier, the affine-scaling direction takes one to zero. So a variable
+    goes to a bound if that direction would more than halve its slack, a test that needs no scale.
+    If more than `max_free` stay free, the optimum is a whole face, and they go to bounds too.
+    """
+    point, low, high = step.point, problem.low, problem.high
+    at_low, at_high = step.affine.slacks < -point.slacks / 2
     a = np.where(at_low, low, np.where(at_high, high, coefficients(problem, point)))
-    # A vertex has at most this many free variables. Many more mean a whole face of optima.
-    degenerate = np.count_nonzero(~(at_low | at_high)) > 4 * (rank + 2)
-    nearest_first = np.argsort(point.multipliers.sum(axis=0))
+    is_free = ~(at_low | at_high)
+    is_degenerate = np.count_nonzero(is_free) > max_free
+    # Moving a variable changes the objective least where its multipliers are smallest.
+    order = np.argsort(point.multipliers.sum(axis=0))
     for span in problem.spans:
-        members = nearest_first[(nearest_first >= span.start) & (nearest_first < span.stop)]
-        if degenerate:
-            _round_off(a, problem, members[~(at_low | at_high)[members]])
-        add_up(a, problem, members, problem.start[span].sum() - a[span].sum())
+        members = order[(order >= span.start) & (order < span.stop)]
+        if is_degenerate:
+            _round_to_bounds(a, problem, members[is_free[members]])
+        add_to_sum(a, problem, members, problem.start[span].sum() - a[span].sum())
     return a
 
 
-def _round_off(a: Floats, problem: Problem, free: Indices) -> None:
-    """Send each to a bound, carrying the difference on, so that their sum barely changes."""
-    carried = 0.0
+def _round_to_bounds(a: Floats, problem: Problem, free: Indices) -> None:
+    """Put each of a[free] on a bound, passing its change to the next so that the sum is near."""
+    remainder = 0.0
     for at in np.sort(free):
-        wanted, low, high = a[at] + carried, problem.low[at], problem.high[at]
+        wanted = a[at] + remainder
+        low, high = problem.low[at], problem.high[at]
         a[at] = low if wanted - low < high - wanted else high
-        carried = wanted - a[at]
+        remainder = wanted - a[at]
 
 
-def add_up(a: Floats, problem: Problem, members: Indices, missing: float) -> None:
-    """Add `missing` to the sum, filling the first members' room first."""
+def add_to_sum(a: Floats, problem: Problem, members: Indices, missing: float) -> None:
+    """Add `missing` to the sum of a in place, by moving `members` in turn as far as their bound."""
     bounds = (problem.high if missing > 0 else problem.low)[members]
-    rooms = np.cumsum(np.abs(bounds - a[members]))
-    filled = int(np.searchsorted(rooms, abs(missing)))
+    total_room = np.cumsum(np.abs(bounds - a[members]))
+    filled = int(np.searchsorted(total_room, abs(missing)))
     a[members[:filled]] = bounds[:filled]
     if filled < len(members):
-        rest, at = abs(missing) - (rooms[filled - 1] if filled else 0), members[filled]
+        rest = abs(missing) - (total_room[filled - 1] if filled else 0)
+        at = members[filled]
         a[at] = np.clip(a[at] + np.copysign(rest, missing), problem.low[at], problem.high[at])

@@ -1,4 +1,13 @@
-"""Decomposition: improve a working set on its own block, update the gradient, and repeat."""
+"""The decomposition method: optimise a working set of variables while the others stay fixed.
+
+One *round* selects a working set, solves its subproblem on its own dense block of K, and updates
+the gradient of the active variables with one kernel product. One *run* repeats rounds, shrinking
+as it goes, and ends by reconstructing the gradient of the shrunk variables.
+
+LIBSVM's working set is a single pair. Here it has hundreds of variables or more, as in Joachims,
+"Making large-scale SVM learning practical", 1999, and SMO selects its pairs inside that set. So
+kernel values are computed in large blocks, which suits SIMD and threads.
+"""
 
 import math
 from enum import Enum, auto
@@ -13,158 +22,172 @@ from widemargin.solvers.qp.distributed import DistributedActiveSet
 from widemargin.solvers.qp.iterate import Iterate
 from widemargin.solvers.qp.kkt import Group, groups_of, worst_violation
 from widemargin.solvers.qp.newton import newton
-from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions, QPSettings
 from widemargin.solvers.qp.problem import Variables
 from widemargin.solvers.qp.shrinking import ActiveSet
 from widemargin.solvers.qp.smo import smo
 from widemargin.solvers.qp.working_set import working_set
 
-# SMO steps are cheap beside kernel values, so large sets pay: they waste fewer moves. But past
-# an eighth of the problem, a set's own block costs more than the gradient's update.
-SMALLEST_SET, WORKING_SET, SET_SHARE = 768, 1536, 1 / 8
-# The most that a set grows to, for Newton steps or to hold the free variables. A symmetric
-# block costs half, so a whole problem is one set up to WORKING_SET, or this where values are dear.
-LARGEST_SET = 2560
-# A block, a second one for the cache, and Newton's factor.
-BLOCKS_IN_MEMORY = 3
-# The most of a set that goes to free variables of the last one. Without them, rounds zigzag.
-KEPT_SHARE = 0.5
-# See `working_set`. Where rows are cached it is 0: each variable that ever moves costs a row.
-SPREAD = 0.75
-# A round lowers its set's violation by this factor. More is wasted on a gradient about to change.
-ROUND_REDUCTION = 0.2
-# One descent lowers the violation by at most this factor, which float32 can still resolve.
-DESCENT_REDUCTION = 1e-4
-# Bounds the length of one compiled call.
-SMO_STEPS_PER_VARIABLE = 20
-# Shrinking keeps the variables within this share of the violation from the bias.
-SHRINK_SLACK = 0.5
-# With fewer active variables than this, a round costs more in Python than in its steps.
-FEWEST_TO_SHRINK = 192
-# Rounds without real progress after which a descent is stuck.
-PATIENCE = 100
 
-
-def memory_wanted(size: int) -> int:
-    """Bytes with which a problem of this size never has its working set cut."""
-    return BLOCKS_IN_MEMORY * 8 * round_up(min(size, LARGEST_SET), BLOCK_PADDING) ** 2
+def memory_wanted(size: int, options: QPOptions = DEFAULT_OPTIONS) -> int:
+    """The bytes with which memory never limits the working set of a problem of `size` variables."""
+    side = round_up(min(size, options.max_working_set), BLOCK_PADDING)
+    return options.blocks_in_memory * 8 * side**2
 
 
 class Outcome(Enum):
-    REACHED = auto()
-    SLOW = auto()
-    STUCK = auto()
-    OUT_OF_BUDGET = auto()
+    """Why a run ended. Whether the point is optimal is for the stopping test to say."""
+
+    CONVERGED = auto()  # the violation among the active variables reached the run's target
+    SLOW = auto()  # the cost model says that another method would be cheaper
+    STALLED = auto()  # neither the violation nor the objective improves
+    LIMIT_REACHED = auto()  # out of steps or time, or cancelled
 
 
 class Decomposition:
-    """Working-set rounds on an iterate: by SMO, or by Newton steps once `cost_model` says so."""
+    """Improves an iterate by rounds: of SMO, or of Newton steps once `cost_model` says so."""
 
     def __init__(self, iterate: Iterate, settings: QPSettings) -> None:
-        self._iterate, self._settings = iterate, settings
-        self.cost_model = CostModel(iterate, settings.factor_memory)
-        # SMO often leaves Newton only a few steps to take, so its sets start small, and double.
+        self._iterate = iterate
+        self._settings = settings
+        self._options = settings.options
+        self.cost_model = CostModel(iterate, settings.factor_memory, settings.options)
         self._newton_rounds = 0
         self._last_block: tuple[Operator, Indices, Array] | None = None
 
-    def run(self, aim: float) -> Outcome:
-        """Lower the violation among the active variables to `aim` times the goal, or by much."""
-        variables, operator, size = (
-            self._iterate.variables,
-            self._iterate.operator,
-            self._set_size(),
-        )
+    def run(self, tol_share: float) -> Outcome:
+        """Make one run: start with all variables active, and end with all of g up to date.
+
+        Its target is a violation among the active variables of `tol_share` times the tolerance,
+        or of `run_reduction` times that at the start if this is larger.
+        """
+        variables, operator = self._iterate.variables, self._iterate.operator
+        size = self._working_set_size()
         is_remote = operator.is_remote and operator.size > size
         active = (
             DistributedActiveSet(variables, operator, size)
             if is_remote
-            else ActiveSet(variables, operator)
+            else ActiveSet(variables, operator, self._options)
         )
-        outcome = self._rounds(active, aim)
-        active.restore()
+        outcome = self._rounds(active, tol_share)
+        active.restore()  # gradient reconstruction
         return outcome
 
-    def _rounds(self, active: ActiveSet, aim: float) -> Outcome:
-        watch, kept, groups = ProgressWatch(), np.empty(0, np.intp), groups_of(active.variables)
-        enough = DESCENT_REDUCTION * worst_violation(groups)
+    def _rounds(self, active: ActiveSet, tol_share: float) -> Outcome:
+        """The loop: test, shrink, select a working set, solve its subproblem, update g."""
+        progress = _RunProgress(self._options)
+        last_free = np.empty(0, np.intp)  # the rows that the last working set left free
+        groups = groups_of(active.variables)
+        lowest_target = self._options.run_reduction * worst_violation(groups)
         while True:
-            violation, goal = worst_violation(groups), self._iterate.goal(groups)
-            target = max(aim * goal, enough, self._iterate.problem.floor)
-            self._settings.report(violation / goal if goal else math.inf)
+            violation = worst_violation(groups)
+            tol = self._iterate.scaled_tol(groups)
+            target = max(tol_share * tol, lowest_target, self._iterate.problem.floor)
+            self._settings.report(violation / tol if tol else math.inf)
             if violation <= target:
-                return Outcome.REACHED
-            if outcome := self._reason_to_stop(active.variables, watch, violation):
+                return Outcome.CONVERGED
+            if outcome := self._reason_to_stop(active.variables, progress, violation):
                 return outcome
-            if watch.rounds % 2 and self._shrink(active, groups, violation):
-                groups, kept = groups_of(active.variables), kept[:0]
-            chosen = self._choose(active.variables, groups, np.searchsorted(active.rows, kept))
-            part, rows = active.variables.take(chosen), active.rows[chosen]
-            exactly = self.cost_model.uses_newton or len(chosen) == active.size
-            tol = 0.95 * target if exactly else max(target / 2, ROUND_REDUCTION * violation)
+            slack = self._options.shrink_slack * violation
+            if self._is_time_to_shrink(active, progress.rounds) and active.shrink(groups, slack):
+                groups = groups_of(active.variables)
+                last_free = last_free[:0]
+            kept = np.searchsorted(active.rows, last_free)
+            chosen = self._select_working_set(active.variables, groups, kept)
+            subproblem, rows = active.variables.take(chosen), active.rows[chosen]
+            inner_tol = self._subproblem_tol(len(chosen) == active.size, violation, target)
             self._iterate.operator.focus(active.rows)
-            self._improve(part, rows, groups, tol)
-            watch.record(active.move(chosen, part.a))
-            groups, kept = groups_of(active.variables), rows[part.free()]
+            self._solve_subproblem(subproblem, rows, groups, inner_tol)
+            progress.record(active.move(chosen, subproblem.a))
+            groups = groups_of(active.variables)
+            last_free = rows[subproblem.free()]
 
     def _reason_to_stop(
-        self, variables: Variables, watch: "ProgressWatch", violation: float
+        self, variables: Variables, progress: "_RunProgress", violation: float
     ) -> Outcome | None:
+        """Why the run must end short of its target, or None to go on."""
         if self._settings.limit_reached(self._iterate.steps):
-            return Outcome.OUT_OF_BUDGET
-        if watch.is_stuck(violation):
-            return Outcome.STUCK
-        return Outcome.SLOW if self.cost_model.calls_for_change(variables) else None
+            return Outcome.LIMIT_REACHED
+        if progress.has_stalled(violation):
+            return Outcome.STALLED
+        return Outcome.SLOW if self.cost_model.should_escalate(variables) else None
 
-    def _shrink(self, active: ActiveSet, groups: list[Group], violation: float) -> bool:
-        is_large = (
-            self._iterate.operator.size > self._set_size() and active.size >= FEWEST_TO_SHRINK
-        )
+    def _is_time_to_shrink(self, active: ActiveSet, rounds_done: int) -> bool:
+        """Whether to try shrinking in this round. A problem that is one working set never does."""
         return (
             self._settings.shrinking
-            and is_large
-            and active.shrink(groups, SHRINK_SLACK * violation)
+            and (rounds_done + 1) % self._options.shrink_interval == 0
+            and self._iterate.operator.size > self._working_set_size()
+            and active.size >= self._options.min_active_to_shrink
         )
 
-    def _set_size(self, free: int = 0) -> int:
-        operator = self._iterate.operator
-        size = max(SMALLEST_SET, min(int(SET_SHARE * operator.size), WORKING_SET), 3 * free // 2)
-        is_one_set = operator.size <= (LARGEST_SET if is_worth_caching(operator) else WORKING_SET)
-        if self.cost_model.uses_newton and operator.size > SMALLEST_SET:
-            size = max(SMALLEST_SET // 2 << min(self._newton_rounds, 3), 3 * free // 2)
-        elif is_one_set or operator.is_remote:  # whose every round costs a round trip
-            size = LARGEST_SET
-        entries = self._settings.memory // (BLOCKS_IN_MEMORY * np.dtype(operator.dtype).itemsize)
-        fitting = max(math.isqrt(entries) // BLOCK_PADDING, 1) * BLOCK_PADDING
-        return min(round_up(size, BLOCK_PADDING), LARGEST_SET, fitting)
+    def _working_set_size(self, n_free: int = 0) -> int:
+        """The most variables that a working set may have, given the number of free variables."""
+        operator, options = self._iterate.operator, self._options
+        for_free = int(options.places_per_free_variable * n_free)
+        share = min(int(options.working_set_share * operator.size), options.usual_working_set)
+        size = max(options.min_working_set, share, for_free)
+        is_one_set = operator.size <= (
+            options.max_working_set if is_worth_caching(operator) else options.usual_working_set
+        )
+        if self.cost_model.uses_newton and operator.size > options.min_working_set:
+            doublings = min(self._newton_rounds, options.newton_set_doublings)
+            size = max(options.first_newton_set << doublings, for_free)
+        elif is_one_set or operator.is_remote:  # each remote round costs a round trip
+            size = options.max_working_set
+        entry_bytes = options.blocks_in_memory * np.dtype(operator.dtype).itemsize
+        side = math.isqrt(self._settings.memory // entry_bytes)
+        fitting = max(side // BLOCK_PADDING, 1) * BLOCK_PADDING
+        return min(round_up(size, BLOCK_PADDING), options.max_working_set, fitting)
 
-    def _choose(self, variables: Variables, groups: list[Group], kept: Indices) -> Indices:
+    def _select_working_set(
+        self, variables: Variables, groups: list[Group], kept: Indices
+    ) -> Indices:
+        """The next working set: all active variables if they fit, and else `working_set`'s choice.
+
+        SMO keeps `kept`, the free variables of the last set. Newton keeps all free variables.
+        """
         free = variables.free()
-        size = self._set_size(len(free))
+        size = self._working_set_size(len(free))
         if size >= len(variables.a):
             return np.arange(len(variables.a))
-        most = int(size * KEPT_SHARE)
+        max_kept = int(size * self._options.kept_share)
         if self.cost_model.uses_newton:
-            kept, most = free, size * 7 // 8
-        if len(kept) > most:
-            kept = np.roll(kept, self._iterate.steps)[np.arange(most) * len(kept) // most]
-        spread = 0 if is_worth_caching(self._iterate.operator) else SPREAD
-        return working_set(variables, groups, kept, size, spread)
+            kept = free
+            max_kept = int(size * self._options.newton_kept_share)
+        if len(kept) > max_kept:  # an even sample, which differs from round to round
+            kept = np.roll(kept, self._iterate.steps)[np.arange(max_kept) * len(kept) // max_kept]
+        spread = 0 if is_worth_caching(self._iterate.operator) else self._options.spread
+        return working_set(variables, groups, kept, size, spread, self._options)
 
-    def _improve(self, part: Variables, rows: Indices, groups: list[Group], tol: float) -> None:
-        iterate, settings, block = self._iterate, self._settings, self._block(rows)
+    def _subproblem_tol(self, holds_all_active: bool, violation: float, target: float) -> float:
+        """The violation to which a round solves its subproblem."""
+        options = self._options
+        if self.cost_model.uses_newton or holds_all_active:
+            return options.final_round_share * target
+        return max(options.round_floor * target, options.round_reduction * violation)
+
+    def _solve_subproblem(
+        self, subproblem: Variables, rows: Indices, groups: list[Group], tol: float
+    ) -> None:
+        """Improve `subproblem.a` in place, by SMO or Newton steps, and count the work."""
+        iterate, settings, options = self._iterate, self._settings, self._options
+        block = self._block(rows)
         if self.cost_model.uses_newton:
-            before, free = iterate.steps, len(part.free())
-            iterate.steps = newton(block, part, tol, settings, before)
+            steps_before = iterate.steps
+            n_free = len(subproblem.free())
+            iterate.steps = newton(block, subproblem, tol, settings, steps_before, options)
             self._newton_rounds += 1
-            self.cost_model.add_newton(iterate.steps - before, free, len(rows))
+            self.cost_model.add_newton(iterate.steps - steps_before, n_free, len(rows))
             return
-        most = SMO_STEPS_PER_VARIABLE * max(len(rows), FEWEST_TO_SHRINK)
-        most = min(most, settings.max_steps - iterate.steps)
-        steps = smo(block, part, [group.middle for group in groups], tol, most)
+        max_steps = max(options.smo_steps_per_variable * len(rows), options.smo_min_step_limit)
+        max_steps = min(max_steps, settings.max_steps - iterate.steps)
+        steps = smo(block, subproblem, [group.middle for group in groups], tol, max_steps, options)
         iterate.steps += steps
         self.cost_model.add_smo(steps, len(rows))
 
     def _block(self, rows: Indices) -> Array:
+        """K[rows, rows], padded. It is reused while the rows and the precision stay the same."""
         operator, last = self._iterate.operator, self._last_block
         if not (last and last[0] is operator and np.array_equal(last[1], rows)):
             self._last_block = last = None  # so that the buffer can grow without holding both
@@ -172,29 +195,42 @@ class Decomposition:
         return last[2]
 
     def finish_exactly(self) -> None:
-        """Go on from a solution within tolerance to the exact one, if all of K is one block."""
-        iterate, size = self._iterate, self._iterate.operator.size
-        if iterate.operator.dtype == np.float64 and size <= self._set_size():
-            block, tol = self._block(np.arange(size)), iterate.granularity()
-            iterate.steps = newton(block, iterate.variables, tol, self._settings, iterate.steps)
+        """Take Newton steps to the exact optimum, if all of K is one float64 block."""
+        iterate = self._iterate
+        size = iterate.operator.size
+        if iterate.operator.dtype == np.float64 and size <= self._working_set_size():
+            block = self._block(np.arange(size))
+            tol = iterate.gradient_resolution()
+            iterate.steps = newton(
+                block, iterate.variables, tol, self._settings, iterate.steps, self._options
+            )
 
 
-class ProgressWatch:
-    """Sees that a descent ends: it is stuck when neither violation nor objective improves."""
+class _RunProgress:
+    """Makes sure that a run ends, by noticing when neither violation nor objective improves."""
 
-    def __init__(self) -> None:
-        self.rounds = self._last_progress = 0
-        self._best_violation, self._gain, self._gain_then = math.inf, 0.0, 0.0
-        self._gained = True
+    def __init__(self, options: QPOptions) -> None:
+        self._options = options
+        self.rounds = self._round_of_last_progress = 0
+        self._best_violation = math.inf
+        self._decrease = self._decrease_at_last_progress = 0.0
+        self._last_round_helped = True
 
-    def record(self, gain: float) -> None:
+    def record(self, decrease: float) -> None:
+        """Count a round, which lowered the objective by `decrease`."""
         self.rounds += 1
-        self._gain += gain
-        self._gained = gain > 0
+        self._decrease += decrease
+        self._last_round_helped = decrease > 0
 
-    def is_stuck(self, violation: float) -> bool:
-        if violation < 0.9 * self._best_violation or self._gain > 1.01 * self._gain_then:
+    def has_stalled(self, violation: float) -> bool:
+        """Whether g is not finite, the last round achieved nothing, or many achieved little."""
+        options = self._options
+        if (
+            violation < options.violation_progress * self._best_violation
+            or self._decrease > options.objective_progress * self._decrease_at_last_progress
+        ):
             self._best_violation = min(violation, self._best_violation)
-            self._last_progress, self._gain_then = self.rounds, self._gain
-        idle = self.rounds - self._last_progress
-        return math.isnan(violation) or not self._gained or idle > PATIENCE
+            self._round_of_last_progress = self.rounds
+            self._decrease_at_last_progress = self._decrease
+        is_idle = self.rounds - self._round_of_last_progress > options.max_idle_rounds
+        return math.isnan(violation) or not self._last_round_helped or is_idle

@@ -1,4 +1,4 @@
-"""What one solve of a quadratic program is given besides the problem and its kernel matrix."""
+"""What a solve is given besides the problem and K: its limits, its memory and its tuning."""
 
 from dataclasses import dataclass, field, replace
 
@@ -8,8 +8,180 @@ from widemargin.solvers.stopping import Stopping
 
 
 @dataclass(frozen=True, kw_only=True)
+class QPOptions:
+    """The tuning constants of the QP solver, each with its reason.
+
+    A *round* solves the subproblem of one working set. A *run* is a series of rounds, which ends
+    with the reconstruction of the gradient. "The violation" is the KKT violation m - M.
+    """
+
+    # --- Small problems ---
+
+    # Up to this many variables, float64 and an exact finish by Newton steps cost little.
+    small_problem: int = 512
+
+    # --- The size of the working set (decomposition.py) ---
+
+    # SMO steps are cheap beside kernel values, and a large set wastes fewer moves. But past this
+    # share of the problem, the set's own block of K costs more than the gradient's update.
+    working_set_share: float = 1 / 8
+    # That share is clipped to this range. A symmetric block costs half, so a problem of at most
+    # `usual_working_set` variables is solved as one set.
+    min_working_set: int = 768
+    usual_working_set: int = 1536
+    # The most that a set grows to, for Newton steps or to hold the free variables. Where kernel
+    # values are expensive, a problem of up to this size is one set.
+    max_working_set: int = 2560
+    # A set has this many places per free variable, which leaves room for violators beside them.
+    places_per_free_variable: float = 1.5
+    # SMO often leaves Newton only a few steps to take, so Newton's sets start small, and double
+    # with each round up to this many times.
+    first_newton_set: int = 384
+    newton_set_doublings: int = 3
+    # Memory must hold the set's block, a second one for the row cache, and Newton's factor.
+    blocks_in_memory: int = 3
+
+    # --- Working-set selection (decomposition.py, working_set.py) ---
+
+    # The most of a set that goes to the free variables of the last one. Without them, consecutive
+    # rounds undo each other's moves and zigzag.
+    kept_share: float = 0.5
+    # A Newton round is exact only if it holds all free variables, so they may take nearly all.
+    newton_kept_share: float = 7 / 8
+    # The worst violators tend to be neighbours, all cured by moving a few. So this share of the
+    # new places goes to an even sample of violators. It is not applied where kernel rows are
+    # cached, because there each variable that ever moves costs a row.
+    spread: float = 0.75
+    # A histogram of this many bins ranks violators nearly as well as sorting, in two passes.
+    histogram_bins: int = 1024
+
+    # --- How far a round and a run go (decomposition.py) ---
+
+    # A round lowers its set's violation to this share of the whole violation. More is wasted on a
+    # gradient that is about to change.
+    round_reduction: float = 0.2
+    # But it never aims under this share of the run's target, which is more than the run needs.
+    round_floor: float = 0.5
+    # A round that holds all active variables, or takes Newton steps, can end the run. It aims at
+    # this share of the target, so that rounding in the gradient's update does not force another.
+    final_round_share: float = 0.95
+    # One run lowers the violation by at most this factor, which float32 can still resolve.
+    run_reduction: float = 1e-4
+
+    # --- SMO (smo.py) ---
+
+    # A long series of steps zigzags. Going this far past each line's minimum then saves a tenth of
+    # the steps. Any factor under 2 still lowers the objective, and 1 is plain SMO.
+    overshoot: float = 1.3
+    # A series counts as long after this many steps per variable.
+    overshoot_after: float = 0.25
+    # Compiled code does not see Ctrl-C or the clock, so one call gets this many steps per variable.
+    smo_steps_per_variable: int = 20
+    # But at least this many in all: on a tiny set, a round costs more in Python than in its steps.
+    smo_min_step_limit: int = 3840
+
+    # --- Shrinking (shrinking.py) ---
+
+    # Shrinking is tried once in this many rounds, since it costs a pass over the active variables.
+    shrink_interval: int = 2
+    # Variables stay active if they are within this share of the violation from the middle of m and
+    # M. One half is LIBSVM's rule.
+    shrink_slack: float = 0.5
+    # Shrinking copies the active variables, and adds a product to the gradient's reconstruction.
+    # So it is skipped if more than this share of them would stay.
+    shrink_threshold: float = 0.85
+    # With fewer active variables than this, a round costs more in Python than in its steps.
+    min_active_to_shrink: int = 192
+
+    # --- Noticing a stall (decomposition.py, solve.py, newton.py) ---
+
+    # A round makes progress if the violation falls under this share of its best value, or if the
+    # run's total decrease of the objective grows by this factor. Either alone can stand still for
+    # long in a run that converges.
+    violation_progress: float = 0.9
+    objective_progress: float = 1.01
+    # Rounds in a row without such progress, after which the run has stalled.
+    max_idle_rounds: int = 100
+    # A whole run, or a Newton refinement, makes progress if it lowers the best violation to this
+    # share. Rounding noise alone seldom does that.
+    required_reduction: float = 0.5
+    # Runs in a row that may fail to. Each works on a shrunk set and may leave the shrunk variables
+    # worse, so a few failures say nothing.
+    max_idle_runs: int = 12
+
+    # --- Precision (iterate.py, solve.py) ---
+
+    # An error in g under this share of the tolerance is not worth a pass at higher precision.
+    negligible_error: float = 0.1
+    # Variables at a bound and far from violating do not decide the stopping test, but support
+    # vectors among them enter the objectives. Their g is recomputed past this many tolerances.
+    max_support_error: float = 10.0
+    # The error estimates are generous. A violation under this share of them may be all error, and
+    # is no reason to go on before g is recomputed.
+    noise_share: float = 0.25
+    # Runs aim under the tolerance to leave room for rounding, but scale it by no less than this:
+    # where rounding takes nearly all of it, only a higher precision helps.
+    min_tol_share: float = 0.1
+
+    # --- When to escalate (cost_model.py). The unit is one variable's share of an SMO step. ---
+
+    # What a step costs besides its pass over the working set.
+    step_overhead: int = 128
+    # The cost of one of a kernel value's multiply-adds.
+    multiply_add_cost: float = 1 / 32
+    # SMO has not had a fair trial before this many steps per variable of its working set.
+    smo_trial_steps: int = 20
+    # All the Newton steps of a solve, per cube of the number of free variables.
+    newton_cost: float = 0.3
+    # Once Newton steps are in use, work spent counts this many times, because each of their rounds
+    # commits to much work at once.
+    newton_work_weight: int = 2
+    # The interior-point method, per row: the first times rank^2, plus the second for its vectors.
+    interior_matrix_cost: float = 0.5
+    interior_vector_cost: float = 500
+    # The work after which an unknown rank is estimated. Estimating it costs a tenth of this.
+    rank_test_after: float = 1e8
+
+    # --- Active-set Newton (newton.py) ---
+
+    # Where the Newton system is not positive definite, its ridge grows by this factor until it is.
+    ridge_growth: float = 8
+    # Steps on an unchanged free set only refine. Give up after this many that make no progress.
+    max_idle_refinements: int = 3
+    # Degenerate vertices can cycle. No sound solve needs this many steps per variable.
+    newton_steps_per_variable: int = 20
+    # A multiply-add on the Cholesky factor is float64 and bound by memory, so it takes as long as
+    # this many in a kernel tile. This sets how often compiled code returns to see Ctrl-C.
+    newton_work_per_entry: int = 12
+
+    # --- The interior point and crossover (interior_point.py, crossover.py) ---
+
+    # The number of steps barely depends on the problem, so this many means that it has failed.
+    interior_max_steps: int = 150
+    # A step goes this share of the way to the boundary, so that the point stays interior.
+    fraction_to_boundary: float = 0.995
+    # The normal matrix is summed over this many entries of the factor at a time, which bounds the
+    # temporary arrays.
+    entries_per_chunk: int = 2**19
+    # At this relative gap and infeasibility, it is plain which variables end on a bound.
+    crossover_gap: float = 1e-10
+    # A vertex has at most rank + 2 free variables. This many times more mean a face of optima.
+    degeneracy_factor: int = 4
+
+    # --- Warm starts (warm_start.py) ---
+
+    # A scaled coefficient within this relative distance of a bound was at the old bound.
+    same_bound: float = 1e-12
+    # Where p'a is this many times a'Ka, slack dominates the objective and coefficients grow with C.
+    slack_dominance: float = 2.0
+
+
+DEFAULT_OPTIONS = QPOptions()
+
+
+@dataclass(frozen=True, kw_only=True)
 class QPSettings(Stopping):
-    """The stopping rule, and the memory that the solver may use.
+    """The tolerance and limits of one solve, the memory that it may use, and its tuning.
 
     Attributes
     ----------
@@ -17,14 +189,19 @@ class QPSettings(Stopping):
         Bytes for the working set's kernel block and Newton's Cholesky factor.
     factor_memory : int
         Bytes for the low-rank factor of K that the interior-point method needs.
+    shrinking : bool
+        Whether to shrink the problem to the variables that may still move.
     buffer : BlockBuffer
         Where the working set's block goes, so that consecutive solves reuse the same pages.
+    options : QPOptions
+        The tuning constants.
     """
 
     memory: int
     factor_memory: int = 0
     shrinking: bool = True
     buffer: BlockBuffer = field(default_factory=BlockBuffer)
+    options: QPOptions = DEFAULT_OPTIONS
     warm_start: WarmStart | None = None
 
     def after(self, steps: int) -> "QPSettings":

@@ -1,6 +1,20 @@
-"""Sequential minimal optimisation on one dense block, with second-order choice of the pair.
+"""Sequential minimal optimisation (SMO) on one working set, with second-order selection of pairs.
 
-Fan, Chen and Lin, "Working set selection using second order information", JMLR 6, 2005.
+Each step raises one variable a_i and lowers another a_j of the same group by the same amount t,
+which keeps the group's sum. With g = p - Ka (LIBSVM's -y * grad f) and the curvature
+q_ij = K_ii + K_jj - 2 K_ij, the objective falls by t (g_i - g_j) - t^2 q_ij / 2. A step is:
+
+1. i is the variable of I_up with the largest g, so that g_i = m. Stop if m - M < tol.
+2. j is the variable of I_low with g_j < g_i that maximises (g_i - g_j)^2 / q_ij, which is twice
+   the decrease if no bound is met. The maximal violating pair would take the smallest g_j instead.
+3. t = (g_i - g_j) / q_ij, clipped to the bounds of both. After the first steps it is multiplied
+   by `QPOptions.overshoot` before it is clipped.
+4. g -= t (K_i - K_j).
+
+SMO is from Platt, "Fast training of support vector machines using sequential minimal
+optimization", 1999. The selection rule is LIBSVM's: WSS 2 in Fan, Chen and Lin, "Working set
+selection using second order information", JMLR 6, 2005. Their working set is the pair (i, j). Ours
+is the larger set, chosen in working_set.py, inside which the pairs are selected.
 """
 
 from typing import Any
@@ -23,23 +37,43 @@ from widemargin.core.simd import (
     store,
     where_greater,
 )
+from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
 from widemargin.solvers.qp.problem import Variables
 
-# Two vectors in flight hide the latency of a running maximum. One 512-bit vector is enough.
+# SIMD registers per vector, fixed at compile time. Two in flight hide the latency of a running
+# maximum, and one 512-bit register is enough.
 REGISTERS = 1 if REGISTER_BYTES == 64 else 2
-# A long run zigzags, and then going this far past each line's minimum saves a tenth of the steps.
-OVERSHOOT = 1.3
-# Rows of the scratch array. A bar is 0 where a variable may move that way, else infinite.
-GRADIENT, DIAGONAL, RISE_BARS, FALL_BARS, SCRATCH_ROWS = 0, 1, 2, 4, 6
+# Rows of the scratch array: g, the diagonal of K, and for each of two groups a mask for I_up and
+# one for I_low. A mask is 0 for members and infinite otherwise, so a SIMD maximum needs no branch.
+GRADIENT, DIAGONAL, I_UP_MASKS, I_LOW_MASKS, SCRATCH_ROWS = 0, 1, 2, 4, 6
 
 
-def smo(block: Array, variables: Variables, biases: list[float], tol: float, steps: int) -> int:
-    """Improve `variables.a` until the violation is under `tol`, and return the steps taken."""
-    scratch = aligned(SCRATCH_ROWS * block.shape[1], block.dtype, np.zeros).reshape(
-        SCRATCH_ROWS, -1
+def smo(
+    block: Array,
+    variables: Variables,
+    biases: list[float],
+    tol: float,
+    max_steps: int,
+    options: QPOptions = DEFAULT_OPTIONS,
+) -> int:
+    """Improve `variables.a` in place until m - M < tol in each group, and return the steps taken.
+
+    `block` is K on these variables, in float32 or float64, padded as by `Operator.square`.
+    `variables.g` is left as it was: SMO updates a copy in the block's precision. `biases` has an
+    estimate of each group's bias, which is subtracted from that copy so that it keeps more digits.
+    """
+    scratch = aligned(SCRATCH_ROWS * block.shape[1], block.dtype, np.zeros)
+    return _smo(
+        block,
+        variables,
+        (biases[0], biases[-1]),
+        tol,
+        max_steps,
+        float(np.finfo(block.dtype).eps),
+        options.overshoot,
+        options.overshoot_after,
+        scratch.reshape(SCRATCH_ROWS, -1),
     )
-    least_curvature = float(np.finfo(block.dtype).eps)
-    return _smo(block, variables, (biases[0], biases[-1]), tol, steps, least_curvature, scratch)
 
 
 @compiled
@@ -48,102 +82,128 @@ def _smo(
     variables: Variables,
     biases: tuple[float, float],
     tol: float,
-    most_steps: int,
-    least_curvature: float,
+    max_steps: int,
+    eps: float,
+    overshoot: float,
+    overshoot_after: float,
     scratch: Array,
 ) -> int:
-    """Each step raises a[i] and lowers a[j] by (g_i - g_j) / (K_ii + K_jj - 2 K_ij), or near it."""
+    """The SMO loop. Two groups take turns, until both have m - M < tol."""
     a, _, low, high, split = variables
-    least_curvature *= _set_up(block, variables, biases, scratch)
-    groups, g = 1 + (split < len(a)), scratch[GRADIENT]
-    steps = i = j = group = groups_at_rest = 0
-    move = 0.0
-    while steps < most_steps and groups_at_rest < groups:
-        group = (group + 1) % groups
-        i, M = _update_and_find_top(block, i, j, move, group, scratch)
-        move = 0.0
+    _fill_scratch(block, variables, biases, scratch)
+    g = scratch[GRADIENT]
+    # LIBSVM's TAU: it replaces a curvature that is smaller, as with duplicates or an indefinite K.
+    tau = eps * _kernel_scale(block, len(a))
+    n_groups = 1 + (split < len(a))
+    steps = i = j = group = converged_groups = 0
+    t = 0.0
+    while steps < max_steps and converged_groups < n_groups:
+        group = (group + 1) % n_groups
+        i, M = _update_gradient_and_select_i(block, i, j, t, group, scratch)
+        t = 0.0
         if i < 0 or not g[i] - M >= tol:
-            groups_at_rest, i = groups_at_rest + 1, 0
+            converged_groups += 1
+            i = 0  # any valid row, since the next update has t = 0
             continue
-        j = _best_partner(block, i, group, least_curvature, scratch)
+        j = _select_j_second_order(block, i, group, tau, scratch)
         if j < 0:
             break
         curvature = np.float64(block[i, i]) + block[j, j] - 2.0 * block[i, j]
         room_i, room_j = high[i] - a[i], a[j] - low[j]
-        stretch = OVERSHOOT if 4 * steps > len(a) else 1.0
-        move = min(stretch * (g[i] - g[j]) / max(curvature, least_curvature), room_i, room_j)
-        a[i] = high[i] if move == room_i else min(a[i] + move, high[i])
-        a[j] = low[j] if move == room_j else max(a[j] - move, low[j])
-        _set_bars(variables, i, scratch)
-        _set_bars(variables, j, scratch)
-        steps, groups_at_rest = steps + 1, 0
+        relaxation = overshoot if steps > overshoot_after * len(a) else 1.0
+        t = min(relaxation * (g[i] - g[j]) / max(curvature, tau), room_i, room_j)
+        a[i] = high[i] if t == room_i else min(a[i] + t, high[i])
+        a[j] = low[j] if t == room_j else max(a[j] - t, low[j])
+        _update_masks(variables, i, scratch)
+        _update_masks(variables, j, scratch)
+        steps += 1
+        converged_groups = 0
     return steps
 
 
 @inlined
-def _set_up(
+def _update_gradient_and_select_i(
+    block: Array, i: int, j: int, t: float, group: int, scratch: Array
+) -> tuple[int, float]:
+    """Apply the last step, g -= t (K_i - K_j), and in the same pass select the next i.
+
+    Returns the member of the group's I_up with the largest g, or -1 if I_up is empty; and M, the
+    smallest g in its I_low.
+    """
+    stride = block.shape[1]
+    g = scratch[GRADIENT]
+    up_mask, low_mask = scratch[I_UP_MASKS + group], scratch[I_LOW_MASKS + group]
+    maxima, minima = filled(g, -np.inf, REGISTERS), filled(g, np.inf, REGISTERS)
+    indices, best_indices = lane_numbers(g, REGISTERS), filled(g, -1, REGISTERS)
+    for at in range(0, stride, lanes(g, REGISTERS)):
+        K_j = load(block, j * stride + at, REGISTERS)
+        K_i = load(block, i * stride + at, REGISTERS)
+        gradient = fma(K_j - K_i, t, load(g, at, REGISTERS))
+        store(g, at, gradient)
+        g_in_I_up = gradient - load(up_mask, at, REGISTERS)
+        best_indices = where_greater(g_in_I_up, maxima, indices, best_indices)
+        maxima = maximum(g_in_I_up, maxima)
+        minima = minimum(gradient + load(low_mask, at, REGISTERS), minima)
+        indices = indices + lanes(g, REGISTERS)
+    return _index_of_largest(maxima, best_indices), smallest(minima)
+
+
+@inlined
+def _select_j_second_order(block: Array, i: int, group: int, tau: float, scratch: Array) -> int:
+    """Second-order selection: the j that, paired with i, promises the largest decrease.
+
+    Among the members of the group's I_low with g_j < g_i, it maximises
+    (g_i - g_j)^2 / max(K_ii + K_jj - 2 K_ij, tau). Returns -1 if there is none.
+    """
+    stride = block.shape[1]
+    g, diagonal, low_mask = scratch[GRADIENT], scratch[DIAGONAL], scratch[I_LOW_MASKS + group]
+    g_i, K_ii = g[i], diagonal[i]
+    best_gains = filled(g, 0, REGISTERS)
+    indices, best_indices = lane_numbers(g, REGISTERS), filled(g, -1, REGISTERS)
+    for at in range(0, stride, lanes(g, REGISTERS)):
+        slope = g_i - (load(g, at, REGISTERS) + load(low_mask, at, REGISTERS))
+        diagonals = load(diagonal, at, REGISTERS) + K_ii
+        curvature = fma(load(block, i * stride + at, REGISTERS), -2, diagonals)
+        # The square keeps the slope's sign, so a j that does not violate with i never wins.
+        gain = slope * abs(slope) / maximum(curvature, tau)
+        best_indices = where_greater(gain, best_gains, indices, best_indices)
+        best_gains = maximum(gain, best_gains)
+        indices = indices + lanes(g, REGISTERS)
+    return _index_of_largest(best_gains, best_indices)
+
+
+@inlined
+def _index_of_largest(values: Any, indices: Any) -> int:
+    """Of each SIMD lane's best value and its index, the first index with the largest value."""
+    return int(smallest(where_greater(largest(values), values, np.inf, indices)))
+
+
+@inlined
+def _fill_scratch(
     block: Array, variables: Variables, biases: tuple[float, float], scratch: Array
-) -> float:
-    """Fill the scratch rows, and return the scale of K. Less its bias, g keeps more digits."""
-    scale = 0.0
+) -> None:
+    """Write g less its bias, the diagonal and the masks. The padding is in no I_up or I_low."""
     for at in range(scratch.shape[1]):
         for group in range(2):
-            scratch[RISE_BARS + group, at] = scratch[FALL_BARS + group, at] = np.inf
+            scratch[I_UP_MASKS + group, at] = scratch[I_LOW_MASKS + group, at] = np.inf
     for at in range(len(variables.a)):
         scratch[GRADIENT, at] = variables.g[at] - (biases[0] if at < variables.split else biases[1])
         scratch[DIAGONAL, at] = block[at, at]
-        scale += abs(block[at, at]) / len(variables.a)
-        _set_bars(variables, at, scratch)
-    return scale if scale > 0 else 1.0
+        _update_masks(variables, at, scratch)
 
 
 @inlined
-def _set_bars(variables: Variables, at: int, scratch: Array) -> None:
+def _update_masks(variables: Variables, at: int, scratch: Array) -> None:
+    """Record whether variable `at` is in its group's I_up and I_low."""
     group = int(at >= variables.split)
-    scratch[RISE_BARS + group, at] = 0 if variables.a[at] < variables.high[at] else np.inf
-    scratch[FALL_BARS + group, at] = 0 if variables.a[at] > variables.low[at] else np.inf
+    scratch[I_UP_MASKS + group, at] = 0 if variables.a[at] < variables.high[at] else np.inf
+    scratch[I_LOW_MASKS + group, at] = 0 if variables.a[at] > variables.low[at] else np.inf
 
 
 @inlined
-def _update_and_find_top(
-    block: Array, i: int, j: int, move: float, group: int, scratch: Array
-) -> tuple[int, float]:
-    """Apply the last move to g. Return where the top of `group` is, and its bottom."""
-    width, g = block.shape[1], scratch[GRADIENT]
-    rise_bars, fall_bars = scratch[RISE_BARS + group], scratch[FALL_BARS + group]
-    tops, bottoms = filled(g, -np.inf, REGISTERS), filled(g, np.inf, REGISTERS)
-    places, best_places = lane_numbers(g, REGISTERS), filled(g, -1, REGISTERS)
-    for at in range(0, width, lanes(g, REGISTERS)):
-        pull = load(block, j * width + at, REGISTERS) - load(block, i * width + at, REGISTERS)
-        gradient = fma(pull, move, load(g, at, REGISTERS))
-        store(g, at, gradient)
-        rising = gradient - load(rise_bars, at, REGISTERS)
-        best_places = where_greater(rising, tops, places, best_places)
-        tops = maximum(rising, tops)
-        bottoms = minimum(gradient + load(fall_bars, at, REGISTERS), bottoms)
-        places = places + lanes(g, REGISTERS)
-    return _place_of_largest(tops, best_places), smallest(bottoms)
-
-
-@inlined
-def _best_partner(block: Array, i: int, group: int, least_curvature: float, scratch: Array) -> int:
-    """The j that can fall and gains most: (g_i - g_j)^2 / (K_ii + K_jj - 2 K_ij)."""
-    width, g, diagonal = block.shape[1], scratch[GRADIENT], scratch[DIAGONAL]
-    fall_bars, m, own = scratch[FALL_BARS + group], g[i], diagonal[i]
-    gains, best_places = filled(g, 0, REGISTERS), filled(g, -1, REGISTERS)
-    places = lane_numbers(g, REGISTERS)
-    for at in range(0, width, lanes(g, REGISTERS)):
-        slope = m - (load(g, at, REGISTERS) + load(fall_bars, at, REGISTERS))
-        both = load(diagonal, at, REGISTERS) + own
-        curvature = fma(load(block, i * width + at, REGISTERS), -2, both)
-        gain = slope * abs(slope) / maximum(curvature, least_curvature)
-        best_places = where_greater(gain, gains, places, best_places)
-        gains = maximum(gain, gains)
-        places = places + lanes(g, REGISTERS)
-    return _place_of_largest(gains, best_places)
-
-
-@inlined
-def _place_of_largest(values: Any, places: Any) -> int:
-    """The first place with the largest value, or -1 if no lane ever found one."""
-    return int(smallest(where_greater(largest(values), values, np.inf, places)))
+def _kernel_scale(block: Array, size: int) -> float:
+    """The mean of |K_ii|, or 1 if that is 0."""
+    scale = 0.0
+    for at in range(size):
+        scale += abs(block[at, at]) / size
+    return scale if scale > 0 else 1.0

@@ -1,4 +1,7 @@
-"""The solver's main loop: descend, check in float64, and change means when progress stops."""
+"""The solver's outer loop: optimise, recompute the gradient, test, and escalate if need be.
+
+The work is done by `Decomposition`, and the stopping test is `kkt.passes_stopping_test`.
+"""
 
 import math
 
@@ -7,101 +10,124 @@ import numpy as np
 from widemargin.core.certificate import Status
 from widemargin.operators.base import Operator
 from widemargin.operators.low_rank import low_rank_factor
-from widemargin.solvers.qp.cost_model import SMALL_PROBLEM
 from widemargin.solvers.qp.crossover import interior_point_vertex
 from widemargin.solvers.qp.decomposition import Decomposition, Outcome
-from widemargin.solvers.qp.iterate import NEGLIGIBLE_ERROR, Iterate, KKTResidual
-from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.iterate import Iterate
+from widemargin.solvers.qp.kkt import KKTResidual, passes_stopping_test
+from widemargin.solvers.qp.options import QPOptions, QPSettings
 from widemargin.solvers.qp.problem import Problem, Solution, WarmStart
-
-# Descents aim under the goal by what a negligible error can add at both ends of the violation.
-AIM = 1 - 2 * NEGLIGIBLE_ERROR
-# Descents in a row that may end without halving the best violation. Each works on a shrunken
-# set and may leave the dropped rows worse, so a few say nothing.
-PATIENCE = 12
 
 
 def solve(problem: Problem, operator: Operator, settings: QPSettings) -> Solution:
-    """Minimise until the violation meets `tol` in float64, or say in the status why not."""
+    """Solve the problem, with K given by `operator`, until the KKT violation is within `tol`.
+
+    If that cannot be reached, the solution is still feasible, and its status says why: "max_iter",
+    "max_time", "precision_limit" or "stalled".
+    """
     warm_start = settings.warm_start or WarmStart()
-    iterate = Iterate(problem, operator, settings.tol, warm_start)
-    strategy, aim = _Strategy(iterate, settings), AIM
+    options = settings.options
+    iterate = Iterate(problem, operator, settings.tol, warm_start, options)
+    strategy = _Strategy(iterate, settings)
+    tol_share = _tol_share(0.0, settings.tol, options)
     while True:
-        outcome = strategy.descend(aim)
-        if outcome is Outcome.REACHED and operator.size <= SMALL_PROBLEM:
+        outcome = strategy.optimise(tol_share)
+        if outcome is Outcome.CONVERGED and operator.size <= options.small_problem:
             strategy.decomposition.finish_exactly()
         residual = iterate.recompute_gradient()
-        if residual.violation + residual.rounding <= residual.goal:
-            iterate.leave(warm_start)
+        if passes_stopping_test(residual):
+            iterate.save(warm_start)
             return iterate.solution(residual, "optimal")
         if limit := settings.limit_reached(iterate.steps):
             return iterate.solution(residual, limit)
-        if not strategy.can_go_on(outcome, residual):
-            return iterate.solution(residual, _obstacle(iterate, residual))
-        aim = AIM * max(1 - residual.rounding / residual.goal, 0.1) if residual.goal else AIM
+        if not strategy.continue_or_escalate(outcome, residual):
+            return iterate.solution(residual, _failure_status(iterate, residual))
+        tol_share = _tol_share(residual.rounding, residual.tol, options)
 
 
-def _obstacle(iterate: Iterate, residual: KKTResidual) -> Status:
-    noise = max(residual.rounding, iterate.granularity(), iterate.problem.floor)
-    return "precision_limit" if 2 * noise > residual.goal else "stalled"
+def _tol_share(rounding: float, tol: float, options: QPOptions) -> float:
+    """The share of the tolerance to aim at, so that the stopping test passes despite rounding.
+
+    It leaves room for a negligible error in both m and M, and for the rounding last measured.
+    """
+    share = 1 - 2 * options.negligible_error
+    return share * max(1 - rounding / tol, options.min_tol_share) if tol else share
+
+
+def _failure_status(iterate: Iterate, residual: KKTResidual) -> Status:
+    """Why no method got further: "precision_limit" if rounding explains it, else "stalled"."""
+    noise = max(residual.rounding, iterate.gradient_resolution(), iterate.problem.floor)
+    return "precision_limit" if 2 * noise > residual.tol else "stalled"
 
 
 class _Strategy:
-    """What the solver can try, cheapest first: float32 SMO, float64, and Newton steps.
+    """Runs the decomposition method, and escalates when it stops making progress.
 
-    Where K has low rank, the Newton steps start from an interior-point solution.
+    The order is cheapest first: SMO on float32 kernel values, SMO at higher precision, and
+    active-set Newton. Where K has low rank, Newton may restart from an interior-point solution.
     """
 
     def __init__(self, iterate: Iterate, settings: QPSettings) -> None:
-        self.decomposition, self._iterate, self._settings = (
-            Decomposition(iterate, settings),
-            iterate,
-            settings,
-        )
+        self.decomposition = Decomposition(iterate, settings)
+        self._iterate = iterate
+        self._settings = settings
         self._best_violation = math.inf
 
-    def descend(self, aim: float) -> Outcome:
-        """Descend until all variables, and not only the active ones, look optimal."""
-        iterate, best, failures = self._iterate, math.inf, 0
+    def optimise(self, tol_share: float) -> Outcome:
+        """Repeat runs of the decomposition until all variables, shrunk ones too, look optimal.
+
+        Each run starts with every variable active, so this is where shrinking is undone.
+        """
+        iterate, options = self._iterate, self._settings.options
+        best_violation = math.inf
+        idle_runs = 0
         while True:
             before = iterate.variables.a.copy()
             with np.errstate(over="ignore", invalid="ignore"):
-                outcome = self.decomposition.run(aim)
-            residual = iterate.read()
-            if math.isnan(residual.violation):
+                outcome = self.decomposition.run(tol_share)
+            residual = iterate.kkt_residual()
+            if math.isnan(residual.violation):  # the gradient overflowed at this precision
                 iterate.restart(before)
-                return Outcome.STUCK
-            if outcome is not Outcome.REACHED or iterate.looks_optimal(residual, aim):
+                return Outcome.STALLED
+            if outcome is not Outcome.CONVERGED or iterate.looks_optimal(residual, tol_share):
                 return outcome
-            failures = 0 if residual.violation < best / 2 else failures + 1
-            best = min(best, residual.violation)
-            if failures >= PATIENCE:
-                return Outcome.STUCK
+            has_improved = residual.violation < options.required_reduction * best_violation
+            idle_runs = 0 if has_improved else idle_runs + 1
+            best_violation = min(best_violation, residual.violation)
+            if idle_runs >= options.max_idle_runs:
+                return Outcome.STALLED
 
-    def can_go_on(self, outcome: Outcome, residual: KKTResidual) -> bool:
-        """Change means unless the present ones still work. False if none is left."""
-        if outcome is Outcome.REACHED and residual.violation < self._best_violation / 2:
+    def continue_or_escalate(self, outcome: Outcome, residual: KKTResidual) -> bool:
+        """After a failed stopping test, choose how to go on. Return False if no way is left.
+
+        If the last attempt converged and halved the KKT violation, nothing changes. Otherwise
+        escalate: a higher precision, then active-set Newton, then the interior point. An attempt
+        that was only slow goes straight to Newton, because precision is not what it lacks.
+        """
+        required = self._settings.options.required_reduction * self._best_violation
+        if outcome is Outcome.CONVERGED and residual.violation < required:
             self._best_violation = residual.violation
             return True
         self._best_violation = math.inf
         if outcome is not Outcome.SLOW and self._iterate.raise_precision():
             return True
         cost_model = self.decomposition.cost_model
-        was_smo, cost_model.uses_newton = not cost_model.uses_newton, True
-        if self._iterate.operator.dtype == np.float32:
+        was_smo = not cost_model.uses_newton
+        cost_model.uses_newton = True
+        if self._iterate.operator.dtype == np.float32:  # Newton needs float64 blocks
             self._iterate.raise_precision()
-        if not cost_model.interior_is_due():
+        if not cost_model.interior_point_is_due():
             return was_smo
-        cost_model.has_used_interior = True
-        self._jump_by_interior_point()
+        cost_model.has_used_interior_point = True
+        self._restart_from_interior_point()
         return True
 
-    def _jump_by_interior_point(self) -> None:
+    def _restart_from_interior_point(self) -> None:
+        """Move to the interior-point solution, if K has a low-rank factor and the method works."""
         iterate, settings = self._iterate, self._settings
         factor = low_rank_factor(iterate.operator, settings.factor_memory, settings.is_out_of_time)
         if factor is not None:
             a, iterate.steps = interior_point_vertex(
-                iterate.problem, factor, settings, iterate.steps
+                iterate.problem, factor, settings, iterate.steps, settings.options
             )
             if a is not None:
                 iterate.restart(a)
