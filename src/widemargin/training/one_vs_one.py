@@ -17,7 +17,6 @@ from widemargin.operators.base import Operator
 from widemargin.operators.cache import is_worth_caching
 from widemargin.operators.class_blocks import ClassBlock, PairOperator
 from widemargin.operators.sources import Source
-from widemargin.solvers.qp.cost_model import SMALL_PROBLEM
 from widemargin.solvers.qp.options import QPSettings
 from widemargin.training.context import FitContext
 from widemargin.training.duplicates import DistinctRows
@@ -68,7 +67,9 @@ def one_vs_one(
     layout = _ClassLayout(source, classes)
     samples, members = layout.samples, layout.members
     largest_pair = sum(sorted(map(len, members))[-2:])
-    whole = source.operator(samples.rows, small=largest_pair <= SMALL_PROBLEM)
+    whole = source.operator(
+        samples.rows, small=largest_pair <= context.settings.options.small_problem
+    )
     plan = _Plan(whole, members, largest_pair, context.settings.memory)
     earlier = samples.pooled(*context.earlier) if context.earlier else None
 

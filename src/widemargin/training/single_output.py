@@ -8,7 +8,6 @@ from widemargin.core.arrays import Floats
 from widemargin.formulations.model import BinaryModel, KernelModel
 from widemargin.operators.base import Operator
 from widemargin.operators.sources import Source
-from widemargin.solvers.qp.cost_model import SMALL_PROBLEM
 from widemargin.solvers.qp.options import QPSettings
 from widemargin.training.context import FitContext
 from widemargin.training.duplicates import DistinctRows
@@ -29,7 +28,7 @@ def single_machine(
     y = np.zeros(len(weights)) if targets is None else targets + 0.0
     samples = DistinctRows.merge(source, y, weights, np.arange(len(y)))
     variables = len(samples.rows) * (1 if targets is None else 2)
-    whole = source.operator(samples.rows, small=variables <= SMALL_PROBLEM)
+    whole = source.operator(samples.rows, small=variables <= context.settings.options.small_problem)
     start = samples.pooled(*context.earlier)[0] if context.earlier else None
     operator, settings = MemoryBudget(context.settings.memory, whole, variables).apply(
         whole, context, start
