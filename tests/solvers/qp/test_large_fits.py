@@ -1,4 +1,4 @@
-"""Problems large enough for working sets, shrinking, float32, the cache and the second order."""
+"""Estimators on data large enough for working sets, shrinking, float32, the cache and Newton."""
 
 import numpy as np
 import pytest
@@ -36,14 +36,14 @@ def test_the_violation_recomputed_naively_is_within_tol(features, options):
 
 
 @pytest.mark.parametrize("features", [4, 130])
-def test_every_machine_is_verified_at_size(machine, features):
+def test_every_kernel_svm_is_verified_on_large_data(machine, features):
     X, y = noisy_classes(1, 2800, features)
     weights = np.random.default_rng(0).choice([0, 0.5, 1, 3], len(y))
     model = machine().fit(X, y, sample_weight=weights)
-    proof = wm.verify(model, X, y, weights)
-    assert proof.optimal
-    assert model.certificate_.dual == pytest.approx(proof.dual, rel=1e-5)
-    assert model.certificate_.primal == pytest.approx(proof.primal, rel=1e-4)
+    verification = wm.verify(model, X, y, weights)
+    assert verification.optimal
+    assert model.certificate_.dual == pytest.approx(verification.dual, rel=1e-5)
+    assert model.certificate_.primal == pytest.approx(verification.primal, rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_newton_steps_cut_short_what_smo_would_crawl_through():
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
-def test_clusters_far_apart_at_size(kernel):
+def test_large_clusters_far_apart(kernel):
     X, y = noisy_classes(3, 1600)
     X[::2] += 1e7
     model = wm.SVC(kernel=kernel, gamma=0.3).fit(X, y)
