@@ -8,6 +8,7 @@ nav:
   - Worked examples: examples.md
   - Migrating: migrating.md
   - Theory: theory.md
+  - The algorithm: algorithm.md
   - The command line: command-line.md
   - File formats: formats.md
   - Scaling: scaling.md
