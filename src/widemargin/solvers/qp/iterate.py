@@ -65,12 +65,14 @@ class Iterate:
         )
         self._a_when_recomputed = a.copy()
 
-    def save(self, warm_start: WarmStart) -> None:
-        """Save a and Ka for the next warm start. Needs a recomputed gradient."""
-        warm_start.a = self.variables.a
-        warm_start.products = self.problem.p - self.variables.g
-        warm_start.errors = self.errors + EPS * np.abs(self.problem.p)
-        warm_start.operator = self.operator
+    def as_warm_start(self) -> WarmStart:
+        """a and Ka, for the next solve to start from. Needs a recomputed gradient."""
+        return WarmStart(
+            a=self.variables.a,
+            products=self.problem.p - self.variables.g,
+            errors=self.errors + EPS * np.abs(self.problem.p),
+            operator=self.operator,
+        )
 
     def restart(self, a: Floats) -> None:
         """Move to `a`, and compute its gradient from scratch at the present precision."""
@@ -175,7 +177,9 @@ class Iterate:
         lengths = np.sqrt(np.abs(self.operator.diagonal()[free]))
         return EPS * float(lengths.max(initial=0)) * error_growth(lengths * self.variables.a[free])
 
-    def solution(self, residual: KKTResidual, status: Status) -> Solution:
+    def solution(
+        self, residual: KKTResidual, status: Status, warm_start: WarmStart | None
+    ) -> Solution:
         """The present point as a `Solution`, with its biases.
 
         With one group, the bias is the mean g of the free variables, as in LIBSVM. Without free
@@ -200,6 +204,7 @@ class Iterate:
             status=status,
             steps=max(self.steps, 1),
             convex=convex,
+            warm_start=warm_start,
         )
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 
 from widemargin.operators.base import BlockBuffer
-from widemargin.solvers.qp.problem import WarmStart
 from widemargin.solvers.stopping import Stopping
 
 
@@ -202,8 +201,7 @@ class QPSettings(Stopping):
     shrinking: bool = True
     buffer: BlockBuffer = field(default_factory=BlockBuffer)
     options: QPOptions = DEFAULT_OPTIONS
-    warm_start: WarmStart | None = None
 
     def after(self, steps: int) -> "QPSettings":
         """The settings for another solve, which gets the steps that are left."""
-        return replace(self, max_steps=self.max_steps - steps, warm_start=None)
+        return replace(self, max_steps=self.max_steps - steps)

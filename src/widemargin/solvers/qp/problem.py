@@ -89,7 +89,7 @@ class Variables(NamedTuple):
         return np.flatnonzero((self.a > self.low) & (self.a < self.high))
 
 
-@dataclass
+@dataclass(frozen=True)
 class WarmStart:
     """Where a solve ended, for another solve on the same rows to start from.
 
@@ -128,6 +128,9 @@ class Solution:
         SMO, Newton and interior-point steps together; at least 1.
     convex : bool
         False if K is indefinite. The status "optimal" then means only a stationary point.
+    warm_start : WarmStart or None
+        The start for a next solve on the same rows: this solution if it is optimal, and else the
+        start that this solve was given.
     """
 
     a: Floats
@@ -139,3 +142,4 @@ class Solution:
     status: Status
     steps: int
     convex: bool
+    warm_start: WarmStart | None = None

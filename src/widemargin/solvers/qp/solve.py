@@ -18,15 +18,17 @@ from widemargin.solvers.qp.options import QPOptions, QPSettings
 from widemargin.solvers.qp.problem import Problem, Solution, WarmStart
 
 
-def solve(problem: Problem, operator: Operator, settings: QPSettings) -> Solution:
+def solve(
+    problem: Problem, operator: Operator, settings: QPSettings, warm_start: WarmStart | None = None
+) -> Solution:
     """Solve the problem, with K given by `operator`, until the KKT violation is within `tol`.
 
     If that cannot be reached, the solution is still feasible, and its status says why: "max_iter",
-    "max_time", "precision_limit" or "stalled".
+    "max_time", "precision_limit" or "stalled". To solve a series of problems on the same rows, pass
+    each solution's `warm_start` to the next solve. No warm start is ever changed.
     """
-    warm_start = settings.warm_start or WarmStart()
     options = settings.options
-    iterate = Iterate(problem, operator, settings.tol, warm_start, options)
+    iterate = Iterate(problem, operator, settings.tol, warm_start or WarmStart(), options)
     strategy = _Strategy(iterate, settings)
     tol_share = _tol_share(0.0, settings.tol, options)
     while True:
@@ -35,12 +37,11 @@ def solve(problem: Problem, operator: Operator, settings: QPSettings) -> Solutio
             strategy.decomposition.finish_exactly()
         residual = iterate.recompute_gradient()
         if passes_stopping_test(residual):
-            iterate.save(warm_start)
-            return iterate.solution(residual, "optimal")
+            return iterate.solution(residual, "optimal", iterate.as_warm_start())
         if limit := settings.limit_reached(iterate.steps):
-            return iterate.solution(residual, limit)
+            return iterate.solution(residual, limit, warm_start)
         if not strategy.continue_or_escalate(outcome, residual):
-            return iterate.solution(residual, _failure_status(iterate, residual))
+            return iterate.solution(residual, _failure_status(iterate, residual), warm_start)
         tol_share = _tol_share(residual.rounding, residual.tol, options)
 
 
