@@ -14,7 +14,7 @@ HEADER = ["id", "Size cm", "price", "town", "seen", "kind"]
 
 
 def rows(count=60, seed=0):
-    """Cells as Python values. None is a gap."""
+    """Cells as Python values. None is a missing value."""
     rng = np.random.default_rng(seed)
     table = []
     for number in range(count):
@@ -26,11 +26,11 @@ def rows(count=60, seed=0):
     return table
 
 
-def as_text(table, header=HEADER, sep=",", number=str, date=str, gap="", end="\n", pad=""):
+def as_text(table, header=HEADER, sep=",", number=str, date=str, missing="", end="\n", pad=""):
     def text(cell):
         if isinstance(cell, datetime.date):
             return date(cell)
-        return gap if cell is None else number(cell) if isinstance(cell, float) else str(cell)
+        return missing if cell is None else number(cell) if isinstance(cell, float) else str(cell)
 
     file = io.StringIO()
     lines = ([pad + text(cell) + pad for cell in row] for row in [*[header] * bool(header), *table])

@@ -1,5 +1,7 @@
 import io
 import json
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -85,7 +87,7 @@ def test_a_loaded_model_keeps_its_labels_and_its_proof(tmp_path):
 def test_format_1_still_opens():
     """The files beside this one never change. The expected values are the textbook formula's."""
     folder = Path(__file__).parent / "format1"
-    model, machine = (wm.load(folder / name) for name in ("table.model", "svr.model"))
+    model, svr = (wm.load(folder / name) for name in ("table.model", "svr.model"))
     frame = {
         "Size cm": [1.0, 9.0],
         "price": [None, 800],
@@ -93,7 +95,34 @@ def test_format_1_still_opens():
         "seen": ["2023-05-01"] * 2,
     }
     assert model.predict(frame).tolist() == ["small", "big"]
-    np.testing.assert_allclose(machine.predict([[0.5], [10.0]]), [2.0, 19.1], atol=1e-9)
+    np.testing.assert_allclose(svr.predict([[0.5], [10.0]]), [2.0, 19.1], atol=1e-9)
+
+
+WITHOUT_ARROW = """
+import sys
+
+class Refuser:
+    def find_spec(self, name, *_):
+        if name in ("pyarrow", "pandas"):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Refuser())
+import numpy as np
+from sklearn.pipeline import make_pipeline
+import widemargin as wm
+
+X, y = np.random.default_rng(0).normal(size=(20, 3)), np.arange(20) % 2
+for model in wm.SVC(), make_pipeline(wm.SVC()), wm.SearchCV(wm.SVC(), {"C": [1, 2]}, cv=2):
+    model.fit(X, y)
+    for format in "widemargin", "libsvm":
+        wm.save(model, "m", format=format)
+        assert (wm.load("m").predict(X) == model.predict(X)).all()
+assert not [name for name in sys.modules if name.startswith("widemargin.app")]
+"""
+
+
+def test_estimators_are_saved_and_loaded_without_arrow_or_the_application(tmp_path):
+    subprocess.run([sys.executable, "-c", WITHOUT_ARROW], cwd=tmp_path, check=True)
 
 
 def test_what_cannot_be_saved_leaves_the_old_file_whole(tmp_path):

@@ -111,6 +111,36 @@ def test_an_export_that_would_lose_something_is_refused(tmp_path, model, labels,
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("y", "options", "message"),
+    [
+        (np.arange(20) % 2, {"threshold": 0.5, "scale": "none"}, "threshold would be lost"),
+        (np.arange(20) % 2, {"threshold": 0.5}, "preprocessing would be lost"),
+        (np.arange(20) / 7, {}, "preprocessing would be lost"),
+    ],
+)
+def test_a_table_model_that_would_lose_something_is_refused(tmp_path, y, options, message):
+    model = wm.train(wm.read_dataset({"x": np.sqrt(range(20)), "y": y}), **options).model
+    with pytest.raises(wm.ModelFileError, match=message):
+        wm.save(model, tmp_path / "m", format="libsvm")
+
+
+@pytest.mark.parametrize(
+    ("vector", "message"),
+    [
+        ("-1 1:2 2:x", "line 8, column 3: '2:x' is not index:value"),
+        ("-1 1:2:3", "line 8, column 2: '1:2:3' is not index:value"),
+        ("-1 1:2 3", "line 8, column 3: '3' is not index:value"),
+        ("-1 1:inf", "line 8, column 2: '1:inf' is not finite"),
+        ("-1 1:2 1:3", "line 8: index 1 appears twice"),
+    ],
+)
+def test_a_fault_in_a_support_vector_is_named_with_its_place(tmp_path, vector, message):
+    header = "svm_type epsilon_svr\nkernel_type linear\nnr_class 2\ntotal_sv 2\nrho 0\nSV\n"
+    with pytest.raises(wm.ModelFileError, match=message):
+        wm.load(write(tmp_path / "m", f"{header}1 1:1\n{vector}\n"))
+
+
 def test_a_damaged_model_gives_a_usable_one_or_a_clear_error(tmp_path):
     X, y = noisy_classes(0, 15, classes=3)
     wm.save(wm.SVC().fit(np.round(X, 1), y), path := tmp_path / "m", format="libsvm")

@@ -1,5 +1,6 @@
-"""Opening files: to read text in blocks of whole lines, and to write all or nothing."""
+"""File access for data and models: reading text in blocks of whole lines, and atomic writing."""
 
+import codecs
 import io
 import os
 import shutil
@@ -10,41 +11,45 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-from bs4 import UnicodeDammit
+import charset_normalizer
 from xopen import xopen
 
 from widemargin.core.errors import DataError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-LONGEST_LINE = 2**26
-HEAD_BYTES, BLOCK_CHARACTERS = 2**20, 2**22
-# Latin-1 takes any bytes, so a file that is no text at all gets as far as a message that says so.
-ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
-COMPRESSIONS = ".gz", ".bz2", ".xz"
+MAX_LINE_CHARACTERS = 2**26
+# A file's format and encoding are detected from this many of its first bytes.
+HEAD_BYTES = 2**20
+# The rest is read in blocks of about this size, which bounds the memory that a reader needs.
+BLOCK_CHARACTERS = 2**22
+# Latin-1 decodes any bytes, so a binary file gets as far as the message that says it is not text.
+ENCODINGS = ["utf-16", "utf-32", "utf-8", "cp1252", "latin-1"]
+COMPRESSION_SUFFIXES = ".gz", ".bz2", ".xz"
 
 
-def name_of(path: PathLike) -> str:
-    return "standard input" if path == "-" else os.fspath(path)
-
-
-def plain_suffix(path: PathLike) -> str:
-    """The suffix in lower case, under that of any compression."""
+def format_suffix(path: PathLike) -> str:
+    """Return the suffix in lower case, ignoring compression: ".csv" for "A.CSV.gz"."""
     name = Path(os.fspath(path).lower())
-    return Path(name.stem).suffix if name.suffix in COMPRESSIONS else name.suffix
+    return Path(name.stem).suffix if name.suffix in COMPRESSION_SUFFIXES else name.suffix
 
 
-class Bytes(io.RawIOBase):
-    """A file or "-", decompressed. `head` is its start, and is still read with the rest."""
+class ByteStream(io.RawIOBase):
+    """The decompressed bytes of a file, or of standard input for "-".
+
+    `head` holds the first HEAD_BYTES, so that the format can be detected without seeking. Reading
+    still starts at the first byte. `name` is what messages call the file.
+    """
 
     def __init__(self, path: PathLike) -> None:
-        self.name, self._file = name_of(path), xopen(path, "rb", threads=0)
-        self.head = self._next(HEAD_BYTES)
-        self._unread = io.BytesIO(self.head)
+        self.name = "standard input" if path == "-" else os.fspath(path)
+        self._file = xopen(path, "rb", threads=0)
+        self.head = self._read_file(HEAD_BYTES)
+        self._unread_head = io.BytesIO(self.head)
 
-    def _next(self, count: int) -> bytes:
+    def _read_file(self, n_bytes: int) -> bytes:
         try:
-            return self._file.read(count)
+            return self._file.read(n_bytes)
         except Exception as error:  # each decompressor has errors of its own
             raise DataError(f"{self.name} is damaged or cut short: {error}.") from None
 
@@ -52,7 +57,7 @@ class Bytes(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        content = self._unread.read(len(buffer)) or self._next(len(buffer))
+        content = self._unread_head.read(len(buffer)) or self._read_file(len(buffer))
         buffer[: len(content)] = content
         return len(content)
 
@@ -62,65 +67,90 @@ class Bytes(io.RawIOBase):
         super().close()
 
 
-class Text:
-    """Decoded text with any line ends. `line` is the number of the next line to be read."""
+def detect_encoding(head: bytes) -> str:
+    """Return the encoding that a byte order mark names, else UTF-8 if valid, else Windows-1252.
+
+    `chunk_size=0` turns off the library's test of whether the result looks like prose. Short tables
+    do not, and with that test valid UTF-8 such as "1.5;Århus" can lose to Windows-1252.
+    """
+    if len(head) == HEAD_BYTES:  # cut at a line end, so as not to split a character
+        end = head.rfind(b"\n")
+        head = head[: end + end % 2]
+    matches = charset_normalizer.from_bytes(
+        head, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    )
+    return codecs.lookup(matches[0].encoding).name
+
+
+class TextStream:
+    """Decoded text, read by line or in blocks of whole lines. Every line ends in "\\n".
+
+    Attributes
+    ----------
+    line : int
+        The number, from 1, of the next line to be read.
+    lacked_last_line_end : bool
+        Whether the file ended in the middle of a line, as a truncated file does.
+    """
 
     lacked_last_line_end = False
 
-    def __init__(self, content: Bytes, encoding: str | None) -> None:
-        head, self.name, self.line = content.head, content.name, 1
-        if len(head) == HEAD_BYTES:  # not in the middle of a character
-            end = head.rfind(b"\n")
-            head = head[: end + end % 2]
-        guess = UnicodeDammit(head or b" ", user_encodings=ENCODINGS).original_encoding
-        self.encoding = encoding or str(guess)
+    def __init__(self, content: ByteStream, encoding: str | None) -> None:
+        self.name = content.name
+        self.line = 1
+        self.encoding = encoding or detect_encoding(content.head)
         self._stream = io.TextIOWrapper(io.BufferedReader(content, HEAD_BYTES), self.encoding)
-        self._ahead = io.StringIO(self._fresh(HEAD_BYTES).removeprefix("\ufeff"))
-        if "\0" in self._ahead.getvalue():
+        self._head = io.StringIO(self._read_lines(HEAD_BYTES).removeprefix("\ufeff"))
+        if "\0" in self._head.getvalue():
             raise DataError(
                 f"{self.name} is not text, xlsx or Parquet. If it is UTF-16 without a byte order "
                 "mark, pass --encoding utf-16-le."
             )
 
-    def first_lines(self, count: int) -> list[str]:
-        """They stay unread."""
-        return [line + "\n" for line in self._ahead.getvalue().split("\n", count)[:count]]
+    def first_lines(self, n_lines: int) -> list[str]:
+        """Return up to `n_lines` from the file's head, without consuming them."""
+        return [line + "\n" for line in self._head.getvalue().split("\n", n_lines)[:n_lines]]
 
-    def block(self) -> str:
-        """Some whole lines, or nothing at the end."""
-        return self._counted(self._ahead.read() or self._fresh(BLOCK_CHARACTERS))
+    def next_block(self) -> str:
+        """Read a block of whole lines. It is empty at the end of the file."""
+        return self._count_lines(self._head.read() or self._read_lines(BLOCK_CHARACTERS))
 
     def next_line(self) -> str:
-        return self._counted(self._ahead.readline() or self._fresh(0))
+        return self._count_lines(self._head.readline() or self._read_lines(0))
 
-    def skip(self, lines: int) -> None:
-        while self.line <= lines and self.next_line():
+    def skip_through(self, last_line: int) -> None:
+        while self.line <= last_line and self.next_line():
             pass
 
-    def _counted(self, text: str) -> str:
+    def _count_lines(self, text: str) -> str:
         self.line += text.count("\n")
         return text
 
-    def _fresh(self, characters: int) -> str:
+    def _read_lines(self, n_characters: int) -> str:
+        """Read `n_characters` from the file, and then on to the next line end."""
         try:
-            start, end = self._stream.read(characters), self._stream.readline(LONGEST_LINE)
+            start = self._stream.read(n_characters)
+            end = self._stream.readline(MAX_LINE_CHARACTERS)
         except UnicodeError:
             raise DataError(
                 f"{self.name} is not valid {self.encoding} somewhere from line {self.line} on. "
                 "Pass its encoding, such as --encoding cp1252."
             ) from None
-        if len(end) >= LONGEST_LINE:
+        if len(end) >= MAX_LINE_CHARACTERS:
             line = self.line + start.count("\n")
-            raise DataError(f"{self.name}, line {line}: longer than {LONGEST_LINE:,} characters.")
+            raise DataError(
+                f"{self.name}, line {line}: longer than {MAX_LINE_CHARACTERS:,} characters."
+            )
         text = start + end
         if text and not text.endswith("\n"):
-            self.lacked_last_line_end, text = True, text + "\n"
+            self.lacked_last_line_end = True
+            text += "\n"
         return text
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """A new file beside `path`, which takes its place only if the block succeeds."""
+def atomic_output(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, which replaces it only if the block succeeds."""
     target = Path(path)
     if target.exists() and not target.is_file():  # such as /dev/null or a pipe
         yield target
@@ -128,23 +158,23 @@ def replacing(path: PathLike) -> Iterator[Path]:
     target = target.resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist.")
-    draft = target.with_name(f".{uuid.uuid4().hex[:12]}{target.suffix}")
+    temporary = target.with_name(f".{uuid.uuid4().hex[:12]}{target.suffix}")
     try:
-        yield draft
-        with draft.open("rb+") as file:
+        yield temporary
+        with temporary.open("rb+") as file:
             os.fsync(file)
         if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 @contextmanager
 def text_output(path: PathLike) -> Iterator[IO[str]]:
-    """UTF-8, compressed if the name says so. "-" is standard output."""
+    """Write UTF-8 text atomically, compressed if the suffix says so. "-" is standard output."""
     if path == "-":
         yield sys.stdout
         return
-    with replacing(path) as draft, xopen(draft, "wt", threads=0, newline="") as file:
+    with atomic_output(path) as temporary, xopen(temporary, "wt", threads=0, newline="") as file:
         yield file

@@ -1,23 +1,25 @@
-"""Users' text, made safe to show."""
+"""Formats numbers, and text from users' files, for messages and output."""
 
 from collections.abc import Iterable
 
-LONGEST_QUOTE, MOST_LISTED = 40, 8
+MAX_QUOTED_CHARACTERS = 40
+MAX_LISTED_ITEMS = 8
 
 
 def printable(text: object) -> str:
-    """Control characters spelled out, so that they cannot steer a terminal or break a page."""
+    """Escape control characters, so that they cannot steer a terminal or break a page."""
     text = str(text)
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def shortened(text: object) -> str:
-    shown = printable(str(text)[: LONGEST_QUOTE + 1])
-    return shown if len(shown) <= LONGEST_QUOTE else shown[: LONGEST_QUOTE - 3] + "..."
+    """Return the printable text, cut to MAX_QUOTED_CHARACTERS with an ellipsis."""
+    shown = printable(str(text)[: MAX_QUOTED_CHARACTERS + 1])
+    if len(shown) <= MAX_QUOTED_CHARACTERS:
+        return shown
+    return shown[: MAX_QUOTED_CHARACTERS - 3] + "..."
 
 
 def quoted(text: object) -> str:
@@ -25,10 +27,18 @@ def quoted(text: object) -> str:
 
 
 def listed(texts: Iterable[object]) -> str:
+    """Quote the first few texts and count the rest, as in "'a', 'b' and 3 more"."""
     texts = list(texts)
-    more = f" and {len(texts) - MOST_LISTED} more" if len(texts) > MOST_LISTED else ""
-    return ", ".join(map(quoted, texts[:MOST_LISTED])) + more
+    n_more = len(texts) - MAX_LISTED_ITEMS
+    more = f" and {n_more} more" if n_more > 0 else ""
+    return ", ".join(map(quoted, texts[:MAX_LISTED_ITEMS])) + more
 
 
 def counted(count: int, noun: str) -> str:
+    """Return "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number_text(value: float, decimal_mark: str = ".") -> str:
+    """Return the shortest text that reads back as the same float."""
+    return repr(float(value)).removesuffix(".0").replace(".", decimal_mark)

@@ -1,1 +1,4 @@
-"""Model files: our own archive, and LIBSVM's text."""
+"""Model files, in widemargin's archive format and in LIBSVM's text format.
+
+Nothing here imports `widemargin.app`, and so Arrow, unless a file holds one of its classes.
+"""

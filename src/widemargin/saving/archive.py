@@ -1,4 +1,7 @@
-"""The archive: a ZIP file with `model.json` and the arrays that it refers to, as `.npy` files."""
+"""widemargin's own model format: a ZIP archive of `model.json` and the `.npy` arrays it refers to.
+
+`values.py` converts between objects and that JSON. docs/formats.md specifies the format.
+"""
 
 import json
 import math
@@ -12,21 +15,21 @@ from numpy.lib import format as npy
 from widemargin.core.arrays import Array
 from widemargin.core.errors import ModelFileError
 from widemargin.core.resources import total_memory
+from widemargin.saving.limits import MAX_ARCHIVE_MEMORY_SHARE, MAX_JSON_BYTES
 from widemargin.saving.values import StateDecoder, StateEncoder
 
-NAME, VERSION = "widemargin", 1
-LARGEST_JSON = 2**28
-# The unpacked content may take this share of the memory.
-MEMORY_SHARE = 0.5
+FORMAT_NAME = "widemargin"
+FORMAT_VERSION = 1
+ZIP_SIGNATURE = b"PK\3\4"
 
 
 def write_archive(model: Any, path: Path) -> None:
     encoder = StateEncoder()
-    content = {"format": NAME, "version": VERSION, "model": encoder.encode(model)}
+    content = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "model": encoder.encode(model)}
     if not isinstance(content["model"], dict) or "class" not in content["model"]:
         raise ModelFileError(f"A {type(model).__name__} is not a model.")
     with zipfile.ZipFile(path, "w") as archive:
-        # A fixed date makes the same model the same bytes.
+        # ZipInfo's default date is fixed, so the same model always gives the same bytes.
         archive.writestr(
             zipfile.ZipInfo("model.json"), json.dumps(content, indent=1, allow_nan=False)
         )
@@ -36,35 +39,46 @@ def write_archive(model: Any, path: Path) -> None:
 
 
 def read_archive(path: Path) -> Any:
+    """Return the model in an archive. `load` puts the file's name in front of any error."""
     with zipfile.ZipFile(path) as archive:
-        size, limit = (
-            sum(entry.file_size for entry in archive.infolist()),
-            MEMORY_SHARE * total_memory(),
-        )
-        if size > limit or archive.getinfo("model.json").file_size > LARGEST_JSON:
-            raise ModelFileError(
-                f"is too large: it unpacks to {size / 2**20:,.0f} MB. The limits are half of the "
-                f"memory, and {LARGEST_JSON // 2**20} MB of JSON."
-            )
+        _check_unpacked_size(archive)
         content = json.loads(archive.read("model.json"))
-        if content["format"] != NAME or content["version"] < 1 or "class" not in content["model"]:
+        if (
+            content["format"] != FORMAT_NAME
+            or content["version"] < 1
+            or "class" not in content["model"]
+        ):
             raise ModelFileError("is not a widemargin model file.")
-        if content["version"] > VERSION:
+        if content["version"] > FORMAT_VERSION:
             raise ModelFileError(
-                f"has format {content['version']:g}, and this widemargin reads up to {VERSION}. "
-                "Upgrade widemargin."
+                f"has format {content['version']:g}, and this widemargin reads up to "
+                f"{FORMAT_VERSION}. Upgrade widemargin."
             )
         unread = set(archive.namelist())
 
         def read_array(number: int) -> Array:
-            unread.remove(name := f"{number}.npy")  # each once, or the limit would not hold
+            name = f"{number}.npy"
+            unread.remove(name)  # reading an array many times would get around the size limit
             return _read_array(archive, name)
 
         return StateDecoder(read_array).decode(content["model"])
 
 
+def _check_unpacked_size(archive: zipfile.ZipFile) -> None:
+    n_bytes = sum(entry.file_size for entry in archive.infolist())
+    max_bytes = MAX_ARCHIVE_MEMORY_SHARE * total_memory()
+    if n_bytes > max_bytes or archive.getinfo("model.json").file_size > MAX_JSON_BYTES:
+        raise ModelFileError(
+            f"is too large: it unpacks to {n_bytes / 2**20:,.0f} MB. The limits are half of the "
+            f"memory, and {MAX_JSON_BYTES // 2**20} MB of JSON."
+        )
+
+
 def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
-    """NumPy would allocate whatever the header claims, so that is checked first."""
+    """Read a `.npy` entry, in C order and native byte order.
+
+    NumPy would allocate whatever the header claims, so that is checked against the entry's size.
+    """
     with archive.open(name) as file:
         npy.read_magic(file)
         shape, _, dtype = npy.read_array_header_1_0(file)

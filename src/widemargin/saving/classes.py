@@ -1,9 +1,11 @@
-"""The classes that a model file may hold, and the state that is kept of each.
+"""The classes that a model file may hold, and the state that is saved for each.
 
-That state is parameters and public attributes, so that a file outlives changes to the private ones.
+The state is the constructor's parameters and the public fitted attributes, so that a file outlives
+changes to the private ones. Loading constructs no class that is not listed here.
 """
 
 import inspect
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,6 @@ from sklearn import model_selection, preprocessing
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from widemargin.app.io.values import Habits
-from widemargin.app.workflow.encoder import Encoder
-from widemargin.app.workflow.model import TableModel
-from widemargin.app.workflow.schema import Column, Schema
 from widemargin.core.certificate import Certificate
 from widemargin.core.errors import ModelFileError
 from widemargin.core.text import quoted
@@ -30,33 +28,43 @@ from widemargin.prediction.decision import DecisionFunction
 from widemargin.saving.checks import check_consistency
 from widemargin.search.searchcv import SearchCV
 
-OURS = SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR, KernelRegressor, BasisRegressor
-PARTS = (
-    PolynomialBasis,
-    GaussianBasis,
-    SearchCV,
-    Encoder,
-    TableModel,
-    Schema,
-    Column,
-    Habits,
-    Certificate,
+OWN_CLASSES = (
+    *(SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR, KernelRegressor, BasisRegressor),
+    *(PolynomialBasis, GaussianBasis, SearchCV, Certificate),
 )
 SCALERS = "StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Normalizer"
-SPLITTERS = "KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit"
-SHUFFLERS = "ShuffleSplit", "StratifiedShuffleSplit", "LeaveOneOut", "LeaveOneGroupOut"
+SPLITTERS = (
+    *("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit"),
+    *("ShuffleSplit", "StratifiedShuffleSplit", "LeaveOneOut", "LeaveOneGroupOut"),
+)
+# Each class under its name in the file.
 CLASSES: dict[str, Any] = {
-    **{kind.__name__: kind for kind in (*OURS, *PARTS, Pipeline)},
+    **{cls.__name__: cls for cls in (*OWN_CLASSES, Pipeline)},
     **{name: getattr(preprocessing, name) for name in SCALERS},
-    **{name: getattr(model_selection, name) for name in SPLITTERS + SHUFFLERS},
+    **{name: getattr(model_selection, name) for name in SPLITTERS},
 }
-# Fitted attributes that are made again from the others.
+# A TableModel and its parts. They belong to the layer above and need Arrow, so each is imported
+# only when it is saved or loaded.
+APP_CLASSES = {
+    "TableModel": "widemargin.app.workflow.model:TableModel",
+    "Schema": "widemargin.app.workflow.schema:Schema",
+    "Column": "widemargin.app.workflow.schema:Column",
+    "Encoder": "widemargin.app.workflow.encoder:Encoder",
+    "Habits": "widemargin.app.io.values:Habits",
+}
+# Fitted attributes that are not saved, because loading derives them from the others.
 DERIVED = "scorer_", "monomials_"
 
 
+def class_named(name: str) -> Any:
+    """Return the class that a model file means by this name, or None if it may hold no such."""
+    return resolve_name(APP_CLASSES[name]) if name in APP_CLASSES else CLASSES.get(name)
+
+
 def state_of(value: Any) -> tuple[str, dict[str, Any]]:
+    """Return the name of an object's class, and the state to save for it."""
     name = type(value).__name__
-    if CLASSES.get(name) is not type(value):
+    if class_named(name) is not type(value):
         raise ModelFileError(
             f"Cannot save the function {getattr(value, '__name__', name)}: a model file holds no "
             'code. For a kernel, use a built-in one or "precomputed"; or use pickle.'
@@ -78,10 +86,12 @@ def state_of(value: Any) -> tuple[str, dict[str, Any]]:
 
 
 def rebuilt(name: str, state: dict[str, Any]) -> Any:
-    if name not in CLASSES:
+    """Construct an object from its saved state, check it, and derive its private attributes."""
+    cls = class_named(name)
+    if cls is None:
         raise ModelFileError(f"is damaged, or too new: it holds a {quoted(name)}.")
-    parameters = inspect.signature(CLASSES[name]).parameters
-    value = CLASSES[name](**{key: item for key, item in state.items() if key in parameters})
+    parameters = inspect.signature(cls).parameters
+    value = cls(**{key: item for key, item in state.items() if key in parameters})
     fitted = {key: item for key, item in state.items() if key.endswith("_") and key[0] != "_"}
     vars(value).update(fitted)
     if fitted and hasattr(value, "_parameter_constraints"):
@@ -93,6 +103,7 @@ def rebuilt(name: str, state: dict[str, Any]) -> Any:
 
 
 def _derive(value: Any, state: dict[str, Any]) -> None:
+    """Recompute what a fitted estimator needs besides its saved attributes."""
     if isinstance(value, SupportVectorMachine):
         value._restore()
         if "squared_norms" in state:

@@ -1,4 +1,4 @@
-"""`save` and `load`."""
+"""`save` and `load`, which choose between the archive format and LIBSVM's text format."""
 
 import warnings
 from pathlib import Path
@@ -7,21 +7,19 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.app.io.opening import ZIP
-from widemargin.app.workflow.model import TableModel
 from widemargin.core.errors import ModelFileError
-from widemargin.core.streams import Bytes, PathLike, Text, replacing, text_output
+from widemargin.core.streams import ByteStream, PathLike, TextStream, atomic_output, text_output
 from widemargin.core.text import printable
-from widemargin.saving.archive import read_archive, write_archive
+from widemargin.saving.archive import ZIP_SIGNATURE, read_archive, write_archive
 from widemargin.saving.libsvm import is_libsvm_model, libsvm_lines, read_libsvm_model
 
 
 def save(model: Any, path: PathLike, *, format: str = "widemargin") -> None:
-    """Write a fitted model, all or nothing.
+    """Write a fitted model. If writing fails, any earlier file stays as it was.
 
     "widemargin" is an archive of JSON and arrays, for any of our estimators, a `TableModel`, a
     `SearchCV`, and a `Pipeline` with scikit-learn's scalers. "libsvm" is what `svm-predict`
-    reads, for the five kernel machines. What a format cannot hold raises a `ModelFileError`.
+    reads, for the five kernel SVMs. What a format cannot hold raises a `ModelFileError`.
     """
     if isinstance(model, BaseEstimator):
         check_is_fitted(model)
@@ -29,8 +27,8 @@ def save(model: Any, path: PathLike, *, format: str = "widemargin") -> None:
         with text_output(path) as file:
             file.writelines(libsvm_lines(model))
     elif format == "widemargin":
-        with replacing(path) as draft:
-            write_archive(model, draft)
+        with atomic_output(path) as temporary:
+            write_archive(model, temporary)
     else:
         raise ValueError(f'format must be "widemargin" or "libsvm", and is {format!r}.')
 
@@ -41,16 +39,16 @@ def load(path: PathLike, *, n_features: int | None = None) -> Any:
     LIBSVM's format does not say how many features there are. Pass `n_features` if the last ones may
     be zero in every support vector.
     """
-    with Bytes(path) as content:
+    with ByteStream(path) as content:
         try:
             with warnings.catch_warnings(action="error", category=RuntimeWarning):
-                if content.head.startswith(ZIP):
-                    return _fitted(read_archive(Path(path)))
+                if content.head.startswith(ZIP_SIGNATURE):
+                    return _require_fitted(read_archive(Path(path)))
                 if is_libsvm_model(content.head):
-                    return read_libsvm_model(Text(content, "utf-8"), n_features)
+                    return read_libsvm_model(TextStream(content, "utf-8"), n_features)
         except ModelFileError as error:
             raise ModelFileError(f"{content.name} {error}") from None
-        except Exception as error:  # altered content can trip any line of any library
+        except Exception as error:  # damaged content can raise anything in any library
             cause = printable(f"{type(error).__name__}: {error}")[:300]
             raise ModelFileError(
                 f"{content.name} is damaged, or is not a model file ({cause})."
@@ -58,15 +56,17 @@ def load(path: PathLike, *, n_features: int | None = None) -> Any:
     raise ModelFileError(f"{content.name} is not a widemargin or LIBSVM model file.")
 
 
-def _fitted(model: Any) -> Any:
-    check_is_fitted(model.estimator if isinstance(model, TableModel) else model)
+def _require_fitted(model: Any) -> Any:
+    is_table_model = type(model).__name__ == "TableModel"
+    check_is_fitted(model.estimator if is_table_model else model)
     return model
 
 
 def is_model_file(path: PathLike) -> bool:
+    """Tell a model file from a data file, such as an xlsx workbook, which is also a ZIP file."""
     if not Path(path).is_file():
         return False
-    with Bytes(path) as content:
+    with ByteStream(path) as content:
         return is_libsvm_model(content.head) or (
-            content.head.startswith(ZIP) and b"model.json" in content.head[:64]
+            content.head.startswith(ZIP_SIGNATURE) and b"model.json" in content.head[:64]
         )

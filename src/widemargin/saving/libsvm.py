@@ -1,43 +1,61 @@
-"""LIBSVM's model text, for its five types."""
+"""Reads and writes the model files of LIBSVM's `svm-train`, for its five types of SVM.
+
+A file has header lines of the form `name value ...`, then the line `SV`, then one line for each
+support vector: its n_classes - 1 dual coefficients, and its features as `index:value` pairs.
+
+LIBSVM's decision function subtracts `rho`, where ours adds `intercept_`. For two classes its sign
+is also the opposite of scikit-learn's, which a classifier's `_sign` accounts for.
+"""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import scipy.sparse as sp
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from widemargin.app.io.chunks import stacked
-from widemargin.app.io.libsvm import pair_texts, parsed_blocks
-from widemargin.app.io.numbers import number_text
-from widemargin.app.io.options import MOST_CLASSES
-from widemargin.app.workflow.model import TableModel
-from widemargin.core.arrays import Array, Floats
+from widemargin.core.arrays import Floats
 from widemargin.core.certificate import Certificate
 from widemargin.core.errors import ModelFileError
-from widemargin.core.streams import Text
-from widemargin.core.text import listed
+from widemargin.core.streams import TextStream
+from widemargin.core.text import listed, number_text
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.classifiers import SVC, KernelClassifier, NuSVC
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
 from widemargin.saving.checks import check_consistency
+from widemargin.saving.libsvm_rows import format_pairs, read_row_blocks, stack_rows
+from widemargin.saving.limits import MAX_CLASSES
 
-TYPES = {
+# LIBSVM's names, and ours.
+LIBSVM_TYPES = {
     "c_svc": SVC,
     "nu_svc": NuSVC,
     "one_class": OneClassSVM,
     "epsilon_svr": SVR,
     "nu_svr": NuSVR,
 }
-KERNELS = {
+LIBSVM_KERNELS = {
     "polynomial": "poly",
     **{name: name for name in ("linear", "rbf", "sigmoid", "precomputed")},
 }
-MOST_HEADER_LINES = 20
+MAX_HEADER_LINES = 20
+LOSES_PREPROCESSING = "its preprocessing would be lost. Train on numbers with --scale none"
+
+
+class LibsvmExport(NamedTuple):
+    """What to write. An object that wraps an estimator returns this from `_libsvm_export()`.
+
+    `labels` names the estimator's classes, and `first_index` is the index of its first feature.
+    `obstacles` are the wrapper's own reasons why the format cannot hold it.
+    """
+
+    estimator: Any
+    labels: list[str]
+    first_index: int
+    obstacles: Sequence[str] = ()
 
 
 def is_libsvm_model(head: bytes) -> bool:
@@ -45,112 +63,117 @@ def is_libsvm_model(head: bytes) -> bool:
 
 
 def libsvm_lines(model: Any) -> Iterator[str]:
-    table = TableModel.around(model)
-    machine, labels = _exportable(table), _whole_labels(table)
-    sign, count = getattr(machine, "_sign", 1.0), len(machine.support_)
-    header: dict[str, Any] = {
-        "svm_type": [next(name for name, kind in TYPES.items() if isinstance(machine, kind))],
-        "kernel_type": [next(name for name, own in KERNELS.items() if own == machine.kernel)],
-        "degree": [machine.degree] * (machine.kernel == "poly"),
-        "gamma": [machine.gamma_] * (machine.kernel in ("poly", "rbf", "sigmoid")),
-        "coef0": [machine.coef0] * (machine.kernel in ("poly", "sigmoid")),
-        "nr_class": [len(labels) or 2],
-        "total_sv": [count],
-        "rho": -sign * machine.intercept_,
-        "label": labels,
-        "probA": getattr(machine, "probA_", []),
-        "probB": getattr(machine, "probB_", []),
-        "nr_sv": machine.n_support_ if labels else [],
-    }
-    for name, values in header.items():
+    """Yield the lines of the model's file, or raise a ModelFileError if it would lose anything."""
+    export = model._libsvm_export() if hasattr(model, "_libsvm_export") else _plain_export(model)
+    svm = _exportable_svm(export)
+    sign = getattr(svm, "_sign", 1.0)
+    for name, values in _header_of(svm, _integer_labels(export.labels), sign).items():
         if len(values):
-            yield (
-                " ".join([name, *(v if isinstance(v, str) else number_text(v) for v in values)])
-                + "\n"
-            )
+            fields = (value if isinstance(value, str) else number_text(value) for value in values)
+            yield " ".join([name, *fields]) + "\n"
     yield "SV\n"
-    vectors = (f" 0:{row + 1}" for row in machine.support_)
-    if machine.kernel != "precomputed":
-        vectors = (text for text in pair_texts(machine.support_vectors_, table.schema.first_index))
-    for coefficients, pairs in zip(sign * dense(machine.dual_coef_).T, vectors, strict=True):
+    if svm.kernel == "precomputed":  # a support vector is the serial number of its training row
+        vectors: Iterator[str] = (f" 0:{row + 1}" for row in svm.support_)
+    else:
+        vectors = format_pairs(svm.support_vectors_, export.first_index)
+    for coefficients, pairs in zip(sign * dense(svm.dual_coef_).T, vectors, strict=True):
         yield " ".join(map(number_text, coefficients)) + pairs + " \n"
 
 
-def _exportable(table: TableModel) -> Any:
-    machine, schema = table.machine, table.schema
-    has_steps = isinstance(table.estimator, Pipeline) and len(table.estimator) > 1
-    obstacles = {
-        "its preprocessing would be lost. Train on numbers with --scale none": (
-            has_steps
-            or (table.target_centre, table.target_spread) != (0, 1)
-            or not schema.takes_file_as_it_is
-        ),
-        "its threshold would be lost": table.threshold is not None,
-        "break_ties would be lost": getattr(machine, "break_ties", False),
-        f"that has no {type(machine).__name__}": not isinstance(machine, tuple(TYPES.values())),
-        "that does not have its kernel": getattr(machine, "kernel", None) not in KERNELS.values(),
-    }
-    for reason, applies in obstacles.items():
-        if applies:
-            raise ModelFileError(f"Cannot write this model in LIBSVM's format: {reason}.")
-    return machine
+def _plain_export(model: Any) -> LibsvmExport:
+    """Describe an estimator or a pipeline, or the best one of a search."""
+    estimator = getattr(model, "best_estimator_", model)
+    if not hasattr(estimator, "predict"):
+        raise ValueError(f"This {type(estimator).__name__} cannot predict.")
+    classes = np.asarray(estimator.classes_).tolist() if is_classifier(estimator) else []
+    return LibsvmExport(estimator, list(map(str, classes)), getattr(estimator, "first_index_", 1))
 
 
-def _whole_labels(table: TableModel) -> list[float]:
+def _exportable_svm(export: LibsvmExport) -> Any:
+    """Return the SVM without any pipeline around it, or raise the first obstacle to its export."""
+    is_pipeline = isinstance(export.estimator, Pipeline)
+    svm = export.estimator[-1] if is_pipeline else export.estimator
+    obstacles = [LOSES_PREPROCESSING] if is_pipeline and len(export.estimator) > 1 else []
+    obstacles += export.obstacles
+    if getattr(svm, "break_ties", False):
+        obstacles.append("break_ties would be lost")
+    if not isinstance(svm, tuple(LIBSVM_TYPES.values())):
+        obstacles.append(f"LIBSVM has no {type(svm).__name__}")
+    if getattr(svm, "kernel", None) not in LIBSVM_KERNELS.values():
+        obstacles.append("LIBSVM does not have its kernel")
+    if obstacles:
+        raise ModelFileError(f"Cannot write this model in LIBSVM's format: {obstacles[0]}.")
+    return svm
+
+
+def _integer_labels(labels: list[str]) -> list[float]:
     try:
-        labels = [float(label) for label in table.labels]
+        numbers = [float(label) for label in labels]
     except ValueError:
-        labels = [math.nan]
-    if not all(label.is_integer() and abs(label) < 2**31 for label in labels):
+        numbers = [math.nan]
+    if not all(number.is_integer() and abs(number) < 2**31 for number in numbers):
         raise ModelFileError(
-            f"LIBSVM's labels are whole numbers, and this model's are {listed(table.labels)}."
+            f"LIBSVM's labels are whole numbers, and this model's are {listed(labels)}."
         )
-    return labels
+    return numbers
 
 
-def read_libsvm_model(text: Text, n_features: int | None) -> Any:
-    """`classes_` keeps the file's order, on which tied votes and probabilities depend."""
-    header = _header(text)
-    (kind,), (kernel,), (classes,) = (
-        header["svm_type"],
-        header["kernel_type"],
-        map(int, header["nr_class"]),
-    )
-    if classes > MOST_CLASSES:
+def _header_of(svm: Any, labels: list[float], sign: float) -> dict[str, Any]:
+    """Return the values of each header line. They are empty for a line that does not apply."""
+    return {
+        "svm_type": [next(name for name, cls in LIBSVM_TYPES.items() if isinstance(svm, cls))],
+        "kernel_type": [name for name, ours in LIBSVM_KERNELS.items() if ours == svm.kernel],
+        "degree": [svm.degree] if svm.kernel == "poly" else [],
+        "gamma": [svm.gamma_] if svm.kernel in ("poly", "rbf", "sigmoid") else [],
+        "coef0": [svm.coef0] if svm.kernel in ("poly", "sigmoid") else [],
+        "nr_class": [len(labels) or 2],
+        "total_sv": [len(svm.support_)],
+        "rho": -sign * svm.intercept_,
+        "label": labels,
+        "probA": getattr(svm, "probA_", []),
+        "probB": getattr(svm, "probB_", []),
+        "nr_sv": svm.n_support_ if labels else [],
+    }
+
+
+def read_libsvm_model(text: TextStream, n_features: int | None) -> Any:
+    """Build a fitted estimator from a LIBSVM model file.
+
+    `classes_` keeps the file's order, on which tied votes and probabilities depend. The file does
+    not say how near the optimum the model is, so the certificate's status is "unknown".
+    """
+    header = _read_header(text)
+    (n_classes,) = map(int, header["nr_class"])
+    if n_classes > MAX_CLASSES:
         raise ModelFileError(
-            f"is too large: it has {classes:,} classes, and the limit is {MOST_CLASSES:,}."
+            f"is too large: it has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}."
         )
-    gamma, coef0, degree = (
-        float(header.get(name, ["0"])[0]) for name in ("gamma", "coef0", "degree")
-    )
-    if kernel in ("polynomial", "rbf", "sigmoid") and "gamma" not in header:
-        raise ModelFileError("is damaged: it has no gamma.")
-    model = TYPES[kind](kernel=KERNELS[kernel], gamma=gamma, coef0=coef0, degree=int(degree))
-    coefficients, pairs = _vectors(text, max(classes - 1, 1), int(header["total_sv"][0]))
-    model.n_support_ = np.array(header.get("nr_sv", header["total_sv"]), np.int32)
-    if isinstance(model, KernelClassifier):
-        model.classes_, model.class_weight_ = np.array(header["label"], np.int64), np.ones(classes)
-        model.probA_, model.probB_ = (
-            np.array(header.get(name, []), np.float64) for name in ("probA", "probB")
-        )
-        model.probability = bool(len(model.probA_))
-    sign = getattr(model, "_sign", 1.0)
-    model.dual_coef_, model.intercept_ = (
-        sign * coefficients,
-        -sign * np.array(header["rho"], np.float64),
-    )
-    model.gamma_, model.fit_status_ = gamma, 0
-    model.certificate_ = Certificate(math.nan, math.nan, math.nan, 0.0, "unknown")
-    _place_vectors(model, pairs, n_features or 1)
-    model._validate_params()
-    check_consistency(model, vars(model))
-    model._restore()
-    return model
+    svm = _unfitted_svm(header)
+    n_support = int(header["total_sv"][0])
+    coefficients, vectors = _read_support_vectors(text, max(n_classes - 1, 1), n_support)
+    svm.n_support_ = np.array(header.get("nr_sv", header["total_sv"]), np.int32)
+    if isinstance(svm, KernelClassifier):
+        svm.classes_ = np.array(header["label"], np.int64)
+        svm.class_weight_ = np.ones(n_classes)
+        svm.probA_ = np.array(header.get("probA", []), np.float64)
+        svm.probB_ = np.array(header.get("probB", []), np.float64)
+        svm.probability = bool(len(svm.probA_))
+    sign = getattr(svm, "_sign", 1.0)
+    svm.dual_coef_ = sign * coefficients
+    svm.intercept_ = -sign * np.array(header["rho"], np.float64)
+    svm.gamma_ = svm.gamma
+    svm.fit_status_ = 0
+    svm.certificate_ = Certificate(math.nan, math.nan, math.nan, 0.0, "unknown")
+    _set_support_vectors(svm, vectors, n_features or 1)
+    svm._validate_params()
+    check_consistency(svm, vars(svm))
+    svm._restore()
+    return svm
 
 
-def _header(text: Text) -> dict[str, list[str]]:
+def _read_header(text: TextStream) -> dict[str, list[str]]:
     header: dict[str, list[str]] = {}
-    for _ in range(MOST_HEADER_LINES):
+    for _ in range(MAX_HEADER_LINES):
         name, *values = text.next_line().split() or [""]
         if name == "SV":
             return header
@@ -158,31 +181,50 @@ def _header(text: Text) -> dict[str, list[str]]:
     raise ModelFileError("is damaged or cut short: no line says SV.")
 
 
-def _vectors(text: Text, columns: int, count: int) -> tuple[Floats, Any]:
-    words: list[Array] = [np.empty((0, columns))]
-    pairs = [sp.csr_array((0, 1))]
-    for own_words, own_pairs, lines in parsed_blocks(text, columns):
-        words.append(
-            np.asarray(pc.cast(own_words.flatten(), pa.float64())).reshape(len(lines), columns)
-        )
-        pairs.append(own_pairs)
-    if sum(map(len, words)) != count or text.lacked_last_line_end:
+def _unfitted_svm(header: dict[str, list[str]]) -> Any:
+    (svm_type,) = header["svm_type"]
+    (kernel,) = header["kernel_type"]
+    if kernel in ("polynomial", "rbf", "sigmoid") and "gamma" not in header:
+        raise ModelFileError("is damaged: it has no gamma.")
+    gamma, coef0, degree = (
+        float(header.get(name, ["0"])[0]) for name in ("gamma", "coef0", "degree")
+    )
+    return LIBSVM_TYPES[svm_type](
+        kernel=LIBSVM_KERNELS[kernel], gamma=gamma, coef0=coef0, degree=int(degree)
+    )
+
+
+def _read_support_vectors(
+    text: TextStream, n_coefficients: int, n_support: int
+) -> tuple[Floats, Any]:
+    """Return the dual coefficients, (n_coefficients, n_support), and the vectors, as CSR."""
+    coefficients = [np.empty((0, n_coefficients))]
+    vectors = [sp.csr_array((0, 1))]
+    for rows in read_row_blocks(text, n_coefficients):
+        if not all(rows.leading):
+            raise ModelFileError("is damaged: a support vector has no coefficient.")
+        numbers = np.loadtxt(rows.leading, comments=None)
+        coefficients.append(numbers.reshape(len(rows.lines), n_coefficients))
+        vectors.append(rows.pairs)
+    if sum(map(len, coefficients)) != n_support or text.lacked_last_line_end:
         raise ModelFileError(
-            f"is damaged or cut short: it should end with {count:,} whole support vectors."
+            f"is damaged or cut short: it should end with {n_support:,} whole support vectors."
         )
-    return np.concatenate(words).T.copy(), stacked(pairs)
+    return np.concatenate(coefficients).T.copy(), stack_rows(vectors)
 
 
-def _place_vectors(model: Any, pairs: Any, n_features: int) -> None:
-    if model.kernel == "precomputed":
-        model.support_, model.support_vectors_ = pairs.data.astype(np.int32) - 1, np.empty((0, 0))
-        model.n_features_in_ = max(n_features, int(model.support_.max(initial=0)) + 1)
+def _set_support_vectors(svm: Any, vectors: Any, min_features: int) -> None:
+    """Store the vectors, and infer `n_features_in_` from the largest index that they use."""
+    if svm.kernel == "precomputed":
+        svm.support_ = vectors.data.astype(np.int32) - 1
+        svm.support_vectors_ = np.empty((0, 0))
+        svm.n_features_in_ = max(min_features, int(svm.support_.max(initial=0)) + 1)
     else:
-        model.first_index_ = first = int(pairs.indices.all())
-        model.support_ = np.arange(pairs.shape[0], dtype=np.int32)
-        model.n_features_in_ = max(n_features, int(pairs.shape[1]) - first)
-        shape = pairs.shape[0], model.n_features_in_
-        model.support_vectors_ = sp.csr_matrix(
-            (pairs.data, pairs.indices - first, pairs.indptr), shape
+        svm.first_index_ = first_index = int(vectors.indices.all())  # 0 if index 0 occurs
+        svm.support_ = np.arange(vectors.shape[0], dtype=np.int32)
+        svm.n_features_in_ = max(min_features, int(vectors.shape[1]) - first_index)
+        svm.support_vectors_ = sp.csr_matrix(
+            (vectors.data, vectors.indices - first_index, vectors.indptr),
+            (vectors.shape[0], svm.n_features_in_),
         )
-    model.shape_fit_ = len(model.support_), model.n_features_in_
+    svm.shape_fit_ = len(svm.support_), svm.n_features_in_

@@ -1,4 +1,7 @@
-"""Python values as JSON and arrays, and back. Only the classes in `classes.py` are ever made."""
+"""Converts a model's state to JSON values and arrays, and back.
+
+Decoding constructs only the classes that `classes.py` lists, so a file cannot make it run code.
+"""
 
 import math
 from collections.abc import Callable
@@ -13,7 +16,11 @@ from widemargin.saving.classes import rebuilt, state_of
 
 
 class StateEncoder:
-    """Anything but null, a boolean, a finite number, text or a list is an object with one tag."""
+    """Encodes values as JSON, and collects their arrays in `arrays`.
+
+    None, booleans, finite numbers, strings and lists stand for themselves. Anything else becomes
+    an object whose key is a tag, such as {"tuple": [...]}, or {"array": 3} for `arrays[3]`.
+    """
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
@@ -31,18 +38,21 @@ class StateEncoder:
         if isinstance(value, dict):
             return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
         if isinstance(value, np.ndarray) or sp.issparse(value):
-            return self._array(value)
+            return self._encode_array(value)
         name, state = state_of(value)
         return {"class": name, "state": {key: self.encode(item) for key, item in state.items()}}
 
-    def _array(self, value: Any) -> Any:
+    def _encode_array(self, value: Any) -> Any:
         if sp.issparse(value):
             rows = value.tocsr().sorted_indices()
             parts = rows.data, rows.indices, rows.indptr, list(rows.shape), sp.isspmatrix(value)
             return {"sparse": [self.encode(part) for part in parts]}
         if np.ma.isMaskedArray(value):
             return {
-                "masked": [self._array(value.filled(0)), self._array(np.ma.getmaskarray(value))]
+                "masked": [
+                    self._encode_array(value.filled(0)),
+                    self._encode_array(np.ma.getmaskarray(value)),
+                ]
             }
         if value.dtype.kind in "OT":
             return {"objects": self.encode(list(value))}
@@ -51,15 +61,17 @@ class StateEncoder:
 
 
 class StateDecoder:
+    """The inverse of `StateEncoder`. `read_array` returns the array with a given number."""
+
     def __init__(self, read_array: Callable[[int], Array]) -> None:
-        self._tags: dict[str, Callable[[Any], Any]] = {
+        self._decoders: dict[str, Callable[[Any], Any]] = {
             "float": float,
             "tuple": tuple,
             "dict": dict,
             "array": read_array,
             "objects": lambda items: np.fromiter(items, object),
             "masked": lambda parts: np.ma.MaskedArray(*parts[:2]),
-            "sparse": lambda parts: _sparse(*parts),
+            "sparse": lambda parts: _decode_sparse(*parts),
         }
 
     def decode(self, value: Any) -> Any:
@@ -72,11 +84,14 @@ class StateDecoder:
                 value["class"], {key: self.decode(item) for key, item in value["state"].items()}
             )
         ((tag, content),) = value.items()
-        return self._tags[tag](self.decode(content))
+        return self._decoders[tag](self.decode(content))
 
 
-def _sparse(data: Array, indices: Array, pointers: Array, shape: list[int], is_matrix: bool) -> Any:
-    rows = (sp.csr_matrix if is_matrix else sp.csr_array)((data, indices, pointers), tuple(shape))
+def _decode_sparse(
+    data: Array, indices: Array, indptr: Array, shape: list[int], is_matrix: bool
+) -> Any:
+    """Build a CSR matrix, and check its indices, which compiled code will trust."""
+    rows = (sp.csr_matrix if is_matrix else sp.csr_array)((data, indices, indptr), tuple(shape))
     rows.check_format(full_check=True)
     if rows.ndim != 2 or (np.diff(rows.indptr) < 0).any() or not rows.has_canonical_format:
         raise ModelFileError("is damaged: a sparse matrix is out of order.")

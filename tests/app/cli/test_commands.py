@@ -8,6 +8,7 @@ import pytest
 
 import widemargin as wm
 from tests.tables import HEADER, as_text, rows, run, write
+from widemargin.app.cli.printing import print_table
 from widemargin.app.cli.training import MODELS
 from widemargin.core import streams
 
@@ -54,7 +55,7 @@ def test_every_model_goes_through_every_command(name):
     assert run("verify", "m", "t.csv").code == (1 if name.endswith("regressor") else 0)
 
 
-def test_predict_matches_by_name_and_answers_in_kind(folder, model):
+def test_predict_matches_by_name_and_writes_in_the_inputs_format(folder, model):
     names = [name.upper() for name in HEADER[4::-1]]
     first, second = as_text(
         [row[::-1] for row in NEW], None, ";", lambda x: str(x).replace(".", ",")
@@ -62,7 +63,11 @@ def test_predict_matches_by_name_and_answers_in_kind(folder, model):
     write(folder / "n.csv", f"{';'.join(names)}\n;;;;\n{first}\n\n;;;;\n{second}\n;;;;\n")
     code, out, err = run("predict", model, "n.csv", "--keep", "id")
     assert (code, out) == (0, "kind;ID\nsmall;1\n;\nbig;2\n")
-    for part in ("'price': 1 gap filled", "unseen categories: 'Oslo'", "1 row of separators alone"):
+    for part in (
+        "'price': 1 missing value filled",
+        "unseen categories: 'Oslo'",
+        "1 row of separators alone",
+    ):
         assert part in err
     score = run("predict", model, "n.csv", "--scores").out.splitlines()[1].split(";")[1]
     assert "," in score
@@ -103,6 +108,18 @@ def test_a_label_cannot_steer_the_terminal(folder):
     out = run("train", "l.csv").out
     assert "\x1b" not in out
     assert r"\x1b[2J[red]" in out
+
+
+def test_a_table_is_aligned_and_neither_marked_up_nor_wrapped(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    print_table(["label", "recall"], [["[red]a :cat: b c d[/red]", 0.5], ["猫", np.nan]], 9)
+    assert capsys.readouterr().out.splitlines() == [
+        "",
+        "label                     recall",
+        "[red]a :cat: b c d[/red]   0.500",
+        "猫                             -",
+    ]
 
 
 def test_a_failed_prediction_leaves_the_old_output(folder, model):
@@ -160,7 +177,7 @@ def test_compressed_standard_input_in_a_real_process(folder, model):
 
 
 def test_importing_loads_neither_tables_nor_plots():
-    heavy = {"matplotlib", "typer", "bs4", "torch", "dask"}
+    heavy = {"matplotlib", "typer", "torch", "dask"}
     check = f"import sys, widemargin; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
     assert all(hasattr(wm, name) for name in wm.__all__)

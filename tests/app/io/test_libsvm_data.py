@@ -35,8 +35,17 @@ def test_it_reads_what_scikit_learn_reads(tmp_path, monkeypatch, zero_based):
         ("1 1:2 x", "line 3, column 3: 'x' is not index:value"),
         ("1 1:2 2:abc", "line 3, column 3: '2:abc' is not index:value"),
         ("1 1:0,5", "line 3, column 2: '1:0,5' is not index:value"),
+        ("1 1:2:3", "line 3, column 2: '1:2:3' is not index:value"),
+        ("1 1:", "line 3, column 2: '1:' is not index:value"),
+        ("1 2 1:1", "line 3, column 2: '2' is not index:value"),
         ("1 -1:2", "line 3, column 2: '-1:2' is not index:value"),
         ("1 1:nan", "line 3, column 2: '1:nan' is not finite"),
+        ("1 1:1e999", "line 3, column 2: '1:1e999' is not finite"),
+        ("1 1:1e", "line 3, column 2: '1:1e' is not index:value"),
+        ("1 1:-.", "line 3, column 2: '1:-.' is not index:value"),
+        ("1 :2", "line 3, column 2: ':2' is not index:value"),
+        ("1 1:1.5.2", "line 3, column 2: '1:1.5.2' is not index:value"),
+        ("1 1:1+2", "line 3, column 2: '1:1\\+2' is not index:value"),
         ("1 2:1 2:3", "line 3: index 2 appears twice"),
         ("1 99999999999:1", "has an index past 2,147,483,646"),
         ("1,2 1:1", "line 3, column 'label': '1,2' is several labels"),
@@ -45,6 +54,17 @@ def test_it_reads_what_scikit_learn_reads(tmp_path, monkeypatch, zero_based):
 def test_a_fault_is_named_with_its_place(tmp_path, line, message):
     with pytest.raises(wm.DataError, match=message):
         wm.read_dataset(write(tmp_path / "t", f"1 1:1\n0 2:1\n{line}\n"))
+
+
+def test_values_are_rounded_as_python_rounds_them(tmp_path):
+    rng = np.random.default_rng(0)
+    texts = [
+        repr(x) for x in (rng.normal(size=500) * 10.0 ** rng.integers(-300, 300, 500)).tolist()
+    ]
+    texts += ["+1.", "-.5E+3", "007", "5e-324", "1e-400", "9007199254740993", "0." + "3" * 400]
+    content = "".join(f"{k % 2}  1:{text} \n" for k, text in enumerate(texts))
+    data = wm.read_dataset(write(tmp_path / "t", content))
+    assert data.X[:, 0].tolist() == list(map(float, texts))
 
 
 def test_the_largest_index_takes_no_memory(tmp_path):

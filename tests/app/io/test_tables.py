@@ -36,7 +36,7 @@ def dated(pattern, **options):
     return as_text(ROWS, date=lambda day: day.strftime(pattern), **options)
 
 
-SAVINGS = {
+VARIANTS = {
     "clean": CLEAN,
     "semicolons and decimal commas": as_text(ROWS, sep=";", number=with_comma),
     "German": dated("%d.%m.%Y", sep=";", number=in_german),
@@ -63,8 +63,8 @@ SAVINGS = {
     "padded cells": as_text(ROWS, pad=" "),
     "space before a quote": CLEAN.replace(',"', ', "'),
     "capital names": as_text(ROWS, [name.upper() for name in HEADER]),
-    "NA": as_text(ROWS, gap="NA"),
-    "dash": as_text(ROWS, gap="-"),
+    "NA": as_text(ROWS, missing="NA"),
+    "dash": as_text(ROWS, missing="-"),
     "day first": dated("%d/%m/%Y"),
     "month first": dated("%m/%d/%y"),
     "month name": dated("%b %d, %Y"),
@@ -82,13 +82,27 @@ def assert_is_clean(data):
     assert data.schema.columns[2].categories == TOWNS
 
 
-@pytest.mark.parametrize("content", SAVINGS.values(), ids=SAVINGS)
+@pytest.mark.parametrize("content", VARIANTS.values(), ids=VARIANTS)
 @pytest.mark.parametrize("block", [None, 90], ids=["whole", "in blocks"])
 def test_each_way_of_saving_gives_the_clean_values(tmp_path, monkeypatch, content, block):
     if block:
         monkeypatch.setattr(streams, "HEAD_BYTES", 700)
         monkeypatch.setattr(streams, "BLOCK_CHARACTERS", block)
     assert_is_clean(wm.read_dataset(write(tmp_path / "t", content), "kind"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("word", ["é", "Ä", "Århus", "in €", "20°C", "…", "“a”", "Œ²", "a\xa0b"])
+def test_the_encoding_of_a_very_short_file_is_found(tmp_path, encoding, word):
+    content = f"{word};y\n1;{word}\n2;b\n"
+    data = wm.read_dataset(write(tmp_path / "t", content, encoding))
+    assert (data.names, set(data.labels)) == ([word], {word, "b"})
+
+
+def test_an_ascii_head_is_read_on_as_utf_8(tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "HEAD_BYTES", 50)
+    content = "x,y\n" + "1,a\n" * 20 + "2,猫\n"
+    assert wm.read_dataset(write(tmp_path / "t", content)).labels == ["a", "猫"]
 
 
 def workbook(path):
@@ -151,6 +165,7 @@ FAULTS = {
     "may have decimals or thousands": "x;y\n1.234;a\n5.678;b\n",
     "2 columns named 'x'": "x,x,y\n1,2,a\n",
     "no rows of data": "x,y\n",
+    "has no rows": "",
     "is not text": b"\x89PNG\0\0\0",
     "damaged or cut short": gzip.compress(CLEAN.encode())[:-30],
     "1,001 classes": "x,y\n" + "".join(f"{k % 9},c{k}\n" for k in range(1001)),
@@ -181,14 +196,14 @@ def test_options_and_rarer_spellings(tmp_path, content, options, values):
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "LONGEST_LINE", 1000)
+    monkeypatch.setattr(streams, "MAX_LINE_CHARACTERS", 1000)
     with pytest.raises(wm.DataError, match="line 2: longer than 1,000"):
         wm.read_dataset(write(tmp_path / "t", "x,y\n" + "1" * 2**21))
 
 
 @pytest.mark.parametrize("kind", ["clean", "German", "UTF-16", "gzip", workbook, columnar])
 def test_a_damaged_file_gives_rows_or_a_data_error(tmp_path, kind):
-    content = kind(tmp_path / "t").read_bytes() if callable(kind) else SAVINGS[kind]
+    content = kind(tmp_path / "t").read_bytes() if callable(kind) else VARIANTS[kind]
     refused = 0
     for copy in damaged(content.encode() if isinstance(content, str) else content, 150):
         try:

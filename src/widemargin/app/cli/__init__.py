@@ -1,1 +1,1 @@
-"""The command line: parsing and printing only."""
+"""The command line. It parses arguments and prints results, and `workflow` does the work."""

@@ -1,4 +1,4 @@
-"""The commands that use a model, and the exit codes of all."""
+"""The entry point `main`, and every command but `train`, which is in `training.py`."""
 
 import sys
 import warnings
@@ -16,10 +16,16 @@ from widemargin.app.cli.options import (
     Raw,
     check_outputs,
     option,
-    reads_data,
+    with_read_options,
 )
-from widemargin.app.cli.printing import say, say_classes, say_json, say_model, say_table
-from widemargin.app.cli.training import NOT_OPTIMAL, train
+from widemargin.app.cli.printing import (
+    print_class_scores,
+    print_json,
+    print_lines,
+    print_model,
+    print_table,
+)
+from widemargin.app.cli.training import EXIT_NOT_OPTIMAL, train
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.workflow import applying
 from widemargin.app.workflow.converting import convert_data
@@ -29,7 +35,7 @@ from widemargin.core.progress import spinner
 from widemargin.core.text import listed
 from widemargin.saving.files import is_model_file, load, save
 
-BAD_INPUT = 1
+EXIT_BAD_INPUT = 1
 
 app = typer.Typer(
     help="Fast support vector machines. Try: widemargin train example:digits",
@@ -42,23 +48,23 @@ app = typer.Typer(
 app.command()(train)
 
 
-def _say_version(asked: bool) -> None:
+def _print_version(asked: bool) -> None:
     if asked:
-        say([f"widemargin {widemargin.__version__}"])
+        print_lines([f"widemargin {widemargin.__version__}"])
         raise typer.Exit
 
 
 @app.callback()
 def _common(
     version: Annotated[
-        bool, option("Print the version.", "--version", callback=_say_version, is_eager=True)
+        bool, option("Print the version.", "--version", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
     pass
 
 
 @app.command()
-@reads_data
+@with_read_options
 def predict(
     model: ModelFile,
     data: Data,
@@ -89,11 +95,11 @@ def predict(
         notes = applying.predict_file(
             loaded, data, output, keep=keep or (), scores=scores, raw=raw, options=options
         )
-    _say_notes(notes, output, as_json)
+    _print_notes(notes, output, as_json)
 
 
 @app.command()
-@reads_data
+@with_read_options
 def evaluate(
     model: ModelFile,
     data: Data,
@@ -109,10 +115,10 @@ def evaluate(
     with spinner("Predicting"):
         result = applying.evaluate(load(model), data, metric=metric, options=options)
     if as_json:
-        say_json({**result.as_dict(), "notes": result.notes})
+        print_json({**result.as_dict(), "notes": result.notes})
     else:
-        say([*result.notes, "", str(result)])
-        say_classes(result.as_dict())
+        print_lines([*result.notes, "", str(result)])
+        print_class_scores(result.as_dict())
 
 
 @app.command()
@@ -123,17 +129,17 @@ def inspect(model: ModelFile, as_json: AsJson = False) -> None:
     """
     facts = describe(load(model))
     if as_json:
-        say_json(facts)
+        print_json(facts)
         return
-    labels = [f"Labels: {listed(facts['labels'])}."] * bool(facts["labels"])
-    say([*facts.get("notes", [f"Features: {facts['features']:,}.", *labels]), ""])
-    say_model(facts)
+    labels = [f"Labels: {listed(facts['labels'])}."] if facts["labels"] else []
+    print_lines([*facts.get("notes", [f"Features: {facts['features']:,}.", *labels]), ""])
+    print_model(facts)
     columns = [[c["name"], c["kind"], len(c["categories"]) or ""] for c in facts["columns"]]
-    say_table(["column", "kind", "categories"], columns, most=40)
+    print_table(["column", "kind", "categories"], columns, max_rows=40)
 
 
 @app.command()
-@reads_data
+@with_read_options
 def verify(model: ModelFile, data: Data, *, as_json: AsJson = False, options: ReadOptions) -> None:
     """Recompute a model's proof of optimality from its training file, without the solver.
 
@@ -142,15 +148,15 @@ def verify(model: ModelFile, data: Data, *, as_json: AsJson = False, options: Re
     with spinner("Verifying"):
         proof = applying.verify_file(load(model), data, options=options)
     if as_json:
-        say_json(certificate_figures(proof))
+        print_json(certificate_figures(proof))
     else:
-        say([certificate_sentence(proof), *str(proof).splitlines()])
+        print_lines([certificate_sentence(proof), *str(proof).splitlines()])
     if not proof.optimal:
-        raise typer.Exit(NOT_OPTIMAL)
+        raise typer.Exit(EXIT_NOT_OPTIMAL)
 
 
 @app.command()
-@reads_data
+@with_read_options
 def convert(
     source: Annotated[str, typer.Argument(help="A data file or a model file.")],
     output: Annotated[str, typer.Argument(help="The file to write.")],
@@ -180,28 +186,29 @@ def convert(
         notes = [f"Wrote {output} in the {to} format."]
     else:
         notes = convert_data(source, output, to=to, target=target, raw=raw, options=options)
-    _say_notes(notes, output, as_json and output != "-")
+    _print_notes(notes, output, as_json and output != "-")
 
 
-def _say_notes(notes: list[str], output: str, as_json: bool) -> None:
+def _print_notes(notes: list[str], output: str, as_json: bool) -> None:
     if as_json:
-        say_json({"output": output, "notes": notes})
+        print_json({"output": output, "notes": notes})
     else:
-        say(notes, aside=True)
+        print_lines(notes, to_stderr=True)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run a command. An error that the user can correct is one line, not a traceback."""
     for stream in (sys.stdout, sys.stderr):  # a label need not be in the terminal's encoding
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(
-                [f"Warning: {message}"], aside=True
+            warnings.showwarning = lambda message, *_, **__: print_lines(
+                [f"Warning: {message}"], to_stderr=True
             )
             app(arguments, prog_name="widemargin")
     except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
         message = str(error)
         if isinstance(error, OSError) and error.filename:
             message = f"{error.filename}: {error.strerror}."
-        say([f"Error: {' '.join(message.splitlines())}"], aside=True)
-        sys.exit(BAD_INPUT)
+        print_lines([f"Error: {' '.join(message.splitlines())}"], to_stderr=True)
+        sys.exit(EXIT_BAD_INPUT)

@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""The arguments and flags that several commands share."""
 
 import functools
 import inspect
@@ -12,6 +12,7 @@ from widemargin.app.io.options import ReadOptions
 
 
 def option(help: str, *names: str, panel: str | None = None, **settings: Any) -> Any:
+    """Declare a flag. `panel` is the heading under which --help lists it."""
     return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False, **settings)
 
 
@@ -34,7 +35,8 @@ MetricName: TypeAlias = Annotated[
     ),
 ]
 
-READING = {
+# For each field of `ReadOptions`: its type, its help, and any flag names other than the default.
+READ_FLAGS = {
     "sep": (str, "The character between cells, or tab.", ()),
     "decimal": (str, "The decimal mark: . or ,", ()),
     "dates": (str, "How to read 01/02/2024: dmy or mdy.", ()),
@@ -48,10 +50,12 @@ READING = {
 }
 
 
-def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """Put a flag for each field of `ReadOptions` in the place of a command's `options`."""
+def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `options` parameter by a flag for each field of `ReadOptions`."""
     signature = inspect.signature(command)
-    own = [parameter for name, parameter in signature.parameters.items() if name != "options"]
+    parameters = [
+        parameter for name, parameter in signature.parameters.items() if name != "options"
+    ]
     flags = [
         inspect.Parameter(
             name,
@@ -59,24 +63,24 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
             default=None,
             annotation=Annotated[kind | None, option(text, *names, panel="Reading the file")],
         )
-        for name, (kind, text, names) in READING.items()
+        for name, (kind, text, names) in READ_FLAGS.items()
     ]
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) for name in READING}
+        given = {name: arguments.pop(name) for name in READ_FLAGS}
         given["sep"] = "\t" if given["sep"] in ("tab", "\\t") else given["sep"]
         command(**arguments, options=ReadOptions(**given))
 
-    with_options.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
+    with_options.__signature__ = signature.replace(parameters=parameters + flags)  # type: ignore[attr-defined]
     with_options.__annotations__ = {
-        parameter.name: parameter.annotation for parameter in own + flags
+        parameter.name: parameter.annotation for parameter in parameters + flags
     }
     return with_options
 
 
 def check_outputs(outputs: list[str | None], inputs: list[str | None]) -> None:
-    """Before any work: each output can be written, and replaces neither an input nor another."""
+    """Refuse, before any work, an output that cannot be written or would replace another file."""
     taken = [Path(name).resolve() for name in inputs if name]
     for path in (Path(name).resolve() for name in outputs if name and name != "-"):
         if path.is_dir() or not path.parent.is_dir():

@@ -1,5 +1,6 @@
-"""What commands print. All of it passes through `printable`."""
+"""Prints the commands' results, as text or JSON. Control characters are escaped in both."""
 
+import io
 import json
 import math
 import sys
@@ -7,60 +8,73 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from widemargin.app.workflow.description import description_lines
 from widemargin.core.text import printable, shortened
 
-SHOWN_COLUMNS, SHOWN_CLASSES = 10, 30
+MAX_SHOWN_IMPORTANCES = 10
+MAX_SHOWN_CLASSES = 30
+# Wider than any table, so that none is wrapped or cut to fit a terminal.
+CONSOLE_WIDTH = 1000
 
 
-def say(lines: Iterable[str], aside: bool = False) -> None:
-    """`aside` is for standard error."""
+def print_lines(lines: Iterable[str], to_stderr: bool = False) -> None:
     for line in lines:
-        print(printable(line), file=sys.stderr if aside else sys.stdout)
+        print(printable(line), file=sys.stderr if to_stderr else sys.stdout)
 
 
-def say_json(facts: dict[str, Any]) -> None:
-    print(json.dumps(_finite(facts), indent=2, default=str))
+def print_json(facts: dict[str, Any]) -> None:
+    print(json.dumps(_for_json(facts), indent=2, default=str))
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null."""
+def _for_json(value: Any) -> Any:
+    """Replace NumPy scalars by Python's, and NaN and infinity, which JSON lacks, by None."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, dict):
-        return {str(key): _finite(item) for key, item in value.items()}
+        return {str(key): _for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [_for_json(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def say_table(header: list[str], rows: list[list[Any]], most: int) -> None:
+def print_table(header: list[str], rows: list[list[Any]], max_rows: int) -> None:
+    """Print the first rows in aligned columns: a name on the left, and figures on the right."""
     if not rows:
         return
-    table = [header, *([shortened(row[0]), *map(_cell, row[1:])] for row in rows[:most])]
-    first, *rest = (max(map(len, column)) for column in zip(*table, strict=True))
-    say(["", *("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in table)])
-    say([f"and {len(rows) - most} more; --json has all"] * (len(rows) > most))
+    table = Table(header[0], box=None, pad_edge=False)
+    for title in header[1:]:
+        table.add_column(title, justify="right")
+    for name, *values in rows[:max_rows]:
+        # In a `Text`, brackets are not markup.
+        table.add_row(Text(shortened(name)), *(Text(_cell_text(value)) for value in values))
+    text = io.StringIO()
+    Console(file=text, width=CONSOLE_WIDTH, force_terminal=False, force_jupyter=False).print(table)
+    print_lines(["", *text.getvalue().splitlines()])
+    if len(rows) > max_rows:
+        print_lines([f"and {len(rows) - max_rows} more; --json has all"])
 
 
-def _cell(value: Any) -> str:
+def _cell_text(value: Any) -> str:
     if isinstance(value, float):
         return "-" if math.isnan(value) else f"{value:.3f}"
     return str(value)
 
 
-def say_classes(evaluation: dict[str, Any]) -> None:
+def print_class_scores(evaluation: dict[str, Any]) -> None:
     header = ["label", "precision", "recall", "rows"]
-    say_table(
-        header,
-        [[row[name] for name in header] for row in evaluation.get("classes", [])],
-        SHOWN_CLASSES,
-    )
+    rows = [[row[name] for name in header] for row in evaluation.get("classes", [])]
+    print_table(header, rows, MAX_SHOWN_CLASSES)
 
 
-def say_model(facts: dict[str, Any]) -> None:
-    say(description_lines(facts))
-    say_classes(facts.get("evaluation", {}))
+def print_model(facts: dict[str, Any]) -> None:
+    """Print the result of `describe`: its sentences, its tables and its warnings."""
+    print_lines(description_lines(facts))
+    print_class_scores(facts.get("evaluation", {}))
     importance = [list(item) for item in facts.get("importance", {}).items()]
-    say_table(["column", "score lost when shuffled"], importance, SHOWN_COLUMNS)
-    say(line for warning in facts.get("warnings", []) for line in ("", f"Warning: {warning}"))
+    print_table(["column", "score lost when shuffled"], importance, MAX_SHOWN_IMPORTANCES)
+    print_lines(
+        line for warning in facts.get("warnings", []) for line in ("", f"Warning: {warning}")
+    )

@@ -1,4 +1,4 @@
-"""The `train` command."""
+"""The `train` command: its flags, and the estimator that they describe."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -14,9 +14,9 @@ from widemargin.app.cli.options import (
     MetricName,
     check_outputs,
     option,
-    reads_data,
+    with_read_options,
 )
-from widemargin.app.cli.printing import say, say_json, say_model
+from widemargin.app.cli.printing import print_json, print_lines, print_model
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.workflow import training
 from widemargin.app.workflow.dataset import read_dataset
@@ -24,7 +24,8 @@ from widemargin.app.workflow.description import describe
 from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION
 from widemargin.saving.files import save
 
-NOT_OPTIMAL = 3
+EXIT_NOT_OPTIMAL = 3
+# Each choice of --model: its estimator's name, and its task.
 MODELS = {
     "svc": ("SVC", CLASSIFICATION),
     "nu-svc": ("NuSVC", CLASSIFICATION),
@@ -36,10 +37,11 @@ MODELS = {
     "basis-regressor": ("BasisRegressor", REGRESSION),
     "one-class": ("OneClassSVM", ONE_CLASS),
 }
-COLUMNS, MODEL, RUNNING = "Columns", "Model", "Running"
+# Headings in --help.
+COLUMNS_PANEL, MODEL_PANEL, RUNNING_PANEL = "Columns", "Model", "Running"
 
 
-@reads_data
+@with_read_options
 def train(
     data: Data,
     *,
@@ -56,64 +58,83 @@ def train(
     seed: Annotated[int, option("For the splits. Default: 0.", min=0, max=2**32 - 1)] = 0,
     as_json: AsJson = False,
     task: Annotated[
-        str | None, option("classification, regression or one-class.", panel=COLUMNS)
+        str | None, option("classification, regression or one-class.", panel=COLUMNS_PANEL)
     ] = None,
     drop: Annotated[
-        list[str] | None, option("Leave this column out. Repeatable.", panel=COLUMNS)
+        list[str] | None, option("Leave this column out. Repeatable.", panel=COLUMNS_PANEL)
     ] = None,
     use: Annotated[
-        list[str] | None, option("Keep a column that looks like an identifier.", panel=COLUMNS)
+        list[str] | None,
+        option("Keep a column that looks like an identifier.", panel=COLUMNS_PANEL),
     ] = None,
     categorical: Annotated[
-        list[str] | None, option("Read this column as categories.", panel=COLUMNS)
+        list[str] | None, option("Read this column as categories.", panel=COLUMNS_PANEL)
     ] = None,
     positive: Annotated[
-        str | None, option("Of two labels, the one to find.", panel=COLUMNS)
+        str | None, option("Of two labels, the one to find.", panel=COLUMNS_PANEL)
     ] = None,
     scale: Annotated[
-        str, option("standard (the default), range or none.", panel=COLUMNS)
+        str, option("standard (the default), range or none.", panel=COLUMNS_PANEL)
     ] = "standard",
-    model: Annotated[str | None, option(", ".join(MODELS) + ".", panel=MODEL)] = None,
+    model: Annotated[str | None, option(", ".join(MODELS) + ".", panel=MODEL_PANEL)] = None,
     kernel: Annotated[
-        str | None, option("rbf, linear, poly, laplacian, sigmoid or precomputed.", panel=MODEL)
+        str | None,
+        option("rbf, linear, poly, laplacian, sigmoid or precomputed.", panel=MODEL_PANEL),
     ] = None,
     C: Annotated[
         float | None,
-        option("The price of errors; inf allows none.", "-C", "--C", "-c", panel=MODEL),
+        option(
+            "The penalty on margin errors; inf for a hard margin.",
+            "-C",
+            "--C",
+            "-c",
+            panel=MODEL_PANEL,
+        ),
     ] = None,
-    gamma: Annotated[str | None, option("A number, scale or auto.", panel=MODEL)] = None,
-    nu: Annotated[float | None, option("For nu-svc, nu-svr and one-class.", panel=MODEL)] = None,
+    gamma: Annotated[str | None, option("A number, scale or auto.", panel=MODEL_PANEL)] = None,
+    nu: Annotated[
+        float | None, option("For nu-svc, nu-svr and one-class.", panel=MODEL_PANEL)
+    ] = None,
     epsilon: Annotated[
-        float | None, option("The tube, in units of the scaled target.", panel=MODEL)
+        float | None,
+        option("The half-width of SVR's tube, in units of the scaled target.", panel=MODEL_PANEL),
     ] = None,
-    degree: Annotated[int | None, option("For poly, and for basis-regressor.", panel=MODEL)] = None,
-    coef0: Annotated[float | None, option("For poly and sigmoid.", panel=MODEL)] = None,
+    degree: Annotated[
+        int | None, option("For poly, and for basis-regressor.", panel=MODEL_PANEL)
+    ] = None,
+    coef0: Annotated[float | None, option("For poly and sigmoid.", panel=MODEL_PANEL)] = None,
     alpha: Annotated[
-        float | None, option("The penalty of the two least-squares models.", panel=MODEL)
+        float | None,
+        option("The ridge penalty of the two least-squares models.", panel=MODEL_PANEL),
     ] = None,
     loss: Annotated[
-        str | None, option("For the linear models, such as hinge.", panel=MODEL)
+        str | None, option("For the linear models, such as hinge.", panel=MODEL_PANEL)
     ] = None,
-    penalty: Annotated[str | None, option("l2 or l1, for linear-svc.", panel=MODEL)] = None,
+    penalty: Annotated[str | None, option("l2 or l1, for linear-svc.", panel=MODEL_PANEL)] = None,
     class_weight: Annotated[
-        str | None, option("balanced gives each class equal weight.", panel=MODEL)
+        str | None, option("balanced gives each class equal weight.", panel=MODEL_PANEL)
     ] = None,
     probability: Annotated[
-        bool, option("Calibrate probabilities.", "--probability", panel=MODEL)
+        bool, option("Calibrate probabilities.", "--probability", panel=MODEL_PANEL)
     ] = False,
     threshold: Annotated[
         str | None,
         option(
-            "The least probability or decision value of the positive class, or auto.", panel=MODEL
+            "The least probability or decision value of the positive class, or auto.",
+            panel=MODEL_PANEL,
         ),
     ] = None,
-    tol: Annotated[float | None, option("The tolerance of each fit.", panel=RUNNING)] = None,
-    max_time: Annotated[float | None, option("Seconds for each fit.", panel=RUNNING)] = None,
-    cache_size: Annotated[float | None, option("MB for kernel values.", panel=RUNNING)] = None,
-    jobs: Annotated[int | None, option("Threads. Default: every core.", panel=RUNNING)] = None,
+    tol: Annotated[float | None, option("The tolerance of each fit.", panel=RUNNING_PANEL)] = None,
+    max_time: Annotated[float | None, option("Seconds for each fit.", panel=RUNNING_PANEL)] = None,
+    cache_size: Annotated[
+        float | None, option("MB for the kernel cache.", panel=RUNNING_PANEL)
+    ] = None,
+    jobs: Annotated[
+        int | None, option("Threads. Default: every core.", panel=RUNNING_PANEL)
+    ] = None,
     device: Device = None,
     scheduler: Annotated[
-        str | None, option("Run on the Dask cluster at this address.", panel=RUNNING)
+        str | None, option("Run on the Dask cluster at this address.", panel=RUNNING_PANEL)
     ] = None,
     options: ReadOptions,
 ) -> None:
@@ -139,11 +160,11 @@ def train(
         probability=probability or None, tol=tol, max_time=max_time, cache_size=cache_size,
         n_jobs=jobs, device=device,
     )  # fmt: skip
-    say([] if as_json else dataset.notes)
+    print_lines([] if as_json else dataset.notes)
     with _cluster(scheduler):
         result = training.train(
             dataset,
-            _estimator(model, dataset.task, given),
+            _build_estimator(model, dataset.task, given),
             tune=tune,
             fixed=given,
             metric=metric,
@@ -154,16 +175,17 @@ def train(
             seed=seed,
             verbose=sys.stderr.isatty(),
         )
-    if device:  # so that the file opens anywhere
+    if device:  # so that the saved model also loads without a GPU
         result.model.machine.set_params(device=None)
     if output:
         save(result.model, output)
     if report:
         widemargin.write_report(result, report)
-    _say_result(result, as_json, [name for name in (output, report) if name])
+    _print_result(result, as_json, [name for name in (output, report) if name])
 
 
 def _cluster(address: str | None) -> AbstractContextManager[Any]:
+    """Return a Dask client for the address, which training finds as the current one."""
     if address is None:
         return nullcontext()
     try:
@@ -176,21 +198,17 @@ def _cluster(address: str | None) -> AbstractContextManager[Any]:
     return client
 
 
-def _say_result(result: training.Training, as_json: bool, written: list[str]) -> None:
+def _print_result(result: training.Training, as_json: bool, written: list[str]) -> None:
     facts = describe(result.model)
     if as_json:
-        say_json(facts)
+        print_json(facts)
     else:
-        say([*result.notes[len(result.data.notes) :], ""])
-        say_model(facts)
-        say(
-            [
-                "",
-                f"Wrote {' and '.join(written)}." if written else "Pass -o FILE to save the model.",
-            ]
-        )
+        print_lines([*result.notes[len(result.data.notes) :], ""])
+        print_model(facts)
+        saved = f"Wrote {' and '.join(written)}." if written else "Pass -o FILE to save the model."
+        print_lines(["", saved])
     if not facts["certificate"]["optimal"]:
-        raise typer.Exit(NOT_OPTIMAL)
+        raise typer.Exit(EXIT_NOT_OPTIMAL)
 
 
 def _without_none(**values: Any) -> dict[str, Any]:
@@ -204,14 +222,15 @@ def _number_or_word(text: str | None) -> float | str | None:
         return text
 
 
-def _estimator(model: str | None, task: str, given: dict[str, Any]) -> Any:
-    is_usual = model in (None, "one-class")
-    estimator = (
-        training.usual_estimator(task) if is_usual else getattr(widemargin, MODELS[str(model)][0])()
-    )
+def _build_estimator(model: str | None, task: str, given: dict[str, Any]) -> Any:
+    """Build the estimator for --model, or the task's default, with the parameters `given`."""
+    if model is None or model == "one-class":
+        estimator = training.default_estimator(task)
+    else:
+        estimator = getattr(widemargin, MODELS[model][0])()
     if model == "basis-regressor":
-        own = {name: given.pop(name) for name in ("degree", "gamma", "coef0") if name in given}
-        given["basis"] = widemargin.PolynomialBasis(**own)
+        basis = {name: given.pop(name) for name in ("degree", "gamma", "coef0") if name in given}
+        given["basis"] = widemargin.PolynomialBasis(**basis)
     if unknown := [name for name in given if name not in estimator.get_params()]:
         flag = unknown[0].replace("_", "-")
         raise ValueError(

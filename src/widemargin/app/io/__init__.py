@@ -1,1 +1,5 @@
-"""Data files. Libraries split them into text, and what that text means is decided here."""
+"""Reads and writes data files.
+
+Libraries only split a file into cells of text. What the text means (header, missing values,
+decimal mark, dates) is decided here, by the rules in docs/formats.md. `opening.py` is the entry.
+"""

@@ -1,59 +1,61 @@
-"""What every reader yields: some rows, with each cell still as it was typed."""
+"""What every file format is read into: a `Reader` that yields `Chunk`s of rows, still as text."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse as sp
 
-from widemargin.core.arrays import Floats, Indices, Mask
+from widemargin.core.arrays import Indices, Mask
 from widemargin.core.errors import DataError
 from widemargin.core.text import counted, quoted
+from widemargin.saving.libsvm_rows import stack_rows
 
-# The name of a LIBSVM file's one column of text.
-LABEL = "label"
+# A row's line number and its cells.
+Record: TypeAlias = tuple[int, list[str]]
+
+# The name under which a LIBSVM file's labels appear as a column.
+LABEL_COLUMN = "label"
 
 
-def mask(flags: Any) -> Mask:
+def to_mask(flags: Any) -> Mask:
+    """Convert an Arrow array of booleans to NumPy."""
     return np.asarray(flags, np.bool_)
-
-
-def plain_numbers(text: Any) -> Floats | None:
-    """The values, if all are written as programs write them. That is much the fastest way."""
-    with suppress(pa.ArrowInvalid):
-        return np.asarray(pc.cast(text, pa.float64()))
-    return None
 
 
 @dataclass(frozen=True)
 class Cells:
-    """One column. `typed` is an Arrow array of strings, and `lines` has each one's place."""
+    """The cells of one column: `raw` is an Arrow array of strings, `lines` their line numbers."""
 
     file: str
     name: str
-    typed: Any
+    raw: Any
     lines: Indices
 
     @cached_property
     def text(self) -> Any:
-        return pc.utf8_trim_whitespace(self.typed)
+        """The cells without surrounding whitespace."""
+        return pc.utf8_trim_whitespace(self.raw)
 
     def error(self, row: int, problem: str) -> DataError:
-        place = f"{self.file}, line {self.lines[row]}, column {quoted(self.name)}"
-        return DataError(f"{place}: {quoted(self.text[int(row)].as_py())} {problem}")
+        """Return an error that names the file, line, column and content of a cell."""
+        location = f"{self.file}, line {self.lines[row]}, column {quoted(self.name)}"
+        return DataError(f"{location}: {quoted(self.text[int(row)].as_py())} {problem}")
 
     def take(self, rows: Indices) -> "Cells":
-        return Cells(self.file, self.name, self.typed.take(rows), self.lines[rows])
+        return Cells(self.file, self.name, self.raw.take(rows), self.lines[rows])
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Rows of a LIBSVM file also have `pairs`: a CSR matrix with the file's indices."""
+    """Consecutive rows of a file, by column.
+
+    For a LIBSVM file the one column is the label, and `pairs` holds the features: a CSR matrix
+    whose columns are the file's own indices.
+    """
 
     columns: list[Cells]
     pairs: Any = None
@@ -62,26 +64,29 @@ class Chunk:
     def lines(self) -> Indices:
         return self.columns[0].lines
 
-    def is_filled(self) -> Mask:
-        """False for a line of separators alone."""
-        filled = np.full(len(self.lines), self.pairs is not None)
+    def has_data(self) -> Mask:
+        """Return a mask that is False for each row whose cells are all empty."""
+        has_data = np.full(len(self.lines), self.pairs is not None)
         for cells in self.columns:
-            if filled.all():
+            if has_data.all():
                 break
-            filled |= mask(pc.not_equal(cells.text, ""))
-        return filled
+            has_data |= to_mask(pc.not_equal(cells.text, ""))
+        return has_data
 
-    def only(self, kept: Mask) -> "Chunk":
-        if kept.all():
+    def filter(self, is_kept: Mask) -> "Chunk":
+        if is_kept.all():
             return self
-        rows = np.flatnonzero(kept)
+        rows = np.flatnonzero(is_kept)
         pairs = None if self.pairs is None else self.pairs[rows]
         return Chunk([cells.take(rows) for cells in self.columns], pairs)
 
 
 @dataclass
 class Reader:
-    """An open data file. `decisions` says in words how it is being read."""
+    """An open data file: its column names, and an iterator over its rows that runs once.
+
+    `decisions` lists, for the user, what was detected, such as "header on line 3".
+    """
 
     file: str
     names: list[str]
@@ -89,73 +94,65 @@ class Reader:
     chunks: Iterator[Chunk]
     decisions: list[str] = field(default_factory=list)
     separator: str = ","
-    has_pairs: bool = False
+    is_libsvm: bool = False
 
-    def summary(self, rows: int, more: Sequence[str] = ()) -> str:
-        decisions = ", ".join([*self.decisions, *more])
-        return f"Read {counted(rows, 'row')} from {self.file}{': ' * bool(decisions)}{decisions}."
+    def summary(self, n_rows: int, more_decisions: Sequence[str] = ()) -> str:
+        """Return a sentence on what was read, and how."""
+        decisions = ", ".join([*self.decisions, *more_decisions])
+        how = f": {decisions}" if decisions else ""
+        return f"Read {counted(n_rows, 'row')} from {self.file}{how}."
 
-    def whole(self) -> Chunk:
-        """All the rows that hold anything."""
-        parts = [chunk.only(chunk.is_filled()) for chunk in self.chunks]
+    def read_all(self) -> Chunk:
+        """Return all the rows that are not empty, as one chunk."""
+        parts = [chunk.filter(chunk.has_data()) for chunk in self.chunks]
         if not sum(len(part.lines) for part in parts):
             raise DataError(f"{self.file} has no rows of data.")
         lines = np.concatenate([part.lines for part in parts])
         columns = [
-            Cells(self.file, name, joined([part.columns[at].typed for part in parts]), lines)
-            for at, name in enumerate(self.names)
+            Cells(self.file, name, concatenate([part.columns[k].raw for part in parts]), lines)
+            for k, name in enumerate(self.names)
         ]
         if parts[0].pairs is None:
             return Chunk(columns)
-        return Chunk(columns, stacked([part.pairs for part in parts]))
+        return Chunk(columns, stack_rows([part.pairs for part in parts]))
 
 
-def joined(arrays: list[Any]) -> Any:
+def concatenate(arrays: list[Any]) -> Any:
+    """Join Arrow arrays of strings, chunked or not, without copying them."""
     pieces = [piece for array in arrays for piece in getattr(array, "chunks", [array])]
     return pa.chunked_array(pieces, pa.string())
 
 
-def stacked(matrices: Sequence[Any]) -> Any:
-    width = max(matrix.shape[1] for matrix in matrices)
-    return sp.vstack([with_width(matrix, width) for matrix in matrices], format="csr")
+def chunk_from_arrays(file: str, names: list[str], arrays: Sequence[Any], lines: Indices) -> Chunk:
+    return Chunk([Cells(file, name, raw, lines) for name, raw in zip(names, arrays, strict=True)])
 
 
-def with_width(matrix: Any, width: int) -> Any:
-    """A CSR matrix with empty columns added, or its last ones dropped."""
-    arrays = matrix.data, matrix.indices, matrix.indptr
-    if width < matrix.shape[1]:
-        kept = matrix.indices < width
-        arrays = matrix.data[kept], matrix.indices[kept], np.append(0, kept.cumsum())[matrix.indptr]
-    return sp.csr_array(arrays, (matrix.shape[0], width))
+def chunk_from_records(file: str, names: list[str], records: list[Record]) -> Chunk:
+    """Transpose rows into columns.
 
-
-def chunk_of(file: str, names: list[str], arrays: Sequence[Any], lines: Indices) -> Chunk:
-    return Chunk([Cells(file, *both, lines) for both in zip(names, arrays, strict=True)])
-
-
-def chunk_of_records(file: str, names: list[str], records: list[tuple[int, list[str]]]) -> Chunk:
-    """From each row's line and cells. Empty cells past the last column are no fault."""
-    width, rows = len(names), []
+    A row of the wrong length is an error, unless it is all empty or its extra cells are.
+    """
+    n_columns = len(names)
+    rows = []
     for line, cells in records:
-        if len(cells) != width:
-            is_empty = not "".join(cells[width if len(cells) > width else 0 :]).strip()
-            if not is_empty:
-                raise _ragged(file, names, line, cells)
-            cells = (cells + [""] * width)[:width]
+        if len(cells) != n_columns:
+            must_be_empty = cells[n_columns:] or cells
+            if "".join(must_be_empty).strip():
+                raise _row_length_error(file, names, line, cells)
+            cells = (cells + [""] * n_columns)[:n_columns]
         rows.append(cells)
-    columns = zip(*rows, strict=True) if rows else [()] * width
-    lines = np.array([line for line, _ in records], np.intp)
-    return chunk_of(file, names, [pa.array(column, pa.string()) for column in columns], lines)
+    columns = zip(*rows, strict=True) if rows else [()] * n_columns
+    arrays = [pa.array(column, pa.string()) for column in columns]
+    return chunk_from_arrays(file, names, arrays, np.array([line for line, _ in records], np.intp))
 
 
-def _ragged(file: str, names: list[str], line: int, cells: list[str]) -> DataError:
-    place = (
-        f"after column {quoted(names[-1])}"
-        if len(cells) > len(names)
-        else f"column {quoted(names[len(cells)])}"
-    )
+def _row_length_error(file: str, names: list[str], line: int, cells: list[str]) -> DataError:
+    if len(cells) > len(names):
+        location = f"after column {quoted(names[-1])}"
+    else:
+        location = f"column {quoted(names[len(cells)])}"
     return DataError(
-        f"{file}, line {line}, {place}: the row has {len(cells)} cells, and the table has "
-        f"{len(names)} columns. Mend or delete the row; put quotes around a cell that holds the "
+        f"{file}, line {line}, {location}: the row has {len(cells)} cells, and the table has "
+        f"{len(names)} columns. Correct or delete the row; put quotes around a cell that holds the "
         "separator; or pass --sep or --skip-rows if the table was misread."
     )

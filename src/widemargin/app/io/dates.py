@@ -1,4 +1,7 @@
-"""Dates as people type them, turned into days since 1970."""
+"""Parses dates as people write them, into days since 1970.
+
+The patterns here decide what counts as a date, because dateutil would accept almost any text.
+"""
 
 import re
 import warnings
@@ -9,10 +12,13 @@ from dateutil import parser
 
 TIME = r"([T ,]+\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AP]M)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?"
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-DAY, YEAR, WEEKDAY = r"\d\d?(st|nd|rd|th|\.)?", r"(\d{4}|\d\d)", r"([a-z]{3,9},? )?"
-YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2{YEAR}{TIME}", re.IGNORECASE)
+DAY = r"\d\d?(st|nd|rd|th|\.)?"
+YEAR = r"(\d{4}|\d\d)"
+WEEKDAY = r"([a-z]{3,9},? )?"
+# Such as 01/02/2024, in which either the day or the month may come first.
+YEAR_LAST_DATE = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2{YEAR}{TIME}", re.IGNORECASE)
 NAMED_MONTH = rf"{WEEKDAY}({DAY}[- /]{MONTH}|{MONTH}[- /]{DAY}),?[- /]{YEAR}"
-UNAMBIGUOUS = re.compile(
+UNAMBIGUOUS_DATE = re.compile(
     rf"(\d{{4}}([-/.])\d\d?\2\d\d?|{NAMED_MONTH}){TIME}",
     re.IGNORECASE,
 )
@@ -20,12 +26,12 @@ SECONDS_PER_DAY = 86400
 
 
 def looks_like_date(text: str) -> bool:
-    return bool(UNAMBIGUOUS.fullmatch(text) or YEAR_LAST.fullmatch(text))
+    return bool(UNAMBIGUOUS_DATE.fullmatch(text) or YEAR_LAST_DATE.fullmatch(text))
 
 
 def possible_orders(text: str) -> set[str]:
-    """Of "dmy" and "mdy", those that can read this date; none if the order makes no difference."""
-    match = YEAR_LAST.fullmatch(text)
+    """Return which of "dmy" and "mdy" can read this date, or neither if order does not matter."""
+    match = YEAR_LAST_DATE.fullmatch(text)
     if not match or int(match[1]) == int(match[3]):
         return set()
     if int(match[3]) > 12:
@@ -35,8 +41,9 @@ def possible_orders(text: str) -> set[str]:
 
 
 def days_since_1970(text: str, order: str | None) -> float | None:
-    """None if it is no date in this order. A time without a zone counts as UTC."""
-    moment, orders = None, possible_orders(text)
+    """Parse a date, or return None if it is none in this order. A time without a zone is UTC."""
+    moment = None
+    orders = possible_orders(text)
     with suppress(ValueError):
         moment = datetime.fromisoformat(text)
     if moment is None and looks_like_date(text) and (not orders or order in orders):
@@ -46,5 +53,5 @@ def days_since_1970(text: str, order: str | None) -> float | None:
         return None
     try:
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
-    except (ValueError, OverflowError):  # a zone of more than a day
+    except (ValueError, OverflowError):  # a UTC offset of more than a day
         return None

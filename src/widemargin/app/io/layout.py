@@ -1,4 +1,4 @@
-"""Where a table is in a file: its separator, the title rows above it, and its header."""
+"""Detects a table's layout from its first rows: the separator, any title rows, and the header."""
 
 import csv
 import re
@@ -8,131 +8,151 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
+from widemargin.app.io.chunks import Record
 from widemargin.app.io.dates import looks_like_date
-from widemargin.app.io.numbers import GAPS, looks_like_number
-from widemargin.app.io.options import MOST_COLUMNS, ReadOptions
+from widemargin.app.io.numbers import NUMERIC_MISSING_WORDS, looks_like_number
+from widemargin.app.io.options import MAX_TABLE_COLUMNS, ReadOptions
 from widemargin.core.errors import DataError
 from widemargin.core.text import counted, quoted
 
-# The number of a row's last line, and its cells.
-Record: TypeAlias = tuple[int, list[str]]
-
 SAMPLED_LINES = 200
-# Of equally consistent separators the first wins: a comma may be a decimal mark.
+# Of equally consistent separators the first wins, because a comma may be a decimal mark.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 
 
 @dataclass(frozen=True)
 class TableLayout:
-    """The data starts after line `above`."""
+    """A table's column names, the number of lines above its data, and how both were decided."""
 
     names: list[str]
     has_header: bool
-    above: int
+    lines_above: int
     decisions: list[str]
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ only in letter case, or in spaces for underscores."""
+    """Normalise a column name, so that "Size cm", "size_cm" and "SIZE-CM" compare equal."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
-def split_lines(lines: Iterable[str], separator: str) -> Any:
+def csv_reader(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def sampled_records(lines: list[str], separator: str, first: int) -> list[Record]:
-    records, reader = [], split_lines(lines, separator)
-    with suppress(csv.Error):  # the reader itself will say where
+def split_sample(lines: list[str], separator: str, first_line: int) -> list[Record]:
+    """Split lines into rows, each under the number of its last line. Stop at any fault."""
+    records = []
+    reader = csv_reader(lines, separator)
+    with suppress(csv.Error):  # reading the whole file will report it, with its line
         for cells in reader:
-            records.append((first + reader.line_num - 1, cells))
+            records.append((first_line + reader.line_num - 1, cells))
     return records
 
 
 def choose_separator(lines: list[str]) -> str:
-    """The one that gives most rows the same number of cells, more than one."""
+    """Return the separator that splits the most rows into equally many cells, at least two."""
 
     def consistency(separator: str) -> int:
-        widths = [len(cells) for _, cells in sampled_records(lines, separator, 1) if _filled(cells)]
-        width, count = _commonest(widths)
-        return count if width > 1 else 0
+        rows = (cells for _, cells in split_sample(lines, separator, 1) if _n_filled(cells))
+        n_cells, n_rows = _commonest_length(rows)
+        return n_rows if n_cells > 1 else 0
 
-    best = max(list(SEPARATORS)[:-1], key=consistency)
+    best = max((separator for separator in SEPARATORS if separator != " "), key=consistency)
     if consistency(best):
         return best
-    # Spaces also stand within cells, so only rows of numbers are taken to be split by them.
-    words = next((line.split() for line in reversed(lines) if line.strip()), [])
-    return " " if consistency(" ") and 2 * sum(map(looks_like_number, words)) >= len(words) else ","
+    # Spaces also occur within cells, so they count as separators only between numbers.
+    fields = next((line.split() for line in reversed(lines) if line.strip()), [])
+    are_numbers = 2 * sum(map(looks_like_number, fields)) >= len(fields)
+    return " " if consistency(" ") and are_numbers else ","
 
 
 def find_layout(
     file: str, records: list[Record], options: ReadOptions, expected: Collection[str]
 ) -> TableLayout:
-    """`expected` has names that the caller will look for, which give a header away."""
-    records = [(line, [c.strip() for c in cells]) for line, cells in records if _filled(cells)]
+    """Find the title rows and the header among a file's first rows.
+
+    `expected` has the column names that the caller will look for, which help to recognise a header.
+    """
+    records = [(line, [c.strip() for c in cells]) for line, cells in records if _n_filled(cells)]
     if not records:
         raise DataError(f"{file} has no rows of data.")
-    width = _width(records)
-    if width > MOST_COLUMNS:
-        raise DataError(f"{file} has {width:,} columns. Past {MOST_COLUMNS:,}, use a LIBSVM file.")
-    titles = 0 if options.skip_rows is not None else _title_count(records, width)
-    (line, first), body = records[titles], [cells for _, cells in records[titles + 1 :]]
+    n_columns = _count_columns(records)
+    if n_columns > MAX_TABLE_COLUMNS:
+        raise DataError(
+            f"{file} has {n_columns:,} columns. Past {MAX_TABLE_COLUMNS:,}, use a LIBSVM file."
+        )
+    n_titles = 0 if options.skip_rows is not None else _count_titles(records, n_columns)
+    line, first_row = records[n_titles]
     has_header = options.header
     if has_header is None:
-        has_header = _is_header(first[:width], body, {name_key(name) for name in expected})
-    if not has_header:  # then a row with a number in it is data, however short
-        titles = next((k for k in range(titles) if any(map(_is_value, records[k][1]))), titles)
-    decisions = [f"{counted(titles, 'title row')} skipped"] if titles else []
+        body = [cells for _, cells in records[n_titles + 1 :]]
+        has_header = _is_header(first_row[:n_columns], body, set(map(name_key, expected)))
     if not has_header:
-        above = records[titles - 1][0] if titles else records[0][0] - 1 - _extra_lines(records[0])
-        return TableLayout(
-            column_names(file, [""] * width), False, above, [*decisions, "no header"]
-        )
-    width = max(width, len(first)) if _filled(first[width:]) else min(width, len(first))
-    return TableLayout(
-        column_names(file, first[:width]), True, line, [*decisions, f"header on line {line}"]
-    )
+        return _layout_without_header(file, records, n_titles, n_columns)
+    header = first_row if _n_filled(first_row[n_columns:]) else first_row[:n_columns]
+    decisions = [*_title_decision(n_titles), f"header on line {line}"]
+    return TableLayout(column_names(file, header), True, line, decisions)
+
+
+def _layout_without_header(
+    file: str, records: list[Record], n_titles: int, n_columns: int
+) -> TableLayout:
+    # Without a header, a row that holds a number or a date is data, however short it is.
+    n_titles = next((k for k in range(n_titles) if any(map(_is_value, records[k][1]))), n_titles)
+    if n_titles:
+        lines_above = records[n_titles - 1][0]
+    else:
+        last_line, cells = records[0]
+        lines_above = last_line - 1 - sum(cell.count("\n") for cell in cells)
+    decisions = [*_title_decision(n_titles), "no header"]
+    return TableLayout(column_names(file, [""] * n_columns), False, lines_above, decisions)
+
+
+def _title_decision(n_titles: int) -> list[str]:
+    return [f"{counted(n_titles, 'title row')} skipped"] if n_titles else []
 
 
 def column_names(file: str, header: list[str]) -> list[str]:
-    names = [name.strip() or f"column{at}" for at, name in enumerate(header, 1)]
-    name, count = Counter(names).most_common(1)[0] if names else ("", 0)
-    if count != 1:
-        problem = f"{count} columns named {quoted(name)}. Rename them, or pass --no-header"
-        raise DataError(f"{file} has {problem if count else 'no columns'}.")
+    """Return the header's names, with "column3" and so on for empty ones. Refuse duplicates."""
+    names = [name.strip() or f"column{number}" for number, name in enumerate(header, 1)]
+    if not names:
+        raise DataError(f"{file} has no columns.")
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise DataError(
+            f"{file} has {count} columns named {quoted(name)}. Rename them, or pass --no-header."
+        )
     return names
 
 
-def _extra_lines(record: Record) -> int:
-    return sum(cell.count("\n") for cell in record[1])
-
-
-def _filled(cells: list[str]) -> int:
+def _n_filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _commonest(widths: list[int]) -> tuple[int, int]:
-    """Of equally common widths the greatest, because titles are narrow."""
-    return max(Counter(widths).items(), key=lambda item: item[::-1], default=(0, 0))
+def _commonest_length(rows: Iterable[list[str]]) -> tuple[int, int]:
+    """Return the commonest row length and its count. The longest wins a tie: titles are short."""
+    return max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(0, 0))
 
 
-def _width(records: list[Record]) -> int:
-    """Without columns at the end that are empty in every row, the header too."""
-    width = _commonest([len(cells) for _, cells in records])[0]
-    while width > 1 and not any(_filled(cells[width - 1 : width]) for _, cells in records):
-        width -= 1
-    return width
+def _count_columns(records: list[Record]) -> int:
+    """Return the commonest row length, less any last columns that are empty in every row."""
+    n = _commonest_length(cells for _, cells in records)[0]
+    while n > 1 and not any(_n_filled(cells[n - 1 : n]) for _, cells in records):
+        n -= 1
+    return n
 
 
-def _title_count(records: list[Record], width: int) -> int:
-    """A title is much shorter than the table, or is padded to its width with empty cells."""
-    for count, (_, cells) in enumerate(records[:-1]):
-        filled, is_padded = _filled(cells), len(cells) >= width
-        most = (1 if width < 5 else 2) if is_padded else max(2, width // 2)
-        if filled > most or filled >= width or not cells[0]:
-            return count
+def _count_titles(records: list[Record], n_columns: int) -> int:
+    """Count the leading rows that are much shorter than the table, or padded with empty cells."""
+    max_padded = 1 if n_columns < 5 else 2
+    max_unpadded = max(2, n_columns // 2)
+    for n_titles, (_, cells) in enumerate(records[:-1]):
+        n_filled = _n_filled(cells)
+        max_filled = max_padded if len(cells) >= n_columns else max_unpadded
+        if n_filled > max_filled or n_filled >= n_columns or not cells[0]:
+            return n_titles
     return len(records) - 1
 
 
@@ -140,23 +160,23 @@ def _is_value(cell: str) -> bool:
     return looks_like_number(cell) or looks_like_date(cell)
 
 
-def _is_header(first: list[str], body: list[list[str]], expected: set[str]) -> bool:
-    """A header has words above columns of numbers, or else words that recur nowhere below."""
-    values = [cell for cell in first if _is_value(cell)]
-    if sum(name_key(cell) in expected for cell in first) > (len(first) // 2 if values else 0):
+def _is_header(row: list[str], body: list[list[str]], expected: set[str]) -> bool:
+    """Whether the row has expected names, words above numbers, or words that never recur below."""
+    values = [cell for cell in row if _is_value(cell)]
+    if sum(name_key(cell) in expected for cell in row) > (len(row) // 2 if values else 0):
         return True
-    columns = [[row[at] for row in body[:20] if at < len(row)] for at in range(len(first))]
-    above_numbers = sum(
-        cell.casefold() not in GAPS
+    columns = [[cells[k] for cells in body[:20] if k < len(cells)] for k in range(len(row))]
+    n_words_above_numbers = sum(
+        cell.casefold() not in NUMERIC_MISSING_WORDS
         and not _is_value(cell)
         and 2 * sum(map(_is_value, below)) > len(below)
-        for cell, below in zip(first, columns, strict=True)
+        for cell, below in zip(row, columns, strict=True)
     )
     if not values:
-        recurs = any(cell and cell in below for cell, below in zip(first, columns, strict=True))
-        return bool(above_numbers) or not recurs
+        recurs = any(cell and cell in below for cell, below in zip(row, columns, strict=True))
+        return bool(n_words_above_numbers) or not recurs
     if values == [str(k) for k in range(max(len(values), 3))]:  # a data frame's default names
         return True
-    # Years or wavelengths can be names too.
-    in_order = all((len(a), a) < (len(b), b) for a, b in pairwise(values))
-    return above_numbers >= (1 if in_order and len(values) > 3 else len(values))
+    # Ascending numbers, such as years or wavelengths, can be names too.
+    ascend = all((len(a), a) < (len(b), b) for a, b in pairwise(values))
+    return n_words_above_numbers >= (1 if ascend and len(values) > 3 else len(values))

@@ -1,33 +1,46 @@
-"""Numbers as people type them: either decimal mark, grouped digits, currency signs and percent."""
+"""Parses numbers as people write them: with either decimal mark, grouped digits, currency or %."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from widemargin.app.io.chunks import mask, plain_numbers
+from widemargin.app.io.chunks import to_mask
 from widemargin.core.arrays import Floats, Mask
 
-# Words for a missing value, in lower case. Among numbers and dates there are a few more.
-MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
-GAPS = MISSING | {"none", "nat", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"}
+# Words for a missing value, in lower case.
+MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
+# Among numbers and dates there are more, which elsewhere could be categories.
+NUMERIC_MISSING_WORDS = MISSING_WORDS | {
+    "none",
+    "nat",
+    "-",
+    "--",
+    ".",
+    "\N{EN DASH}",
+    "\N{EM DASH}",
+}
 
 SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
-GROUPERS = SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
+THOUSANDS_SEPARATORS = SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
 CURRENCIES = "$€£¥"
+# Whichever of the two is not the decimal mark may separate thousands.
 OTHER_MARK = {".": ",", ",": "."}
 
 
-def _pattern(mark: str) -> str:
-    grouped = rf"[1-9][0-9]{{0,2}}([{OTHER_MARK[mark]}{GROUPERS}][0-9]{{3}})+"
+def _number_pattern(mark: str) -> str:
+    """Return a regular expression, for both `re` and Arrow, of numbers with this decimal mark."""
+    grouped = rf"[1-9][0-9]{{0,2}}([{OTHER_MARK[mark]}{THOUSANDS_SEPARATORS}][0-9]{{3}})+"
     digits = rf"(({grouped}|[0-9]+)([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?"
-    size = rf"([{CURRENCIES}][{SPACES}]?-?)?{digits}([{SPACES}]?[%{CURRENCIES}])?"
-    return rf"^([-+−]?{size}|\({size}\))$"
+    with_unit = rf"([{CURRENCIES}][{SPACES}]?-?)?{digits}([{SPACES}]?[%{CURRENCIES}])?"
+    return rf"^([-+−]?{with_unit}|\({with_unit}\))$"
 
 
-PATTERNS = {mark: _pattern(mark) for mark in OTHER_MARK}
-ANY_NUMBER = re.compile("|".join(PATTERNS.values()))
+NUMBER_PATTERNS = {mark: _number_pattern(mark) for mark in OTHER_MARK}
+ANY_NUMBER = re.compile("|".join(NUMBER_PATTERNS.values()))
 
 
 def looks_like_number(text: str) -> bool:
@@ -35,22 +48,27 @@ def looks_like_number(text: str) -> bool:
 
 
 def is_number(text: Any, mark: str) -> Mask:
-    """For each of an Arrow array's strings."""
-    return mask(pc.match_substring_regex(text, PATTERNS[mark]))
+    """Return which strings of an Arrow array are numbers with this decimal mark."""
+    return to_mask(pc.match_substring_regex(text, NUMBER_PATTERNS[mark]))
 
 
-def typed_numbers(text: Any, mark: str) -> Floats:
-    """The values of strings that match the mark's pattern, and NaN for nulls."""
+def parse_plain_numbers(text: Any) -> Floats | None:
+    """Convert an Arrow array whose strings are all like "-1.5e3", and otherwise return None.
+
+    This needs no regular expression, so it is much the fastest way and is tried first.
+    """
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(pc.cast(text, pa.float64()))
+    return None
+
+
+def parse_formatted_numbers(text: Any, mark: str) -> Floats:
+    """Convert strings that satisfy `is_number`. Nulls give NaN, "(3)" is -3, and "5%" is 0.05."""
     plain = pc.replace_substring(pc.replace_substring(text, OTHER_MARK[mark], ""), mark, ".")
-    if (values := plain_numbers(plain)) is not None:
+    if (values := parse_plain_numbers(plain)) is not None:
         return values
-    plain = pc.replace_substring_regex(plain, rf"[{GROUPERS}{CURRENCIES}%()]|^\+", "")
-    values = plain_numbers(pc.replace_substring(plain, "−", "-"))
+    plain = pc.replace_substring_regex(plain, rf"[{THOUSANDS_SEPARATORS}{CURRENCIES}%()]|^\+", "")
+    values = parse_plain_numbers(pc.replace_substring(plain, "−", "-"))
     assert values is not None
-    in_brackets, in_percent = (mask(pc.match_substring(text, c).fill_null(False)) for c in "(%")
+    in_brackets, in_percent = (to_mask(pc.match_substring(text, c).fill_null(False)) for c in "(%")
     return np.asarray(np.where(in_brackets, -values, values) / np.where(in_percent, 100, 1))
-
-
-def number_text(value: float, mark: str = ".") -> str:
-    """The shortest text that reads back as the same number."""
-    return repr(float(value)).removesuffix(".0").replace(".", mark)

@@ -1,4 +1,4 @@
-"""From a path, "-", an example's name or a data frame to the reader that suits it."""
+"""Opens a source of data with the reader that suits it. A file's content decides, not its name."""
 
 import io
 import os
@@ -16,18 +16,23 @@ from widemargin.app.io.libsvm import looks_like_libsvm, read_libsvm
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.io.typed import read_frame, read_parquet, read_workbook
 from widemargin.core.errors import DataError
-from widemargin.core.streams import COMPRESSIONS, Bytes, PathLike, Text
+from widemargin.core.streams import COMPRESSION_SUFFIXES, ByteStream, PathLike, TextStream
 from widemargin.core.text import quoted
+from widemargin.saving.archive import ZIP_SIGNATURE
 
 EXAMPLES = "digits", "iris", "wine", "breast_cancer", "diabetes"
-ZIP, PARQUET, OLD_EXCEL = b"PK\3\4", b"PAR1", b"\xd0\xcf\x11\xe0"
+PARQUET_SIGNATURE = b"PAR1"
+XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
 
 @contextmanager
 def open_data(
     source: Any, options: ReadOptions, expected: Collection[str] = ()
 ) -> Iterator[Reader]:
-    """`expected` has names of columns that the caller will look for."""
+    """Open a path, "-" for standard input, "example:NAME" or a data frame.
+
+    `expected` has the column names that the caller will look for, which help to recognise a header.
+    """
     if not isinstance(source, str | os.PathLike):
         yield read_frame(source)
     elif os.fspath(source).startswith("example:"):
@@ -40,28 +45,31 @@ def open_data(
 def _read_file(
     path: PathLike, files: ExitStack, options: ReadOptions, expected: Collection[str]
 ) -> Reader:
-    content = files.enter_context(Bytes(path))
-    if content.head.startswith(OLD_EXCEL):
+    """Choose the reader by the file's first bytes. `files` closes whatever is opened here."""
+    content = files.enter_context(ByteStream(path))
+    if content.head.startswith(XLS_SIGNATURE):
         raise DataError(f"{content.name} is in Excel's old format. Save it as xlsx or CSV.")
-    if content.head.startswith((ZIP, PARQUET)):
-        is_seekable = Path(path).is_file() and Path(path).suffix not in COMPRESSIONS
-        binary: IO[bytes] = Path(path).open("rb") if is_seekable else io.BytesIO(content.readall())  # noqa: SIM115
-        files.enter_context(binary)
-        if content.head.startswith(PARQUET):
+    if content.head.startswith((ZIP_SIGNATURE, PARQUET_SIGNATURE)):
+        binary: IO[bytes]  # both formats have their index at the end, so they need to seek
+        if Path(path).is_file() and Path(path).suffix not in COMPRESSION_SUFFIXES:
+            binary = files.enter_context(Path(path).open("rb"))  # noqa: SIM115
+        else:
+            binary = io.BytesIO(content.readall())
+        if content.head.startswith(PARQUET_SIGNATURE):
             return read_parquet(content.name, binary)
         return read_workbook(content.name, binary, options, expected)
-    text, skipped = Text(content, options.encoding), options.skip_rows or 0
-    lines = text.first_lines(skipped + SAMPLED_LINES)[skipped:]
-    if options.format == "libsvm" or (
-        not (options.format or options.sep) and looks_like_libsvm(lines)
-    ):
-        text.skip(skipped)
+    text = TextStream(content, options.encoding)
+    n_skipped = options.skip_rows or 0
+    lines = text.first_lines(n_skipped + SAMPLED_LINES)[n_skipped:]
+    is_unspecified = not (options.format or options.sep)
+    if options.format == "libsvm" or (is_unspecified and looks_like_libsvm(lines)):
+        text.skip_through(n_skipped)
         return read_libsvm(text)
     return read_delimited(text, options, expected)
 
 
 def _example(name: str) -> dict[str, Any]:
-    """Data that ships with scikit-learn."""
+    """Return one of scikit-learn's bundled data sets, as a dict of columns."""
     if name not in EXAMPLES:
         raise DataError(f"There is no example {quoted(name)}, only {', '.join(EXAMPLES)}.")
     data = getattr(datasets, f"load_{name}")()

@@ -1,4 +1,4 @@
-"""What a user can say about a data file, and the limits on one."""
+"""`ReadOptions`, with which a user overrides what would be detected from a data file."""
 
 import codecs
 from collections.abc import Sequence
@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 from widemargin.core.errors import DataError
 
-MOST_COLUMNS = 2**15
-LARGEST_INDEX = 2**31 - 2
-MOST_CLASSES = 1000
+MAX_TABLE_COLUMNS = 2**15
 
-CHOICES = {
+OPTION_CHOICES = {
     "format": ("table", "libsvm"),
     "decimal": (".", ","),
     "dates": ("dmy", "mdy"),
@@ -20,7 +18,7 @@ CHOICES = {
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """How to read a data file. What is left at None is decided from the file.
+    """How to read a data file. What is left at None is detected from the file.
 
     Attributes
     ----------
@@ -29,6 +27,7 @@ class ReadOptions:
     sep : str
         The one character between cells.
     decimal : {".", ","}
+        The decimal mark.
     dates : {"dmy", "mdy"}
         Whether 01/02/2024 has the day or the month first.
     skip_rows : int
@@ -38,6 +37,7 @@ class ReadOptions:
     na : sequence of str
         Words for a missing value, in place of the usual ones. An empty cell is always missing.
     encoding : str
+        Any of Python's, such as "cp1252".
     sheet : str
         The name of a workbook's sheet. The default is the first.
     first_index : {0, 1}
@@ -56,7 +56,7 @@ class ReadOptions:
     first_index: int | None = None
 
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
+        for name, choices in OPTION_CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 raise DataError(f"{name} must be {choices[0]!r} or {choices[1]!r}.")
         if self.sep is not None and (

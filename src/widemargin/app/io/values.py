@@ -1,4 +1,4 @@
-"""What the cells of one file mean: which are missing, and how its numbers and dates are written."""
+"""Interprets cells of text: each column's kind, its missing values, its numbers and its dates."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,28 +8,35 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from widemargin.app.io.chunks import Cells, joined, mask, plain_numbers
+from widemargin.app.io.chunks import Cells, concatenate, to_mask
 from widemargin.app.io.dates import days_since_1970, looks_like_date, possible_orders
 from widemargin.app.io.numbers import (
-    GAPS,
-    MISSING,
+    MISSING_WORDS,
+    NUMERIC_MISSING_WORDS,
     OTHER_MARK,
     is_number,
-    typed_numbers,
+    parse_formatted_numbers,
+    parse_plain_numbers,
 )
 from widemargin.app.io.options import ReadOptions
 from widemargin.core.arrays import Floats, Indices, Mask
 
-# A column's kind is judged on this many cells, in runs spread over it.
-SAMPLED_CELLS, SAMPLED_RUNS = 2000, 50
-# Among numbers, words are strays while they are at most this share; or while there are at most
-# so many distinct ones among more distinct numbers than categories usually have.
-STRAY_SHARE, STRAY_WORDS, MANY_NUMBERS = 0.1, 2, 20
+# A column's kind is inferred from this many cells, taken in this many runs spread over it.
+SAMPLED_CELLS = 2000
+SAMPLED_RUNS = 50
+# A column is numeric in spite of stray words if they are at most this share of its cells,
+MAX_STRAY_SHARE = 0.1
+# or if a few distinct words stand among more distinct numbers than categories usually have.
+MAX_STRAY_WORDS = 2
+MAX_NUMERIC_CATEGORIES = 20
 
 
 @dataclass(frozen=True)
 class Habits:
-    """How a file was written. Another with the same separator is read so where it is ambiguous."""
+    """The conventions of a training file: separator, decimal mark, date order and missing values.
+
+    A model keeps them, to resolve what is ambiguous in a later file with the same separator.
+    """
 
     separator: str = ","
     decimal: str | None = None
@@ -37,145 +44,179 @@ class Habits:
     na: list[str] | None = None
 
 
-def distinct(text: Any) -> tuple[list[str], Indices]:
-    """An Arrow array's strings in the order of their first use, and each cell's number."""
+def factorise(text: Any) -> tuple[list[str], Indices]:
+    """Return an Arrow array's distinct strings, by first use, and each cell's index among them."""
     words = pc.unique(text)
     return words.to_pylist(), np.asarray(pc.index_in(text, words), np.intp)
 
 
-class Interpreter:
-    """It settles the decimal mark and the date order once, at the first cell that shows them."""
+def sample_cells(cells: Cells) -> Any:
+    """Return the text of up to SAMPLED_CELLS cells from all over the column.
 
-    def __init__(self, options: ReadOptions, separator: str, earlier: Habits | None = None) -> None:
-        earlier = earlier or Habits(separator)
-        self._usual = earlier if earlier.separator == separator else Habits(separator)
-        self.decimal, self.dates, self._separator = options.decimal, options.dates, separator
-        na = earlier.na if options.na is None else options.na
+    They are taken in runs, because Arrow would copy the whole column to pick single cells.
+    """
+    n_cells = len(cells.lines)
+    if n_cells <= SAMPLED_CELLS:
+        return cells.text
+    runs = [
+        cells.raw.slice(n_cells * k // SAMPLED_RUNS, SAMPLED_CELLS // SAMPLED_RUNS)
+        for k in range(SAMPLED_RUNS)
+    ]
+    return pc.utf8_trim_whitespace(concatenate(runs).combine_chunks())
+
+
+class CellParser:
+    """Converts the cells of one file to numbers.
+
+    The decimal mark and the date order hold for the whole file. Unless `options` gives them, each
+    is None until some cells reveal it. `training` has the conventions of a model's training file.
+    """
+
+    def __init__(
+        self, options: ReadOptions, separator: str, training: Habits | None = None
+    ) -> None:
+        training = training or Habits(separator)
+        self._defaults = training if training.separator == separator else Habits(separator)
+        self._separator = separator
+        self.decimal = options.decimal
+        self.dates = options.dates
+        na = training.na if options.na is None else options.na
         self._na = None if na is None else [word.strip().lower() for word in na]
-        self.missing_words = MISSING if self._na is None else frozenset(["", *self._na])
-        self._gap_words = GAPS if self._na is None else self.missing_words
-        self.gaps_seen: set[str] = set()
+        self._missing_words, self._numeric_missing_words = MISSING_WORDS, NUMERIC_MISSING_WORDS
+        if self._na is not None:
+            self._missing_words = self._numeric_missing_words = frozenset(["", *self._na])
+        self._missing_words_seen: set[str] = set()
 
     def habits(self) -> Habits:
         return Habits(self._separator, self.decimal, self.dates, self._na)
 
     def output_mark(self) -> str:
-        """Where the file has shown none, that which goes with its separator."""
-        return self.decimal or self._usual.decimal or ("," if self._separator == ";" else ".")
+        """Return the decimal mark for output: the file's, or else the usual for its separator."""
+        return self.decimal or self._defaults.decimal or ("," if self._separator == ";" else ".")
 
     def decisions(self) -> list[str]:
-        marks, orders = {".": "point", ",": "comma"}, {"dmy": "day", "mdy": "month"}
-        words = ", ".join(sorted(repr(word) for word in self.gaps_seen))
-        return [
-            *([f"decimal {marks[self.decimal]}"] if self.decimal else []),
-            *([f"dates with the {orders[self.dates]} first"] if self.dates else []),
-            *([f"missing values as {words}"] if words else []),
-        ]
+        """Describe, for the user, the conventions that were found."""
+        decisions = []
+        if self.decimal:
+            decisions.append("decimal point" if self.decimal == "." else "decimal comma")
+        if self.dates:
+            decisions.append(f"dates with the {'day' if self.dates == 'dmy' else 'month'} first")
+        if self._missing_words_seen:
+            words = ", ".join(sorted(map(repr, self._missing_words_seen)))
+            decisions.append(f"missing values as {words}")
+        return decisions
 
-    def kind(self, cells: Cells) -> str:
-        """ "number", "date" or "category"."""
-        text = self.sample(cells)
-        text = text.filter(~_is_among(text, self._gap_words))
-        numeric = is_number(text, ".") | is_number(text, ",")
-        numbers, words = (len(pc.unique(text.filter(side))) for side in (numeric, ~numeric))
-        if _mostly(numeric) or (numbers > MANY_NUMBERS and words <= STRAY_WORDS):
+    def infer_kind(self, cells: Cells) -> str:
+        """Return "number", "date" or "category", judged on a sample of the column."""
+        text = sample_cells(cells)
+        text = text.filter(~_is_among(text, self._numeric_missing_words))
+        is_numeric = is_number(text, ".") | is_number(text, ",")
+        n_numbers = len(pc.unique(text.filter(is_numeric)))
+        n_words = len(pc.unique(text.filter(~is_numeric)))
+        has_few_words = n_numbers > MAX_NUMERIC_CATEGORIES and n_words <= MAX_STRAY_WORDS
+        if _nearly_all(is_numeric) or has_few_words:
             return "number"
-        texts, codes = distinct(text)
+        texts, codes = factorise(text)
         is_date = np.array([looks_like_date(each) for each in texts], np.bool_)[codes]
-        return "date" if _mostly(is_date) else "category"
+        return "date" if _nearly_all(is_date) else "category"
 
-    def settle_decimal(self, columns: Iterable[Cells]) -> None:
-        """Each cell that only one mark can read is a vote. 1,234 and 1.234 abstain."""
+    def infer_decimal_mark(self, columns: Iterable[Cells]) -> None:
+        """Set the mark by a vote of the sampled cells that only one mark can read, unlike 1,234."""
         if self.decimal:
             return
-        lead = 0
-        for text in map(self.sample, columns):
-            lead += int(is_number(text, ".").sum()) - int(is_number(text, ",").sum())
-        self.decimal = "." if lead > 0 else "," if lead < 0 else None
+        lead_of_point = 0
+        for text in map(sample_cells, columns):
+            lead_of_point += int(is_number(text, ".").sum()) - int(is_number(text, ",").sum())
+        if lead_of_point:
+            self.decimal = "." if lead_of_point > 0 else ","
 
-    def is_missing(self, cells: Cells, among_numbers: bool = False) -> Mask:
-        missing = _is_among(cells.text, self._gap_words if among_numbers else self.missing_words)
+    def is_missing(self, cells: Cells, numeric: bool = False) -> Mask:
+        """Return which cells are missing values. In a `numeric` column, more words mean that."""
+        words = self._numeric_missing_words if numeric else self._missing_words
+        missing = _is_among(cells.text, words)
         if missing.any():
-            self.gaps_seen.update(pc.unique(cells.text.filter(missing)).to_pylist())
+            self._missing_words_seen.update(pc.unique(cells.text.filter(missing)).to_pylist())
         return missing
 
-    def numbers(self, cells: Cells) -> Floats:
-        """NaN where a cell is missing."""
-        values = plain_numbers(cells.typed) if self.decimal == "." and self._na is None else None
+    def parse_numbers(self, cells: Cells) -> Floats:
+        """Return the column's numbers, with NaN for missing values."""
+        # The user's own words for missing values may be numbers, such as -999.
+        may_be_plain = self.decimal == "." and self._na is None
+        values = parse_plain_numbers(cells.raw) if may_be_plain else None
         if values is None:
-            missing = self.is_missing(cells, among_numbers=True)
+            missing = self.is_missing(cells, numeric=True)
             text = pc.if_else(missing, pa.scalar(None, pa.string()), cells.text)
-            values = plain_numbers(text) if self.decimal == "." else None
+            values = parse_plain_numbers(text) if self.decimal == "." else None
             if values is None:
-                values = typed_numbers(text, self._mark_for(cells, missing))
+                values = parse_formatted_numbers(text, self._checked_mark(cells, missing))
         if np.isinf(values).any():
             raise cells.error(int(np.isinf(values).argmax()), "is not finite. Correct or empty it.")
         return values
 
-    def _mark_for(self, cells: Cells, missing: Mask) -> str:
+    def _checked_mark(self, cells: Cells, missing: Mask) -> str:
+        """Return the column's decimal mark, or raise at the first cell that it cannot read."""
         readable = {mark: is_number(cells.text, mark) | missing for mark in OTHER_MARK}
         if not self.decimal and (readable["."] != readable[","]).any():
             self.decimal = "." if readable["."].sum() >= readable[","].sum() else ","
         mark = self.decimal or "."
-        if not readable[mark].all():
-            row = int(readable[mark].argmin())
+        if readable[mark].all():
+            return self.decimal or self._default_mark(cells, missing)
+        row = int(readable[mark].argmin())
+        if readable[OTHER_MARK[mark]][row]:
             raise cells.error(
-                row,
-                f"is not a number with the decimal mark {mark!r}. Use one mark throughout."
-                if readable[OTHER_MARK[mark]][row]
-                else "is not a number. Correct it; if it means missing, pass it to --na; or if the "
-                "column holds categories, train with --categorical.",
+                row, f"is not a number with the decimal mark {mark!r}. Use one mark throughout."
             )
-        return self.decimal or self._mark_without_evidence(cells, missing)
-
-    def _mark_without_evidence(self, cells: Cells, missing: Mask) -> str:
-        """Only where semicolons separate may a point group digits."""
-        doubtful = mask(pc.match_substring_regex(cells.text, "[.,]")) & ~missing
-        if not doubtful.any():
-            return "."
-        has_commas = mask(pc.match_substring(cells.text, ","))[doubtful].any()
-        if mark := self._usual.decimal or (None if has_commas or self._separator == ";" else "."):
-            return mark
         raise cells.error(
-            int(doubtful.argmax()),
+            row,
+            "is not a number. Correct it; if it means missing, pass it to --na; or if the column "
+            "holds categories, train with --categorical.",
+        )
+
+    def _default_mark(self, cells: Cells, missing: Mask) -> str:
+        """Choose the mark for a column that both can read, or raise if that would be a guess.
+
+        1,234 is always ambiguous. 1.234 is so only in a file that semicolons separate.
+        """
+        has_mark = to_mask(pc.match_substring_regex(cells.text, "[.,]")) & ~missing
+        if not has_mark.any():
+            return "."
+        if self._defaults.decimal:
+            return self._defaults.decimal
+        has_commas = to_mask(pc.match_substring(cells.text, ","))[has_mark].any()
+        if not has_commas and self._separator != ";":
+            return "."
+        raise cells.error(
+            int(has_mark.argmax()),
             "may have decimals or thousands. Pass --decimal . or --decimal , to say which mark "
             "starts the decimals.",
         )
 
-    def days(self, cells: Cells) -> Floats:
-        """Days since 1970, and NaN where a cell is missing."""
-        missing, (texts, codes) = self.is_missing(cells, among_numbers=True), distinct(cells.text)
+    def parse_dates(self, cells: Cells) -> Floats:
+        """Return the column's dates as days since 1970, with NaN for missing values."""
+        missing = self.is_missing(cells, numeric=True)
+        texts, codes = factorise(cells.text)
         orders = [possible_orders(text) for text in texts]
         self.dates = self.dates or next((min(each) for each in orders if len(each) == 1), None)
-        order = self.dates or self._usual.dates
+        order = self.dates or self._defaults.dates
         days = np.array([days_since_1970(text, order) for text in texts], np.float64)[codes]
-        if (unread := np.isnan(days) & ~missing).any():
-            row = int(unread.argmax())
+        failed = np.isnan(days) & ~missing
+        if not failed.any():
+            return np.where(missing, np.nan, days)
+        row = int(failed.argmax())
+        if orders[codes[row]] and not order:
             raise cells.error(
-                row,
-                "may have the day or the month first. Pass --dates dmy or --dates mdy."
-                if orders[codes[row]] and not order
-                else "is not a date like the others. Write it as 2024-01-31, or pass it to --na.",
+                row, "may have the day or the month first. Pass --dates dmy or --dates mdy."
             )
-        return np.where(missing, np.nan, days)
-
-    @staticmethod
-    def sample(cells: Cells) -> Any:
-        """Runs of cells, because Arrow would copy a whole column to pick single ones."""
-        count = len(cells.lines)
-        if count <= SAMPLED_CELLS:
-            return cells.text
-        runs = [
-            cells.typed.slice(count * k // SAMPLED_RUNS, SAMPLED_CELLS // SAMPLED_RUNS)
-            for k in range(SAMPLED_RUNS)
-        ]
-        return pc.utf8_trim_whitespace(joined(runs).combine_chunks())
+        raise cells.error(
+            row, "is not a date like the others. Write it as 2024-01-31, or pass it to --na."
+        )
 
 
 def _is_among(text: Any, words: frozenset[str]) -> Mask:
-    return mask(pc.is_in(pc.ascii_lower(text), pa.array(words, pa.string())))
+    return to_mask(pc.is_in(pc.ascii_lower(text), pa.array(words, pa.string())))
 
 
-def _mostly(flags: Mask) -> bool:
-    strays = len(flags) - int(flags.sum())
-    return strays <= max(1, STRAY_SHARE * len(flags)) and 2 * strays < len(flags)
+def _nearly_all(flags: Mask) -> bool:
+    """Whether most flags are set, with at most one exception or MAX_STRAY_SHARE of them."""
+    n_strays = len(flags) - int(flags.sum())
+    return n_strays <= max(1, MAX_STRAY_SHARE * len(flags)) and 2 * n_strays < len(flags)

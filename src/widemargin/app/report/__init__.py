@@ -1,1 +1,1 @@
-"""Pictures of a model, and the HTML report that gathers them."""
+"""Plots of a model, and the HTML report that gathers them."""

@@ -1,4 +1,8 @@
-"""The picture of a boundary, on two features or on the first two principal components."""
+"""Plots a decision boundary, on two features or in the plane of two principal components.
+
+scikit-learn's `DecisionBoundaryDisplay.from_estimator` takes only models of exactly two features,
+so the grid is evaluated here.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,15 +15,15 @@ from matplotlib.colors import ListedColormap
 from sklearn.base import is_regressor
 from sklearn.decomposition import PCA
 
-from widemargin.app.report.plots import MOST_NAMES, axes, plain, some_rows
+from widemargin.app.report.plots import MAX_PLOT_LABELS, axes_or_new, plot_label, sample_rows
 from widemargin.app.workflow.model import TableModel
 from widemargin.core.arrays import Floats, Indices
 from widemargin.diagnostics.functions import dense
 from widemargin.diagnostics.models import class_numbers, final_step
 
-SIDE = 120
-# The plane's points are dense rows, so wider data would not fit.
-MOST_FEATURES = 2000
+GRID_POINTS_PER_AXIS = 120
+# Each grid point becomes a dense row, so with more features the grid would not fit in memory.
+MAX_BOUNDARY_FEATURES = 2000
 
 
 def plot_boundary(
@@ -30,30 +34,34 @@ def plot_boundary(
     labels: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The regions of a classifier or a one-class model, with its margins and support vectors.
+    """Plot the regions of a classifier or a one-class model, its margins and support vectors.
 
-    X and y are the training data. With more than two features the picture is a slice through their
-    mean, onto which the rows are projected: a row may lie in another's region and be right.
+    X and y are the training data. With more than two features the plot is a slice through their
+    mean, onto which the rows are projected, so a row may lie in another class's region and still be
+    classified correctly.
+
     `labels` has names for the classes, in the order of `classes_`.
     """
-    ax, (machine, X) = axes(ax), final_step(model, X)
-    if not can_draw_boundary(machine):
+    ax = axes_or_new(ax)
+    estimator, X = final_step(model, X)
+    if not can_draw_boundary(estimator):
         raise ValueError(
-            f"A boundary takes a classifier or a one-class model on 2 to {MOST_FEATURES} features."
+            "A boundary can be drawn for a classifier or a one-class model with a built-in kernel "
+            f"and 2 to {MAX_BOUNDARY_FEATURES} features."
         )
-    machine, rows = TableModel.around(machine).nameless_estimator, some_rows(X.shape[0])
+    estimator = TableModel.around(estimator).nameless_estimator
+    rows = sample_rows(X.shape[0])
     points = dense(X[rows]) if sp.issparse(X) else X[rows]
     plane = PCA(2, random_state=0).fit(points) if X.shape[1] > 2 else None
     points = plane.transform(points) if plane else points
-    classes = getattr(machine, "classes_", np.array([-1, 1]))
-    colours = np.array(
-        colormaps["tab10" if len(classes) <= 10 else "tab20"](np.arange(len(classes)) % 20)
-    )
-    _draw_regions(ax, machine, classes, colours, points, plane)
-    found = machine.predict(X[rows]) if y is None else np.asarray(y)[rows]
-    codes = class_numbers(classes, found, len(rows))
+    classes = getattr(estimator, "classes_", np.array([-1, 1]))
+    palette = colormaps["tab10" if len(classes) <= 10 else "tab20"]
+    colours = np.array(palette(np.arange(len(classes)) % 20))
+    _draw_regions(ax, estimator, classes, colours, points, plane)
+    row_classes = estimator.predict(X[rows]) if y is None else np.asarray(y)[rows]
+    codes = class_numbers(classes, row_classes, len(rows))
     names = labels or (["outlier", "inlier"] if y is None else classes.tolist())
-    _draw_rows(ax, points, codes, np.isin(rows, _support(machine)), colours, names)
+    _draw_rows(ax, points, codes, np.isin(rows, _support_rows(estimator)), colours, names)
     if plane:
         first, second = (
             f"{share:.0%} of the variance" for share in plane.explained_variance_ratio_
@@ -66,76 +74,72 @@ def plot_boundary(
     return ax
 
 
-def can_draw_boundary(machine: Any) -> bool:
-    kernel = getattr(machine, "kernel", "linear")
+def can_draw_boundary(estimator: Any) -> bool:
+    """Whether this is a classifier or a one-class model that can be evaluated on a grid."""
+    kernel = getattr(estimator, "kernel", "linear")
     has_features = isinstance(kernel, str) and kernel != "precomputed"
     return (
-        has_features and not is_regressor(machine) and 2 <= machine.n_features_in_ <= MOST_FEATURES
+        has_features
+        and not is_regressor(estimator)
+        and 2 <= estimator.n_features_in_ <= MAX_BOUNDARY_FEATURES
     )
 
 
-def _support(machine: Any) -> Indices:
-    if hasattr(machine, "support_"):
-        return np.asarray(machine.support_)
-    return np.asarray(machine.dual_coef_.indices if hasattr(machine, "dual_coef_") else [])
+def _support_rows(estimator: Any) -> Indices:
+    """Return the training rows that are support vectors. A linear SVM has them in `dual_coef_`."""
+    if hasattr(estimator, "support_"):
+        return np.asarray(estimator.support_)
+    return np.asarray(estimator.dual_coef_.indices if hasattr(estimator, "dual_coef_") else [])
 
 
 def _draw_regions(
-    ax: Axes, machine: Any, classes: Any, colours: Floats, points: Floats, plane: Any
+    ax: Axes, estimator: Any, classes: Any, colours: Floats, points: Floats, plane: Any
 ) -> None:
-    room = 0.05 * np.ptp(points, axis=0) + (np.ptp(points, axis=0) == 0)
-    across, up = np.meshgrid(
-        *np.linspace(points.min(axis=0) - room, points.max(axis=0) + room, SIDE).T
+    """Shade the predicted class. For two classes draw f = 0, and a classifier's margins f = ±1."""
+    padding = 0.05 * np.ptp(points, axis=0) + (np.ptp(points, axis=0) == 0)
+    x0, x1 = np.meshgrid(
+        *np.linspace(
+            points.min(axis=0) - padding, points.max(axis=0) + padding, GRID_POINTS_PER_AXIS
+        ).T
     )
-    grid = np.column_stack([across.ravel(), up.ravel()])
+    grid = np.column_stack([x0.ravel(), x1.ravel()])
     grid = plane.inverse_transform(grid) if plane else grid
-    regions = class_numbers(classes, machine.predict(grid), len(grid)).reshape(SIDE, SIDE)
-    shades = ListedColormap(1 - 0.18 * (1 - colours))
-    ax.pcolormesh(
-        across, up, regions, cmap=shades, vmin=-0.5, vmax=len(classes) - 0.5, rasterized=True
+    regions = class_numbers(classes, estimator.predict(grid), len(grid)).reshape(
+        GRID_POINTS_PER_AXIS, GRID_POINTS_PER_AXIS
     )
+    shades = ListedColormap(1 - 0.18 * (1 - colours))
+    ax.pcolormesh(x0, x1, regions, cmap=shades, vmin=-0.5, vmax=len(classes) - 0.5, rasterized=True)
     if len(classes) == 2:
-        f = machine.decision_function(grid).reshape(SIDE, SIDE)
-        for level in (-1, 0, 1) if hasattr(machine, "classes_") else (0,):
+        f = estimator.decision_function(grid).reshape(GRID_POINTS_PER_AXIS, GRID_POINTS_PER_AXIS)
+        for level in (-1, 0, 1) if hasattr(estimator, "classes_") else (0,):
             if f.min() < level < f.max():
-                ax.contour(
-                    across,
-                    up,
-                    f,
-                    [level],
-                    colors="k",
-                    linewidths=1,
-                    linestyles="--" if level else "-",
-                )
+                style = "--" if level else "-"
+                ax.contour(x0, x1, f, [level], colors="k", linewidths=1, linestyles=style)
 
 
 def _draw_rows(
     ax: Axes, points: Floats, codes: Indices, is_support: Any, colours: Floats, names: Any
 ) -> None:
-    across, up = points.T
+    """Draw the rows in their classes' colours, a ring around each support vector, and a legend."""
+    x0, x1 = points.T
     marks = [
         ax.scatter(
-            across[codes == code],
-            up[codes == code],
-            s=10,
-            color=colour,
-            linewidths=0,
-            rasterized=True,
+            x0[codes == code], x1[codes == code], s=10, color=colour, linewidths=0, rasterized=True
         )
         for code, colour in enumerate(colours)
     ]
     rings = ax.scatter(
-        across[is_support],
-        up[is_support],
+        x0[is_support],
+        x1[is_support],
         s=28,
         facecolors="none",
         edgecolors="k",
         linewidths=0.4,
         rasterized=True,
     )
-    if len(marks) <= MOST_NAMES:
+    if len(marks) <= MAX_PLOT_LABELS:
         # A legend hides a name that starts with an underscore.
-        texts = [" " + plain(name) for name in (*names, "support vector")]
+        texts = [" " + plot_label(name) for name in (*names, "support vector")]
         ax.legend(
             [*marks, rings],
             texts,

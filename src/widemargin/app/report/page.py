@@ -1,4 +1,4 @@
-"""The report: one HTML file that fetches nothing and runs nothing."""
+"""`write_report`: fills in `page.html`, to make one file that fetches nothing and runs nothing."""
 
 import base64
 import io
@@ -21,22 +21,24 @@ from widemargin.core.streams import PathLike, text_output
 from widemargin.core.text import printable
 
 # Margins are computed pair by pair, which past this many classes takes longer than the fit.
-MOST_CLASSES_FOR_MARGINS = 30
+MAX_CLASSES_FOR_MARGINS = 30
 CAPTIONS = {
     "Confusion": "Held-out rows, by their true and their predicted class.",
     "Residuals": "Held-out rows. A pattern means that the model misses something.",
     "Calibration": "Held-out rows. On the dashed line, a probability means what it says. "
     "Larger dots have more rows.",
-    "Columns": "On held-out rows. Columns that stand in for each other can both look unimportant.",
+    "Columns": "On held-out rows. Correlated columns can both look unimportant.",
     "Search": "Cross-validated scores. White cells were not tried, and the star is the best.",
     "Boundary": "Training rows, after scaling. Dashed lines are the margins. In a projection "
-    "the regions are a slice, so a row may lie in another's region and still be right.",
-    "Margins": "Training rows. Below 0 they are misclassified, and up to 1 they hold the boundary.",
+    "the regions are a slice, so a row may lie in another class's region and still be "
+    "classified correctly.",
+    "Margins": "Training rows. Those below 0 are misclassified, and those below 1 violate "
+    "the margin.",
 }
 
 
 def write_report(training: Training, path: PathLike) -> None:
-    """Write the score, the certificate, the notes and the pictures of a `train` result."""
+    """Write the score, the certificate, the notes and the plots of a `train` result."""
     facts = describe(training.model)
     pictures = [(title, CAPTIONS[title], _as_image(draw)) for title, draw in _pictures(training)]
     source = files("widemargin.app.report").joinpath("page.html").read_text("utf-8")
@@ -49,44 +51,36 @@ def write_report(training: Training, path: PathLike) -> None:
 
 
 def _pictures(training: Training) -> Iterator[tuple[str, Callable[..., object]]]:
-    model, data, y, answers = (
-        training.model,
-        training.data,
-        training.evaluation.y,
-        training.evaluation.answers,
-    )
-    if model.labels:
-        yield (
-            "Confusion",
-            partial(plots.plot_confusion, y, answers.predictions, labels=model.labels),
-        )
+    """Yield the title of each plot that suits the model, and a function that draws it on `ax`."""
+    model, data = training.model, training.data
+    y, answers = training.evaluation.y, training.evaluation.answers
+    labels = model.labels
+    if labels:
+        yield "Confusion", partial(plots.plot_confusion, y, answers.predictions, labels=labels)
     elif model.task == REGRESSION:
         yield "Residuals", partial(plots.plot_residuals, y, answers.predictions)
     if answers.probabilities is not None:
-        columns = slice(len(model.labels) == 2, None)  # of two, the positive class alone
-        happened = (y[:, None] == np.arange(len(model.labels)))[:, columns].ravel()
-        yield (
-            "Calibration",
-            partial(plots.plot_calibration, happened, answers.probabilities[:, columns].ravel()),
-        )
+        columns = slice(len(labels) == 2, None)  # of two classes, only the positive one
+        happened = (y[:, None] == np.arange(len(labels)))[:, columns].ravel()
+        probabilities = answers.probabilities[:, columns].ravel()
+        yield "Calibration", partial(plots.plot_calibration, happened, probabilities)
     if training.importance:
         yield "Columns", partial(plots.plot_importance, training.importance)
     if training.search:
         yield "Search", partial(plots.plot_search, training.search)
     if can_draw_boundary(model.machine):
-        yield (
-            "Boundary",
-            partial(plot_boundary, model.estimator, data.X, data.y, labels=model.labels),
-        )
+        yield "Boundary", partial(plot_boundary, model.estimator, data.X, data.y, labels=labels)
+    # The sigmoid kernel is indefinite, so it has no feature space in which to measure margins.
     has_distances = getattr(model.machine, "kernel", "") != "sigmoid"
-    if data.y is not None and 0 < len(model.labels) <= MOST_CLASSES_FOR_MARGINS and has_distances:
-        rows = plots.some_rows(len(data.y))
+    if data.y is not None and 0 < len(labels) <= MAX_CLASSES_FOR_MARGINS and has_distances:
+        rows = plots.sample_rows(len(data.y))
         yield "Margins", partial(plots.plot_margins, model.estimator, data.X[rows], data.y[rows])
 
 
 def _as_image(draw: Callable[..., object]) -> str:
-    """SVG in base64. Its text stays text, so the browser's fonts can show any script."""
-    figure, content = Figure(figsize=(6, 4.2), layout="constrained"), io.BytesIO()
+    """Draw a plot as SVG in base64. Text stays text, so the browser's fonts can show any script."""
+    figure = Figure(figsize=(6, 4.2), layout="constrained")
+    content = io.BytesIO()
     with (
         rc_context({"svg.fonttype": "none", "svg.hashsalt": "widemargin"}),
         warnings.catch_warnings(),

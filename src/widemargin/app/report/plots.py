@@ -1,20 +1,22 @@
-"""Matplotlib pictures. Each takes an optional `ax`, and returns the one that it drew on."""
+"""The report's plots, but for the boundary. Each takes an optional `ax`, and returns its Axes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
+from sklearn.metrics import ConfusionMatrixDisplay, PredictionErrorDisplay
 
 from widemargin.core.text import shortened
 from widemargin.diagnostics.geometry import margins
 
 BLUE, GREY, RED = "#1f5fa8", "#777777", "#c23b22"
-MOST_POINTS, MOST_NAMES = 3000, 25
+MAX_PLOT_POINTS = 3000
+# More names than this would overlap on an axis or in a legend.
+MAX_PLOT_LABELS = 25
 
 
-def axes(ax: Axes | None) -> Axes:
+def axes_or_new(ax: Axes | None) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
@@ -22,18 +24,20 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def plain(text: object) -> str:
-    """Matplotlib would read what stands between two dollar signs as mathematics."""
+def plot_label(text: object) -> str:
+    """Shorten a user's text, and escape dollar signs, which Matplotlib reads as mathematics."""
     return shortened(text).replace("$", r"\$")
 
 
-def some_rows(count: int) -> Any:
-    return np.sort(np.random.default_rng(0).permutation(count)[:MOST_POINTS])
+def sample_rows(n_samples: int) -> Any:
+    """Return the sorted indices of a fixed random sample of at most MAX_PLOT_POINTS rows."""
+    return np.sort(np.random.default_rng(0).permutation(n_samples)[:MAX_PLOT_POINTS])
 
 
 def plot_margins(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
-    """A histogram of y f(x): misclassified rows lie below 0, and the margin is at 1."""
-    ax, values = axes(ax), margins(model, X, y).functional
+    """Plot a histogram of y f(x). Misclassified rows lie below 0, and the margin is at 1."""
+    ax = axes_or_new(ax)
+    values = margins(model, X, y).functional
     ax.hist(values[np.isfinite(values)], bins=50, color=BLUE)
     ax.axvline(0, color=RED, label="boundary")
     ax.axvline(1, color=GREY, linestyle="--", label="margin")
@@ -43,92 +47,97 @@ def plot_margins(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_search(search: Any, *, ax: Axes | None = None) -> Axes:
-    """A fitted search's best mean score at each C (or ν, or alpha) and gamma."""
-    ax, results = axes(ax), search.cv_results_
-    cells = [
-        {name.rpartition("__")[2]: value for name, value in p.items()} for p in results["params"]
+    """Plot a heat map of a fitted search's mean score, over C (or ν, or alpha) and gamma.
+
+    Where other parameters vary too, each cell shows the best of their scores.
+    """
+    ax = axes_or_new(ax)
+    results = search.cv_results_
+    candidates = [
+        {name.rpartition("__")[2]: value for name, value in parameters.items()}
+        for parameters in results["params"]
     ]
-    names = [
-        next((n for n in ("C", "nu", "alpha") if any(n in cell for cell in cells)), "C"),
-        "gamma",
-    ]
-    levels = [
-        sorted({cell.get(name, "") for cell in cells}, key=lambda v: (isinstance(v, str), v))
-        for name in names
-    ]
+    penalty = next((n for n in ("C", "nu", "alpha") if any(n in each for each in candidates)), "C")
+    rows, row_labels = _grid_axis(candidates, penalty)
+    columns, column_labels = _grid_axis(candidates, "gamma")
     key = f"mean_test_{search.refit}" if search.multimetric_ else "mean_test_score"
-    places = [
-        tuple(each.index(cell.get(name, "")) for name, each in zip(names, levels, strict=True))
-        for cell in cells
-    ]
-    grid = np.full([len(each) for each in levels], np.nan)
-    for at, score in zip(places, results[key], strict=True):
-        grid[at] = np.fmax(grid[at], score)
-    # Hopeless cells would take up the whole scale.
+    grid = np.full((len(row_labels), len(column_labels)), np.nan)
+    np.fmax.at(grid, (rows, columns), results[key])
+    # The worst cells would take up the whole colour scale.
     image = ax.imshow(grid, origin="lower", aspect="auto", vmin=np.nanquantile(grid, 0.25))
     ax.figure.colorbar(image, ax=ax, label="mean score", extend="min")
-    row, column = places[search.best_index_]
-    ax.plot(column, row, "*", color=RED, markersize=14)
-    texts = [[plain(v) if isinstance(v, str) else f"{v:.3g}" for v in each] for each in levels]
-    ax.set_yticks(range(len(texts[0])), texts[0])
-    ax.set_xticks(range(len(texts[1])), texts[1], rotation=45, ha="right")
-    ax.set(ylabel=names[0], xlabel=names[1] * any(texts[1]))
+    ax.plot(columns[search.best_index_], rows[search.best_index_], "*", color=RED, markersize=14)
+    ax.set_yticks(range(len(row_labels)), row_labels)
+    ax.set_xticks(range(len(column_labels)), column_labels, rotation=45, ha="right")
+    ax.set(ylabel=penalty, xlabel="gamma" if any(column_labels) else "")
     return ax
+
+
+def _grid_axis(candidates: list[dict[str, Any]], name: str) -> tuple[list[int], list[str]]:
+    """Return each candidate's position along one parameter's axis, and the axis's tick labels."""
+    values = [candidate.get(name, "") for candidate in candidates]
+    levels = sorted(set(values), key=lambda value: (isinstance(value, str), value))
+    labels = [plot_label(level) if isinstance(level, str) else f"{level:.3g}" for level in levels]
+    return [levels.index(value) for value in values], labels
 
 
 def plot_confusion(
     y: Any, predictions: Any, *, labels: Sequence[Any] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """How often each class was taken for each. With `labels`, the others hold positions in it."""
-    ax, both = axes(ax), np.array([y, predictions])
+    """Plot the confusion matrix. If `labels` is given, y and `predictions` are indices into it."""
+    ax = axes_or_new(ax)
+    codes = np.array([y, predictions])
     if labels is None:
-        classes, both = np.unique(both, return_inverse=True)
+        classes, codes = np.unique(codes, return_inverse=True)
         labels = classes.tolist()
     counts = np.zeros((len(labels), len(labels)), np.intp)
-    np.add.at(counts, tuple(both.reshape(2, -1)), 1)
-    ax.imshow(counts, cmap=colormaps["Blues"])
-    if len(labels) <= MOST_NAMES:
-        ax.set_yticks(range(len(labels)), list(map(plain, labels)))
-        ax.set_xticks(range(len(labels)), list(map(plain, labels)), rotation=45, ha="right")
-        for row, column in np.argwhere(counts):
-            shade = "white" if counts[row, column] > counts.max() / 2 else "black"
-            ax.text(
-                column, row, str(counts[row, column]), ha="center", va="center", color=shade, size=8
-            )
+    np.add.at(counts, tuple(codes.reshape(2, -1)), 1)
+    if len(labels) <= MAX_PLOT_LABELS:
+        display = ConfusionMatrixDisplay(counts, display_labels=list(map(plot_label, labels)))
+        display.plot(ax=ax, cmap="Blues", colorbar=False, values_format="d", text_kw={"size": 8})
+        for tick in ax.get_xticklabels():
+            tick.set(rotation=45, ha="right")
+    else:  # the display would label every class
+        ax.imshow(counts, cmap="Blues")
     ax.set(xlabel="predicted", ylabel="true")
     return ax
 
 
 def plot_residuals(y: Any, predictions: Any, *, ax: Axes | None = None) -> Axes:
-    """The truth less the prediction, against the prediction."""
-    ax, rows = axes(ax), some_rows(len(y))
-    y, predictions = np.asarray(y)[rows], np.asarray(predictions)[rows]
-    ax.scatter(
-        predictions, y - predictions, s=8, color=BLUE, alpha=0.5, linewidths=0, rasterized=True
+    """Plot the residuals, y - prediction, against the predictions, for a sample of the rows."""
+    ax = axes_or_new(ax)
+    rows = sample_rows(len(y))
+    style = {"s": 8, "color": BLUE, "alpha": 0.5, "linewidths": 0, "rasterized": True}
+    display = PredictionErrorDisplay(
+        y_true=np.asarray(y)[rows], y_pred=np.asarray(predictions)[rows]
     )
-    ax.axhline(0, color=GREY)
-    ax.set(xlabel="predicted", ylabel="true less predicted")
+    display.plot(ax, scatter_kwargs=style)
     return ax
 
 
 def plot_calibration(happened: Any, probabilities: Any, *, ax: Axes | None = None) -> Axes:
-    """How often an event happened, against the probability that it was given, in ten bins."""
-    ax = axes(ax)
-    bins = np.unique(
-        np.minimum(10 * np.asarray(probabilities), 9).astype(int), return_inverse=True
-    )[1]
+    """Plot how often an event happened against its predicted probability, in ten bins.
+
+    Each dot's size shows the rows in its bin. scikit-learn's `CalibrationDisplay` has no such
+    counts, so there a bin of one row looks as certain as any other.
+    """
+    ax = axes_or_new(ax)
+    tenths = np.minimum(10 * np.asarray(probabilities), 9).astype(int)
+    bins = np.unique(tenths, return_inverse=True)[1]
     counts = np.bincount(bins)
-    shares, means = (np.bincount(bins, values) / counts for values in (happened, probabilities))
+    observed = np.bincount(bins, happened) / counts
+    predicted = np.bincount(bins, probabilities) / counts
     ax.plot([0, 1], [0, 1], color=GREY, linestyle="--")
-    ax.scatter(means, shares, s=4 + 300 * np.sqrt(counts / counts.sum()), color=BLUE)
-    ax.set(xlabel="probability given", ylabel="share that happened")
+    ax.scatter(predicted, observed, s=4 + 300 * np.sqrt(counts / counts.sum()), color=BLUE)
+    ax.set(xlabel="predicted probability", ylabel="observed frequency")
     return ax
 
 
 def plot_importance(importance: Mapping[str, float], *, ax: Axes | None = None) -> Axes:
-    """Bars for the columns whose shuffling costs most, from a `Training`'s `importance`."""
-    ax, names = axes(ax), sorted(importance, key=importance.__getitem__)[-MOST_NAMES:]
+    """Plot a bar for each of the most important columns, from a `Training`'s `importance`."""
+    ax = axes_or_new(ax)
+    names = sorted(importance, key=importance.__getitem__)[-MAX_PLOT_LABELS:]
     ax.barh(range(len(names)), [importance[name] for name in names], color=BLUE)
-    ax.set_yticks(range(len(names)), list(map(plain, names)))
+    ax.set_yticks(range(len(names)), list(map(plot_label, names)))
     ax.set(xlabel="score lost when the column is shuffled")
     return ax

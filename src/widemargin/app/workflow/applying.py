@@ -1,4 +1,4 @@
-"""Using a model on a file: scoring it, proving it, and writing its predictions."""
+"""Applies a fitted model to a file: `evaluate`, `verify_file` and `predict_file`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,57 +7,64 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.app.io.chunks import Chunk, Reader
-from widemargin.app.io.numbers import number_text
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.io.writing import table_output
-from widemargin.app.workflow.metrics import Evaluation, checked_metric, evaluation_of
+from widemargin.app.workflow.metrics import Evaluation, baseline_of, checked_metric, evaluation_of
 from widemargin.app.workflow.model import TableModel
-from widemargin.app.workflow.schema import Matcher, column_at
+from widemargin.app.workflow.schema import SchemaMatcher, column_index
 from widemargin.app.workflow.targets import ONE_CLASS, target_values
 from widemargin.core.arrays import Array, Matrix
 from widemargin.core.errors import DataError
 from widemargin.core.streams import PathLike
-from widemargin.core.text import counted, listed, quoted
+from widemargin.core.text import counted, listed, number_text, quoted
 from widemargin.diagnostics.conditions import Verification
 from widemargin.diagnostics.proof import verify
 
 
 class LabelledRows(NamedTuple):
+    """A file's X and y, in the form that a `Dataset` has them, with notes on how it was read."""
+
     file: str
     X: Matrix
     y: Array
     notes: list[str]
 
 
-def read_like(
-    model: TableModel, source: Any, options: ReadOptions | None, any_width: bool
+def read_labelled_rows(
+    model: TableModel, source: Any, options: ReadOptions | None, keep_extra_features: bool = False
 ) -> LabelledRows:
-    """The rows that have a target, read as the model's training file was. One class needs none."""
+    """Read the rows that have a target, by the model's schema.
+
+    A one-class model needs no target, and gets zeros for y. For `keep_extra_features`, see
+    `SchemaMatcher.features`.
+    """
     options = options or ReadOptions()
     with open_data(source, options, model.schema.expected) as reader:
-        matcher, chunk = Matcher(model.schema, reader, options), reader.whole()
-    X, y, skipped = matcher.features(chunk, any_width), np.zeros(len(chunk.lines)), []
-    if model.task != ONE_CLASS:
-        if matcher.target is None:
-            raise DataError(
-                f"{reader.file} lacks the target, {quoted(model.schema.target)}. Its columns are "
-                f"{listed(matcher.names)}."
-            )
-        y = target_values(chunk.columns[matcher.target], model.labels, matcher.interpreter)
-    if (missing := np.isnan(y)).all():
+        matcher = SchemaMatcher(model.schema, reader, options)
+        chunk = reader.read_all()
+    X = matcher.features(chunk, keep_extra_features)
+    target = quoted(model.schema.target)
+    if model.task == ONE_CLASS:
+        y = np.zeros(len(chunk.lines))
+    elif matcher.target_index is None:
         raise DataError(
-            f"{reader.file} has no values in the target, {quoted(model.schema.target)}."
+            f"{reader.file} lacks the target, {target}. Its columns are {listed(matcher.names)}."
         )
+    else:
+        y = target_values(chunk.columns[matcher.target_index], model.labels, matcher.parser)
+    missing = np.isnan(y)
+    if missing.all():
+        raise DataError(f"{reader.file} has no values in the target, {target}.")
+    notes = _reading_notes(reader, matcher, int((~missing).sum()))
     if missing.any():
         X, y = X[np.flatnonzero(~missing)], y[~missing]
-        skipped = [f"Left out {counted(int(missing.sum()), 'row')} without a target."]
-    notes = _notes(reader, matcher, len(y)) + skipped
+        notes.append(f"Left out {counted(int(missing.sum()), 'row')} without a target.")
     return LabelledRows(reader.file, X, y.astype(np.intp) if model.labels else y, notes)
 
 
-def _notes(reader: Reader, matcher: Matcher, rows: int) -> list[str]:
-    return [reader.summary(rows, matcher.interpreter.decisions()), *matcher.notes()]
+def _reading_notes(reader: Reader, matcher: SchemaMatcher, n_rows: int) -> list[str]:
+    return [reader.summary(n_rows, matcher.parser.decisions()), *matcher.notes()]
 
 
 def evaluate(
@@ -65,25 +72,25 @@ def evaluate(
 ) -> Evaluation:
     """Score a `TableModel`, or any fitted estimator, on a file or a data frame with its target."""
     model = TableModel.around(model)
-    usual = model.summary.get("evaluation", {}).get("metric")
-    metric = checked_metric(metric or usual, model.task, len(model.labels))
-    file, X, y, notes = read_like(model, source, options, model.takes_any_width)
-    own = np.bincount(y).argmax() if model.labels else y.mean()
-    trivial = model.summary.get("trivial", model.machine.nu if model.task == ONE_CLASS else own)
+    training_metric = model.summary.get("evaluation", {}).get("metric")
+    metric = checked_metric(metric or training_metric, model.task, len(model.labels))
+    file, X, y, notes = read_labelled_rows(model, source, options, model.takes_any_width)
+    # The baseline comes from the training rows, if the model remembers it.
+    baseline = model.summary.get("trivial", baseline_of(model.machine, y))
     answers = model.answers(X, with_scores=True)
-    return replace(
-        evaluation_of(metric, y, answers, model.labels, trivial, f"of {file}"), notes=notes
-    )
+    evaluation = evaluation_of(metric, y, answers, model.labels, baseline, f"of {file}")
+    return replace(evaluation, notes=notes)
 
 
 def verify_file(model: Any, source: Any, *, options: ReadOptions | None = None) -> Verification:
-    """`verify`, for a model and the file or data frame that it was trained on."""
+    """Run `verify` on a model and the file or data frame that it was trained on."""
     model = TableModel.around(model)
     if model.machine.certificate_.status == "unknown":
         raise ValueError(
-            "A LIBSVM model keeps neither C nor its rows' numbers, so it cannot be verified."
+            "A LIBSVM model file keeps neither C nor which training rows are the support vectors, "
+            "so it cannot be verified."
         )
-    _, X, y, _ = read_like(model, source, options, any_width=False)
+    _, X, y, _ = read_labelled_rows(model, source, options)
     y = model.classes[y] if model.labels else (y - model.target_centre) / model.target_spread
     return verify(model.nameless_estimator, X, y)
 
@@ -98,81 +105,101 @@ def predict_file(
     raw: bool = False,
     options: ReadOptions | None = None,
 ) -> list[str]:
-    """Write a row for each of the source's, a chunk at a time. Return notes on what was read.
+    """Write a prediction for each row of the source, and return notes on what was read.
+
+    A file is processed a chunk at a time, so memory does not grow with its rows.
 
     The output has the source's separator and decimal mark. Its columns are the prediction, any
     probabilities, the decision value if `scores`, and the source's columns named in `keep`.
     Unless `raw`, text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
-    model, options = TableModel.around(model), options or ReadOptions()
+    model = TableModel.around(model)
+    options = options or ReadOptions()
     with (
         open_data(source, options, model.schema.expected) as reader,
         table_output(output, reader.separator, raw) as write,
     ):
-        rows = _PredictionRows(model, Matcher(model.schema, reader, options), scores)
-        rows.kept = [column_at(reader.file, rows.matcher.names, name) for name in keep]
+        matcher = SchemaMatcher(model.schema, reader, options)
+        kept = [column_index(reader.file, matcher.names, name) for name in keep]
+        table = _PredictionTable(model, matcher, scores, kept)
         for chunk in reader.chunks:
-            write(rows.of(chunk))
-        if not rows.count:
+            write(table.rows_for(chunk))
+        if not table.n_predicted:
             raise DataError(f"{reader.file} has no rows of data.")
-    notes = _notes(reader, rows.matcher, rows.count)
-    if rows.gaps:
-        notes.append(
-            f"{counted(rows.gaps, 'row')} of separators alone kept in place, with no prediction."
-        )
+    notes = _reading_notes(reader, matcher, table.n_predicted)
+    if table.n_empty:
+        empty_rows = counted(table.n_empty, "row")
+        notes.append(f"{empty_rows} of separators alone kept in place, with no prediction.")
     return notes
 
 
-class _PredictionRows:
-    """Empty rows wait until a row of data follows, so those at the end are never written."""
+class _PredictionTable:
+    """Makes the output rows of `predict_file`. `kept` has the indices of input columns to copy.
 
-    def __init__(self, model: TableModel, matcher: Matcher, scores: bool) -> None:
-        self._model, self.matcher, self.kept = model, matcher, list[int]()
-        self._probabilities = hasattr(model.estimator, "predict_proba")
+    An empty row between rows of data gives an empty row, so that the output lines up with the
+    input. Empty rows before the first row of data and after the last are dropped.
+    """
+
+    def __init__(
+        self, model: TableModel, matcher: SchemaMatcher, scores: bool, kept: list[int]
+    ) -> None:
         if scores and model.task != ONE_CLASS and len(model.labels) != 2:
             raise ValueError(
                 "A row has one decision value only where there are two classes or one."
             )
-        self._scores = scores and not self._probabilities
-        self.count = self.gaps = self._waiting = 0
+        self._model = model
+        self._matcher = matcher
+        self._kept = kept
+        self._with_probabilities = hasattr(model.estimator, "predict_proba")
+        self._with_scores = scores and not self._with_probabilities
+        self.n_predicted = self.n_empty = self._n_pending_empty = 0
 
-    def of(self, chunk: Chunk) -> Iterator[Sequence[str]]:
-        filled = chunk.is_filled()
-        rows = zip(*self._columns(chunk.only(filled)), strict=True) if filled.any() else iter(())
-        for is_filled in filled.tolist():
-            if not is_filled:
-                self._waiting += bool(self.count)
+    def rows_for(self, chunk: Chunk) -> Iterator[Sequence[str]]:
+        """Yield the output for one chunk, with the header before the first prediction."""
+        has_data = chunk.has_data()
+        columns = self._columns(chunk.filter(has_data)) if has_data.any() else []
+        rows = zip(*columns, strict=True)
+        for is_data in has_data.tolist():
+            if not is_data:
+                self._n_pending_empty += bool(self.n_predicted)
                 continue
-            if not self.count:
+            if not self.n_predicted:
                 yield self._header()
             row = next(rows)
-            yield from [[""] * len(row)] * self._waiting
-            self.count, self.gaps, self._waiting = self.count + 1, self.gaps + self._waiting, 0
+            yield from [[""] * len(row)] * self._n_pending_empty
+            self.n_empty += self._n_pending_empty
+            self._n_pending_empty = 0
+            self.n_predicted += 1
             yield row
 
     def _header(self) -> list[str]:
-        model = self._model
-        first = "inlier" if model.task == ONE_CLASS else str(model.schema.target)
-        probabilities = [f"P({label})" for label in model.labels if self._probabilities]
-        kept = [self.matcher.names[at] for at in self.kept]
-        return [
-            first,
-            *probabilities,
-            *["score"] * self._scores,
-            *(n + " (given)" * (n == first) for n in kept),
-        ]
+        target = "inlier" if self._model.task == ONE_CLASS else str(self._model.schema.target)
+        header = [target]
+        if self._with_probabilities:
+            header += [f"P({label})" for label in self._model.labels]
+        if self._with_scores:
+            header.append("score")
+        kept = (self._matcher.names[index] for index in self._kept)
+        return header + [f"{name} (given)" if name == target else name for name in kept]
 
     def _columns(self, chunk: Chunk) -> list[list[str]]:
-        model, X = self._model, self.matcher.features(chunk, self._model.takes_any_width)
-        found, scores, probabilities = model.answers(X, self._scores or self._probabilities)
-        numbers = [] if model.labels else list(found.reshape(len(found), -1).T)
-        if len(numbers) > 1:
+        """Predict the chunk, and return the output as columns of text."""
+        model = self._model
+        X = self._matcher.features(chunk, model.takes_any_width)
+        predictions, scores, probabilities = model.answers(
+            X, with_scores=self._with_scores or self._with_probabilities
+        )
+        columns, numbers = [], []
+        if model.labels:
+            columns.append([model.labels[code] for code in predictions.tolist()])
+        elif predictions.size > len(predictions):
             raise ValueError("This model has several targets. Predict with it from Python.")
-        numbers += [] if probabilities is None else list(probabilities.T)
-        numbers += [scores] if self._scores and scores is not None else []
-        mark = self.matcher.interpreter.output_mark()
-        return [
-            *([[model.labels[at] for at in found.tolist()]] if model.labels else []),
-            *([number_text(value, mark) for value in column.tolist()] for column in numbers),
-            *(chunk.columns[at].typed.to_pylist() for at in self.kept),
-        ]
+        else:
+            numbers.append(predictions.ravel())
+        if probabilities is not None:
+            numbers += list(probabilities.T)
+        if self._with_scores and scores is not None:
+            numbers.append(scores)
+        mark = self._matcher.parser.output_mark()
+        columns += [[number_text(value, mark) for value in each.tolist()] for each in numbers]
+        return columns + [chunk.columns[index].raw.to_pylist() for index in self._kept]

@@ -1,6 +1,7 @@
-"""Reading a file to train on: the target, each column's kind, and the columns to leave out."""
+"""`read_dataset`: finds a training file's target, each column's kind, and the columns to drop."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +12,14 @@ from widemargin.app.io.chunks import Cells, Chunk, Reader
 from widemargin.app.io.layout import name_key
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
-from widemargin.app.io.values import Interpreter
+from widemargin.app.io.values import CellParser
 from widemargin.app.workflow.schema import (
-    PRECOMPUTED,
+    PRECOMPUTED_INDEX,
     Column,
     Schema,
-    column_at,
+    column_index,
     column_values,
-    features_of_pairs,
+    libsvm_features,
 )
 from widemargin.app.workflow.targets import (
     CLASSIFICATION,
@@ -26,7 +27,7 @@ from widemargin.app.workflow.targets import (
     ONE_CLASS,
     REGRESSION,
     class_labels,
-    commonest_spellings,
+    count_categories,
     infer_task,
     label_notes,
     target_values,
@@ -37,31 +38,36 @@ from widemargin.core.resources import usable_cores
 from widemargin.core.text import counted, quoted
 from widemargin.core.threads import parallel_map
 
-# Text is an identifier or free text if it has more distinct values than both of these: a count,
-# and a share of its cells.
-MANY_WORDS, DISTINCT_SHARE = 20, 0.4
-# Rarer categories than this many are read as unseen.
-MOST_CATEGORIES = 100
-# LIBSVM rows at least this full are centred and scaled like a table.
-DENSE_FROM = 0.5
-# With more rows than this, columns are converted side by side.
-MANY_ROWS = 50_000
-WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]* ?[^\s0-9]{1,6}")
-IDENTIFIER = re.compile(r"(.* )?(id|index|key|no|nr|number)|unnamed: \d+")
+# A text column is an identifier or free text if its distinct values exceed both this count and
+# this share of its cells.
+FREE_TEXT_MIN_DISTINCT = 20
+FREE_TEXT_MIN_SHARE = 0.4
+# A column that counts from 0 or 1 past this is taken for row numbers.
+ROW_NUMBERS_MIN_RANGE = 20
+# Only this many of a column's commonest categories are kept. The rest are read as unseen.
+MAX_CATEGORIES = 100
+# LIBSVM rows with at least this density are made dense, and so centred and scaled like a table.
+MIN_DENSE_SHARE = 0.5
+# With more rows than this, columns are converted in parallel.
+MAX_SERIAL_ROWS = 50_000
+NUMBER_WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]* ?[^\s0-9]{1,6}")
+IDENTIFIER_NAME = re.compile(r"(.* )?(id|index|key|no|nr|number)|unnamed: \d+")
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """A file's rows as numbers.
+    """A file's rows as numbers, before any scaling or one-hot encoding.
 
     Attributes
     ----------
-    X : array or sparse matrix
-        A column for each of `names`: NaN for a gap, days for a date, a position for a category.
-    y : array or None
-        Amounts, or positions among `labels`.
+    X : array or sparse matrix of shape (n_samples, n_columns)
+        A column for each of `names`. A date is days since 1970, a category is its index among the
+        column's categories, and a missing value is NaN.
+    y : array of shape (n_samples,) or None
+        Regression targets, or indices into `labels`.
     task : {"classification", "regression", "one-class"}
     labels : list of str
+        The classes as they were written. Of two, the second is the positive one.
     notes : list of str
         How the file was read, and what was left out.
     """
@@ -108,50 +114,61 @@ def read_dataset(
         raise ValueError(f"task must be {CLASSIFICATION}, {REGRESSION} or {ONE_CLASS}.")
     options = options or ReadOptions()
     with open_data(source, options, [target] if isinstance(target, str) else ()) as reader:
-        table = _TableReader(reader, options)
-    chosen = [table.places(names) for names in (drop, use, categorical)]
-    at = table.target_place(target, task)
-    y, labels = None, list[str]()
-    if at is not None and task != ONE_CLASS:
-        task, y, labels = table.target(at, task, positive)
-    name = None if at is None else reader.names[at]
-    X, schema = table.pairs(name) if reader.has_pairs else table.columns(name, *chosen)
-    notes = [reader.summary(X.shape[0], table.interpreter.decisions()), *table.notes]
+        builder = _DatasetBuilder(reader, options)
+    selections = [builder.column_indices(names) for names in (drop, use, categorical)]
+    target_index = builder.find_target(target, task)
+    y = None
+    labels: list[str] = []
+    if target_index is not None and task != ONE_CLASS:
+        task, y, labels = builder.read_target(target_index, task, positive)
+    target_name = None if target_index is None else reader.names[target_index]
+    if reader.is_libsvm:
+        X, schema = builder.read_libsvm_features(target_name)
+    else:
+        X, schema = builder.read_table_features(target_name, *selections)
+    notes = [reader.summary(X.shape[0], builder.parser.decisions()), *builder.notes]
     return Dataset(X, y, task or ONE_CLASS, labels, notes, schema)
 
 
-class _TableReader:
-    def __init__(self, reader: Reader, options: ReadOptions) -> None:
-        self._reader, self._options, self._chunk = reader, options, reader.whole()
-        self.interpreter, self.notes = Interpreter(options, reader.separator), list[str]()
-        self._kinds = [self.interpreter.kind(cells) for cells in self._chunk.columns]
-        both = zip(self._chunk.columns, self._kinds, strict=True)
-        self.interpreter.settle_decimal(cells for cells, kind in both if kind == "number")
+class _DatasetBuilder:
+    """Holds a whole file as text, converts its target and then its features, and collects notes."""
 
-    def places(self, names: Sequence[str]) -> set[int]:
-        if names and self._reader.has_pairs:
+    def __init__(self, reader: Reader, options: ReadOptions) -> None:
+        self._reader = reader
+        self._options = options
+        self._chunk = reader.read_all()
+        self.parser = CellParser(options, reader.separator)
+        self.notes: list[str] = []
+        self._kinds = [self.parser.infer_kind(cells) for cells in self._chunk.columns]
+        columns = zip(self._chunk.columns, self._kinds, strict=True)
+        self.parser.infer_decimal_mark(cells for cells, kind in columns if kind == "number")
+
+    def column_indices(self, names: Sequence[str]) -> set[int]:
+        if names and self._reader.is_libsvm:
             raise DataError(f"{self._reader.file} is LIBSVM text, which has no named columns.")
         names = [names] if isinstance(names, str) else names
-        return {column_at(self._reader.file, self._reader.names, name) for name in names}
+        return {column_index(self._reader.file, self._reader.names, name) for name in names}
 
-    def target_place(self, target: str | int | None, task: str | None) -> int | None:
+    def find_target(self, target: str | int | None, task: str | None) -> int | None:
+        """Return the index of the target column, or None if a one-class table has none."""
         names = self._reader.names
         if target is not None:
-            return column_at(self._reader.file, names, target)
-        if self._reader.has_pairs:
+            return column_index(self._reader.file, names, target)
+        if self._reader.is_libsvm:
             return 0
-        if task != ONE_CLASS:
-            self.notes.append(
-                f"The target is the last column, {quoted(names[-1])}; --target changes that."
-            )
-        return None if task == ONE_CLASS else len(names) - 1
+        if task == ONE_CLASS:
+            return None
+        self.notes.append(
+            f"The target is the last column, {quoted(names[-1])}; --target changes that."
+        )
+        return len(names) - 1
 
-    def target(
-        self, at: int, task: str | None, positive: str | None
+    def read_target(
+        self, index: int, task: str | None, positive: str | None
     ) -> tuple[str, Array, list[str]]:
-        """Also leaves out the rows that have none."""
-        cells = self._chunk.columns[at]
-        missing = self.interpreter.is_missing(cells, among_numbers=self._kinds[at] == "number")
+        """Drop the rows whose target is missing, and return the task, y and any class labels."""
+        cells = self._chunk.columns[index]
+        missing = self.parser.is_missing(cells, numeric=self._kinds[index] == "number")
         if missing.all():
             raise DataError(f"{cells.file} has no values in the target, {quoted(cells.name)}.")
         if missing.any():
@@ -159,11 +176,11 @@ class _TableReader:
                 f"Left out {counted(int(missing.sum()), 'row')} without a target, from line "
                 f"{cells.lines[missing.argmax()]} on."
             )
-        self._chunk = self._chunk.only(~missing)
-        cells = self._chunk.columns[at]
-        task = task or infer_task(cells, self.interpreter)
+        self._chunk = self._chunk.filter(~missing)
+        cells = self._chunk.columns[index]
+        task = task or infer_task(cells, self.parser)
         labels = class_labels(cells, positive) if task == CLASSIFICATION else []
-        y = target_values(cells, labels, self.interpreter)
+        y = target_values(cells, labels, self.parser)
         if np.isnan(y).any():
             raise cells.error(int(np.isnan(y).argmax()), "is not a number.")
         if not labels:
@@ -171,82 +188,95 @@ class _TableReader:
         self.notes += label_notes(cells, labels, y.astype(np.intp))
         return task, y.astype(np.intp), labels
 
-    def pairs(self, target: str | None) -> tuple[Matrix, Schema]:
-        first = self._options.first_index
-        if first is None:
-            first = PRECOMPUTED if _is_kernel(self._chunk) else int(self._chunk.pairs.indices.all())
-        X = features_of_pairs(self._chunk, first)
-        sparse = first != PRECOMPUTED and X.nnz < DENSE_FROM * X.shape[0] * X.shape[1]
-        how = "a precomputed kernel" if first == PRECOMPUTED else f"features counted from {first}"
-        self._reader.decisions.append(how)
-        schema = Schema([], int(X.shape[1]), target, first_index=first, sparse=bool(sparse))
+    def read_libsvm_features(self, target: str | None) -> tuple[Matrix, Schema]:
+        """Return X, which is sparse unless it is a kernel matrix or at least half full."""
+        first_index = self._options.first_index
+        if first_index is None and _is_precomputed_kernel(self._chunk):
+            first_index = PRECOMPUTED_INDEX
+        elif first_index is None:
+            first_index = int(self._chunk.pairs.indices.all())  # 0 if index 0 occurs
+        X = libsvm_features(self._chunk, first_index)
+        is_kernel = first_index == PRECOMPUTED_INDEX
+        sparse = not is_kernel and X.nnz < MIN_DENSE_SHARE * X.shape[0] * X.shape[1]
+        self._reader.decisions.append(
+            "a precomputed kernel" if is_kernel else f"features counted from {first_index}"
+        )
+        schema = Schema([], int(X.shape[1]), target, first_index=first_index, sparse=bool(sparse))
         return X if sparse else X.toarray(), schema
 
-    def columns(
+    def read_table_features(
         self, target: str | None, drop: set[int], use: set[int], categorical: set[int]
     ) -> tuple[Matrix, Schema]:
-        columns, values, names = [], [], self._reader.names
-        places = [at for at, name in enumerate(names) if at not in drop and name != target]
-        kinds = {at: "category" if at in categorical else self._kinds[at] for at in places}
-        # While the decimal mark or the order of dates is open, earlier columns settle it for later.
-        is_settled = self.interpreter.decimal and "date" not in kinds.values()
-        threads = usable_cores() if is_settled and len(self._chunk.lines) > MANY_ROWS else 1
-        found = parallel_map(
-            lambda at: self._column(self._chunk.columns[at], kinds[at]),
-            places,
-            threads,
+        """Return X, without the columns in `drop` and those that nothing can be learnt from."""
+        names = self._reader.names
+        indices = [k for k, name in enumerate(names) if k not in drop and name != target]
+        kinds = {k: "category" if k in categorical else self._kinds[k] for k in indices}
+        # While the decimal mark or the date order is unknown, one column may decide it for the
+        # next, so the columns must be converted in order.
+        are_independent = self.parser.decimal and "date" not in kinds.values()
+        is_large = len(self._chunk.lines) > MAX_SERIAL_ROWS
+        converted = parallel_map(
+            lambda k: self._convert_column(self._chunk.columns[k], kinds[k]),
+            indices,
+            usable_cores() if are_independent and is_large else 1,
             lambda: None,
         )
-        for at, (column, own, flaw) in zip(places, found, strict=True):
-            is_only = len(places) == 1
-            if flaw and not (flaw != "constant" and (is_only or at in use | categorical)):
-                self.notes.append(f"Dropped {quoted(column.name)}: {flaw}.")
+        columns, arrays = [], []
+        for index, (column, values, why_drop) in zip(indices, converted, strict=True):
+            is_wanted = len(indices) == 1 or index in use | categorical
+            if why_drop == "constant" or (why_drop and not is_wanted):
+                self.notes.append(f"Dropped {quoted(column.name)}: {why_drop}.")
             else:
                 columns.append(column)
-                values.append(own)
+                arrays.append(values)
         if not columns:
             raise DataError(
                 " ".join([f"{self._reader.file} has no column to learn from.", *self.notes])
             )
-        return np.array(values).T, Schema(
-            columns, len(columns), target, names, self.interpreter.habits()
-        )
+        schema = Schema(columns, len(columns), target, names, self.parser.habits())
+        return np.array(arrays).T, schema
 
-    def _column(self, cells: Cells, kind: str) -> tuple[Column, Floats, str | None]:
-        """The column, its values, and why it should be dropped if it should."""
-        column, flaw = Column(cells.name, kind), None
+    def _convert_column(self, cells: Cells, kind: str) -> tuple[Column, Floats, str | None]:
+        """Return the column, its values, and any reason to drop it."""
+        column = Column(cells.name, kind)
+        why_drop = None
         if kind == "category":
-            counts = commonest_spellings(
-                cells.take(np.flatnonzero(~self.interpreter.is_missing(cells)))
-            )
-            column.categories.extend(
-                sorted(word for word, _ in counts.most_common(MOST_CATEGORIES))
-            )
-            if len(counts) > max(MANY_WORDS, DISTINCT_SHARE * counts.total()) or len(counts) == len(
-                cells.lines
-            ):
-                flaw = f"an identifier or free text, with {len(counts):,} distinct values"
-            if len(counts) > FEW_CLASSES and all(map(WITH_UNIT.fullmatch, counts)):
-                flaw = f"numbers with a unit, such as {quoted(min(counts))}. Remove the unit"
-        values = column_values(column, cells, self.interpreter)
+            counts = count_categories(cells.take(np.flatnonzero(~self.parser.is_missing(cells))))
+            column.categories.extend(sorted(word for word, _ in counts.most_common(MAX_CATEGORIES)))
+            why_drop = _why_not_categories(counts, len(cells.lines))
+        values = column_values(column, cells, self.parser)
         if (values == values[0]).all() or np.isnan(values).all():
-            flaw = "constant"
+            why_drop = "constant"
         elif kind == "number" and _is_identifier(cells.name, values):
-            flaw = "an identifier, with another whole number in each row"
-        return column, values, flaw
+            why_drop = "an identifier, with a different whole number in each row"
+        return column, values, why_drop
+
+
+def _why_not_categories(counts: Counter[str], n_rows: int) -> str | None:
+    """Return the reason why a text column with these counts is not categorical, if there is one."""
+    n_distinct = len(counts)
+    if n_distinct > FEW_CLASSES and all(map(NUMBER_WITH_UNIT.fullmatch, counts)):
+        return f"numbers with a unit, such as {quoted(min(counts))}. Remove the unit"
+    max_distinct = max(FREE_TEXT_MIN_DISTINCT, FREE_TEXT_MIN_SHARE * counts.total())
+    if n_distinct > max_distinct or n_distinct == n_rows:
+        return f"an identifier or free text, with {n_distinct:,} distinct values"
+    return None
 
 
 def _is_identifier(name: str, values: Floats) -> bool:
-    """A count of the rows from 0 or 1, or distinct whole numbers under a name such as id."""
-    is_named = IDENTIFIER.fullmatch(name_key(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
-    is_count = values.min() in (0, 1) and np.ptp(values) == len(values) - 1 > MANY_WORDS
-    if not (is_named or is_count) or (values != np.round(values)).any():
+    """Whether these are row numbers from 0 or 1, or distinct integers under a name such as id."""
+    is_named = IDENTIFIER_NAME.fullmatch(name_key(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
+    counts_rows = (
+        values.min() in (0, 1) and np.ptp(values) == len(values) - 1 > ROW_NUMBERS_MIN_RANGE
+    )
+    if not (is_named or counts_rows) or (values != np.round(values)).any():
         return False
     return len(np.unique(values)) == len(values)
 
 
-def _is_kernel(chunk: Chunk) -> bool:
-    """Whether the rows are square, with their serial numbers 1, 2, 3 at index 0."""
-    pairs, height = chunk.pairs, len(chunk.lines)
+def _is_precomputed_kernel(chunk: Chunk) -> bool:
+    """Whether LIBSVM rows form a square matrix, with serial numbers 1, 2, 3 ... at index 0."""
+    pairs = chunk.pairs
+    n_samples = len(chunk.lines)
     serials = pairs.data[pairs.indices == 0]
-    return pairs.shape[1] == height + 1 and np.array_equal(serials, np.arange(1, height + 1))
+    return pairs.shape[1] == n_samples + 1 and np.array_equal(serials, np.arange(1, n_samples + 1))

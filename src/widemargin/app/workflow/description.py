@@ -1,4 +1,4 @@
-"""A model in plain words and figures, for `inspect`, for scripts and for the report."""
+"""Describes a model as a dict and in sentences, for the commands, scripts and the report."""
 
 from dataclasses import asdict
 from typing import Any
@@ -13,12 +13,13 @@ VERDICTS = {
     "optimal": "The fit reached the optimum, within its tolerance.",
     "precision_limit": "The fit is as near the optimum as rounding allows, but not within tol.",
     "stalled": "The fit is not at the optimum.",
-    "max_iter": "The fit ran out of steps before the optimum.",
+    "max_iter": "The fit ran out of iterations before the optimum.",
     "max_time": "The fit ran out of time before the optimum.",
 }
 
 
 def certificate_sentence(certificate: Certificate) -> str:
+    """Say how the fit ended, with its KKT violation and, if it is convex, its duality gap."""
     if certificate.status == "unknown":
         return "The model came from LIBSVM's format, which does not say how near the optimum it is."
     gap = f", and its relative duality gap is {abs(certificate.gap):.2g}"
@@ -33,42 +34,44 @@ def certificate_figures(certificate: Certificate) -> dict[str, Any]:
 
 
 def describe(model: Any) -> dict[str, Any]:
-    """What a fitted or loaded model is, as a dict that suits JSON."""
+    """Return a fitted model's parameters, columns, certificate and scores, as a dict for JSON."""
     table = TableModel.around(model)
-    machine, kernel = table.machine, getattr(table.machine, "kernel", None)
+    estimator = table.machine
+    kernel = getattr(estimator, "kernel", None)
     names = *SHOWN_PARAMETERS, *KERNEL_PARAMETERS.get(str(kernel), ())
     parameters = {
-        name: value for name in names if (value := getattr(machine, name, None)) is not None
+        name: value for name in names if (value := getattr(estimator, name, None)) is not None
     }
     if kernel in ("rbf", "laplacian", "poly", "sigmoid"):
-        parameters["gamma"] = machine.gamma_
-    if machine.certificate_.status == "unknown":  # the file did not have them
+        parameters["gamma"] = estimator.gamma_
+    if estimator.certificate_.status == "unknown":  # LIBSVM's model files do not store these
         parameters = {k: v for k, v in parameters.items() if k not in ("C", "nu", "epsilon")}
     return {
-        "estimator": type(machine).__name__,
+        "estimator": type(estimator).__name__,
         "parameters": parameters,
         "task": table.task,
         "target": table.schema.target,
         "labels": table.labels,
         "features": table.schema.width,
         "columns": [asdict(column) for column in table.schema.columns],
-        "support_vectors": len(machine.support_) if hasattr(machine, "support_") else None,
+        "support_vectors": len(estimator.support_) if hasattr(estimator, "support_") else None,
         "threshold": table.threshold,
-        "certificate": certificate_figures(machine.certificate_),
-        "verdict": certificate_sentence(machine.certificate_),
+        "certificate": certificate_figures(estimator.certificate_),
+        "verdict": certificate_sentence(estimator.certificate_),
         **{name: value for name, value in table.summary.items() if name != "trivial"},
     }
 
 
 def description_lines(facts: dict[str, Any]) -> list[str]:
-    """The score if there is one, the certificate, and the model."""
+    """Turn the result of `describe` into sentences: any score, the certificate and the model."""
     shown = (
         f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}"
         for k, v in facts["parameters"].items()
     )
-    count, threshold = facts["support_vectors"], facts["threshold"]
     model = f"The model is {facts['estimator']}({', '.join(shown)})"
-    model += f", with {count:,} support vectors" if count else ""
-    model += "" if threshold is None else f" and the threshold {threshold:.4g}"
+    if facts["support_vectors"]:
+        model += f", with {facts['support_vectors']:,} support vectors"
+    if facts["threshold"] is not None:
+        model += f" and the threshold {facts['threshold']:.4g}"
     score = [score_sentence(facts["evaluation"])] if "evaluation" in facts else []
     return [*score, facts["verdict"], model + "."]

@@ -1,48 +1,62 @@
-"""Which columns a model relies on, and whether one of them gives the target away."""
+"""Permutation importance of the columns, and warnings about a column that leaks the target."""
+
+import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from sklearn.inspection import permutation_importance
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from widemargin.app.workflow.dataset import Dataset
 from widemargin.app.workflow.metrics import METRICS, score_of
 from widemargin.app.workflow.model import TableModel
-from widemargin.app.workflow.schema import PRECOMPUTED
+from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.core.text import quoted
 
-# Each column costs a prediction of the held-out rows, so both are limited.
-MOST_COLUMNS, MOST_ROWS = 200, 2000
-# A small sample is shuffled again until this many rows are predicted, to steady the figure.
-FEWEST_ROWS = 500
-# A column leaks if it alone removes this share of a baseline's errors, or of the target's variance.
-LEAK_FOR_CLASSES, LEAK_FOR_AMOUNTS = 0.9, 0.98
-FEWEST_ROWS_FOR_LEAKS = 40
+# Each column costs one prediction of the held-out rows, so both are limited.
+MAX_SHUFFLED_COLUMNS = 200
+MAX_SHUFFLED_ROWS = 2000
+# Fewer held-out rows than this are repeated, which averages over several shuffles in one call.
+MIN_SHUFFLED_ROWS = 500
+# A column may leak if it alone removes this share of the baseline's errors,
+CLASSIFICATION_LEAK_SHARE = 0.9
+# or this share of a regression target's variance.
+REGRESSION_LEAK_SHARE = 0.98
+MIN_ROWS_FOR_LEAKS = 40
 
 
-def has_few_columns(data: Dataset) -> bool:
+def can_assess_columns(data: Dataset) -> bool:
+    """Whether X holds dense features, and few enough of them to assess one by one."""
     schema = data.schema
-    return not schema.sparse and schema.first_index != PRECOMPUTED and schema.width <= MOST_COLUMNS
+    is_dense = not schema.sparse and schema.first_index != PRECOMPUTED_INDEX
+    return is_dense and schema.width <= MAX_SHUFFLED_COLUMNS
 
 
-def permutation_losses(model: TableModel, X: Matrix, y: Array, metric: str, seed: int) -> Floats:
-    """By how much the score gets worse when each column is shuffled among held-out rows."""
-    random, (_, _, _, _, sign, ranks) = np.random.default_rng(seed), METRICS[metric]
-    rows = np.tile(random.permutation(len(y))[:MOST_ROWS], -(-FEWEST_ROWS // len(y)))
-    X, y, losses = X[rows], y[rows], np.empty(X.shape[1])
-    whole = score_of(metric, y, model.answers(X, ranks))
-    for column in range(X.shape[1]):
-        own = X[:, column].copy()
-        X[:, column] = random.permutation(own)
-        losses[column] = sign * (whole - score_of(metric, y, model.answers(X, ranks)))
-        X[:, column] = own
-    return losses
+def column_importances(model: TableModel, X: Matrix, y: Array, metric: str, seed: int) -> Floats:
+    """Return how much the score on held-out rows worsens when each column of X is shuffled."""
+
+    def scorer(estimator: Any, X: Matrix, y: Array) -> float:
+        answers = replace(model, estimator=estimator).answers(X, METRICS[metric].needs_scores)
+        return METRICS[metric].sign * score_of(metric, y, answers)
+
+    sample = np.random.default_rng(seed).permutation(len(y))[:MAX_SHUFFLED_ROWS]
+    rows = np.tile(sample, math.ceil(MIN_SHUFFLED_ROWS / len(y)))
+    result = permutation_importance(
+        model.estimator, X[rows], y[rows], scoring=scorer, n_repeats=1, n_jobs=1, random_state=seed
+    )
+    return np.asarray(result.importances_mean)
 
 
 def leak_warnings(data: Dataset, seed: int) -> list[str]:
-    """Judged by a small tree on each column alone, fitted on half of a sample of the rows."""
-    if data.y is None or len(data.y) < FEWEST_ROWS_FOR_LEAKS or not has_few_columns(data):
+    """Warn of each column from which a small decision tree predicts the target almost perfectly.
+
+    The tree is fitted on one half of a sample of the rows, and scored on the other.
+    """
+    if data.y is None or len(data.y) < MIN_ROWS_FOR_LEAKS or not can_assess_columns(data):
         return []
-    rows = np.random.default_rng(seed).permutation(len(data.y))[: 2 * MOST_ROWS]
+    rows = np.random.default_rng(seed).permutation(len(data.y))[: 2 * MAX_SHUFFLED_ROWS]
     shares = [
         _share_explained(data, column, rows[::2], rows[1::2]) for column in range(data.schema.width)
     ]
@@ -51,22 +65,23 @@ def leak_warnings(data: Dataset, seed: int) -> list[str]:
         f"{quoted(name)} alone removes {share:.0%} of {what}, so it may leak the target. If it is "
         "not known before the target is, --drop it."
         for name, share in zip(data.names, shares, strict=True)
-        if share >= (LEAK_FOR_CLASSES if data.labels else LEAK_FOR_AMOUNTS)
+        if share >= (CLASSIFICATION_LEAK_SHARE if data.labels else REGRESSION_LEAK_SHARE)
     ]
 
 
-def _share_explained(data: Dataset, column: int, fitted: Indices, held: Indices) -> float:
+def _share_explained(data: Dataset, column: int, train: Indices, test: Indices) -> float:
+    """Return 1 - (error of a tree on this column) / (error of the best constant), on `test`."""
     assert data.y is not None
-    # Trees work in float32, which ranks always fit. Gaps rank last, together.
-    ranks = np.unique(data.X[np.append(fitted, held), column], return_inverse=True)[1][:, None]
-    kind = DecisionTreeClassifier if data.labels else DecisionTreeRegressor
-    tree = kind(min_samples_leaf=3, max_leaf_nodes=32 + len(data.labels), random_state=0)
-    y, f = (
-        data.y[held],
-        tree.fit(ranks[: len(fitted)], data.y[fitted]).predict(ranks[len(fitted) :]),
-    )
+    # Trees work in float32, which holds any column's ranks. Missing values share the last rank.
+    ranks = np.unique(data.X[np.append(train, test), column], return_inverse=True)[1][:, None]
+    tree_class = DecisionTreeClassifier if data.labels else DecisionTreeRegressor
+    tree = tree_class(min_samples_leaf=3, max_leaf_nodes=32 + len(data.labels), random_state=0)
+    predictions = tree.fit(ranks[: len(train)], data.y[train]).predict(ranks[len(train) :])
+    y = data.y[test]
     if data.labels:
-        error, trivial = np.mean(y != f), 1 - np.bincount(y).max() / len(y)
+        error = np.mean(y != predictions)
+        baseline_error = 1 - np.bincount(y).max() / len(y)
     else:
-        error, trivial = np.mean((y - f) ** 2), y.var()
-    return float(1 - error / trivial) if trivial else 0.0
+        error = np.mean((y - predictions) ** 2)
+        baseline_error = y.var()
+    return float(1 - error / baseline_error) if baseline_error else 0.0

@@ -1,4 +1,4 @@
-"""Scores on held-out rows, with their spread and a trivial baseline's."""
+"""Scores predictions on held-out rows, with a bootstrap standard error and a constant baseline."""
 
 import warnings
 from collections.abc import Callable
@@ -9,31 +9,36 @@ import numpy as np
 from sklearn import metrics
 
 from widemargin.app.workflow.model import Answers
-from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION
+from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION, task_of
 from widemargin.core.arrays import Array, Floats
 
-RESAMPLES = 100
+N_BOOTSTRAP_SAMPLES = 100
 # A class is rare if the commonest has more than this many times its rows.
-RARE = 4
+RARE_CLASS_RATIO = 4
 
 
 class Metric(NamedTuple):
-    """`scoring` is scikit-learn's name for it. Where `ranks`, it takes decision scores."""
+    """A metric: `function` takes y and the predictions, or their scores if `needs_scores`.
+
+    `scoring` is scikit-learn's name for it. `sign` is -1 where lower values are better.
+    """
 
     task: str
     title: str
     scoring: str
     function: Callable[[Array, Array], float]
     sign: int = 1
-    ranks: bool = False
+    needs_scores: bool = False
 
 
 def _recalls(y: Array, predictions: Array) -> Floats:
+    """Return the recall of each class that occurs in y."""
     counts = np.bincount(y)
     return np.asarray(np.bincount(y, y == predictions)[counts > 0] / counts[counts > 0])
 
 
 def _f1(y: Array, predictions: Array) -> float:
+    """Return 2 TP / (2 TP + FP + FN), for labels 0 and 1."""
     return float(2 * (y * predictions).sum() / max(y.sum() + predictions.sum(), 1))
 
 
@@ -48,13 +53,15 @@ METRICS = {
     ),
     "f1": Metric(CLASSIFICATION, "F1", "f1", _f1),
     "macro-f1": Metric(CLASSIFICATION, "macro F1", "f1_macro", _macro_f1),
-    "roc-auc": Metric(CLASSIFICATION, "ROC AUC", "roc_auc", metrics.roc_auc_score, ranks=True),
+    "roc-auc": Metric(
+        CLASSIFICATION, "ROC AUC", "roc_auc", metrics.roc_auc_score, needs_scores=True
+    ),
     "average-precision": Metric(
         CLASSIFICATION,
         "average precision",
         "average_precision",
         metrics.average_precision_score,
-        ranks=True,
+        needs_scores=True,
     ),
     "r2": Metric(REGRESSION, "R²", "r2", metrics.r2_score),
     "mae": Metric(
@@ -73,22 +80,23 @@ METRICS = {
     ),
     "alarm-rate": Metric(ONE_CLASS, "alarm rate", "", lambda _, f: float(np.mean(f < 0)), -1),
 }
-TWO_CLASSES_ONLY = "f1", "roc-auc", "average-precision"
-USUAL = {CLASSIFICATION: "accuracy", REGRESSION: "r2", ONE_CLASS: "alarm-rate"}
+BINARY_METRICS = "f1", "roc-auc", "average-precision"
+DEFAULT_METRICS = {CLASSIFICATION: "accuracy", REGRESSION: "r2", ONE_CLASS: "alarm-rate"}
 
 
 def has_rare_class(y: Array) -> bool:
     counts = np.bincount(y)
-    return bool(counts.max() > RARE * counts[counts > 0].min())
+    return bool(counts.max() > RARE_CLASS_RATIO * counts[counts > 0].min())
 
 
-def checked_metric(name: str | None, task: str, classes: int) -> str:
-    name = (name or USUAL[task]).lower().replace("_", "-")
-    name = "macro-f1" if name == "f1" and classes > 2 else name
+def checked_metric(name: str | None, task: str, n_classes: int) -> str:
+    """Return the key in METRICS for a user's choice or the default. Refuse one that is unsuited."""
+    name = (name or DEFAULT_METRICS[task]).lower().replace("_", "-")
+    name = "macro-f1" if name == "f1" and n_classes > 2 else name
     suited = [
-        n
-        for n, m in METRICS.items()
-        if m.task == task and (classes == 2 or n not in TWO_CLASSES_ONLY)
+        key
+        for key, metric in METRICS.items()
+        if metric.task == task and (n_classes == 2 or key not in BINARY_METRICS)
     ]
     if name not in suited:
         raise ValueError(
@@ -98,12 +106,20 @@ def checked_metric(name: str | None, task: str, classes: int) -> str:
 
 
 def score_of(name: str, y: Array, answers: Answers) -> float:
-    """NaN where the rows cannot give one, such as a ROC AUC on one class."""
+    """Return the named metric, or NaN where it is undefined, as ROC AUC is on one class."""
     metric = METRICS[name]
-    f = answers.scores if metric.ranks else answers.predictions
-    assert f is not None
+    outputs = answers.scores if metric.needs_scores else answers.predictions
+    assert outputs is not None
     with warnings.catch_warnings(action="ignore"):
-        return float(metric.function(y, f))
+        return float(metric.function(y, outputs))
+
+
+def baseline_of(estimator: Any, y: Array) -> float:
+    """Return the best constant prediction: the commonest class or the mean. For one class, ν."""
+    task = task_of(estimator)
+    if task == ONE_CLASS:
+        return float(estimator.nu)
+    return float(np.bincount(y).argmax() if task == CLASSIFICATION else y.mean())
 
 
 @dataclass(frozen=True)
@@ -114,13 +130,13 @@ class Evaluation:
     ----------
     metric : str
     score, spread : float
-        The spread is the score's standard deviation when the rows are resampled.
+        The spread is the score's standard deviation over bootstrap samples of the rows.
     baseline : float
         The score of always giving the commonest label, or the mean. For one class, ν.
     classes : list of dict
         Each label's precision, recall and rows.
     y, answers
-        The truth, and the model's predictions, scores and probabilities.
+        The true targets, and the model's predictions, scores and probabilities.
     """
 
     metric: str
@@ -142,44 +158,56 @@ class Evaluation:
 
 
 def score_sentence(figures: dict[str, Any]) -> str:
+    """Turn `Evaluation.as_dict()` into sentences on the score and on the baseline."""
     metric = METRICS[figures["metric"]]
     baseline = {
         CLASSIFICATION: "Always giving the commonest label scores",
         REGRESSION: "Always giving the mean scores",
         ONE_CLASS: "On rows like the training rows these are false alarms, and ν allows about",
     }[metric.task]
-    title, trivial = metric.title[0].upper() + metric.title[1:], round(figures["baseline"], 4) + 0.0
+    title = metric.title[0].upper() + metric.title[1:]
+    baseline_score = round(figures["baseline"], 4) + 0.0  # adding 0 turns -0 into 0
     return (
         f"{title} {figures['score']:.4g} ± {figures['spread']:.2g} on {figures['rows']:,} rows "
-        f"{figures['method']}. {baseline} {trivial:.4g}."
+        f"{figures['method']}. {baseline} {baseline_score:.4g}."
     )
 
 
 def evaluation_of(
-    metric: str, y: Array, answers: Answers, labels: list[str], trivial: float, method: str
+    metric: str, y: Array, answers: Answers, labels: list[str], baseline: float, method: str
 ) -> Evaluation:
-    """`trivial` is the baseline's constant answer, or ν for one class."""
-    random, resampled = np.random.default_rng(0), []
-    for _ in range(RESAMPLES):
+    """Score the answers. `baseline` is from `baseline_of`. `method` says which rows these are."""
+    if METRICS[metric].task == ONE_CLASS:
+        baseline_score = baseline
+    else:
+        constant = Answers(np.full(len(y), baseline).astype(y.dtype), np.zeros(len(y)))
+        baseline_score = score_of(metric, y, constant)
+    score = score_of(metric, y, answers)
+    spread = _bootstrap_spread(metric, y, answers)
+    classes = _per_class_scores(y, answers.predictions, labels)
+    return Evaluation(metric, score, spread, baseline_score, classes, y, answers, method)
+
+
+def _bootstrap_spread(metric: str, y: Array, answers: Answers) -> float:
+    """Return the standard deviation of the score over resamplings of the rows, with replacement."""
+    random = np.random.default_rng(0)
+    results = []
+    for _ in range(N_BOOTSTRAP_SAMPLES):
         rows = random.integers(len(y), size=len(y))
         scores = None if answers.scores is None else answers.scores[rows]
-        resampled.append(score_of(metric, y[rows], Answers(answers.predictions[rows], scores)))
-    finite = [score for score in resampled if np.isfinite(score)] or [np.nan]
-    constant = Answers(np.full(len(y), trivial).astype(y.dtype), np.zeros(len(y)))
-    baseline = trivial if METRICS[metric].task == ONE_CLASS else score_of(metric, y, constant)
-    figures = score_of(metric, y, answers), float(np.std(finite)), baseline
-    return Evaluation(
-        metric, *figures, _by_class(y, answers.predictions, labels), y, answers, method
-    )
+        results.append(score_of(metric, y[rows], Answers(answers.predictions[rows], scores)))
+    return float(np.std([result for result in results if np.isfinite(result)] or [np.nan]))
 
 
-def _by_class(y: Array, predictions: Array, labels: list[str]) -> list[dict[str, Any]]:
+def _per_class_scores(y: Array, predictions: Array, labels: list[str]) -> list[dict[str, Any]]:
+    """Return each label's precision, recall and number of rows. An undefined ratio is NaN."""
     if not labels:
         return []
-    right, said, rows = (
-        np.bincount(v, minlength=len(labels)) for v in (y[y == predictions], predictions, y)
+    n_correct, n_predicted, n_true = (
+        np.bincount(codes, minlength=len(labels)) for codes in (y[y == predictions], predictions, y)
     )
     with np.errstate(invalid="ignore"):
-        columns = labels, (right / said).tolist(), (right / rows).tolist(), rows.tolist()
+        precisions, recalls = n_correct / n_predicted, n_correct / n_true
+    columns = labels, precisions.tolist(), recalls.tolist(), n_true.tolist()
     names = "label", "precision", "recall", "rows"
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -1,28 +1,39 @@
-"""A model together with all that it needs to read a file and answer in the user's own terms."""
+"""`TableModel`: an estimator with what it needs to read files and predict the user's own labels."""
 
 import copy
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from widemargin.app.io.chunks import LABEL, with_width
-from widemargin.app.io.numbers import number_text
+from widemargin.app.io.chunks import LABEL_COLUMN
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
-from widemargin.app.workflow.schema import PRECOMPUTED, Column, Matcher, Schema
-from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION
+from widemargin.app.workflow.schema import PRECOMPUTED_INDEX, Column, Schema, SchemaMatcher
+from widemargin.app.workflow.targets import ONE_CLASS, REGRESSION, task_of
 from widemargin.core.arrays import Array, Floats, Matrix
+from widemargin.core.text import number_text
 from widemargin.estimators.base import SupportVectorMachine
+from widemargin.saving.checks import require
+from widemargin.saving.libsvm import LOSES_PREPROCESSING, LibsvmExport
+from widemargin.saving.libsvm_rows import with_n_columns
 
 
 class Answers(NamedTuple):
-    """`predictions` has amounts, positions among the labels, or 1 and -1 for one class.
+    """A model's outputs for some rows.
 
-    `scores` is what a threshold applies to, where there are two classes or one.
+    Attributes
+    ----------
+    predictions : array of shape (n_samples,)
+        Regression values, indices into the labels, or for one class 1 (inlier) and -1 (outlier).
+    scores : array of shape (n_samples,) or None
+        For two classes or one: the decision value, or the positive class's probability if the
+        model has probabilities. A threshold applies to this.
+    probabilities : array of shape (n_samples, n_classes) or None
     """
 
     predictions: Array
@@ -36,12 +47,15 @@ class TableModel:
 
     Attributes
     ----------
+    schema : Schema
+        The columns that the model reads.
     estimator : estimator
-        The preprocessing and the machine, as a `Pipeline`; or the machine alone.
+        A `Pipeline` of the preprocessing and the SVM, or the SVM alone.
     labels : list of str
-        The classes as they were typed. Of two, the second is the positive one.
+        The classes as they were written. Of two, the second is the positive one.
     threshold : float or None
-        The least probability, or without probabilities the least decision value, of that class.
+        The positive class is predicted where its probability is at least this. A model without
+        probabilities compares the decision value.
     summary : dict
         The held-out scores, and the notes of its training.
     """
@@ -49,7 +63,7 @@ class TableModel:
     schema: Schema
     estimator: Any
     labels: list[str] = field(default_factory=list)
-    # What the estimator calls each of the labels.
+    # For each label, the corresponding value in the estimator's `classes_`.
     classes: Array = field(default_factory=lambda: np.empty(0))
     # The estimator predicts (y - target_centre) / target_spread.
     target_centre: float = 0.0
@@ -59,7 +73,7 @@ class TableModel:
 
     @classmethod
     def around(cls, model: Any) -> "TableModel":
-        """Any fitted estimator, reading the columns that it knows by name or else by position."""
+        """Wrap a fitted estimator or search. It reads columns by name if it has any names."""
         if isinstance(model, cls):
             return model
         model = getattr(model, "best_estimator_", model)
@@ -67,10 +81,13 @@ class TableModel:
             raise ValueError(f"This {type(model).__name__} cannot predict.")
         names = list(map(str, getattr(model, "feature_names_in_", [])))
         is_kernel = getattr(model, "kernel", None) == "precomputed"
-        first = PRECOMPUTED if is_kernel else getattr(model, "first_index_", 1)
-        layout: dict[str, Any] = {"first_index": first, "sparse": not isinstance(model, Pipeline)}
         schema = Schema(
-            list(map(Column, names)), model.n_features_in_, LABEL, [*names, LABEL], **layout
+            columns=list(map(Column, names)),
+            width=model.n_features_in_,
+            target=LABEL_COLUMN,
+            file_names=[*names, LABEL_COLUMN],
+            first_index=PRECOMPUTED_INDEX if is_kernel else getattr(model, "first_index_", 1),
+            sparse=not isinstance(model, Pipeline),
         )
         classes = np.asarray(model.classes_ if is_classifier(model) else [])
         labels = [number_text(c) if isinstance(c, float) else str(c) for c in classes.tolist()]
@@ -83,35 +100,37 @@ class TableModel:
 
     @property
     def task(self) -> str:
-        return (
-            CLASSIFICATION
-            if self.labels
-            else REGRESSION
-            if is_regressor(self.machine)
-            else ONE_CLASS
-        )
+        """One of "classification", "regression" and "one-class"."""
+        return task_of(self.machine)
 
     @property
     def nameless_estimator(self) -> Any:
-        """The columns are matched already, and scikit-learn would warn of a bare array."""
+        """The estimator without feature names, so that it takes a plain array with no warning."""
         has_names = hasattr(self.estimator, "feature_names_in_")
         return _without_names(self.estimator) if has_names else self.estimator
 
     @property
     def takes_any_width(self) -> bool:
-        """As in LIBSVM, a feature that no support vector has still counts in a distance."""
+        """Whether rows may have more features than the model was trained on.
+
+        As in LIBSVM, a feature that is zero in every support vector still counts in a distance.
+        """
         return isinstance(self.estimator, SupportVectorMachine) and not self.schema.columns
 
     def predict(self, source: Any, options: ReadOptions | None = None) -> Array:
-        """Labels as text, amounts, or 1 and -1; for a data frame or a file, matched by name."""
+        """Predict the rows of a file or a data frame, whose columns are matched by name.
+
+        The result has labels as text, regression values, or for one class 1 and -1.
+        """
         options = options or ReadOptions()
         with open_data(source, options, self.schema.expected) as reader:
-            matcher = Matcher(self.schema, reader, options)
-            found = self.answers(matcher.features(reader.whole(), self.takes_any_width)).predictions
-        return np.array(self.labels)[found] if self.labels else found
+            matcher = SchemaMatcher(self.schema, reader, options)
+            X = matcher.features(reader.read_all(), self.takes_any_width)
+        predictions = self.answers(X).predictions
+        return np.array(self.labels)[predictions] if self.labels else predictions
 
     def answers(self, X: Matrix, with_scores: bool = False) -> Answers:
-        """For rows in the form of a `Dataset`'s X."""
+        """Predict rows in the form of a `Dataset`'s X, with scores and probabilities if asked."""
         estimator = self._for_width(X.shape[1])
         if self.task == REGRESSION:
             return Answers(estimator.predict(X) * self.target_spread + self.target_centre)
@@ -124,31 +143,72 @@ class TableModel:
             scores, probabilities = self._scores(estimator, X)
         if self.threshold is not None and scores is not None:
             return Answers((scores >= self.threshold).astype(np.intp), scores, probabilities)
-        return Answers(self._positions(estimator.predict(X)), scores, probabilities)
+        return Answers(self._label_indices(estimator.predict(X)), scores, probabilities)
 
     def _scores(self, estimator: Any, X: Matrix) -> tuple[Floats | None, Floats | None]:
+        """Return the `scores` and the `probabilities` of a classifier's `Answers`."""
         is_binary = len(self.labels) == 2
         if not hasattr(estimator, "predict_proba"):
             return estimator.decision_function(X) if is_binary else None, None
         probabilities = np.zeros((X.shape[0], len(self.labels)))  # a fold may lack a class
-        probabilities[:, self._positions(estimator.classes_)] = estimator.predict_proba(X)
+        probabilities[:, self._label_indices(estimator.classes_)] = estimator.predict_proba(X)
         return probabilities[:, 1] if is_binary else None, probabilities
 
-    def _positions(self, classes: Array) -> Array:
+    def _label_indices(self, classes: Array) -> Array:
+        """Map values of the estimator's `classes_` to indices into `labels`."""
         order = np.argsort(self.classes)
         return order[np.searchsorted(self.classes, classes, sorter=order)]
 
     def _for_width(self, width: int) -> Any:
+        """Return the estimator for rows of `width` features, padding its support vectors with 0."""
         if not self.takes_any_width or width == self.schema.width:
             return self.nameless_estimator
         wider = self.estimator._with({"n_features_in_": width})
         if wider.kernel != "precomputed":
-            wider.support_vectors_ = with_width(sp.csr_array(wider.support_vectors_), width)
+            wider.support_vectors_ = with_n_columns(sp.csr_array(wider.support_vectors_), width)
             wider._restore()
         return wider
 
+    def _libsvm_export(self) -> LibsvmExport:
+        """Tell `save` what to write in LIBSVM's format, and what that format would lose."""
+        obstacles = []
+        scales_target = (self.target_centre, self.target_spread) != (0, 1)
+        if scales_target or not self.schema.takes_file_as_it_is:
+            obstacles.append(LOSES_PREPROCESSING)
+        if self.threshold is not None:
+            obstacles.append("its threshold would be lost")
+        return LibsvmExport(self.estimator, self.labels, self.schema.first_index, obstacles)
+
+    def _check_loaded(self) -> None:
+        """Raise if the fields that `load` found in a model file do not fit together."""
+        from widemargin.app.workflow.description import describe, description_lines  # imports us
+
+        schema = self.schema
+        require(isinstance(schema, Schema), "the schema")
+        require(
+            schema.width == self.estimator.n_features_in_
+            and len(schema.columns) in (0, schema.width)
+            and all(isinstance(column, Column) for column in schema.columns)
+            and schema.first_index in (PRECOMPUTED_INDEX, 0, 1),
+            "the schema",
+        )
+        names = [*self.labels, *schema.expected, *(schema.habits.na or [])]
+        require(all(isinstance(name, str) for name in names), "a name")
+        require(schema.habits.decimal in (None, ".", ","), "the decimal mark")
+        fitted_classes = getattr(self.machine, "classes_", np.empty(0))
+        require(self.classes.shape == (len(self.labels),), "a label")
+        require(np.isin(fitted_classes, self.classes).all(), "a label")
+        figures = [self.target_centre, self.target_spread, self.threshold or 0.0]
+        require(all(map(math.isfinite, figures)), "the target's scale")
+        require(isinstance(self.summary, dict), "the summary")
+        # Whatever else is wrong shows in one prediction, or in the description.
+        if not schema.sparse:
+            self.answers(np.zeros((1, schema.width)))
+        description_lines(describe(self))
+
 
 def _without_names(estimator: Any) -> Any:
+    """Return a shallow copy without `feature_names_in_`, in any step of a pipeline too."""
     estimator = copy.copy(estimator)
     if isinstance(estimator, Pipeline):
         estimator.steps = [(name, _without_names(step)) for name, step in estimator.steps]

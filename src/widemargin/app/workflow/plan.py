@@ -1,5 +1,10 @@
-"""How to get from a dataset's rows to a fitted `TableModel`. Every fold follows the same recipe."""
+"""`TrainingPlan`: the steps from some rows of a dataset to a fitted `TableModel`.
 
+The steps are preprocessing, tuning, fitting and choosing a threshold. Every cross-validation fold
+and the final fit go through all of them, so that none of these steps sees held-out rows.
+"""
+
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +20,7 @@ from widemargin.app.workflow.dataset import Dataset
 from widemargin.app.workflow.encoder import Encoder
 from widemargin.app.workflow.metrics import METRICS, score_of
 from widemargin.app.workflow.model import Answers, TableModel
-from widemargin.app.workflow.schema import PRECOMPUTED
+from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
 from widemargin.app.workflow.targets import CLASSIFICATION, REGRESSION
 from widemargin.backends.dask.collections import current_client, spread
 from widemargin.core.arrays import Array, Indices, Matrix
@@ -23,111 +28,128 @@ from widemargin.search.folds import CrossValidationContext
 from widemargin.search.grids import Axis, axes_for
 from widemargin.search.searchcv import SearchCV
 
-FOLDS = 5
-# Tuning looks at a sample of at most this many rows. The chosen model is fitted on all.
-MOST_TUNING_ROWS = 10_000
-THRESHOLDS_TRIED = 200
+HOLD_OUT_FOLDS = 5
+# Tuning uses a sample of at most this many rows. The chosen model is fitted on all.
+MAX_TUNING_ROWS = 10_000
+N_THRESHOLD_QUANTILES = 200
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """`fixed` names the parameters that tuning must leave alone."""
+    """The arguments of `train`, and the fits that follow from them.
+
+    `estimator` is unfitted and has no preprocessing. `fixed` names the parameters that tuning must
+    leave alone. In the methods, `rows` are indices into `data.X`.
+    """
 
     data: Dataset
-    machine: Any
+    estimator: Any
     scaling: str
     metric: str
-    tunes: bool
+    tune: bool
     fixed: frozenset[str]
     threshold: float | str | None
     seed: int
     verbose: bool
 
-    def features(self, rows: Indices, training: Indices) -> Matrix:
+    def features(self, rows: Indices, training_rows: Indices) -> Matrix:
+        """Return these rows of X. A precomputed kernel keeps only the training rows' columns."""
         X = self.data.X if len(rows) == self.data.X.shape[0] else self.data.X[rows]
-        return X[:, training] if self.data.schema.first_index == PRECOMPUTED else X
+        return X[:, training_rows] if self.data.schema.first_index == PRECOMPUTED_INDEX else X
 
-    def folds(self, rows: Indices, count: int = FOLDS) -> list[tuple[Indices, Indices]]:
-        """Shuffled, and stratified for classes; as positions among the rows."""
-        y, splitter = np.zeros(len(rows), np.intp), KFold
+    def folds(self, rows: Indices, n_folds: int = HOLD_OUT_FOLDS) -> list[tuple[Indices, Indices]]:
+        """Return shuffled (train, test) splits, stratified by class, as positions in `rows`."""
         if self.data.task == CLASSIFICATION:
             assert self.data.y is not None
-            y, splitter = self.data.y[rows], StratifiedKFold
-        count = max(2, min(count, int(np.bincount(y).max())))
-        with _quietly("The least populated class"):
-            return list(splitter(count, shuffle=True, random_state=self.seed).split(y, y))
+            y = self.data.y[rows]
+            splitter = StratifiedKFold
+        else:
+            y = np.zeros(len(rows), np.intp)
+            splitter = KFold
+        n_folds = max(2, min(n_folds, int(np.bincount(y).max())))
+        with _ignoring_warnings("The least populated class"):
+            return list(splitter(n_folds, shuffle=True, random_state=self.seed).split(y, y))
 
     def fit(self, rows: Indices) -> tuple[TableModel, SearchCV | None]:
         """Tune on these rows if that is asked for, and then fit on them."""
-        search = self._search(rows) if self.tunes else None
-        return self.settled(search).fit_as_is(rows), search
+        search = self._search(rows) if self.tune else None
+        return self.with_best_parameters(search).fit_without_tuning(rows), search
 
-    def settled(self, search: SearchCV | None) -> "TrainingPlan":
-        """With the parameters that a search found."""
+    def with_best_parameters(self, search: SearchCV | None) -> "TrainingPlan":
         if search is None:
             return self
         best = {name.rpartition("__")[2]: value for name, value in search.best_params_.items()}
-        return replace(self, machine=clone(self.machine).set_params(**best), tunes=False)
+        return replace(self, estimator=clone(self.estimator).set_params(**best), tune=False)
 
-    def fit_as_is(self, rows: Indices) -> TableModel:
-        model, y = self._unfitted(rows)
+    def fit_without_tuning(self, rows: Indices) -> TableModel:
+        """Fit the preprocessing and the estimator on these rows, and set the threshold."""
+        model, y = self._unfitted_model(rows)
         X, client = self.features(rows, rows), current_client()
         if isinstance(model.estimator, Pipeline):
             X = model.estimator[0].fit_transform(X)
-        can_spread = getattr(self.machine, "kernel", "precomputed") != "precomputed"
+        can_spread = getattr(self.estimator, "kernel", "precomputed") != "precomputed"
         model.machine.fit(spread(X, client) if client and can_spread else X, y)
         model.threshold = (
             self._best_threshold(rows) if isinstance(self.threshold, str) else self.threshold
         )
         return model
 
-    def _unfitted(self, rows: Indices) -> tuple[TableModel, Array | None]:
-        data, estimator = self.data, clone(self.machine)
+    def _unfitted_model(self, rows: Indices) -> tuple[TableModel, Array | None]:
+        """Return the model, with an `Encoder` if it needs one, and the y to fit it on."""
+        data = self.data
+        estimator = clone(self.estimator)
         sizes = [len(column.categories) for column in data.schema.columns]
         if self.scaling != "none" or any(sizes) or (data.schema.columns and np.isnan(data.X).any()):
-            estimator = Pipeline(
-                [("encoder", Encoder(sizes, self.scaling)), ("machine", estimator)]
-            )
+            steps = [("encoder", Encoder(sizes, self.scaling)), ("machine", estimator)]
+            estimator = Pipeline(steps)
         model = TableModel(data.schema, estimator, data.labels, np.arange(len(data.labels)))
         y = None if data.y is None else data.y[rows]
         if y is not None and data.task == REGRESSION and self.scaling != "none":
-            model.target_centre, model.target_spread = float(y.mean()), float(y.std()) or 1.0
+            model.target_centre = float(y.mean())
+            model.target_spread = float(y.std()) or 1.0
             y = (y - model.target_centre) / model.target_spread
         return model, y
 
     def _search(self, rows: Indices) -> SearchCV:
-        if len(rows) > MOST_TUNING_ROWS:
-            parts = self.folds(rows, -(-len(rows) // MOST_TUNING_ROWS) * FOLDS)
-            rows = rows[np.sort(np.concatenate([held for _, held in parts[:FOLDS]]))]
-        model, y = self._unfitted(rows)
+        """Cross-validate the default parameter grid on these rows, or on a sample of them."""
+        if len(rows) > MAX_TUNING_ROWS:  # a few of many small folds make a stratified sample
+            folds = self.folds(rows, math.ceil(len(rows) / MAX_TUNING_ROWS) * HOLD_OUT_FOLDS)
+            rows = rows[np.sort(np.concatenate([test for _, test in folds[:HOLD_OUT_FOLDS]]))]
+        model, y = self._unfitted_model(rows)
         model.machine.set_params(verbose=False)
         options: dict[str, Any] = {"cv": self.folds(rows), "refit": False, "verbose": self.verbose}
         search = _Search(model.estimator, scoring=METRICS[self.metric].scoring, **options)
-        search.fixed, search.n_jobs = self.fixed, self.machine.n_jobs
-        # A cell that fails or stops early only loses. The chosen one is fitted again, aloud.
-        with _quietly(""):
+        search.fixed = self.fixed
+        search.n_jobs = self.estimator.n_jobs
+        # A candidate that fails or stops early just scores badly. The best one is fitted again,
+        # and its warnings are reported then.
+        with _ignoring_warnings(""):
             return search.fit(self.features(rows, rows), y)
 
     def _best_threshold(self, rows: Indices) -> float:
-        """That with the best score on held-out folds of these rows; of equals, the middle one."""
+        """Return the threshold with the best cross-validated score; of ties, the middle one."""
         assert self.data.y is not None
-        plain, scores = replace(self, threshold=None), np.empty(len(rows))
-        for kept, held in self.folds(rows):
-            X = self.features(rows[held], rows[kept])
-            scores[held] = plain.fit_as_is(rows[kept]).answers(X, with_scores=True).scores
-        levels = np.unique(
-            np.quantile(scores, np.linspace(0, 1, THRESHOLDS_TRIED), method="nearest")
-        )
-        tried = (levels[1:] + levels[:-1]) / 2 if len(levels) > 1 else levels
-        metric = "balanced-accuracy" if METRICS[self.metric].ranks else self.metric
+        without_threshold = replace(self, threshold=None)
+        scores = np.empty(len(rows))
+        for train, test in self.folds(rows):
+            model = without_threshold.fit_without_tuning(rows[train])
+            X = self.features(rows[test], rows[train])
+            scores[test] = model.answers(X, with_scores=True).scores
+        quantiles = np.linspace(0, 1, N_THRESHOLD_QUANTILES)
+        levels = np.unique(np.quantile(scores, quantiles, method="nearest"))
+        candidates = (levels[1:] + levels[:-1]) / 2 if len(levels) > 1 else levels
+        # A ranking metric, such as ROC AUC, is the same for every threshold.
+        metric = "balanced-accuracy" if METRICS[self.metric].needs_scores else self.metric
         results = np.array(
-            [score_of(metric, self.data.y[rows], Answers((scores >= t) * 1)) for t in tried]
+            [score_of(metric, self.data.y[rows], Answers((scores >= t) * 1)) for t in candidates]
         )
-        best = tried[results == results.max()]
+        best = candidates[results == results.max()]
         return float(best[len(best) // 2])
 
 
 class _Search(SearchCV):
+    """A search over the default grid, less the parameters that `fixed` names."""
+
     fixed: frozenset[str] = frozenset()
 
     def _axes(self, context: CrossValidationContext) -> list[Axis]:
@@ -137,7 +159,7 @@ class _Search(SearchCV):
 
 
 @contextmanager
-def _quietly(message: str) -> Iterator[None]:
+def _ignoring_warnings(message_start: str) -> Iterator[None]:
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message)
+        warnings.filterwarnings("ignore", message_start)
         yield

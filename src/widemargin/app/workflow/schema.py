@@ -1,4 +1,4 @@
-"""Which columns a model reads, and how a file's cells become its numbers."""
+"""The columns that a model reads (`Schema`), and how they are found and converted in a new file."""
 
 import re
 import unicodedata
@@ -9,54 +9,77 @@ from dataclasses import dataclass, field
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.app.io.chunks import LABEL, Cells, Chunk, Reader, with_width
+from widemargin.app.io.chunks import LABEL_COLUMN, Cells, Chunk, Reader
 from widemargin.app.io.layout import name_key
 from widemargin.app.io.options import ReadOptions
-from widemargin.app.io.values import Habits, Interpreter, distinct
+from widemargin.app.io.values import CellParser, Habits, factorise
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.errors import DataError
 from widemargin.core.text import counted, listed, quoted
+from widemargin.saving.checks import require
+from widemargin.saving.libsvm_rows import with_n_columns
 
-MOST_REMEMBERED = 20
+# Only this many of a column's unseen categories are kept for the notes, so memory stays bounded.
+MAX_UNSEEN_CATEGORIES = 20
 WHOLE_NUMBER = re.compile(r"([-+]?)0{0,20}([0-9]+)([.,]00?)?")
-DECIMAL_NUMBER = re.compile(r"-?[0-9]+,[0-9]+")
-# In the place of a first index: the file holds a kernel matrix, and index 0 numbers its rows.
-PRECOMPUTED = -1
+DECIMAL_COMMA_NUMBER = re.compile(r"-?[0-9]+,[0-9]+")
+# As a `first_index`: the LIBSVM file holds a kernel matrix, and index 0 is a row's serial number.
+PRECOMPUTED_INDEX = -1
 
 
 def word_key(word: str) -> str:
-    """Equal for one category or label in other spellings: Yes and yes; +1, 01 and 1.0; 2.5 and 2,5.
+    """Normalise a category or a label, so that its spellings compare equal.
 
-    Single letters keep their case, which codes use.
+    Examples are Yes and yes; +1, 01 and 1.0; 2.5 and 2,5. Single letters keep their case, because
+    codes often tell a from A.
     """
     word = unicodedata.normalize("NFKC", word)
     if whole := WHOLE_NUMBER.fullmatch(word):
         return whole[1].strip("+") + whole[2]
-    if DECIMAL_NUMBER.fullmatch(word):
+    if DECIMAL_COMMA_NUMBER.fullmatch(word):
         return word.replace(",", ".")
     return word.casefold() if len(word) > 1 else word
 
 
 @dataclass(frozen=True)
 class Column:
-    """`kind` is "number", "date" or "category"."""
+    """One input column of a model. `kind` is "number", "date" or "category"."""
 
     name: str
     kind: str = "number"
     categories: list[str] = field(default_factory=list)
 
+    def _check_loaded(self) -> None:
+        """Raise a ModelFileError if a model file gave this column impossible fields."""
+        are_strings = all(isinstance(text, str) for text in [self.name, *self.categories])
+        require(self.kind in ("number", "date", "category") and are_strings, "a column")
+
 
 @dataclass(frozen=True)
 class Schema:
-    """A model's input has a value for each of `columns`, and a category as its position.
+    """The input that a model takes, before its preprocessing.
 
-    A model of LIBSVM rows, or of a bare array, has no `columns` but a `width`. `file_names` has all
-    the columns of the training file, by which one without a header is read.
+    Attributes
+    ----------
+    columns : list of Column
+        The columns of X. Empty for a model of LIBSVM rows or of an array without names.
+    width : int
+        The number of columns of X.
+    target : str or None
+        The name of the target column.
+    file_names : list of str
+        All the columns of the training file, by whose order a file without a header is read.
+    habits : Habits
+        The conventions of the training file.
+    first_index : int
+        The index of the first feature in a LIBSVM file, or -1 for a precomputed kernel.
+    sparse : bool
+        Whether LIBSVM rows stay sparse.
     """
 
     columns: list[Column]
     width: int
-    target: str | None = LABEL
+    target: str | None = LABEL_COLUMN
     file_names: list[str] = field(default_factory=list)
     habits: Habits = field(default_factory=Habits)
     first_index: int = 1
@@ -64,149 +87,184 @@ class Schema:
 
     @property
     def names(self) -> list[str]:
+        """The names of the columns of X, or "feature 1" and so on if they have none."""
         numbered = (f"feature {k + self.first_index}" for k in range(self.width))
         return [column.name for column in self.columns] or list(numbered)
 
     @property
     def takes_file_as_it_is(self) -> bool:
-        """Whether every column but the target is used, and as a number."""
-        numbers = [column.name for column in self.columns if column.kind == "number"]
-        return numbers == [name for name in self.file_names if name != self.target]
+        """Whether every column of the training file but the target is used, and as a number."""
+        numeric = [column.name for column in self.columns if column.kind == "number"]
+        return numeric == [name for name in self.file_names if name != self.target]
 
     @property
     def expected(self) -> list[str]:
+        """The names that the header of a file for this model is likely to have."""
         return [*self.file_names, *([self.target] if self.target else [])]
 
 
 def find_column(names: Sequence[str], wanted: str) -> int | None:
+    """Return the index of the exact name, else of the only one with that `name_key`, else None."""
     if wanted in names:
         return names.index(wanted)
-    alike = [at for at, name in enumerate(names) if name_key(name) == name_key(wanted)]
-    return alike[0] if len(alike) == 1 else None
+    similar = [k for k, name in enumerate(names) if name_key(name) == name_key(wanted)]
+    return similar[0] if len(similar) == 1 else None
 
 
-def column_at(file: str, names: Sequence[str], wanted: str | int) -> int:
-    """By name, or by number from 1."""
-    at = find_column(names, wanted := str(wanted))
-    if at is None and wanted.isascii() and wanted.isdecimal() and 0 < int(wanted) <= len(names):
+def column_index(file: str, names: Sequence[str], wanted: str | int) -> int:
+    """Return the index of a column that the user gave by name, or by its number from 1."""
+    wanted = str(wanted)
+    index = find_column(names, wanted)
+    if index is not None:
+        return index
+    if wanted.isascii() and wanted.isdecimal() and 0 < int(wanted) <= len(names):
         return int(wanted) - 1
-    if at is None:
-        raise DataError(f"{file} has no column {quoted(wanted)}. Its columns are {listed(names)}.")
-    return at
+    raise DataError(f"{file} has no column {quoted(wanted)}. Its columns are {listed(names)}.")
 
 
-def column_values(column: Column, cells: Cells, interpreter: Interpreter) -> Floats:
-    """NaN where a cell is missing, and -1 for a category that the column does not have."""
-    if column.kind != "category":
-        return interpreter.days(cells) if column.kind == "date" else interpreter.numbers(cells)
-    codes = codes_among(column.categories, cells)
-    return np.where(interpreter.is_missing(cells), np.nan, codes)
+def column_values(column: Column, cells: Cells, parser: CellParser) -> Floats:
+    """Convert cells to numbers, days since 1970 or category codes, with NaN for missing values."""
+    if column.kind == "category":
+        codes = category_codes(column.categories, cells)
+        return np.where(parser.is_missing(cells), np.nan, codes)
+    return parser.parse_dates(cells) if column.kind == "date" else parser.parse_numbers(cells)
 
 
-def codes_among(words: Sequence[str], cells: Cells) -> Indices:
-    """Each cell's position among the words, or -1."""
-    known, (texts, codes) = (
-        {word_key(word): k for k, word in enumerate(words)},
-        distinct(cells.text),
-    )
-    return np.array([known.get(word_key(text), -1) for text in texts], np.intp)[codes]
+def category_codes(categories: Sequence[str], cells: Cells) -> Indices:
+    """Return each cell's index among the categories, or -1 if it is none of them."""
+    known = {word_key(category): code for code, category in enumerate(categories)}
+    texts, text_of_cell = factorise(cells.text)
+    return np.array([known.get(word_key(text), -1) for text in texts], np.intp)[text_of_cell]
 
 
-class Matcher:
-    """Reads a file as a schema says, and keeps count of what it had to make do with."""
+class SchemaMatcher:
+    """Finds a schema's columns in a file, and converts the file's chunks to the model's X.
+
+    It counts missing values, unseen categories and ignored features, for `notes`.
+
+    Attributes
+    ----------
+    names : list of str
+        The file's column names, taken from the training file if it has no header.
+    target_index : int or None
+        Which of them is the target, if any.
+    """
 
     def __init__(self, schema: Schema, reader: Reader, options: ReadOptions) -> None:
-        self._schema, self._reader, self._options = schema, reader, options
-        self.interpreter = Interpreter(options, reader.separator, schema.habits)
+        self._schema = schema
+        self._reader = reader
+        self._options = options
+        self.parser = CellParser(options, reader.separator, schema.habits)
         self.names = reader.names if reader.has_header else self._names_by_position()
-        self.target = find_column(self.names, LABEL if reader.has_pairs else schema.target or "")
-        self._gaps, self._beyond = Counter[str](), 0
+        target = LABEL_COLUMN if reader.is_libsvm else schema.target
+        self.target_index = find_column(self.names, target or "")
+        self._n_missing = Counter[str]()
+        self._n_ignored = 0
         self._unseen: dict[str, Counter[str]] = defaultdict(Counter)
-        self._places = [] if reader.has_pairs else self._matched()
+        self._matches = [] if reader.is_libsvm else self._match_columns()
 
     def _names_by_position(self) -> list[str]:
-        schema, count = self._schema, len(self._reader.names)
+        """Name the columns of a file without a header, which may or may not have the target."""
+        schema = self._schema
+        n_columns = len(self._reader.names)
         if not schema.columns:
-            labelled = count == schema.width + 1 and schema.target
-            return [*self._reader.names[:-1], labelled] if labelled else self._reader.names
-        unlabelled = [name for name in schema.file_names if name != schema.target]
-        for names in (schema.file_names, unlabelled):
-            if len(names) == count:
+            if n_columns == schema.width + 1 and schema.target:
+                return [*self._reader.names[:-1], schema.target]
+            return self._reader.names
+        without_target = [name for name in schema.file_names if name != schema.target]
+        for names in (schema.file_names, without_target):
+            if len(names) == n_columns:
                 self._reader.decisions.append("columns in the order of the training file")
                 return names
         raise DataError(
-            f"{self._reader.file} has no header and {counted(count, 'column')}, where the training "
-            f"file had {len(schema.file_names)}. Add a header, so that they can be matched by name."
+            f"{self._reader.file} has no header and {counted(n_columns, 'column')}, where the "
+            f"training file had {len(schema.file_names)}. Add a header, so that they can be "
+            "matched by name."
         )
 
-    def _matched(self) -> list[tuple[Column, int]]:
-        columns, file = self._schema.columns, self._reader.file
-        if not columns:
-            places = [at for at in range(len(self.names)) if at != self.target]
-            if len(places) != self._schema.width:
+    def _match_columns(self) -> list[tuple[Column, int]]:
+        """Pair each column of the model with its index in the file."""
+        file = self._reader.file
+        if not self._schema.columns:
+            indices = [k for k in range(len(self.names)) if k != self.target_index]
+            if len(indices) != self._schema.width:
                 raise DataError(
-                    f"{file} has {counted(len(places), 'feature')}, and the model takes "
+                    f"{file} has {counted(len(indices), 'feature')}, and the model takes "
                     f"{self._schema.width}. Name any label column {quoted(self._schema.target)}."
                 )
-            return [(Column(self.names[at]), at) for at in places]
-        found = [(column, find_column(self.names, column.name)) for column in columns]
-        if lacking := [column.name for column, at in found if at is None]:
+            return [(Column(self.names[k]), k) for k in indices]
+        found = [(column, find_column(self.names, column.name)) for column in self._schema.columns]
+        if absent := [column.name for column, index in found if index is None]:
             raise DataError(
-                f"{file} lacks {listed(lacking)}, which the model needs. Its columns are "
+                f"{file} lacks {listed(absent)}, which the model needs. Its columns are "
                 f"{listed(self.names)}."
             )
-        return [(column, at) for column, at in found if at is not None]
+        return [(column, index) for column, index in found if index is not None]
 
-    def features(self, chunk: Chunk, any_width: bool = False) -> Matrix:
+    def features(self, chunk: Chunk, keep_extra_features: bool = False) -> Matrix:
+        """Return the chunk as X, of shape (n_rows, schema.width).
+
+        With `keep_extra_features`, LIBSVM rows keep any features past the model's last.
+        """
         if chunk.pairs is not None:
-            return self._from_pairs(chunk, any_width)
-        self.interpreter.settle_decimal(
-            chunk.columns[at] for column, at in self._places if column.kind == "number"
+            return self._libsvm_features(chunk, keep_extra_features)
+        self.parser.infer_decimal_mark(
+            chunk.columns[index] for column, index in self._matches if column.kind == "number"
         )
-        X = np.empty((len(chunk.lines), len(self._places)))
-        for k, (column, at) in enumerate(self._places):
-            X[:, k] = values = column_values(column, chunk.columns[at], self.interpreter)
-            self._gaps[column.name] += int(np.isnan(values).sum())
+        X = np.empty((len(chunk.lines), len(self._matches)))
+        for k, (column, index) in enumerate(self._matches):
+            cells = chunk.columns[index]
+            X[:, k] = values = column_values(column, cells, self.parser)
+            self._n_missing[column.name] += int(np.isnan(values).sum())
             if column.kind == "category":
-                self._remember(column.name, chunk.columns[at].text.filter(values < 0).to_pylist())
+                self._count_unseen(column.name, cells.text.filter(values < 0).to_pylist())
         return X
 
-    def _remember(self, name: str, words: list[str]) -> None:
-        seen = self._unseen[name]
-        for word in words:
-            seen[word if word in seen or len(seen) < MOST_REMEMBERED else "..."] += 1
+    def _count_unseen(self, name: str, categories: list[str]) -> None:
+        counts = self._unseen[name]
+        for category in categories:
+            has_room = category in counts or len(counts) < MAX_UNSEEN_CATEGORIES
+            counts[category if has_room else "..."] += 1
 
-    def _from_pairs(self, chunk: Chunk, any_width: bool) -> Matrix:
-        schema, first = self._schema, self._options.first_index
+    def _libsvm_features(self, chunk: Chunk, keep_extra_features: bool) -> Matrix:
+        schema = self._schema
         if schema.columns and not schema.takes_file_as_it_is:
             raise DataError(
                 f"{self._reader.file} is LIBSVM text, and the model needs named columns."
             )
-        X = features_of_pairs(chunk, schema.first_index if first is None else first)
-        if any_width:
-            return with_width(X, max(schema.width, X.shape[1]))
-        self._beyond += int((X.indices >= schema.width).sum())
-        X = with_width(X, schema.width)
+        first_index = self._options.first_index
+        X = libsvm_features(chunk, schema.first_index if first_index is None else first_index)
+        if keep_extra_features:
+            return with_n_columns(X, max(schema.width, X.shape[1]))
+        self._n_ignored += int((X.indices >= schema.width).sum())
+        X = with_n_columns(X, schema.width)
         return X if schema.sparse else X.toarray()
 
     def notes(self) -> list[str]:
+        """Report the missing values, unseen categories and ignored features so far."""
         notes = [
-            f"{quoted(name)}: {counted(n, 'gap')} filled." for name, n in self._gaps.items() if n
+            f"{quoted(name)}: {counted(n_missing, 'missing value')} filled."
+            for name, n_missing in self._n_missing.items()
+            if n_missing
         ]
         notes += [
             f"{quoted(name)}: {counted(seen.total(), 'cell')} of unseen categories: {listed(seen)}."
             for name, seen in self._unseen.items()
             if seen
         ]
-        beyond = f"{counted(self._beyond, 'value')} ignored, of features past the model's last."
-        return notes + [beyond] * bool(self._beyond)
+        if self._n_ignored:
+            ignored = counted(self._n_ignored, "value")
+            notes.append(f"{ignored} ignored, of features past the model's last.")
+        return notes
 
 
-def features_of_pairs(chunk: Chunk, first_index: int) -> Matrix:
-    """A CSR matrix whose first column is that index. Index 0 of a precomputed kernel, the row's
-    serial number, is dropped: pass PRECOMPUTED for such a file."""
+def libsvm_features(chunk: Chunk, first_index: int) -> Matrix:
+    """Return LIBSVM rows as a CSR matrix whose column 0 is the file's index `first_index`.
+
+    With PRECOMPUTED_INDEX, index 0 holds each row's serial number and is dropped.
+    """
     pairs = chunk.pairs
-    if first_index == PRECOMPUTED:
+    if first_index == PRECOMPUTED_INDEX:
         return sp.csr_array(pairs[:, 1:])
     if first_index and not pairs.indices.all():
         row = np.searchsorted(pairs.indptr, pairs.indices.argmin(), side="right") - 1

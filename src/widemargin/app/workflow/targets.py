@@ -1,60 +1,78 @@
-"""The target column: whether it holds classes or amounts, and its labels as they were typed."""
+"""The target column: which task it implies, and its class labels as they were written."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier, is_regressor
 
 from widemargin.app.io.chunks import Cells
-from widemargin.app.io.options import MOST_CLASSES
-from widemargin.app.io.values import Interpreter, distinct
-from widemargin.app.workflow.schema import codes_among, word_key
+from widemargin.app.io.values import CellParser, factorise, sample_cells
+from widemargin.app.workflow.schema import category_codes, word_key
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.errors import DataError
 from widemargin.core.text import counted, listed, quoted
+from widemargin.saving.limits import MAX_CLASSES
 
 CLASSIFICATION, REGRESSION, ONE_CLASS = "classification", "regression", "one-class"
-# Up to this many whole numbers are classes. More are if each is frequent and none is far rarer
-# than the commonest, as counts and prices are in their tails.
-FEW_CLASSES, FEWEST_ROWS, MOST_IMBALANCE = 10, 5, 12
-# Of two labels, these mean yes. Without one, the rarer is the positive class.
-AFFIRMATIVE = frozenset(map(word_key, ["1", "yes", "y", "Y", "true", "T", "t", "positive", "+"]))
+# Up to this many distinct whole numbers are taken for classes.
+FEW_CLASSES = 10
+# More are too, if each has this many rows and the commonest has at most this many times as many.
+# Counts and prices fail that test, because they are rare in their tails.
+MIN_ROWS_PER_CLASS = 5
+MAX_CLASS_IMBALANCE = 12
+# Of two labels, one of these is the positive class. Without one, the rarer label is.
+POSITIVE_WORDS = frozenset(map(word_key, ["1", "yes", "y", "Y", "true", "T", "t", "positive", "+"]))
 
 
-def infer_task(cells: Cells, interpreter: Interpreter) -> str:
-    kind = interpreter.kind(cells)
+def task_of(estimator: Any) -> str:
+    """Return the task that an estimator solves."""
+    if is_classifier(estimator):
+        return CLASSIFICATION
+    return REGRESSION if is_regressor(estimator) else ONE_CLASS
+
+
+def infer_task(cells: Cells, parser: CellParser) -> str:
+    """Decide from a target column's values between classification and regression."""
+    kind = parser.infer_kind(cells)
     if kind == "date":
         raise DataError(f"The target, {quoted(cells.name)}, holds dates. Choose another --target.")
-    is_few = (
-        len(distinct(interpreter.sample(cells))[0]) <= 2
-    )  # only then look at all, which is slow
-    if kind == "category" or (is_few and len(distinct(cells.text)[0]) <= 2):
+    if kind == "category" or _has_at_most_two_texts(cells):
         return CLASSIFICATION
-    values = interpreter.numbers(cells)
+    values = parser.parse_numbers(cells)
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if len(levels) <= 2:
         return CLASSIFICATION
     if (levels != np.round(levels)).any() or counts.mean() < 2:
         return REGRESSION
-    is_even = counts.min() >= max(FEWEST_ROWS, counts.max() / MOST_IMBALANCE)
-    is_few = len(levels) <= FEW_CLASSES or (is_even and len(levels) <= MOST_CLASSES)
-    return CLASSIFICATION if is_few else REGRESSION
+    is_balanced = counts.min() >= max(MIN_ROWS_PER_CLASS, counts.max() / MAX_CLASS_IMBALANCE)
+    are_classes = len(levels) <= FEW_CLASSES or (is_balanced and len(levels) <= MAX_CLASSES)
+    return CLASSIFICATION if are_classes else REGRESSION
 
 
-def commonest_spellings(cells: Cells) -> Counter[str]:
-    """How often each word occurs, under the commonest of its spellings."""
-    texts, codes = distinct(cells.text)
-    counts, spellings, totals = np.bincount(codes), dict[str, str](), Counter[str]()
-    for at in np.argsort(-counts, kind="stable"):
-        totals[spellings.setdefault(word_key(texts[at]), texts[at])] += int(counts[at])
+def _has_at_most_two_texts(cells: Cells) -> bool:
+    # The sample goes first, because the distinct values of a whole column are slow to list.
+    return len(factorise(sample_cells(cells))[0]) <= 2 and len(factorise(cells.text)[0]) <= 2
+
+
+def count_categories(cells: Cells) -> Counter[str]:
+    """Count the cells of each category or label, under the commonest of its spellings."""
+    texts, codes = factorise(cells.text)
+    counts = np.bincount(codes)
+    spellings: dict[str, str] = {}
+    totals = Counter[str]()
+    for code in np.argsort(-counts, kind="stable"):
+        totals[spellings.setdefault(word_key(texts[code]), texts[code])] += int(counts[code])
     return totals
 
 
 def class_labels(cells: Cells, positive: str | None) -> list[str]:
-    """In order: by value if they are numbers, and of two with the positive one last."""
-    counts, name = commonest_spellings(cells), quoted(cells.name)
-    if len(counts) > MOST_CLASSES:
+    """Return the labels, sorted, and numerically where possible. Of two, the positive is last."""
+    counts = count_categories(cells)
+    name = quoted(cells.name)
+    if len(counts) > MAX_CLASSES:
         raise DataError(
-            f"The target, {name}, has {len(counts):,} classes, and the limit is {MOST_CLASSES:,}. "
+            f"The target, {name}, has {len(counts):,} classes, and the limit is {MAX_CLASSES:,}. "
             "Choose another --target, or pass --task regression."
         )
     if len(counts) < 2:
@@ -62,10 +80,10 @@ def class_labels(cells: Cells, positive: str | None) -> list[str]:
             f"The target, {name}, has only the label {listed(counts)}. Choose another --target, "
             "or pass --task one-class."
         )
-    labels = sorted(counts, key=_sort_key)
+    labels = sorted(counts, key=_numbers_first)
     if positive is None and len(labels) == 2:
-        yes = [label for label in labels if word_key(label) in AFFIRMATIVE]
-        positive = yes[0] if yes else min(labels[::-1], key=counts.__getitem__)
+        rarer = min(labels[::-1], key=counts.__getitem__)
+        positive = next((label for label in labels if word_key(label) in POSITIVE_WORDS), rarer)
     if positive is None:
         return labels
     if len(labels) > 2 or word_key(positive) not in map(word_key, labels):
@@ -73,33 +91,34 @@ def class_labels(cells: Cells, positive: str | None) -> list[str]:
     return sorted(labels, key=lambda label: word_key(label) == word_key(positive))
 
 
-def label_notes(cells: Cells, labels: list[str], y: Indices) -> list[str]:
-    """What may be a slip of the pen."""
-    others = [text for text in distinct(cells.text)[0] if text not in labels]
-    single = [labels[code] for code in np.flatnonzero(np.bincount(y) == 1)]
-    return [
-        *[f"Read {listed(others)} as other spellings of the same labels."] * bool(others),
-        *[f"Only one row has the label {listed(single)}. Check its spelling."] * bool(single),
-    ]
-
-
-def _sort_key(label: str) -> tuple[float, str]:
+def _numbers_first(label: str) -> tuple[float, str]:
     try:
         return float(np.nan_to_num(float(label), nan=np.inf)), label
     except ValueError:
         return np.inf, label
 
 
-def target_values(cells: Cells, labels: list[str], interpreter: Interpreter) -> Floats:
-    """Amounts, or positions among the labels if there are any. NaN where the target is missing."""
+def label_notes(cells: Cells, labels: list[str], y: Indices) -> list[str]:
+    """Point out likely typing errors: merged spellings, and labels that occur only once."""
+    notes = []
+    if variants := [text for text in factorise(cells.text)[0] if text not in labels]:
+        notes.append(f"Read {listed(variants)} as other spellings of the same labels.")
+    if singletons := [labels[code] for code in np.flatnonzero(np.bincount(y) == 1)]:
+        notes.append(f"Only one row has the label {listed(singletons)}. Check its spelling.")
+    return notes
+
+
+def target_values(cells: Cells, labels: list[str], parser: CellParser) -> Floats:
+    """Return indices into `labels` or, without labels, regression targets. NaN marks missing."""
     if not labels:
-        return interpreter.numbers(cells)
-    codes, missing = codes_among(labels, cells), interpreter.is_missing(cells)
-    if (unknown := (codes < 0) & ~missing).any():
-        words = commonest_spellings(cells.take(np.flatnonzero(unknown)))
+        return parser.parse_numbers(cells)
+    codes = category_codes(labels, cells)
+    is_unknown = (codes < 0) & ~parser.is_missing(cells)
+    if is_unknown.any():
+        unknown = count_categories(cells.take(np.flatnonzero(is_unknown)))
         raise cells.error(
-            int(unknown.argmax()),
+            int(is_unknown.argmax()),
             f"is not a label that the model knows. It has {listed(labels)}, and "
-            f"{counted(words.total(), 'row')} here have {listed(words)}. Spell them alike.",
+            f"{counted(unknown.total(), 'row')} here have {listed(unknown)}. Spell them alike.",
         )
     return np.where(codes < 0, np.nan, codes)
