@@ -3,8 +3,8 @@
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
-from widemargin.solvers.linear.intervals import IntervalLoss, Intervals
-from widemargin.solvers.linear.joint import JointLoss
+from widemargin.solvers.linear.crammer_singer import JointLoss
+from widemargin.solvers.linear.interval_loss import IntervalLoss, Intervals
 from widemargin.solvers.linear.problem import Loss
 
 

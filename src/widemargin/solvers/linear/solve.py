@@ -8,10 +8,10 @@ from widemargin.core.arrays import Floats
 from widemargin.core.threads import one_blas_thread
 from widemargin.data.design import BLAS_SPEED
 from widemargin.solvers.linear.bounds import PrimalDualBounds
-from widemargin.solvers.linear.coordinate import CoordinateDescent
-from widemargin.solvers.linear.directions import hessian_fits
-from widemargin.solvers.linear.intervals import IntervalLoss
-from widemargin.solvers.linear.primal import WIDEST, Newton
+from widemargin.solvers.linear.coordinate_descent import CoordinateDescent
+from widemargin.solvers.linear.interval_loss import IntervalLoss
+from widemargin.solvers.linear.l2_direction import hessian_fits
+from widemargin.solvers.linear.primal_newton import WIDEST, Newton
 from widemargin.solvers.linear.problem import LinearProblem, Smoothing
 from widemargin.solvers.stopping import Stopping
 

@@ -13,8 +13,8 @@ from scipy.optimize import brentq
 
 from widemargin.core.arrays import Floats
 from widemargin.solvers.linear.bounds import PrimalDualBounds
-from widemargin.solvers.linear.directions import Factored, conjugate_gradients, hessian_fits
-from widemargin.solvers.linear.lasso import lasso_direction
+from widemargin.solvers.linear.l1_direction import lasso_direction
+from widemargin.solvers.linear.l2_direction import Factored, conjugate_gradients, hessian_fits
 from widemargin.solvers.linear.problem import Smoothing
 
 # The smoothing starts this wide, in typical sizes of f: at u = 0 most rows then have curvature.

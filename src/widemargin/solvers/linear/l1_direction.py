@@ -15,7 +15,7 @@ from widemargin.core.jit import compiled
 from widemargin.data.design import add_row, row_dot
 from widemargin.data.products import row_norms
 from widemargin.data.rows import RowFormat, Rows
-from widemargin.solvers.linear.directions import INTERCEPT_RIDGE
+from widemargin.solvers.linear.l2_direction import INTERCEPT_RIDGE
 from widemargin.solvers.linear.problem import LinearProblem
 from widemargin.solvers.qp.newton import newton
 from widemargin.solvers.qp.problem import Variables
