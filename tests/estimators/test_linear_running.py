@@ -1,4 +1,4 @@
-"""The linear machines' limits, progress, threads, memory and diagnostics."""
+"""The linear estimators' limits, progress, threads, memory and diagnostics."""
 
 import signal
 import threading
@@ -16,8 +16,8 @@ from tests.truth import noisy_classes
 X, Y = noisy_classes(0, 3000, 20)
 
 
-def text_like(rows, classes):
-    words = sp.random_array((rows, 20_000), density=0.003, format="csr", rng=0)
+def text_like(n_samples, classes):
+    words = sp.random_array((n_samples, 20_000), density=0.003, format="csr", rng=0)
     return words, (words @ np.random.default_rng(0).normal(size=(20_000, classes))).argmax(axis=1)
 
 
@@ -41,10 +41,10 @@ def test_memory_stays_within_three_times_the_data_and_the_model(data, loss):
     assert peak < 3 * size + model.coef_.nbytes
 
 
-@pytest.mark.parametrize("machine", [wm.LinearSVC, wm.LinearSVR])
-def test_max_time_leaves_a_usable_model_and_a_true_certificate(machine):
+@pytest.mark.parametrize("estimator", [wm.LinearSVC, wm.LinearSVR])
+def test_max_time_leaves_a_usable_model_and_a_true_certificate(estimator):
     with pytest.warns(ConvergenceWarning, match="max_time"):
-        model = machine(max_time=1e-9, tol=1e-9).fit(X, Y)
+        model = estimator(max_time=1e-9, tol=1e-9).fit(X, Y)
     assert model.certificate_.status == wm.verify(model, X, Y).status == "max_time"
     assert np.isfinite(model.predict(X)).all()
 

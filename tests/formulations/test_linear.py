@@ -1,4 +1,4 @@
-"""The linear machines against Clarabel on their primal problems, by every solver."""
+"""The linear estimators against Clarabel on their primal problems, by every solver."""
 
 import numpy as np
 import pytest
@@ -15,47 +15,51 @@ INTERCEPTS = {"free": {}, "penalised": {"intercept_scaling": 2}, "none": {"fit_i
 SHAPES = {"small": (40, 4, 1), "tall": (900, 6, 1), "wide": (150, 1500, 0.03)}
 
 
-def primal_optimum(model, margins, needs, slack_of, costs):
-    """min penalty(u) + sum(costs * slack^p) with margins @ u + slack[slack_of] >= needs.
+def primal_optimum(model, margins, required, slack_of, costs):
+    """min penalty(u) + sum(costs * slack^p) with margins @ u + slack[slack_of] >= required.
 
     u has an output's weights and then its intercept's, for each output. It is u+ - u- under L1.
     """
     size, outputs = margins.shape[1], margins.shape[1] // (model.n_features_in_ + 1)
     is_free = model.fit_intercept and model.intercept_scaling is None
-    covered = np.tile(np.append(np.ones(model.n_features_in_), not is_free), outputs)
-    lasso = getattr(model, "penalty", "") == "l1"
+    penalised = np.tile(np.append(np.ones(model.n_features_in_), not is_free), outputs)
+    is_l1 = getattr(model, "penalty", "") == "l1"
     squared = model.loss.startswith("squared") and getattr(model, "multi_class", "ovr") == "ovr"
     # Rows without a cost would leave their slack unbounded.
     kept = costs[slack_of] > 0
-    margins, needs, costs = sp.csr_array(margins)[kept], needs[kept], costs + (costs == 0)
-    if lasso:
-        margins, covered, size = sp.hstack([margins, -margins]), np.tile(covered, 2), 2 * size
+    margins, required, costs = sp.csr_array(margins)[kept], required[kept], costs + (costs == 0)
+    if is_l1:
+        margins, penalised, size = sp.hstack([margins, -margins]), np.tile(penalised, 2), 2 * size
     slacks = sp.eye_array(len(costs), format="csr")[slack_of[kept]]
-    signs = sp.eye_array(size + len(costs), format="csr")[0 if lasso else size :]
-    P = sp.diags_array(np.concatenate([covered * (not lasso), 2.0 * costs * squared]))
-    q = np.concatenate([covered * lasso, costs * (not squared)])
+    signs = sp.eye_array(size + len(costs), format="csr")[0 if is_l1 else size :]
+    P = sp.diags_array(np.concatenate([penalised * (not is_l1), 2.0 * costs * squared]))
+    q = np.concatenate([penalised * is_l1, costs * (not squared)])
     inequalities = -sp.vstack([sp.hstack([margins, slacks]), signs])
-    limits = np.append(-needs, np.zeros(signs.shape[0]))
+    limits = np.append(-required, np.zeros(signs.shape[0]))
     return quadratic_program(P, q, [], [], inequalities, limits, tol=1e-9)[1]
 
 
-def lifted(model, X):
+def design_matrix(model, X):
     constant = (model.intercept_scaling or 1.0) * model.fit_intercept
     return sp.hstack([sp.csr_array(X), np.full((X.shape[0], 1), constant)], format="csr")
 
 
 def make_data(shape, classes=None):
-    rows, features, density = SHAPES[shape]
-    X, y = noisy_classes(1, rows, features, classes) if classes else noisy_curve(1, rows, features)
+    n_samples, n_features, density = SHAPES[shape]
+    X, y = (
+        noisy_classes(1, n_samples, n_features, classes)
+        if classes
+        else noisy_curve(1, n_samples, n_features)
+    )
     rng = np.random.default_rng(2)
     X = (X + 0.5) * (rng.random(X.shape) < density)
-    return sp.csr_array(X) if density < 1 else X, y, rng.choice([0, 0.5, 1, 3], rows)
+    return sp.csr_array(X) if density < 1 else X, y, rng.choice([0, 0.5, 1, 3], n_samples)
 
 
 def assert_reaches(optimum, model, X, y, weights):
-    for proof in (model.certificate_, wm.verify(model, X, y, weights)):
-        assert proof.optimal
-        assert (proof.primal, proof.dual) == pytest.approx((optimum, optimum), rel=2e-6)
+    for certificate in (model.certificate_, wm.verify(model, X, y, weights)):
+        assert certificate.optimal
+        assert (certificate.primal, certificate.dual) == pytest.approx((optimum, optimum), rel=2e-6)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -66,7 +70,7 @@ def test_two_classes(shape, intercept, loss, penalty):
     X, y, weights = make_data(shape, 2)
     model = wm.LinearSVC(penalty, loss, C=0.7, tol=1e-6, class_weight={1: 2})
     model.set_params(**INTERCEPTS[intercept]).fit(X, y, weights)
-    margins, rows = sp.diags_array(2.0 * y - 1) @ lifted(model, X), np.arange(len(y))
+    margins, rows = sp.diags_array(2.0 * y - 1) @ design_matrix(model, X), np.arange(len(y))
     optimum = primal_optimum(model, margins, np.ones(len(y)), rows, 0.7 * weights * (1 + y))
     assert_reaches(optimum, model, X, y, weights)
 
@@ -78,9 +82,9 @@ def test_two_classes(shape, intercept, loss, penalty):
 def test_regression(shape, intercept, loss, epsilon):
     X, y, weights = make_data(shape)
     model = wm.LinearSVR(epsilon=epsilon, loss=loss, C=0.7, tol=1e-6, **INTERCEPTS[intercept])
-    Z, y = lifted(model.fit(X, y + 3, weights), X), y + 3
-    needs, rows = np.append(y, -y) - epsilon, np.tile(np.arange(len(y)), 2)
-    optimum = primal_optimum(model, sp.vstack([Z, -Z]), needs, rows, 0.7 * weights)
+    Z, y = design_matrix(model.fit(X, y + 3, weights), X), y + 3
+    required, rows = np.append(y, -y) - epsilon, np.tile(np.arange(len(y)), 2)
+    optimum = primal_optimum(model, sp.vstack([Z, -Z]), required, rows, 0.7 * weights)
     assert_reaches(optimum, model, X, y, weights)
 
 
@@ -90,9 +94,9 @@ def test_regression(shape, intercept, loss, epsilon):
 def test_crammer_singer(shape, intercept, classes):
     X, y, weights = make_data(shape, classes)
     model = wm.LinearSVC(multi_class="crammer_singer", tol=1e-6, **INTERCEPTS[intercept])
-    Z, own = lifted(model.fit(X, y, weights), X), np.eye(classes)[y]
-    rows, rivals = np.nonzero(1 - own)
-    signs = own[rows] - np.eye(classes)[rivals]
+    Z, one_hot = design_matrix(model.fit(X, y, weights), X), np.eye(classes)[y]
+    rows, rivals = np.nonzero(1 - one_hot)
+    signs = one_hot[rows] - np.eye(classes)[rivals]
     margins = sp.hstack([sp.diags_array(column) @ Z[rows] for column in signs.T])
     optimum = primal_optimum(model, margins, np.ones(len(rows)), rows, weights)
     assert_reaches(optimum, model, X, y, weights)

@@ -1,4 +1,7 @@
-"""Basis functions φ(x), as scikit-learn transformers."""
+"""Explicit feature maps φ(x), polynomial and Gaussian, as scikit-learn transformers.
+
+`BasisRegressor` fits on them, and so can any linear model in a pipeline.
+"""
 
 import math
 from numbers import Integral
@@ -21,24 +24,31 @@ from widemargin.estimators.fitting import NOT_NEGATIVE, all_or_nothing
 from widemargin.estimators.validation import feature_matrix, resolved_gamma
 
 # The values of a basis may take this share of the memory. Solvers make a copy or two.
-MEMORY_SHARE = 0.25
+BASIS_MEMORY_SHARE = 0.25
+# What scikit-learn's parameter validation accepts for `gamma`.
 GAMMA = [StrOptions({"scale", "auto"}), NOT_NEGATIVE, None]
 
 
-def refuse_huge_basis(rows: int, functions: int, values: int | None = None) -> None:
-    """`values` is how many of the rows * functions are stored."""
-    needed, limit = 8 * max(values or rows * functions, functions), MEMORY_SHARE * total_memory()
+def refuse_huge_basis(n_samples: int, n_functions: int, n_stored: int | None = None) -> None:
+    """Raise `TooLargeError` if φ(X), of shape (n_samples, n_functions), would take too much memory.
+
+    `n_stored` is the number of its values that are stored, if it is sparse.
+    """
+    needed = 8 * max(n_stored or n_samples * n_functions, n_functions)
+    limit = BASIS_MEMORY_SHARE * total_memory()
     if needed > limit:
         size = f"{needed / 2**30:.3g} GB" if needed < 10**300 else "more memory than there is"
-        count = f"{functions:,}" if functions < 10**18 else "over 10^18"
+        count = f"{n_functions:,}" if n_functions < 10**18 else "over 10^18"
         raise TooLargeError(
-            f"This basis has {count} functions, which on {rows:,} rows take {size}; the limit is "
-            f"{limit / 2**30:.3g} GB, a quarter of the memory. The kernel form never builds them: "
-            'use KernelRegressor or SVC, with kernel="poly" or "rbf".'
+            f"This basis has {count} functions, which on {n_samples:,} rows take {size}; "
+            f"the limit is {limit / 2**30:.3g} GB, a quarter of the memory. The kernel form never "
+            'builds them: use KernelRegressor or SVC, with kernel="poly" or "rbf".'
         )
 
 
 class Basis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """What the bases share: sparse input, the names of their outputs and the checks of new X."""
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -48,7 +58,7 @@ class Basis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
     def _n_features_out(self) -> int:
         return int(self.n_output_features_)
 
-    def _checked(self, X: Any) -> Matrix:
+    def _validated(self, X: Any) -> Matrix:
         check_is_fitted(self)
         return feature_matrix(self, X, reset=False)
 
@@ -86,9 +96,10 @@ class PolynomialBasis(Basis):
         self.coef0 = coef0
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Count the monomials. y is ignored."""
+        """Work out the monomials of X's features, and their scales. y is ignored."""
         with all_or_nothing(self):
-            X, degree = feature_matrix(self, X, reset=True), int(self.degree)
+            X = feature_matrix(self, X, reset=True)
+            degree = int(self.degree)
             self.n_output_features_ = math.comb(X.shape[1] + degree - (not self.coef0), degree)
             refuse_huge_basis(1, self.n_output_features_)
             self.gamma_ = resolved_gamma(self.gamma, X)
@@ -97,20 +108,22 @@ class PolynomialBasis(Basis):
         return self
 
     def _fit_monomials(self) -> None:
-        degrees = 0 if self.coef0 else int(self.degree), int(self.degree)
-        monomials = PolynomialFeatures(degrees, include_bias=bool(self.coef0))
+        """Build the transformer for the unscaled monomials. Loading a model file does this too."""
+        max_degree = int(self.degree)
+        min_degree = 0 if self.coef0 else max_degree
+        monomials = PolynomialFeatures((min_degree, max_degree), include_bias=bool(self.coef0))
         self.monomials_ = monomials.set_output(transform="default").fit(
             sp.csr_array((1, self.n_features_in_))
         )
 
     def transform(self, X: Any) -> Matrix:
-        """φ(x) for each row; sparse if X is."""
-        X, stored = self._checked(X), None
+        """Return φ(X), of shape (n_samples, n_output_features_). It is sparse if X is."""
+        X = self._validated(X)
+        n_stored = None
         if sp.issparse(X):
-            stored = sum(
-                math.comb(n + self.degree, self.degree) for n in np.diff(X.indptr).tolist()
-            )
-        refuse_huge_basis(X.shape[0], self.n_output_features_, stored)
+            nonzeros = np.diff(X.indptr).tolist()
+            n_stored = sum(math.comb(n + self.degree, self.degree) for n in nonzeros)
+        refuse_huge_basis(X.shape[0], self.n_output_features_, n_stored)
         values = self.monomials_.transform(X)
         if sp.issparse(values):
             return sp.csr_array(values @ sp.diags_array(self.scales_))
@@ -118,23 +131,29 @@ class PolynomialBasis(Basis):
         return values
 
     def _scales(self) -> Floats:
-        """By the multinomial theorem, a monomial of degree k with powers p has the squared scale
-        comb(degree, k) gamma^k coef0^(degree - k) k! / prod(p!)."""
-        last, run, orderings = np.zeros(1, np.intp), np.zeros(1), np.ones(1)
-        squares = [orderings * float(self.coef0) ** self.degree]
+        """Return the factor on each monomial, in the order of `PolynomialFeatures`.
+
+        By the multinomial theorem, a monomial of degree k with powers p has the squared scale
+        comb(degree, k) gamma^k coef0^(degree - k) k! / prod(p!).
+        """
+        # For each monomial of the degree at hand: its last feature, the power of that feature, and
+        # its multinomial coefficient k! / prod(p!).
+        last, last_power, multinomial = np.zeros(1, np.intp), np.zeros(1), np.ones(1)
+        squares = [multinomial * float(self.coef0) ** self.degree]
         for k in range(1, self.degree + 1):
             # Each monomial grows by every feature from its last one on, in lexicographic order.
             counts = self.n_features_in_ - last
             ahead = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-            last, run = np.repeat(last, counts) + ahead, np.repeat(run, counts) * (ahead == 0) + 1
-            orderings = np.repeat(orderings, counts) * k / run
+            last = np.repeat(last, counts) + ahead
+            last_power = np.repeat(last_power, counts) * (ahead == 0) + 1
+            multinomial = np.repeat(multinomial, counts) * k / last_power
             factor = math.comb(self.degree, k) * self.gamma_**k * self.coef0 ** (self.degree - k)
-            squares.append(orderings * factor)
+            squares.append(multinomial * factor)
         return np.sqrt(np.concatenate(squares) if self.coef0 else squares[-1])
 
 
 class GaussianBasis(Basis):
-    """A bump around each centre c: φ(x) = exp(-gamma |x - c|^2).
+    """A Gaussian radial basis function for each centre c: φ(x) = exp(-gamma |x - c|^2).
 
     Parameters
     ----------
@@ -168,11 +187,13 @@ class GaussianBasis(Basis):
         """Choose or check the centres. y is ignored."""
         with all_or_nothing(self):
             X = feature_matrix(self, X, reset=True)
-            self.gamma_, self.centers_ = resolved_gamma(self.gamma, X), self._centres_for(X)
+            self.gamma_ = resolved_gamma(self.gamma, X)
+            self.centers_ = self._centres_for(X)
             self.n_output_features_ = len(self.centers_)
         return self
 
     def _centres_for(self, X: Matrix) -> Floats:
+        """Return distinct rows of X chosen by k-means++, or a checked copy of the given centres."""
         if isinstance(self.centers, Integral):
             count = min(int(self.centers), X.shape[0])
             refuse_huge_basis(max(X.shape), count)
@@ -187,11 +208,12 @@ class GaussianBasis(Basis):
         return centres
 
     def transform(self, X: Any) -> Floats:
-        """φ(x) for each row."""
-        X, bumps = self._checked(X), kernel_block("rbf", self.gamma_, 0, 0, allowance=1e-9)
+        """Return φ(X), of shape (n_samples, n_output_features_)."""
+        X = self._validated(X)
+        rbf = kernel_block("rbf", self.gamma_, 0, 0, allowance=1e-9)
         refuse_huge_basis(X.shape[0], self.n_output_features_)
         values = np.empty((X.shape[0], self.n_output_features_))
         for first in range(0, len(values), BLOCK_SIDE):
             rows = slice(first, first + BLOCK_SIDE)
-            values[rows] = bumps(X[rows], self.centers_)[0]
+            values[rows] = rbf(X[rows], self.centers_)[0]
         return values

@@ -1,4 +1,7 @@
-"""The linear machines."""
+"""`LinearSVC`, `LinearSVR` and `l1_min_c`: the parameters and fitted attributes of linear SVMs.
+
+The losses are in `formulations/linear.py`, and `training/linear.py` fits them.
+"""
 
 from abc import ABC, abstractmethod
 from functools import partial
@@ -30,12 +33,18 @@ from widemargin.estimators.validation import (
     refuse_huge_bounds,
     sample_weights,
 )
-from widemargin.formulations.linear import crammer_singer_loss, one_vs_rest_loss, tube
+from widemargin.formulations.linear import (
+    crammer_singer_loss,
+    epsilon_insensitive_loss,
+    one_vs_rest_loss,
+)
 from widemargin.prediction.expansion import LinearExpansion
-from widemargin.training.linear import LinearData, Start, Task
+from widemargin.training.linear import LinearTrainer, LinearWarmStart, LossBuilder
 
 
 class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
+    """The fit and the decision values that `LinearSVC` and `LinearSVR` share."""
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **RUN_CONSTRAINTS,
         "C": [POSITIVE],
@@ -55,42 +64,45 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
         """Fit to X and y. A row of weight 2 counts as two rows, and one of weight 0 as none."""
         earlier = dict(vars(self)) if self.warm_start else {}
         with all_or_nothing(self):
-            stopping, X = stopping_rule(self), feature_matrix(self, X, reset=True)
+            stopping = stopping_rule(self)
+            X = feature_matrix(self, X, reset=True)
             weights = sample_weights(sample_weight, X.shape[0])
             refuse_huge_bounds(self.C, weights)
-            tasks, targets = self._tasks(target_vector(self, y, len(weights)), weights)
-            self._fingerprint = *fingerprint(X, targets), len(tasks)
-            is_same = earlier.get("_fingerprint") == self._fingerprint
-            start = _start_from(earlier) if is_same else None
-            intercept_scaling = self.intercept_scaling if self.fit_intercept else 0
-            data = LinearData(
-                X,
-                weights,
-                intercept_scaling and float(intercept_scaling),
-                thread_count(self.n_jobs),
-            )
-            with progress_bar(type(self).__name__, len(tasks), self.verbose) as report:
-                model = data.fit(tasks, self._is_lasso, stopping, report, start)
+            losses, targets = self._losses(target_vector(self, y, len(weights)), weights)
+            self._fingerprint = *fingerprint(X, targets), len(losses)
+            is_same_data = earlier.get("_fingerprint") == self._fingerprint
+            warm_start = _warm_start_from(earlier) if is_same_data else None
+            trainer = LinearTrainer(X, weights, self._constant_feature, thread_count(self.n_jobs))
+            with progress_bar(type(self).__name__, len(losses), self.verbose) as report:
+                model = trainer.fit(losses, self._has_l1_penalty, stopping, report, warm_start)
             self.coef_, self.intercept_ = model.coefficients, model.intercepts
             self.dual_coef_, self.n_iter_ = model.multipliers, model.steps
             self.certificate_ = model.certificate
-            self._arrange()
+            self._reshape_attributes()
         warn_unless_optimal(self, self.certificate_)
         return self
 
     @abstractmethod
-    def _tasks(self, y: Array, weights: Floats) -> tuple[list[Task], Array]:
-        """The problems to solve, and y as numbers."""
+    def _losses(self, y: Array, weights: Floats) -> tuple[list[LossBuilder], Array]:
+        """Return the loss of each problem to solve, and y as numbers."""
 
     @abstractmethod
-    def _arrange(self) -> None:
+    def _reshape_attributes(self) -> None:
         """Give the fitted attributes scikit-learn's shapes."""
 
     @property
-    def _is_lasso(self) -> bool:
+    def _has_l1_penalty(self) -> bool:
         return False
 
-    def _scores(self, X: Any) -> Floats:
+    @property
+    def _constant_feature(self) -> float | None:
+        """The intercept scaling if the intercept is penalised, 0 without one, and None if free."""
+        if not self.fit_intercept:
+            return 0.0
+        return None if self.intercept_scaling is None else float(self.intercept_scaling)
+
+    def _decision_values(self, X: Any) -> Floats:
+        """Return X coef_' + intercept_, of shape (n_samples, n_outputs)."""
         check_is_fitted(self)
         X, coef = feature_matrix(self, X, reset=False), self.coef_
         coef = sp.csr_array(coef) if sp.issparse(coef) else np.atleast_2d(coef).astype(np.float64)
@@ -98,10 +110,11 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
         return np.concatenate(list(expansion.batches(X, thread_count(self.n_jobs))))
 
 
-def _start_from(fitted: dict[str, Any]) -> Start:
+def _warm_start_from(fitted: dict[str, Any]) -> LinearWarmStart:
+    """Read the last solution from an estimator's fitted attributes."""
     coefficients = np.atleast_2d(dense(fitted["coef_"]))
     intercepts = np.broadcast_to(fitted["intercept_"], len(coefficients))
-    return Start(coefficients, intercepts, fitted["dual_coef_"])
+    return LinearWarmStart(coefficients, intercepts, fitted["dual_coef_"])
 
 
 class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearMachine):  # type: ignore[misc]
@@ -118,7 +131,7 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearMachine):  # type: ignor
     tol : float, default=1e-4
         The largest relative duality gap to accept: the objective is within that of its optimum.
     C : float, default=1.0
-        The price of the loss. Larger values fit the training data more closely.
+        The weight of the loss. Larger values fit the training data more closely.
     multi_class : {"ovr", "crammer_singer"}, default="ovr"
         Each class against the rest, or one joint problem, which ignores `penalty` and `loss`.
     fit_intercept : bool, default=True
@@ -195,36 +208,40 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearMachine):  # type: ignor
         self.warm_start = warm_start
 
     @property
-    def _is_lasso(self) -> bool:
+    def _has_l1_penalty(self) -> bool:
         return self.penalty == "l1" and self.multi_class == "ovr"
 
-    def _tasks(self, y: Array, weights: Floats) -> tuple[list[Task], Array]:
+    def _losses(self, y: Array, weights: Floats) -> tuple[list[LossBuilder], Array]:
         self.classes_, codes = encode_labels(y)
         factors = class_weights(self.class_weight, self.classes_, codes, weights)
-        self.class_weight_, costs, count = factors, self.C * weights, len(self.classes_)
+        self.class_weight_ = factors
+        costs = self.C * weights
+        n_classes = len(self.classes_)
         if self.multi_class == "crammer_singer":
-            return [partial(crammer_singer_loss, codes, costs * factors[codes], count)], codes
-        task = partial(one_vs_rest_loss, squared=self.loss == "squared_hinge")
-        if count == 2:
-            return [partial(task, 1, codes, costs, (factors[1], factors[0]))], codes
-        return [
-            partial(task, own, codes, costs, (factors[own], 1.0)) for own in range(count)
-        ], codes
+            return [partial(crammer_singer_loss, codes, costs * factors[codes], n_classes)], codes
+        loss = partial(one_vs_rest_loss, squared=self.loss == "squared_hinge")
+        if n_classes == 2:
+            return [partial(loss, 1, codes, costs, (factors[1], factors[0]))], codes
+        return [partial(loss, k, codes, costs, (factors[k], 1.0)) for k in range(n_classes)], codes
 
-    def _arrange(self) -> None:
-        if len(self.coef_) == 2:
+    def _reshape_attributes(self) -> None:
+        if len(self.coef_) == 2:  # Crammer-Singer on two classes, which becomes f_1 - f_0
             self.coef_, self.intercept_ = np.diff(self.coef_, axis=0), np.diff(self.intercept_)
             self.dual_coef_ = self.dual_coef_[[1]]
         if not self.fit_intercept:
             self.intercept_ = 0.0  # type: ignore[assignment]
 
     def decision_function(self, X: Any) -> Floats:
-        """f(x) for two classes, where f >= 0 means `classes_[1]`. For more, a column per class."""
-        scores = self._scores(X)
+        """Return the decision values f(x) = w.x + b.
+
+        For two classes the shape is (n_samples,), and f >= 0 means `classes_[1]`. For more it is
+        (n_samples, n_classes).
+        """
+        scores = self._decision_values(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> Array:
-        """The class with the highest f."""
+        """Return the class with the highest decision value, for each sample."""
         f = self.decision_function(X)
         return self.classes_.take(f.argmax(axis=1) if f.ndim == 2 else (f >= 0).astype(np.intp))
 
@@ -279,20 +296,26 @@ class LinearSVR(RegressorMixin, LinearMachine):  # type: ignore[misc]
         self.max_time = max_time
         self.warm_start = warm_start
 
-    def _tasks(self, y: Array, weights: Floats) -> tuple[list[Task], Array]:
+    def _losses(self, y: Array, weights: Floats) -> tuple[list[LossBuilder], Array]:
         y = real_targets(y)
-        is_free = self.fit_intercept and self.intercept_scaling is None
-        options = self.C * weights, self.loss.startswith("squared"), is_free
-        return [partial(tube, y, float(self.epsilon), *options)], y
+        loss = partial(
+            epsilon_insensitive_loss,
+            y,
+            float(self.epsilon),
+            costs=self.C * weights,
+            squared=self.loss.startswith("squared"),
+            free_intercept=self._constant_feature is None,
+        )
+        return [loss], y
 
-    def _arrange(self) -> None:
+    def _reshape_attributes(self) -> None:
         self.coef_ = self.coef_[0]
         if not self.fit_intercept:
             self.intercept_ = 0.0  # type: ignore[assignment]
 
     def predict(self, X: Any) -> Floats:
-        """f(x) = w.x + b."""
-        return self._scores(X)[:, 0]
+        """Return f(x) = w.x + b, of shape (n_samples,)."""
+        return self._decision_values(X)[:, 0]
 
 
 @validate_params(  # type: ignore[untyped-decorator]
@@ -311,23 +334,24 @@ def l1_min_c(
     fit_intercept: bool = True,
     intercept_scaling: float | None = None,
 ) -> float:
-    """The C above which a classifier with `penalty="l1"` and no class weights is not empty.
+    """Return the C above which a classifier with `penalty="l1"` has a nonzero weight.
 
     At w = 0 the loss has the gradient -C k X'r, where r is y = ±1, less its mean if the intercept
-    is free; k is 2, or 1/2 for "log". The model stays empty while no entry of that passes 1.
-    A penalised intercept counts as one more feature.
+    is free; k is 2, or 1/2 for "log". w = 0 is optimal while no entry of that exceeds 1 in
+    size. A penalised intercept counts as one more feature. Class weights are taken to be 1.
     """
     matrix: Matrix = feature_matrix(LinearSVC(), X, reset=True)
     classes, codes = encode_labels(target_vector(LinearSVC(), y, matrix.shape[0]))
-    steepest, is_free = 0.0, fit_intercept and intercept_scaling is None
-    for own in range(len(classes) == 2, len(classes)):
-        signs = np.where(codes == own, 1.0, -1.0)
+    is_free = fit_intercept and intercept_scaling is None
+    largest_gradient = 0.0
+    for positive in [1] if len(classes) == 2 else range(len(classes)):
+        signs = np.where(codes == positive, 1.0, -1.0)
         residuals = signs - signs.mean() if is_free else signs
         for_intercept = abs(signs.sum()) * (intercept_scaling or 0) * fit_intercept
-        steepest = max(steepest, np.abs(residuals @ matrix).max(), for_intercept)
-    if not steepest:
+        largest_gradient = max(largest_gradient, np.abs(residuals @ matrix).max(), for_intercept)
+    if not largest_gradient:
         raise ValueError(
             "Ill-posed l1_min_c calculation: no feature of X tells the classes apart, so the "
             "model is empty for every C."
         )
-    return float((0.5 if loss == "squared_hinge" else 2.0) / steepest)
+    return float((0.5 if loss == "squared_hinge" else 2.0) / largest_gradient)

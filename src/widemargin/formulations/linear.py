@@ -1,40 +1,62 @@
-"""The linear machines' losses."""
+"""The losses of the linear SVMs, built from labels or targets.
+
+A sample's cost is C times its weight. Samples of zero cost are left out of the problem.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
-from widemargin.solvers.linear.crammer_singer import JointLoss
+from widemargin.solvers.linear.crammer_singer import CrammerSingerLoss
 from widemargin.solvers.linear.interval_loss import IntervalLoss, Intervals
 from widemargin.solvers.linear.problem import Loss
 
 
+class LinearFormulation(NamedTuple):
+    """A loss, the training samples that it covers, and a constant to add to the intercept."""
+
+    loss: Loss
+    samples: Indices
+    offset: float = 0.0
+
+
 def one_vs_rest_loss(
     positive: int, labels: Indices, costs: Floats, factors: tuple[float, float], squared: bool
-) -> tuple[Loss, Indices, float]:
-    """sum(cost * max(0, 1 - y f)), with `factors` on the costs of the class and of the rest."""
+) -> LinearFormulation:
+    """Return the hinge loss sum(cost * max(0, 1 - y f)), or its squared form.
+
+    y is +1 for the class `positive` and -1 for the rest. `factors` multiply the costs of those two.
+    """
     costs = costs * np.where(labels == positive, *factors)
-    rows = np.flatnonzero(costs > 0)
-    own = labels[rows] == positive
-    ends = np.where(own, 1.0, -np.inf), np.where(own, np.inf, -1.0)
-    return IntervalLoss(Intervals(*ends, costs[rows], squared), 1.0), rows, 0.0
+    samples = np.flatnonzero(costs > 0)
+    is_positive = labels[samples] == positive
+    lower, upper = np.where(is_positive, 1.0, -np.inf), np.where(is_positive, np.inf, -1.0)
+    intervals = Intervals(lower, upper, costs[samples], squared)
+    return LinearFormulation(IntervalLoss(intervals, scale=1.0), samples)
 
 
-def crammer_singer_loss(
-    labels: Indices, costs: Floats, classes: int
-) -> tuple[Loss, Indices, float]:
-    rows = np.flatnonzero(costs > 0)
-    return JointLoss(labels[rows], costs[rows], classes), rows, 0.0
+def crammer_singer_loss(labels: Indices, costs: Floats, n_classes: int) -> LinearFormulation:
+    """Return the multiclass loss sum(cost * (max over k of (f_k + [k != y]) - f_y))."""
+    samples = np.flatnonzero(costs > 0)
+    return LinearFormulation(CrammerSingerLoss(labels[samples], costs[samples], n_classes), samples)
 
 
-def tube(
-    y: Floats, epsilon: float, costs: Floats, squared: bool, levelled: bool
-) -> tuple[Loss, Indices, float]:
-    """sum(cost * max(0, |y - f| - ε)). With a free intercept, y is solved for less a level."""
-    rows = np.flatnonzero(costs > 0)
-    y, costs, level = y[rows], costs[rows], 0.0
-    if levelled:
+def epsilon_insensitive_loss(
+    y: Floats, epsilon: float, costs: Floats, squared: bool, free_intercept: bool
+) -> LinearFormulation:
+    """Return the regression loss sum(cost * max(0, |y - f| - ε)), or its squared form.
+
+    A free intercept absorbs any constant, so y is then centred, and the solver starts near its
+    targets. If all of y fits in the tube, it is centred on its midrange, which makes f = 0 optimal.
+    """
+    samples = np.flatnonzero(costs > 0)
+    y, costs = y[samples], costs[samples]
+    offset = 0.0
+    if free_intercept:
         fits_in_tube = np.ptp(y) <= 2 * epsilon
-        level = y.min() / 2 + y.max() / 2 if fits_in_tube else float(y @ (costs / costs.sum()))
-    y = y - level
+        offset = y.min() / 2 + y.max() / 2 if fits_in_tube else float(y @ (costs / costs.sum()))
+    y = y - offset
     intervals = Intervals(y - epsilon, y + epsilon, costs, squared)
-    return IntervalLoss(intervals, float(np.abs(y).mean()) or 1.0), rows, level
+    scale = float(np.abs(y).mean()) or 1.0
+    return LinearFormulation(IntervalLoss(intervals, scale), samples, offset)

@@ -1,4 +1,8 @@
-"""The linear machines as `LinearProblem`s: their data, their losses, and the model read off."""
+"""Training of linear SVMs: from X and a list of losses to coefficients and intercepts.
+
+X is prepared once, as a design matrix. Each loss, such as one class against the rest, makes a
+`LinearProblem` on it. Those are solved side by side, and mapped back to the caller's features.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,24 +20,34 @@ from widemargin.core.threads import parallel_map
 from widemargin.data.design import DesignMatrix
 from widemargin.data.rows import RowFormat, Rows, only_columns
 from widemargin.data.statistics import centre, centre_of_full_columns
+from widemargin.formulations.linear import LinearFormulation
 from widemargin.operators.sources import refuse_overflow
-from widemargin.solvers.linear.problem import LinearProblem, Loss
+from widemargin.solvers.linear.bounds import PrimalDualBounds
+from widemargin.solvers.linear.options import DEFAULT_LINEAR_OPTIONS, LinearOptions
+from widemargin.solvers.linear.problem import LinearProblem
 from widemargin.solvers.linear.solve import solve_linear
 from widemargin.solvers.stopping import Stopping
 
-# A free intercept's constant feature, as a share of a typical row's length. Only coordinate
-# descent feels it: a longer one holds sum(a) nearer to 0, and makes every step shorter.
-FREE_INTERCEPT_SCALING = 0.3
-# Classes run side by side while their working arrays, this many per row, fit in the data's size.
-ARRAYS_PER_ROW = 16
+# A solve holds about this many arrays with an entry per sample.
+ARRAYS_PER_SOLVE = 16
 
-# Makes one problem's loss, and gives the rows that it is about and the level that it adds to f.
-Task = Callable[[], tuple[Loss, Indices, float]]
+# Builds one problem's loss when its turn comes, so that not all classes' are held at once.
+LossBuilder = Callable[[], LinearFormulation]
 
 
 @dataclass(frozen=True)
 class LinearModel:
-    """`multipliers` is a CSR matrix, with a row per output and a column per training row."""
+    """The result of training.
+
+    Attributes
+    ----------
+    coefficients : array of shape (n_outputs, n_features)
+    intercepts : array of shape (n_outputs,)
+    multipliers : CSR array of shape (n_outputs, n_samples)
+    steps : int
+        The most that any one problem took.
+    certificate : Certificate
+    """
 
     coefficients: Floats
     intercepts: Floats
@@ -42,43 +56,57 @@ class LinearModel:
     certificate: Certificate
 
 
-class Start(NamedTuple):
-    """The first three parts of an earlier `LinearModel` of the same rows."""
+class LinearWarmStart(NamedTuple):
+    """The arrays of an earlier `LinearModel` of the same samples."""
 
     coefficients: Floats
     intercepts: Floats
     multipliers: Any
 
 
-class LinearData:
-    """X as the solvers want it: without unused columns, and centred where that changes nothing.
+class LinearTrainer:
+    """Holds X in the form that the solvers want, and fits losses to it.
 
-    `intercept_scaling` is the constant feature of a penalised intercept, 0 for none, and None for a
-    free one.
+    Sparse X with more columns than entries loses its unused columns. With a free intercept X is
+    centred, which improves conditioning and leaves the optimum the same.
+
+    `intercept_scaling` is the constant feature of a penalised intercept, as in LIBLINEAR; 0 for no
+    intercept; or None for a free one.
     """
 
     def __init__(
-        self, X: Matrix, weights: Floats, intercept_scaling: float | None, threads: int
+        self,
+        X: Matrix,
+        weights: Floats,
+        intercept_scaling: float | None,
+        threads: int,
+        options: LinearOptions = DEFAULT_LINEAR_OPTIONS,
     ) -> None:
-        self._shape, self._is_free = X.shape, intercept_scaling is None
-        self._used: Indices | slice = slice(None)
+        self._n_samples, self._n_features = X.shape
+        self._free_intercept = intercept_scaling is None
+        self._options = options
+        self._used_columns: Indices | slice = slice(None)
         if sp.issparse(X) and X.shape[1] > X.nnz:
-            self._used = np.union1d(X.indices, [0])
-            X = only_columns(X, self._used)
-        rows, self._origin = RowFormat(sp.issparse(X)).rows(X), np.zeros(X.shape[1])
+            self._used_columns = np.union1d(X.indices, [0])  # never none at all
+            X = only_columns(X, self._used_columns)
+        rows = RowFormat(sp.issparse(X)).rows(X)
+        self._origin = np.zeros(X.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
-            if intercept_scaling is None:
+            if self._free_intercept:
                 rows = self._centred(X, rows, np.flatnonzero(weights))
             self._design = DesignMatrix(rows, intercept_scaling or 0.0, threads)
-            norms = self._design.squared_norms
-        refuse_overflow(np.where(weights > 0, norms, 0), np.arange(len(norms)))
-        if intercept_scaling is None:
-            self._design.intercept_scaling = (
-                FREE_INTERCEPT_SCALING * math.sqrt(norms[weights > 0].mean()) or 1.0
-            )
-            norms += self._design.intercept_scaling**2
+            squared_norms = self._design.squared_norms
+        refuse_overflow(np.where(weights > 0, squared_norms, 0), np.arange(self._n_samples))
+        if self._free_intercept:
+            typical_norm = math.sqrt(squared_norms[weights > 0].mean())
+            self._design.intercept_scaling = options.free_intercept_scaling * typical_norm or 1.0
+            squared_norms += self._design.intercept_scaling**2  # the design's own, cached array
 
     def _centred(self, X: Matrix, rows: Rows, weighted: Indices) -> Rows:
+        """Return the rows less a central point, which is kept as `_origin`.
+
+        Of sparse X, only columns without zeros are centred, so that it stays as sparse.
+        """
         origin = centre_of_full_columns(rows) if rows.sparse else centre(rows.take(weighted))
         if not len(origin):
             return rows
@@ -89,69 +117,80 @@ class LinearData:
 
     def fit(
         self,
-        tasks: Sequence[Task],
-        lasso: bool,
+        losses: Sequence[LossBuilder],
+        l1_penalty: bool,
         stopping: Stopping,
         report: Report,
-        start: Start | None,
+        warm_start: LinearWarmStart | None,
     ) -> LinearModel:
+        """Solve a problem for each loss, and stack their outputs in that order.
+
+        Problems run side by side while their working arrays fit in the size of the data, though two
+        always may. They share the threads.
+        """
         design = self._design
-        affordable = max(
-            1, int(design.entries / (ARRAYS_PER_ROW * design.n_samples + design.n_features))
-        )
-        at_once = min(design.threads, len(tasks), max(affordable, 2))
+        affordable = int(design.entries / (ARRAYS_PER_SOLVE * design.n_samples + design.n_columns))
+        at_once = min(design.threads, len(losses), max(affordable, 2))
         design.threads //= at_once
-        solve = partial(self._fit_one, tasks, lasso, stopping, report, start)
-        parts = parallel_map(solve, range(len(tasks)), at_once, stopping.cancelled.set)
-        coefficients = np.zeros((sum(len(part.intercepts) for part in parts), self._shape[1]))
-        for rows, part in zip(np.split(coefficients, len(parts)), parts, strict=True):
-            rows[:, self._used] = part.coefficients
+        solve = partial(self._fit_one, losses, l1_penalty, stopping, report, warm_start)
+        models = parallel_map(solve, range(len(losses)), at_once, stopping.cancelled.set)
+        intercepts = np.concatenate([model.intercepts for model in models])
+        coefficients = np.zeros((len(intercepts), self._n_features))
+        for outputs, model in zip(np.split(coefficients, len(models)), models, strict=True):
+            outputs[:, self._used_columns] = model.coefficients
         return LinearModel(
             coefficients,
-            intercepts=np.concatenate([part.intercepts for part in parts]),
-            multipliers=sp.vstack([part.multipliers for part in parts], format="csr"),
-            steps=max(part.steps for part in parts),
-            certificate=combined([part.certificate for part in parts]),
-        )
-
-    def _as_solved(self, start: Start, outputs: slice, level: float) -> Floats:
-        """u, for the centred columns in use."""
-        w, intercept_scaling = (
-            start.coefficients[outputs][:, self._used],
-            self._design.intercept_scaling,
-        )
-        intercepts = start.intercepts[outputs] + w @ self._origin - level
-        return np.column_stack(
-            [w, intercepts / intercept_scaling if intercept_scaling else 0 * intercepts]
+            intercepts,
+            multipliers=sp.vstack([model.multipliers for model in models], format="csr"),
+            steps=max(model.steps for model in models),
+            certificate=combined([model.certificate for model in models]),
         )
 
     def _fit_one(
         self,
-        tasks: Sequence[Task],
-        lasso: bool,
+        losses: Sequence[LossBuilder],
+        l1_penalty: bool,
         stopping: Stopping,
         report: Report,
-        start: Start | None,
-        number: int,
+        warm_start: LinearWarmStart | None,
+        index: int,
     ) -> LinearModel:
-        loss, rows, level = tasks[number]()
-        design = self._design if len(rows) == self._shape[0] else self._design.take(rows)
-        problem = LinearProblem(design, loss, lasso, self._is_free)
-        stopping = replace(stopping, report=convergence(report, number))
-        own = slice(number * loss.outputs, (number + 1) * loss.outputs)
-        guess = None
-        if start and len(start.intercepts) >= own.stop:
-            guess = self._as_solved(start, own, level), start.multipliers[own].toarray()[:, rows]
-        bounds = solve_linear(problem, stopping, guess)
-        report(number, 1.0)
-        w, intercepts = bounds.u[:, :-1], design.intercept_scaling * bounds.u[:, -1] + level
-        # Going back to the caller's origin rounds the intercept, and so moves every f.
-        shift_error = EPS * (abs(level) + (np.abs(w) @ np.abs(self._origin)).max())
+        """Solve the problem of losses[index]. Its coefficients are for the used columns only."""
+        loss, samples, _ = formulation = losses[index]()
+        design = self._design if len(samples) == self._n_samples else self._design.take(samples)
+        problem = LinearProblem(design, loss, l1_penalty, self._free_intercept)
+        stopping = replace(stopping, report=convergence(report, index))
+        outputs = slice(index * loss.n_outputs, (index + 1) * loss.n_outputs)
+        start = None
+        if warm_start and len(warm_start.intercepts) >= outputs.stop:
+            start = self._solver_start(warm_start, outputs, formulation)
+        bounds = solve_linear(problem, stopping, start, self._options)
+        report(index, 1.0)
+        return self._recover_model(bounds, formulation)
+
+    def _solver_start(
+        self, warm_start: LinearWarmStart, outputs: slice, formulation: LinearFormulation
+    ) -> tuple[Floats, Floats]:
+        """Return some outputs of an earlier model as the solver's weights and multipliers."""
+        w = warm_start.coefficients[outputs][:, self._used_columns]
+        intercepts = warm_start.intercepts[outputs] + w @ self._origin - formulation.offset
+        scaling = self._design.intercept_scaling
+        u = np.column_stack([w, intercepts / scaling if scaling else 0 * intercepts])
+        return u, warm_start.multipliers[outputs].toarray()[:, formulation.samples]
+
+    def _recover_model(
+        self, bounds: PrimalDualBounds, formulation: LinearFormulation
+    ) -> LinearModel:
+        """Return the solver's result, with the centring of X and of the targets undone."""
+        _, samples, offset = formulation
+        w = bounds.u[:, :-1]
+        intercepts = self._design.intercept_scaling * bounds.u[:, -1] + offset - w @ self._origin
+        # Going back to the caller's origin rounds the intercept, and so moves every decision value.
+        shift_error = EPS * (abs(offset) + (np.abs(w) @ np.abs(self._origin)).max())
         rounding = shift_error * np.abs(bounds.a).sum() / bounds.primal if bounds.primal else 0.0
-        certificate = bounds.certificate().with_rounding(float(rounding), stopping.tol)
-        outputs, columns = np.nonzero(bounds.a != 0)
+        certificate = bounds.certificate().with_rounding(float(rounding), bounds.stopping.tol)
+        outputs, support = np.nonzero(bounds.a != 0)
         pointers = np.searchsorted(outputs, np.arange(len(w) + 1))
-        arrays = bounds.a[outputs, columns], rows[columns], pointers
-        multipliers = sp.csr_array(arrays, (len(w), self._shape[0]))
-        steps = max(bounds.steps, 1)
-        return LinearModel(w, intercepts - w @ self._origin, multipliers, steps, certificate)
+        arrays = bounds.a[outputs, support], samples[support], pointers
+        multipliers = sp.csr_array(arrays, (len(w), self._n_samples))
+        return LinearModel(w, intercepts, multipliers, max(bounds.steps, 1), certificate)

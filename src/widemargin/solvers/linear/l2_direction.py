@@ -1,4 +1,9 @@
-"""Newton's direction under the L2 penalty: by Cholesky where u is short, else by CG."""
+"""Newton's direction under the L2 penalty: by Cholesky for few weights, else conjugate gradients.
+
+The direction d solves (I + Z' D Z) d = a Z - u, where u are the weights, a Z is the negative
+gradient of the loss in u, and D is its curvature in the decision values. Z' D Z is the generalised
+Hessian. A free intercept has no part in I or in the last term.
+"""
 
 import math
 
@@ -7,101 +12,114 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
 from widemargin.core.arrays import Floats
+from widemargin.solvers.linear.options import LinearOptions
 from widemargin.solvers.linear.problem import LinearProblem
 from widemargin.solvers.stopping import Stopping
 
-# A Hessian of this side is always affordable. A larger one must be smaller than the data, and
-# its factorisation must be short enough for Ctrl-C.
-SMALL_HESSIAN, LARGEST_HESSIAN = 1024, 4096
-# A free intercept gets this share of one row's curvature, for when no row gives it any.
-INTERCEPT_RIDGE = 1e-7
-# The diagonal's share in the preconditioner. All of it would spoil the cluster of eigenvalues at
-# 1 (Hsia, Chiang and Lin, "Preconditioned conjugate gradient methods in truncated Newton", 2018).
-DIAGONAL_SHARE = 0.01
-CG_REDUCTION, MOST_CG_STEPS = 0.03, 1000
+
+def hessian_fits(problem: LinearProblem, options: LinearOptions) -> bool:
+    """Whether the Hessian is small enough to form and factorise."""
+    within_data = min(math.sqrt(problem.design.entries / 2), options.max_hessian_order)
+    return math.prod(problem.shape) <= max(options.small_hessian_order, within_data)
 
 
-def hessian_fits(problem: LinearProblem) -> bool:
-    side = math.prod(problem.shape)
-    return side <= max(SMALL_HESSIAN, min(math.sqrt(problem.design.entries / 2), LARGEST_HESSIAN))
+def _penalty_curvature(problem: LinearProblem, curvature: Floats, options: LinearOptions) -> Floats:
+    """Return 1 for each penalised column of u, and a little damping for a free intercept."""
+    loss = problem.loss
+    of_one_sample = max(float(curvature.max()), float(loss.costs.max()) / loss.scale)
+    damping = options.damping * of_one_sample * problem.design.intercept_scaling**2
+    return problem.penalised + damping * (1 - problem.penalised)
 
 
-def penalty_curvature(problem: LinearProblem, curvature: Floats) -> Floats:
-    stiffness = max(float(curvature.max()), float(problem.loss.costs.max()) / problem.loss.scale)
-    ridge = INTERCEPT_RIDGE * stiffness * problem.design.intercept_scaling**2
-    return problem.penalised + ridge * (1 - problem.penalised)
+class CholeskyDirection:
+    """Solves the Newton system exactly, and keeps the loss's Hessian from one step to the next."""
 
-
-class Factored:
-    """Keeps the loss's Hessian between steps, and updates it from the rows that changed."""
-
-    def __init__(self, problem: LinearProblem) -> None:
+    def __init__(self, problem: LinearProblem, options: LinearOptions) -> None:
         self._problem = problem
+        self._options = options
+        # The curvature at the last step, and the Hessian for it.
         self._last: tuple[Floats, Floats] | None = None
 
     def __call__(self, u: Floats, negative_gradient: Floats, curvature: Floats) -> Floats:
-        problem, ridge = self._problem, 1e-15
-        hessian, descent = self._hessian(curvature), negative_gradient - u * problem.penalised
-        diagonal = np.abs(hessian.diagonal()) + np.tile(
-            penalty_curvature(problem, curvature), len(u)
-        )
-        # Dependent columns leave the matrix singular but for the penalty, which rounding can eat.
-        while ridge < 1:
+        """Return the direction, in the shape of u."""
+        problem = self._problem
+        hessian = self._loss_hessian(curvature)
+        right_side = negative_gradient - u * problem.penalised
+        of_penalty = np.tile(_penalty_curvature(problem, curvature, self._options), len(u))
+        diagonal = np.abs(hessian.diagonal()) + of_penalty
+        # Dependent columns leave the matrix singular but for the penalty, which rounding can
+        # swamp. So the diagonal gets a relative shift, which grows until Cholesky succeeds.
+        shift = 1e-15
+        while shift < 1:
             system = hessian.copy()
-            np.fill_diagonal(system, diagonal * (1 + ridge))
+            np.fill_diagonal(system, diagonal * (1 + shift))
             factor, failed = scipy.linalg.lapack.dpotrf(system.T, 1, clean=0, overwrite_a=1)
             if not failed:
-                solved: Floats = scipy.linalg.lapack.dpotrs(factor, descent.ravel(), 1)[0]
+                solved: Floats = scipy.linalg.lapack.dpotrs(factor, right_side.ravel(), 1)[0]
                 return solved.reshape(u.shape)
-            ridge, self._last = 30 * ridge, None
-        return np.asarray(descent / diagonal.reshape(u.shape))
+            shift *= self._options.shift_growth
+            self._last = None  # the rounding errors of updates may be the cause
+        return np.asarray(right_side / diagonal.reshape(u.shape))
 
-    def _hessian(self, curvature: Floats) -> Floats:
-        loss, design = self._problem.loss, self._problem.design
-        changed = None if self._last is None else (curvature != self._last[0]).any(axis=0)
-        if changed is None or 2 * np.count_nonzero(changed) > np.count_nonzero(curvature > 0):
-            hessian = loss.hessian(design, curvature)
-        else:
-            assert self._last
-            (before, hessian), rows = self._last, np.flatnonzero(changed)
-            if len(rows):
-                part = design.take(rows)
-                hessian += loss.hessian(part, curvature[:, rows])
-                hessian -= loss.hessian(part, before[:, rows])
+    def _loss_hessian(self, curvature: Floats) -> Floats:
+        hessian = self._updated_hessian(curvature)
+        if hessian is None:
+            hessian = self._problem.loss.hessian(self._problem.design, curvature)
         self._last = curvature, hessian
+        return hessian
+
+    def _updated_hessian(self, curvature: Floats) -> Floats | None:
+        """Update the last Hessian from the samples whose curvature changed, if those are few."""
+        if self._last is None:
+            return None
+        last_curvature, hessian = self._last
+        changed = np.flatnonzero((curvature != last_curvature).any(axis=0))
+        if len(changed) > self._options.hessian_update_share * np.count_nonzero(curvature > 0):
+            return None
+        if len(changed):
+            loss, design = self._problem.loss, self._problem.design.take(changed)
+            hessian += loss.hessian(design, curvature[:, changed])
+            hessian -= loss.hessian(design, last_curvature[:, changed])
         return hessian
 
 
 class _OutOfTimeError(Exception):
-    pass
+    """Breaks out of SciPy's conjugate gradients, which have no other way to stop early."""
 
 
-def conjugate_gradients(
+def cg_direction(
     problem: LinearProblem,
     stopping: Stopping,
+    options: LinearOptions,
     u: Floats,
     negative_gradient: Floats,
     curvature: Floats,
 ) -> Floats:
-    """Only rows with curvature enter the Hessian, and near the optimum those are few."""
-    own, rows = penalty_curvature(problem, curvature), np.flatnonzero(curvature.any(axis=0))
-    part, curvature = problem.design.take(rows), np.ascontiguousarray(curvature[:, rows])
-    diagonal = (own + DIAGONAL_SHARE * part.transposed_times(curvature, squared=True)).ravel()
+    """Solve the Newton system roughly, by conjugate gradients with a diagonal preconditioner.
+
+    This is truncated Newton: the Hessian is never formed. Its products read only the samples with
+    curvature, and near the optimum those are few. The direction is zero if time runs out.
+    """
+    of_penalty = _penalty_curvature(problem, curvature, options)
+    curved = np.flatnonzero(curvature.any(axis=0))
+    design, curvature = problem.design.take(curved), np.ascontiguousarray(curvature[:, curved])
+    of_loss = design.transposed_times(curvature, squared=True)
+    diagonal = (of_penalty + options.preconditioner_share * of_loss).ravel()
 
     def hessian_times(flat: Floats) -> Floats:
         if stopping.is_out_of_time():
             raise _OutOfTimeError
-        change = flat.reshape(u.shape)
-        curved = problem.loss.curve(curvature, part.times(change))
-        return (own * change + part.transposed_times(curved)).ravel()
+        vector = flat.reshape(u.shape)
+        per_sample = problem.loss.hessian_times(curvature, design.times(vector))
+        return (of_penalty * vector + design.transposed_times(per_sample)).ravel()
 
     hessian = LinearOperator((u.size, u.size), hessian_times, dtype=np.float64)
     inverse = LinearOperator(hessian.shape, lambda flat: flat / diagonal, dtype=np.float64)
-    descent = (negative_gradient - u * problem.penalised).ravel()
+    right_side = (negative_gradient - u * problem.penalised).ravel()
     try:
-        solved: Floats = cg(hessian, descent, rtol=CG_REDUCTION, maxiter=MOST_CG_STEPS, M=inverse)[
-            0
-        ]
+        solved, _ = cg(
+            hessian, right_side, rtol=options.cg_rtol, maxiter=options.max_cg_steps, M=inverse
+        )
     except _OutOfTimeError:
         return np.zeros(u.shape)
-    return solved.reshape(u.shape)
+    return np.asarray(solved.reshape(u.shape))

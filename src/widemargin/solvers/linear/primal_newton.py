@@ -1,7 +1,12 @@
-"""Newton's method on the primal, with a loss's kinks smoothed ever less. Scaling cannot slow it.
+"""Semismooth Newton on the primal of a linear SVM. Badly scaled features do not slow it.
 
+Each step finds a direction from the generalised Hessian, and searches the line along it. A squared
+loss is minimised as it is. A loss with kinks is smoothed by an augmented Lagrangian: once the
+smoothed problem is nearly solved, its multipliers become the new centre and the smoothing narrows.
 Niu et al., "A sparse semismooth Newton based augmented Lagrangian method for large-scale support
 vector machines", describe the scheme for the hinge loss.
+
+u are the weights, f = u Z' the decision values, and a the multipliers, as in `problem.py`.
 """
 
 import math
@@ -13,140 +18,186 @@ from scipy.optimize import brentq
 
 from widemargin.core.arrays import Floats
 from widemargin.solvers.linear.bounds import PrimalDualBounds
-from widemargin.solvers.linear.l1_direction import lasso_direction
-from widemargin.solvers.linear.l2_direction import Factored, conjugate_gradients, hessian_fits
-from widemargin.solvers.linear.problem import Smoothing
+from widemargin.solvers.linear.l1_direction import l1_direction
+from widemargin.solvers.linear.l2_direction import CholeskyDirection, cg_direction, hessian_fits
+from widemargin.solvers.linear.options import DEFAULT_LINEAR_OPTIONS, LinearOptions
+from widemargin.solvers.linear.problem import LinearProblem, Smoothing
+from widemargin.solvers.stopping import Stopping
 
-# The smoothing starts this wide, in typical sizes of f: at u = 0 most rows then have curvature.
-WIDEST = 2.0
-# Each time it narrows by this factor, down to a width at which rounding in f would decide a.
-NARROWING, NARROWEST = 0.25, 1e-7
-# It narrows once a step gains less than this share of the gap that the smoothing causes.
-SOLVED_SHARE = 0.1
-# A length is good enough where the slope along the direction is down to this share.
-FLAT_SLOPE = 0.05
-# Steps in a row that may gain nothing beyond rounding, and that may fail to lower the gap.
-MOST_FUTILE, PATIENCE = 4, 300
+# A few units in the last place of a float64: a relative change this small is rounding error.
+RELATIVE_ROUNDING = 1e-15
+
+# From u, the loss's negative gradient in u and its curvature in f, to a direction in u.
+DirectionMethod = Callable[[Floats, Floats, Floats], Floats]
 
 
-class Newton:
-    """`negative_gradient` is a Z: minus the gradient of the smoothed loss in u."""
+class PrimalNewton:
+    """Improves `bounds`, starting from the weights u, with the smoothing centred on a.
 
-    def __init__(self, bounds: PrimalDualBounds, u: Floats, a: Floats, width: float) -> None:
-        self._bounds, self._problem = bounds, bounds.problem
-        self._direction: Callable[[Floats, Floats, Floats], Floats] = Factored(self._problem)
-        if self._problem.lasso or not hessian_fits(self._problem):
-            method = lasso_direction if self._problem.lasso else conjugate_gradients
-            self._direction = partial(method, self._problem, bounds.stopping)
-        self.u, self._smoothing = u.copy(), Smoothing(a, width * self._problem.loss.scale)
-        self._refresh(self._problem.design.times(u) if u.any() else np.zeros(a.shape))
+    `width` is the first width of the smoothing, in units of the loss's `scale`.
+    """
+
+    def __init__(
+        self,
+        bounds: PrimalDualBounds,
+        u: Floats,
+        a: Floats,
+        width: float,
+        options: LinearOptions = DEFAULT_LINEAR_OPTIONS,
+    ) -> None:
+        self._bounds = bounds
+        self._problem = problem = bounds.problem
+        self._options = options
+        self._direction = _direction_method(problem, bounds.stopping, options)
+        self._smoothing = Smoothing(a, width * problem.loss.scale)
+        self.u = u.copy()
+        self._recompute_from(problem.design.times(u) if u.any() else np.zeros(a.shape))
 
     def run(self, tol: float) -> None:
-        """Step until the bracket closes, or nothing is gained any more."""
-        bounds, futile, best, last_progress = self._bounds, 0, math.inf, self._bounds.steps
-        while not bounds.is_closed(tol):
-            gain = self._step()
+        """Take steps until the relative gap is within `tol`, progress stalls or a limit is hit."""
+        bounds, options = self._bounds, self._options
+        best_gap, last_progress, futile_steps = math.inf, bounds.steps, 0
+        while not bounds.gap_is_within(tol):
+            decrease = self._step()
             bounds.steps += 1
-            primal, row_gap = self._problem.row_gap(self.u, self.f, self.a)
-            gap = max(row_gap + self._gap_from_gradient(), 0.0)
-            if gap < 0.9 * best:
-                best, last_progress, futile = gap, bounds.steps, 0
-            futile += not gain > 1e-15 * primal and not self._can_narrow(row_gap, 1e-15 * primal)
-            ends = futile >= MOST_FUTILE or bounds.steps > last_progress + PATIENCE + self.u.size
-            if (ends := ends or bounds.is_out_of_budget()) or gap <= tol * primal:
-                self._offer()
-            bounds.report(row_gap + gain, primal)
-            if ends:
+            primal, loss_gap = self._problem.primal_and_loss_gap(self.u, self.f, self.a)
+            gap = max(loss_gap + self._penalty_gap(), 0.0)
+
+            if gap < options.progress_ratio * best_gap:
+                best_gap, last_progress, futile_steps = gap, bounds.steps, 0
+            rounding = RELATIVE_ROUNDING * primal
+            if not (decrease > rounding or self._can_narrow(loss_gap, rounding)):
+                futile_steps += 1
+            gives_up = (
+                futile_steps >= options.max_futile_steps
+                or bounds.steps > last_progress + options.max_stalled_steps + self.u.size
+                or bounds.limit_reached()
+            )
+
+            # True bounds cost two passes, so they wait until the estimated gap is small enough.
+            if gives_up or gap <= tol * primal:
+                self._update_bounds()
+            bounds.report(loss_gap + decrease, primal)
+            if gives_up:
                 return
-            if gain <= SOLVED_SHARE * row_gap and self._can_narrow(row_gap, 0.7 * tol * primal):
-                self._narrow()
+            is_solved = decrease <= options.subproblem_accuracy * loss_gap
+            if is_solved and self._can_narrow(loss_gap, options.loss_gap_share * tol * primal):
+                self._narrow_smoothing()
 
     def polish(self) -> None:
-        """A gap at rounding leaves u off by its square root. One more step mends that."""
+        """Take one more step: a gap at rounding level still leaves u off by its square root."""
         self._step()
-        self._bounds.offer_primal(self.u)
+        self._bounds.update_primal(self.u)
 
-    def _can_narrow(self, row_gap: float, enough: float) -> bool:
+    def _can_narrow(self, loss_gap: float, target_gap: float) -> bool:
+        """Whether the smoothing keeps the loss's gap above the target, and may still narrow."""
         loss = self._problem.loss
-        is_wide = self._smoothing.width > NARROWEST * loss.scale
-        return is_wide and not loss.is_smooth and row_gap > enough
+        is_wide = self._smoothing.width > self._options.min_width * loss.scale
+        return is_wide and not loss.is_smooth and loss_gap > target_gap
 
-    def _narrow(self) -> None:
-        self._smoothing = Smoothing(self.a, NARROWING * self._smoothing.width)
+    def _narrow_smoothing(self) -> None:
+        """Take the outer step of the augmented Lagrangian: centre on a, and reduce the width."""
+        self._smoothing = Smoothing(self.a, self._options.width_reduction * self._smoothing.width)
         self._move_to(self.f, *self._problem.loss.multipliers(self.f, self._smoothing))
 
-    def _offer(self) -> None:
-        f = self._bounds.offer_primal(self.u)
-        self._bounds.offer_dual(self.a)
-        if not self._bounds.is_closed(self._bounds.stopping.tol):
-            self._refresh(f)
+    def _update_bounds(self) -> None:
+        """Pass u and a to the bounds. If that does not end the solve, clear the drift in f."""
+        f = self._bounds.update_primal(self.u)
+        self._bounds.update_dual(self.a)
+        if not self._bounds.gap_is_within(self._bounds.stopping.tol):
+            self._recompute_from(f)
 
-    def _refresh(self, f: Floats) -> None:
+    def _recompute_from(self, f: Floats) -> None:
+        """Set a, the curvature and the smoothed loss's negative gradient a Z from scratch."""
         self.f = f
         self.a, self._curvature = self._problem.loss.multipliers(f, self._smoothing)
         self._negative_gradient = self._problem.design.transposed_times(self.a)
 
     def _move_to(self, f: Floats, a: Floats, curvature: Floats) -> None:
-        """Only rows near a kink change their a, so updating a Z takes a short pass."""
+        """Update a Z from the change in a, which only samples with curvature on the way have."""
         self._negative_gradient += self._problem.design.transposed_times(a - self.a)
         self.f, self.a, self._curvature = f, a, curvature
 
-    def _gap_from_gradient(self) -> float:
-        """The rest of the duality gap, to first order in how far a is from feasible."""
+    def _penalty_gap(self) -> float:
+        """Return the penalty's part of the duality gap, to first order in a's infeasibility."""
         problem, u = self._problem, self.u
         negative_gradient = self._negative_gradient * problem.penalised
-        if problem.lasso:
-            return problem.penalty(u) - float(np.vdot(u, negative_gradient)) / max(
-                np.abs(negative_gradient).max(), 1
-            )
+        if problem.l1_penalty:
+            infeasibility = max(np.abs(negative_gradient).max(), 1)
+            return problem.penalty(u) - float(np.vdot(u, negative_gradient)) / infeasibility
         return problem.penalty(u - negative_gradient)
 
     def _step(self) -> float:
-        """Move to the lowest point along Newton's direction. Returns about how much that gained."""
+        """Move to the minimum along Newton's direction, and return the estimated decrease."""
+        problem = self._problem
         direction = self._direction(self.u, self._negative_gradient, self._curvature)
-        change = self._problem.design.times(direction)
-        tried: dict[float, tuple[Floats, Floats, Floats]] = {}
+        f_change = problem.design.times(direction)
+        # The tiny length gives the slope from the right, where the L1 penalty has a kink at u.
+        first_slope = self._penalty_slope(direction, 1e-300)
+        first_slope -= float(np.vdot(self._negative_gradient, direction))
+        if not first_slope < 0:
+            return 0.0
+        # f, a and the curvature at the last length tried, which is usually the one taken.
+        trial: dict[float, tuple[Floats, Floats, Floats]] = {}
 
         def slope(length: float) -> float:
             if length == 0:
-                return initial
-            if length not in tried:
-                f = self.f + length * change
-                tried.clear()
-                tried[length] = f, *self._problem.loss.multipliers(f, self._smoothing)
-            return self._penalty_slope(direction, length) - float(np.vdot(tried[length][1], change))
+                return first_slope
+            if length not in trial:
+                f = self.f + length * f_change
+                trial.clear()
+                trial[length] = f, *problem.loss.multipliers(f, self._smoothing)
+            a = trial[length][1]
+            return self._penalty_slope(direction, length) - float(np.vdot(a, f_change))
 
-        initial = self._penalty_slope(direction, 1e-300) - float(
-            np.vdot(self._negative_gradient, direction)
-        )
-        if not initial < 0:
-            return 0.0
-        length = _lowest_point(slope, may_lengthen=not self._problem.lasso)
+        # Under the L1 penalty, weights are exactly 0 at length 1, and would change sign past it.
+        length = line_search(slope, not problem.l1_penalty, self._options)
         if not (length and math.isfinite(slope(length))):
             return 0.0
         self.u += length * direction
-        self._move_to(*tried[length])
-        return -initial * max(length, 0.1) / 2
+        self._move_to(*trial[length])
+        return -first_slope * max(length, self._options.min_credited_length) / 2
 
     def _penalty_slope(self, direction: Floats, length: float) -> float:
-        """From the left, where an entry of u reaches 0 at this very length."""
-        there = (self.u + length * (1 - 1e-15) * direction) * self._problem.penalised
-        return float(np.vdot(np.sign(there) if self._problem.lasso else there, direction))
+        """Return the penalty's slope at u + length * direction: from the left, if at a kink."""
+        problem = self._problem
+        point = (self.u + length * (1 - RELATIVE_ROUNDING) * direction) * problem.penalised
+        return float(np.vdot(np.sign(point) if problem.l1_penalty else point, direction))
 
 
-def _lowest_point(slope: Callable[[float], float], may_lengthen: bool) -> float:
-    """Where a rising slope, negative at 0, is about zero. A length of 1 is preferred."""
-    flat, known = -FLAT_SLOPE * slope(0), {}
+def _direction_method(
+    problem: LinearProblem, stopping: Stopping, options: LinearOptions
+) -> DirectionMethod:
+    if problem.l1_penalty:
+        return partial(l1_direction, problem, stopping, options)
+    if hessian_fits(problem, options):
+        return CholeskyDirection(problem, options)
+    return partial(cg_direction, problem, stopping, options)
 
-    def clear_slope(length: float) -> float:
+
+def line_search(
+    slope: Callable[[float], float], may_extrapolate: bool, options: LinearOptions
+) -> float:
+    """Return a step length near the minimum of a convex function, given its slope.
+
+    The slope must be negative at 0. The full step, 1, is tried first, and is the longest unless
+    `may_extrapolate`. A minimum that has been bracketed is found by Brent's method.
+    """
+    tolerance = -options.line_search_slope * slope(0)
+    known: dict[float, float] = {}
+
+    def slope_or_zero(length: float) -> float:
+        """Return 0 for a slope that is flat enough, which ends the search."""
         if length not in known:
             value = slope(length)
-            known[length] = 0.0 if -flat <= value <= flat * 1e-3 else value
+            is_flat = -tolerance <= value <= tolerance * options.line_search_overshoot
+            known[length] = 0.0 if is_flat else value
         return known[length]
 
     near, far = 0.0, 1.0
-    while may_lengthen and clear_slope(far) < 0 and far < 1e9:
+    while may_extrapolate and slope_or_zero(far) < 0 and far < 1e9:
         near, far = far, 2 * far
-    if not 0 < clear_slope(far) < math.inf:
+    if not 0 < slope_or_zero(far) < math.inf:
         return far
-    return float(brentq(clear_slope, near, far, xtol=1e-30, rtol=1e-3, disp=False))
+    rtol = options.line_search_rtol
+    return float(brentq(slope_or_zero, near, far, xtol=1e-30, rtol=rtol, disp=False))
