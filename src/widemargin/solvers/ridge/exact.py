@@ -1,4 +1,10 @@
-"""The exact minimum: by a direct solve when small, else by preconditioned conjugate gradients."""
+"""Ridge regression solved as a linear system: directly when small, else by conjugate gradients.
+
+With Φ the features, W the diagonal of sample weights and K = ΦΦ', the optimum solves either of
+
+    (Φ'WΦ + alpha I) θ = Φ'W y     the normal equations, of order n_functions
+    (K + alpha / W) β = y          the kernel system, of order n_samples, with θ = Φ'β
+"""
 
 import math
 import warnings
@@ -15,67 +21,94 @@ from widemargin.data.rows import RowFormat
 from widemargin.operators.base import Operator
 from widemargin.operators.linear import LinearKernelOperator
 from widemargin.solvers.ridge.forms import DualForm, PrimalForm, RidgeProblem, RidgeSolution
-from widemargin.solvers.ridge.options import RidgeSettings
-from widemargin.solvers.ridge.preconditioner import Preconditioner
-
-# The largest side for a direct solve, and how many matrices of that side it holds.
-LARGEST_DIRECT, DIRECT_COPIES = 2500, 3
-# Conjugate gradients have stalled when this many steps do not lower the residual by a tenth.
-PATIENCE = 200
+from widemargin.solvers.ridge.options import DEFAULT_RIDGE_OPTIONS, RidgeOptions, RidgeSettings
+from widemargin.solvers.ridge.preconditioner import LowRankPreconditioner
 
 
-def solve_exactly(problem: RidgeProblem, settings: RidgeSettings, threads: int) -> RidgeSolution:
+def solve_exactly(
+    problem: RidgeProblem,
+    settings: RidgeSettings,
+    threads: int,
+    options: RidgeOptions = DEFAULT_RIDGE_OPTIONS,
+) -> RidgeSolution:
+    """Return the optimum: θ for a problem in primal form, and β for one in dual form."""
     form = problem.form
     if isinstance(form, DualForm):
-        return _KernelSystem(problem, form.operator, settings).solve()
+        return _KernelSystem(problem, form.operator, settings, options).solve()
     assert isinstance(form, PrimalForm)
-    features, steps, limit = form.features, 1, None
-    if features.shape[1] <= min(features.shape[0], 2 * LARGEST_DIRECT):
-        theta = _least_squares(problem, features)
+    features = form.features
+    n_samples, n_functions = features.shape
+    failure: Status = "precision_limit"
+    if n_functions <= min(n_samples, options.max_direct_features):
+        theta, steps = _solve_normal_equations(problem, features, options), 1
     else:
         rows = RowFormat(sp.issparse(features)).rows(features)
         operator = LinearKernelOperator.on(rows, np.empty(0), threads)
-        beta, steps, dual = _KernelSystem(problem, operator, settings).solve()
-        theta, limit = form.combination(beta), None if dual.optimal else dual.status
-    slope, first = problem.slope(theta, form.values(theta)), problem.slope(0 * theta, 0 * problem.y)
-    certificate = problem.certificate(slope, first, settings.tol, limit or "precision_limit")
-    return RidgeSolution(theta, steps, certificate)
+        beta, steps, of_system = _KernelSystem(problem, operator, settings, options).solve()
+        theta = form.combination(beta)
+        if not of_system.optimal:
+            failure = of_system.status
+    point = problem.evaluate(theta, form.values(theta))
+    zero = problem.evaluate(0 * theta, 0 * problem.y)
+    return RidgeSolution(theta, steps, problem.certificate(point, zero, settings.tol, failure))
 
 
-def _least_squares(problem: RidgeProblem, features: Matrix) -> Floats:
-    """By the normal equations, refined once; or by SVD where those would lose too many digits."""
-    roots, width = np.sqrt(problem.weights), features.shape[1]
+def _solve_normal_equations(
+    problem: RidgeProblem, features: Matrix, options: RidgeOptions
+) -> Floats:
+    """Return θ by Cholesky, refined once; or by the SVD where that would lose too many digits."""
+    n_functions, alpha = features.shape[1], problem.alpha
+    roots = np.sqrt(problem.weights)
     scaled, y = sp.diags_array(roots) @ features, roots[:, None] * problem.y
-    normal = safe_sparse_dot(scaled.T, scaled, dense_output=True) + problem.alpha * np.eye(width)
+    normal = safe_sparse_dot(scaled.T, scaled, dense_output=True) + alpha * np.eye(n_functions)
+    # With a unit diagonal, the scale of a feature does not count as ill-conditioning.
     units = 1 / np.sqrt(normal.diagonal() + (normal.diagonal() == 0))[:, None]
     normal *= units * units.T
     factor, failed = scipy.linalg.lapack.dpotrf(normal)
-    if failed or scipy.linalg.lapack.dpocon(factor, np.abs(normal).sum(axis=0).max())[0] < 1e-11:
+    one_norm = np.abs(normal).sum(axis=0).max()
+    if failed or scipy.linalg.lapack.dpocon(factor, one_norm)[0] < options.min_reciprocal_condition:
         scaled = scaled.toarray() if sp.issparse(scaled) else scaled
-        stacked = np.vstack([scaled, math.sqrt(problem.alpha) * np.eye(width)]) * units.T
-        solved = scipy.linalg.lstsq(stacked, np.pad(y, [(0, width), (0, 0)]), cond=EPS * width)
-        return np.asarray(units * solved[0])
-    theta = np.zeros((width, y.shape[1]))
-    for _ in range(2):
-        descent = scaled.T @ (y - scaled @ theta) - problem.alpha * theta
-        theta += units * scipy.linalg.lapack.dpotrs(factor, units * descent)[0]
+        stacked = np.vstack([scaled, math.sqrt(alpha) * np.eye(n_functions)]) * units.T
+        padded_y = np.pad(y, [(0, n_functions), (0, 0)])
+        return np.asarray(units * scipy.linalg.lstsq(stacked, padded_y, cond=EPS * n_functions)[0])
+    theta = np.zeros((n_functions, y.shape[1]))
+    for _ in range(2):  # the solve, and a step of iterative refinement
+        negative_gradient = scaled.T @ (y - scaled @ theta) - alpha * theta
+        theta += units * scipy.linalg.lapack.dpotrs(factor, units * negative_gradient)[0]
     return theta
 
 
 class _KernelSystem:
-    """(K + alpha / weights) β = y, to a residual of `tol` times each target's typical size."""
+    """Solves (K + alpha / weights) β = y, where y and β have the shape (n_samples, n_targets).
 
-    def __init__(self, problem: RidgeProblem, operator: Operator, settings: RidgeSettings) -> None:
-        self._problem, self._operator, self._settings = problem, operator, settings
-        self._all, self._ridge = np.arange(operator.size), problem.alpha / problem.weights
-        spreads, sizes = problem.y.std(axis=0), np.abs(problem.y).max(axis=0)
-        self._scales = np.where(spreads > 1e-6 * sizes, spreads, sizes + (sizes == 0))
+    `tol` bounds the largest residual, as a share of its target's standard deviation; or of its
+    largest value, for a target that is nearly constant.
+    """
+
+    def __init__(
+        self,
+        problem: RidgeProblem,
+        operator: Operator,
+        settings: RidgeSettings,
+        options: RidgeOptions,
+    ) -> None:
+        self._problem = problem
+        self._operator = operator
+        self._settings = settings
+        self._options = options
+        self._all = np.arange(operator.size)
+        self._ridge = problem.alpha / problem.weights
+        deviations, sizes = problem.y.std(axis=0), np.abs(problem.y).max(axis=0)
+        self._scales = np.where(deviations > 1e-6 * sizes, deviations, sizes + (sizes == 0))
         self._steps = 0
 
     def solve(self) -> RidgeSolution:
         size = self._operator.size
-        fits = size <= LARGEST_DIRECT and DIRECT_COPIES * 8 * size**2 <= self._settings.memory
-        beta, residual = self._directly() if fits else self._iteratively()
+        direct_bytes = 3 * 8 * size**2  # K in float64, and two working copies
+        if size <= self._options.max_direct_samples and direct_bytes <= self._settings.memory:
+            beta, residual = self._solve_directly()
+        else:
+            beta, residual = self._solve_iteratively()
         return RidgeSolution(beta, max(self._steps, 1), self._certificate(beta, residual))
 
     def _times(self, beta: Floats) -> Floats:
@@ -84,7 +117,8 @@ class _KernelSystem:
     def _violation(self, residual: Floats) -> float:
         return float((np.abs(residual).max(axis=0) / self._scales).max())
 
-    def _directly(self) -> tuple[Floats, Floats]:
+    def _solve_directly(self) -> tuple[Floats, Floats]:
+        """Return β and its residual, by Cholesky; or by the pseudo-inverse where that fails."""
         y, roots = self._problem.y, np.sqrt(self._problem.weights)[:, None]
         matrix = self._operator.block(self._all, self._all) * roots * roots.T
         matrix[np.diag_indices_from(matrix)] += self._problem.alpha
@@ -95,68 +129,83 @@ class _KernelSystem:
             beta = roots * (scipy.linalg.pinvh(matrix) @ (roots * y))
         return beta, y - self._times(beta)
 
-    def _iteratively(self) -> tuple[Floats, Floats]:
-        """The recurrence's own residual drifts, so restart from the true one while that helps."""
-        inverse = Preconditioner(self._operator, self._ridge, self._settings)
-        beta, residual = 0 * self._problem.y, self._problem.y
-        while self._violation(residual) > self._settings.tol:
-            moved = beta + self._correction(residual, inverse)
-            left = self._problem.y - self._times(moved)
-            halved = self._violation(left) < self._violation(residual) / 2
-            if halved or np.linalg.norm(left) < np.linalg.norm(residual) or not beta.any():
-                beta, residual = moved, left
-            if not halved or self._settings.limit_reached(self._steps):
+    def _solve_iteratively(self) -> tuple[Floats, Floats]:
+        """Return β and its residual, by conjugate gradients, which never store K.
+
+        Their running residual drifts, so they restart from the true one while that halves it.
+        """
+        settings, y = self._settings, self._problem.y
+        preconditioner = LowRankPreconditioner(self._operator, self._ridge, settings, self._options)
+        beta, residual = 0 * y, y
+        while self._violation(residual) > settings.tol:
+            new_beta = beta + self._correction(residual, preconditioner)
+            new_residual = y - self._times(new_beta)
+            halved = self._violation(new_residual) < self._violation(residual) / 2
+            if halved or np.linalg.norm(new_residual) < np.linalg.norm(residual) or not beta.any():
+                beta, residual = new_beta, new_residual
+            if not halved or settings.limit_reached(self._steps):
                 break
         return beta, residual
 
-    def _correction(self, residual: Floats, inverse: Preconditioner) -> Floats:
+    def _correction(self, residual: Floats, preconditioner: LowRankPreconditioner) -> Floats:
+        """Run conjugate gradients on this right side until they stop. Return their best iterate."""
+        settings, options = self._settings, self._options
         best, best_violation, last_progress = 0 * residual, math.inf, self._steps
-        for correction, left in self._conjugate_gradients(residual, inverse):
+        for correction, remaining in self._conjugate_gradients(residual, preconditioner):
             self._steps += 1
-            self._settings.report(
-                (violation := self._violation(left)) / (self._settings.tol or EPS)
-            )
-            if violation < 0.9 * best_violation or violation <= self._settings.tol:
+            violation = self._violation(remaining)
+            settings.report(violation / (settings.tol or EPS))
+            if violation < options.progress_ratio * best_violation or violation <= settings.tol:
                 best, best_violation, last_progress = correction, violation, self._steps
-            stalled = math.isnan(violation) or self._steps > last_progress + PATIENCE
-            reached = violation <= max(0.9 * self._settings.tol, EPS)
-            if reached or stalled or self._settings.limit_reached(self._steps):
+            converged = violation <= max(options.tol_share * settings.tol, EPS)
+            stalled = self._steps > last_progress + options.max_stalled_steps
+            if converged or stalled or math.isnan(violation) or settings.limit_reached(self._steps):
                 break
         return best
 
     def _conjugate_gradients(
-        self, residual: Floats, inverse: Preconditioner
+        self, residual: Floats, preconditioner: LowRankPreconditioner
     ) -> Iterator[tuple[Floats, Floats]]:
-        """Each target has its own step lengths, and all share one product with K."""
-        solution, direction, last = 0 * residual, 0 * residual, np.zeros(residual.shape[1])
+        """Yield each iterate and its residual, from zero (Hestenes and Stiefel, 1952).
+
+        Each target has its own step lengths, and all share one product with K.
+        """
+        solution, direction = 0 * residual, 0 * residual
+        last_rho = np.zeros(residual.shape[1])
         while True:
-            eased = inverse(residual)
-            size = (residual * eased).sum(axis=0)
-            direction, last = eased + _ratio(size, last) * direction, size
+            preconditioned = preconditioner(residual)
+            rho = (residual * preconditioned).sum(axis=0)
+            direction = preconditioned + _ratio_or_zero(rho, last_rho) * direction
             product = self._times(direction)
-            length = _ratio(size, (direction * product).sum(axis=0))
-            solution, residual = solution + length * direction, residual - length * product
+            length = _ratio_or_zero(rho, (direction * product).sum(axis=0))
+            solution = solution + length * direction
+            residual = residual - length * product
+            last_rho = rho
             yield solution, residual
 
     def _certificate(self, beta: Floats, residual: Floats) -> Certificate:
-        """With β as the dual point, the gap is sum(weight * residual^2) / 2."""
-        problem, tol, violation = self._problem, self._settings.tol, self._violation(residual)
+        """Judge β by its residual. With β as the dual point, the gap is sum(weight * r^2) / 2."""
+        problem = self._problem
         f = problem.y - residual - self._ridge[:, None] * beta
-        primal, gap = (
-            problem.objective(beta, f),
-            float(problem.weights @ np.square(residual).sum(1)) / 2,
-        )
+        primal = problem.objective(beta, f)
+        gap = float(problem.weights @ np.square(residual).sum(1)) / 2
         errors = [self._operator.error(self._all, self._all, column).max() for column in beta.T]
         rounding = float((errors / self._scales).max())
-        status: Status = "optimal" if 2 * rounding <= tol else "precision_limit"
-        if not violation <= tol:
-            at_limit = 2 * rounding > tol or not self._steps
-            status = self._settings.limit_reached(self._steps) or (
-                "precision_limit" if at_limit else "stalled"
-            )
+        violation = self._violation(residual)
+        status = self._status(violation, rounding)
         convex = self._operator.definite is not False
         return Certificate(primal, primal - gap, violation, rounding, status, convex)
 
+    def _status(self, violation: float, rounding: float) -> Status:
+        tol = self._settings.tol
+        if violation <= tol:
+            return "optimal" if 2 * rounding <= tol else "precision_limit"
+        was_direct = not self._steps
+        cause: Status = "precision_limit" if 2 * rounding > tol or was_direct else "stalled"
+        return self._settings.limit_reached(self._steps) or cause
 
-def _ratio(above: Floats, below: Floats) -> Floats:
-    return np.divide(above, below, out=np.zeros(len(above)), where=below != 0)
+
+def _ratio_or_zero(numerators: Floats, denominators: Floats) -> Floats:
+    return np.divide(
+        numerators, denominators, out=np.zeros(len(numerators)), where=denominators != 0
+    )

@@ -1,7 +1,10 @@
-"""min sum(weight * (y - f)^2) / 2 + alpha |θ|^2 / 2, with f = θ.φ(x), in two forms.
+"""The ridge regression problem, in its primal and its dual form.
 
-The explicit form holds θ. The kernel form holds β, with θ = sum(β_i φ(x_i)). A method written on
-these few operations takes the same steps in both. Arrays have a column per target.
+    min over θ    sum(weight_i (y_i - f_i)^2) / 2 + alpha |θ|^2 / 2,    with f_i = θ.φ(x_i)
+
+The primal form holds θ itself. The dual form holds β, with θ = sum(β_i φ(x_i)), and needs only the
+kernel K_ij = φ(x_i).φ(x_j). A method written on the operations of `Parametrisation` takes the same
+steps in both. y, f and the parameters all have a column per target.
 """
 
 import math
@@ -18,56 +21,68 @@ from widemargin.operators.base import Operator
 
 
 class Parametrisation(ABC):
+    """A way to hold θ as an array of parameters. `rows` picks samples, and None means all."""
+
     @abstractmethod
-    def combination(self, amounts: Floats, rows: Indices | None = None) -> Floats:
-        """The parameters of sum(amounts_i φ(x_i)), over the given rows or all."""
+    def combination(self, coefficients: Floats, rows: Indices | None = None) -> Floats:
+        """Return the parameters of θ = sum(coefficients_i φ(x_i))."""
 
     @abstractmethod
     def values(self, parameters: Floats, rows: Indices | None = None) -> Floats:
-        """f on the given rows, or on all."""
+        """Return f_i = θ.φ(x_i)."""
 
     @abstractmethod
     def squared_norm(self, parameters: Floats, values: Floats) -> float:
-        """|θ|^2, given f on all rows too."""
+        """Return |θ|^2, given f on all samples too."""
 
     @abstractmethod
-    def gram(self, rows: Indices) -> Floats: ...
+    def gram(self, rows: Indices) -> Floats:
+        """Return K[rows, rows]."""
 
     @abstractmethod
-    def diagonal(self) -> Floats: ...
+    def diagonal(self) -> Floats:
+        """Return K_ii for all samples."""
 
 
 class PrimalForm(Parametrisation):
+    """The parameters are θ, of shape (n_functions, n_targets).
+
+    `features` is φ(X), dense or sparse, of shape (n_samples, n_functions).
+    """
+
     def __init__(self, features: Matrix) -> None:
         self.features = features
 
-    def _on(self, rows: Indices | None) -> Matrix:
+    def _features_of(self, rows: Indices | None) -> Matrix:
         return self.features if rows is None else self.features[rows]
 
-    def combination(self, amounts: Floats, rows: Indices | None = None) -> Floats:
-        return np.asarray(self._on(rows).T @ amounts)
+    def combination(self, coefficients: Floats, rows: Indices | None = None) -> Floats:
+        return np.asarray(self._features_of(rows).T @ coefficients)
 
     def values(self, parameters: Floats, rows: Indices | None = None) -> Floats:
-        return np.asarray(self._on(rows) @ parameters)
+        return np.asarray(self._features_of(rows) @ parameters)
 
     def squared_norm(self, parameters: Floats, values: Floats) -> float:
         return float(np.vdot(parameters, parameters))
 
     def gram(self, rows: Indices) -> Floats:
-        some = self._on(rows)
-        return np.asarray(safe_sparse_dot(some, some.T, dense_output=True))
+        features = self._features_of(rows)
+        return np.asarray(safe_sparse_dot(features, features.T, dense_output=True))
 
     def diagonal(self) -> Floats:
         return np.asarray(row_norms(self.features, squared=True))
 
 
 class DualForm(Parametrisation):
-    def __init__(self, operator: Operator) -> None:
-        self.operator, self._all = operator, np.arange(operator.size)
+    """The parameters are β, of shape (n_samples, n_targets). Then f = Kβ and |θ|^2 = β'Kβ."""
 
-    def combination(self, amounts: Floats, rows: Indices | None = None) -> Floats:
-        parameters = np.zeros((len(self._all), amounts.shape[1]))
-        parameters[self._all if rows is None else rows] = amounts
+    def __init__(self, operator: Operator) -> None:
+        self.operator = operator
+        self._all = np.arange(operator.size)
+
+    def combination(self, coefficients: Floats, rows: Indices | None = None) -> Floats:
+        parameters = np.zeros((len(self._all), coefficients.shape[1]))
+        parameters[self._all if rows is None else rows] = coefficients
         return parameters
 
     def values(self, parameters: Floats, rows: Indices | None = None) -> Floats:
@@ -83,16 +98,21 @@ class DualForm(Parametrisation):
         return self.operator.diagonal()
 
 
-class Slope(NamedTuple):
-    """At some parameters: the objective, minus its gradient, that one's f, and its length."""
+class ObjectiveAndGradient(NamedTuple):
+    """The objective at some θ, and its negative gradient there, as parameters.
+
+    `f_change` is what a unit step along that does to f, and `gradient_norm` is its norm as a θ.
+    """
 
     objective: float
-    descent: Floats
-    change: Floats
-    length: float
+    negative_gradient: Floats
+    f_change: Floats
+    gradient_norm: float
 
 
 class RidgeSolution(NamedTuple):
+    """θ or β, whichever the problem's form holds, and how the solve went."""
+
     parameters: Floats
     steps: int
     certificate: Certificate
@@ -100,7 +120,7 @@ class RidgeSolution(NamedTuple):
 
 @dataclass(frozen=True)
 class RidgeProblem:
-    """Every weight is above zero."""
+    """y has the shape (n_samples, n_targets), and `weights` (n_samples,), all above zero."""
 
     form: Parametrisation
     y: Floats
@@ -111,21 +131,28 @@ class RidgeProblem:
         squared_error = float(self.weights @ np.square(self.y - f).sum(axis=1))
         return (squared_error + self.alpha * self.form.squared_norm(parameters, f)) / 2
 
-    def slope(self, parameters: Floats, f: Floats) -> Slope:
-        pulls = self.weights[:, None] * (self.y - f)
-        descent = self.form.combination(pulls) - self.alpha * parameters
-        change = self.form.values(descent)
-        length = math.sqrt(abs(self.form.squared_norm(descent, change)))
-        return Slope(self.objective(parameters, f), descent, change, length)
+    def evaluate(self, parameters: Floats, f: Floats) -> ObjectiveAndGradient:
+        """Return the objective, and its negative gradient sum(weight (y - f) φ(x)) - alpha θ."""
+        weighted_residuals = self.weights[:, None] * (self.y - f)
+        negative_gradient = self.form.combination(weighted_residuals) - self.alpha * parameters
+        f_change = self.form.values(negative_gradient)
+        norm = math.sqrt(abs(self.form.squared_norm(negative_gradient, f_change)))
+        objective = self.objective(parameters, f)
+        return ObjectiveAndGradient(objective, negative_gradient, f_change, norm)
 
-    def zero(self) -> Floats:
+    def zero_parameters(self) -> Floats:
         return self.form.combination(0 * self.y)
 
-    def certificate(self, slope: Slope, first: Slope, tol: float, otherwise: Status) -> Certificate:
-        """Judged by the gradient g, as a share of that at zero. The gap is |g|^2 / (2 alpha)."""
-        violation = slope.length / first.length if first.length else 0.0
-        dual = (
-            max(slope.objective - slope.length**2 / (2 * self.alpha), 0) if self.alpha else math.nan
-        )
+    def certificate(
+        self, point: ObjectiveAndGradient, zero: ObjectiveAndGradient, tol: float, otherwise: Status
+    ) -> Certificate:
+        """Call a point optimal if its gradient g is within `tol` times the one at θ = 0, in norm.
+
+        By strong convexity the optimum is at most |g|^2 / (2 alpha) lower, which gives the dual.
+        """
+        violation = point.gradient_norm / zero.gradient_norm if zero.gradient_norm else 0.0
+        dual = math.nan
+        if self.alpha:
+            dual = max(point.objective - point.gradient_norm**2 / (2 * self.alpha), 0)
         status: Status = "optimal" if violation <= tol else otherwise
-        return Certificate(slope.objective, dual, violation, 0.0, status)
+        return Certificate(point.objective, dual, violation, 0.0, status)

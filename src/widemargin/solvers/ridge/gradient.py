@@ -1,4 +1,8 @@
-"""Gradient descent from zero, on all rows at once or on one at a time."""
+"""Gradient descent for ridge regression, from zero: on all samples at once, or on one at a time.
+
+η is the learning rate, W the diagonal of sample weights, and K the kernel matrix. The steps are
+those of the weights θ, whether the problem holds θ itself or β, with θ = sum(β_i φ(x_i)).
+"""
 
 import math
 
@@ -7,38 +11,48 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from widemargin.core.arrays import GOLDEN_RATIO, Floats, Indices
-from widemargin.solvers.ridge.forms import RidgeProblem, RidgeSolution, Slope
-from widemargin.solvers.ridge.options import RidgeSettings
-
-# Up to this many rows the top eigenvalue comes from the whole matrix.
-DENSE_EIGENVALUES = 200
-# Stochastic steps are worked out this many rows at a time.
-ROWS_PER_BLOCK = 128
+from widemargin.solvers.ridge.forms import ObjectiveAndGradient, RidgeProblem, RidgeSolution
+from widemargin.solvers.ridge.options import DEFAULT_RIDGE_OPTIONS, RidgeOptions, RidgeSettings
 
 
 class BatchDescent:
-    """θ += η (sum(weight_i (y_i - f_i) φ(x_i)) - alpha θ), which is β += η (W (y - Kβ) - alpha β).
+    """Batch gradient descent: θ += η (sum(weight_i (y_i - f_i) φ(x_i)) - alpha θ).
 
-    With λ the top eigenvalue of WK, it is stable for η < 2 / (λ + alpha).
+    In the dual form that is β += η (W (y - Kβ) - alpha β). With λ the top eigenvalue of WK, it is
+    stable for η < 2 / (λ + alpha). A rate that diverges raises a ValueError.
+
+    Attributes
+    ----------
+    rate : float
+        η: the rate that was given, or for None a safe one.
+    losses : list of float
+        The objective after each step of `run`.
     """
 
-    def __init__(self, problem: RidgeProblem, rate: float | None) -> None:
-        self._problem, self.losses = problem, list[float]()
-        self.rate = rate or self._safe_rate()
-        if rate and self._diverges_for_sure():
-            raise self._divergence()
+    def __init__(
+        self,
+        problem: RidgeProblem,
+        rate: float | None,
+        options: RidgeOptions = DEFAULT_RIDGE_OPTIONS,
+    ) -> None:
+        self._problem = problem
+        self._options = options
+        self.losses: list[float] = []
+        self.rate = rate or self._default_rate()
+        if rate and self._is_sure_to_diverge():
+            raise self._divergence_error()
 
-    def _safe_rate(self) -> float:
-        return self._stable_rate() / 2
+    def _default_rate(self) -> float:
+        return self._max_stable_rate() / 2
 
-    def _stable_rate(self) -> float:
-        return 2 / (top_eigenvalue(self._problem) + self._problem.alpha or 1.0)
+    def _max_stable_rate(self) -> float:
+        return 2 / (top_eigenvalue(self._problem, self._options) + self._problem.alpha or 1.0)
 
-    def _diverges_for_sure(self) -> bool:
-        return self.rate > self._stable_rate()
+    def _is_sure_to_diverge(self) -> bool:
+        return self.rate > self._max_stable_rate()
 
-    def _divergence(self) -> ValueError:
-        if self.rate <= (stable := self._stable_rate()):
+    def _divergence_error(self) -> ValueError:
+        if self.rate <= (stable := self._max_stable_rate()):
             return ValueError(
                 "Gradient descent diverges at any learning_rate: the kernel is not positive "
                 'semidefinite. Use solver="auto", or another kernel.'
@@ -49,93 +63,119 @@ class BatchDescent:
         )
 
     def run(self, settings: RidgeSettings, stops_early: bool) -> RidgeSolution:
-        problem, parameters, f = self._problem, self._problem.zero(), 0 * self._problem.y
-        slope = first = problem.slope(parameters, f)
+        """Take steps up to the limits; if `stops_early`, only until the gradient is within `tol`.
+
+        `tol` is a share of the gradient's norm at zero.
+        """
+        problem = self._problem
+        parameters, f = problem.zero_parameters(), 0 * problem.y
+        point = zero = problem.evaluate(parameters, f)
         while not (limit := settings.limit_reached(len(self.losses))):
             with np.errstate(over="ignore", invalid="ignore"):
-                parameters, f = self._advance(parameters, f, slope)
-                slope = problem.slope(parameters, f)
-            if self._has_diverged(slope, first):
-                raise self._divergence()
-            self.losses.append(slope.objective)
+                parameters, f = self._step(parameters, f, point)
+                point = problem.evaluate(parameters, f)
+            if self._has_diverged(point.objective, zero.objective):
+                raise self._divergence_error()
+            self.losses.append(point.objective)
+            # The progress bar is logarithmic in this value, so it shows the share of steps taken.
             settings.report(2 ** (1 - len(self.losses) / settings.max_steps))
-            if stops_early and slope.length <= settings.tol * first.length:
+            if stops_early and point.gradient_norm <= settings.tol * zero.gradient_norm:
                 break
-        certificate = problem.certificate(slope, first, settings.tol, limit or "stalled")
+        certificate = problem.certificate(point, zero, settings.tol, limit or "stalled")
         return RidgeSolution(parameters, max(len(self.losses), 1), certificate)
 
-    def _has_diverged(self, slope: Slope, first: Slope) -> bool:
-        return not abs(slope.objective) <= 1e6 * first.objective
+    def _has_diverged(self, objective: float, at_zero: float) -> bool:
+        return not abs(objective) <= self._options.divergence_factor * at_zero
 
-    def _advance(self, parameters: Floats, f: Floats, slope: Slope) -> tuple[Floats, Floats]:
-        return parameters + self.rate * slope.descent, f + self.rate * slope.change
+    def _step(
+        self, parameters: Floats, f: Floats, point: ObjectiveAndGradient
+    ) -> tuple[Floats, Floats]:
+        """Return the parameters and f after one step, which is a whole pass if stochastic."""
+        return parameters + self.rate * point.negative_gradient, f + self.rate * point.f_change
 
 
 class StochasticDescent(BatchDescent):
-    """For each of the n rows in turn, θ += η (weight_i (y_i - f_i) φ(x_i) - alpha θ / n).
+    """Stochastic gradient descent: θ += η (weight_i (y_i - f_i) φ(x_i) - alpha θ / n).
 
-    No step can overshoot while η < 2 / (max(weight_i K_ii) + alpha / n).
+    A pass takes each of the n samples i in turn, shuffled by `random` unless that is None. Every
+    step is stable while η < 2 / (max(weight_i K_ii) + alpha / n). A larger rate may still converge,
+    so it is refused only once the objective has grown.
     """
 
     def __init__(
-        self, problem: RidgeProblem, rate: float | None, random: np.random.RandomState | None
+        self,
+        problem: RidgeProblem,
+        rate: float | None,
+        random: np.random.RandomState | None,
+        options: RidgeOptions = DEFAULT_RIDGE_OPTIONS,
     ) -> None:
-        super().__init__(problem, rate)
+        super().__init__(problem, rate, options)
         self._random = random
 
-    def _stable_rate(self) -> float:
+    def _max_stable_rate(self) -> float:
         problem = self._problem
-        steepest = float((problem.weights * problem.form.diagonal()).max())
-        return 2 / (steepest + problem.alpha / len(problem.y) or 1.0)
+        max_curvature = float((problem.weights * problem.form.diagonal()).max())
+        return 2 / (max_curvature + problem.alpha / len(problem.y) or 1.0)
 
-    def _safe_rate(self) -> float:
-        """Between the batch rate, which gains nothing, and the stable one, which chases noise."""
-        return math.sqrt(super()._stable_rate() * self._stable_rate()) / 2
+    def _default_rate(self) -> float:
+        """Return half the geometric mean of the largest stable rates, batch and stochastic.
 
-    def _diverges_for_sure(self) -> bool:
+        At the first, a pass does no better than a batch step. At the second, it follows the noise.
+        """
+        return math.sqrt(super()._max_stable_rate() * self._max_stable_rate()) / 2
+
+    def _is_sure_to_diverge(self) -> bool:
         return False
 
-    def _has_diverged(self, slope: Slope, first: Slope) -> bool:
-        grew = slope.objective > first.objective and self.rate > self._stable_rate()
-        return grew or super()._has_diverged(slope, first)
+    def _has_diverged(self, objective: float, at_zero: float) -> bool:
+        grew = objective > at_zero and self.rate > self._max_stable_rate()
+        return grew or super()._has_diverged(objective, at_zero)
 
-    def _advance(self, parameters: Floats, f: Floats, slope: Slope) -> tuple[Floats, Floats]:
+    def _step(
+        self, parameters: Floats, f: Floats, point: ObjectiveAndGradient
+    ) -> tuple[Floats, Floats]:
         order = self._random.permutation(len(f)) if self._random else np.arange(len(f))
-        for first in range(0, len(f), ROWS_PER_BLOCK):
-            parameters = self._steps_on(order[first : first + ROWS_PER_BLOCK], parameters)
+        block = self._options.samples_per_block
+        for first in range(0, len(f), block):
+            parameters = self._block_of_steps(order[first : first + block], parameters)
         return parameters, self._problem.form.values(parameters)
 
-    def _steps_on(self, rows: Indices, parameters: Floats) -> Floats:
-        """Step i adds δ_i φ(x_i) and shrinks the rest by ρ. That makes a triangular system:
+    def _block_of_steps(self, rows: Indices, parameters: Floats) -> Floats:
+        """Return the parameters after a step on each of these samples, worked out all at once.
 
-        δ_i = η weight_i (y_i - ρ^i f_i - sum over j < i of ρ^(i - 1 - j) K_ij δ_j).
+        Step i multiplies θ by the weight decay ρ = 1 - η alpha / n, and adds δ_i φ(x_i). With f the
+        values before the block, the δ solve the triangular system
+
+            δ_i = η weight_i (y_i - ρ^i f_i - sum over j < i of ρ^(i - 1 - j) K_ij δ_j).
         """
         problem, form = self._problem, self._problem.form
-        shrink = 1 - self.rate * problem.alpha / len(problem.y)
-        powers, gains = shrink ** np.arange(len(rows)), self.rate * problem.weights[rows, None]
-        delays = scipy.linalg.toeplitz(np.append(0, powers[:-1]), np.zeros(len(rows)))
-        amounts = scipy.linalg.solve_triangular(
-            gains * delays * form.gram(rows),
-            gains * (problem.y[rows] - powers[:, None] * form.values(parameters, rows)),
+        decay = 1 - self.rate * problem.alpha / len(problem.y)
+        powers = decay ** np.arange(len(rows))
+        rates = self.rate * problem.weights[rows, None]
+        decay_between = scipy.linalg.toeplitz(np.append(0, powers[:-1]), np.zeros(len(rows)))
+        deltas = scipy.linalg.solve_triangular(
+            rates * decay_between * form.gram(rows),
+            rates * (problem.y[rows] - powers[:, None] * form.values(parameters, rows)),
             lower=True,
             unit_diagonal=True,
             check_finite=False,
         )
-        return shrink ** len(rows) * parameters + form.combination(
-            powers[::-1, None] * amounts, rows
-        )
+        added = form.combination(powers[::-1, None] * deltas, rows)
+        return decay ** len(rows) * parameters + added
 
 
-def top_eigenvalue(problem: RidgeProblem) -> float:
-    """Of WK, which is that of the symmetric sqrt(W) K sqrt(W)."""
+def top_eigenvalue(problem: RidgeProblem, options: RidgeOptions = DEFAULT_RIDGE_OPTIONS) -> float:
+    """Return the largest eigenvalue of WK, which is that of the symmetric sqrt(W) K sqrt(W)."""
     form, roots = problem.form, np.sqrt(problem.weights)[:, None]
-    if len(roots) <= DENSE_EIGENVALUES or not form.diagonal().any():
-        rows = np.arange(len(roots))[:DENSE_EIGENVALUES]
+    n_samples, max_dense = len(roots), options.max_dense_eigenvalue_samples
+    # Lanczos fails on a matrix of zeros, for which any block gives the answer.
+    if n_samples <= max_dense or not form.diagonal().any():
+        rows = np.arange(n_samples)[:max_dense]
         return float(np.linalg.eigvalsh(roots[rows] * form.gram(rows) * roots[rows].T)[-1])
 
     def times(vector: Floats) -> Floats:
         return roots * form.values(form.combination(roots * vector.reshape(-1, 1)))
 
-    matrix = LinearOperator((len(roots),) * 2, times, dtype=np.float64)
-    start = 1 + np.arange(len(roots)) * GOLDEN_RATIO % 1
+    matrix = LinearOperator((n_samples, n_samples), times, dtype=np.float64)
+    start = 1 + np.arange(n_samples) * GOLDEN_RATIO % 1  # fixed, so that fits repeat
     return float(eigsh(matrix, 1, which="LA", v0=start, ncv=12, tol=1e-10)[0][0])
