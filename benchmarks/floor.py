@@ -20,12 +20,12 @@ def peak_rate():
     """Multiply-adds a second on all cores in float32: the better of BLAS and of our own tiles."""
     from widemargin.core.resources import usable_cores
     from widemargin.data.rows import RowFormat
-    from widemargin.kernels.precision import Precision
+    from widemargin.kernels.precision import Precision, prepare_rows
     from widemargin.kernels.records import KERNELS
-    from widemargin.operators.computed import ComputedOperator, usable_points
+    from widemargin.operators.computed import ComputedOperator
 
     X, cores, rows = np.random.default_rng(0).random((6000, 500)), usable_cores(), np.arange(6000)
-    points = usable_points(
+    points = prepare_rows(
         KERNELS["rbf"](0.01, 0, 0), RowFormat(False).rows(X), Precision.SINGLE, cores
     )
     tiles, single = ComputedOperator(points, cores), X.astype(np.float32)

@@ -127,13 +127,13 @@ def on_workers(shape, count):
 
     from widemargin.solvers.qp.distributed import DistributedActiveSet
 
-    (X, y), move, sizes = ball(shape), DistributedActiveSet.move, []
+    (X, y), update, sizes = ball(shape), DistributedActiveSet.update, []
 
     def counted_move(active, *arguments):
         sizes.append(len(active._all))
-        return move(active, *arguments)
+        return update(active, *arguments)
 
-    DistributedActiveSet.move = counted_move
+    DistributedActiveSet.update = counted_move
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.Client(n_workers=count, **options):
         return *timed_fit(X, y), sizes.count(len(y))

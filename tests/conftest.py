@@ -2,7 +2,7 @@ import pytest
 
 import widemargin as wm
 
-KERNEL_MACHINES = {
+KERNEL_SVMS = {
     "SVC": wm.SVC,
     "NuSVC": lambda **options: wm.NuSVC(**{"nu": 0.6, **options}),
     "SVR": wm.SVR,
@@ -11,7 +11,7 @@ KERNEL_MACHINES = {
 }
 
 
-@pytest.fixture(params=KERNEL_MACHINES.values(), ids=KERNEL_MACHINES)
-def machine(request):
-    """Each kernel machine's constructor. All of them can fit labels 0 and 1."""
+@pytest.fixture(params=KERNEL_SVMS.values(), ids=KERNEL_SVMS)
+def kernel_svm(request):
+    """Each kernel SVM's constructor. All of them can fit labels 0 and 1."""
     return request.param

@@ -1,12 +1,16 @@
-"""Keeps the pickles of release 0.1.0 loadable, although the modules that they name have moved."""
+"""Keeps the pickles of release 0.1.0 loadable. They name private modules that have since moved.
+
+When pickle imports such a module, `_OldModuleImporter` supplies one that looks its names up here.
+Later pickles name only `widemargin` itself, so nothing is ever added to this file.
+"""
 
 import sys
+from enum import Enum
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
-# The modules that those pickles name. Public names in them are looked up in `widemargin`.
 OLD_MODULES = """
     core.certificate core.errors diagnostics.conditions diagnostics.geometry diagnostics.proof
     estimators.bases estimators.classifiers estimators.decision estimators.least_squares
@@ -16,18 +20,40 @@ OLD_MODULES = """
     workflow.description workflow.encoder workflow.metrics workflow.model workflow.recipe
     workflow.schema workflow.training
 """
-# Where each private class that they name is today.
-PRIVATE_CLASSES = {
-    "Answers": "app.workflow.model:Answers",
-    "Column": "app.workflow.schema:Column",
-    "Decision": "prediction.decision:DecisionFunction",
-    "Encoder": "app.workflow.encoder:Encoder",
-    "Habits": "app.io.values:Habits",
-    "Kernel": "kernels.records:Kernel",
-    "Link": "kernels.records:Link",
-    "Measure": "kernels.records:Measure",
-    "Schema": "app.workflow.schema:Schema",
-    "_Search": "app.workflow.plan:_Search",
+
+# A kernel was link(scale * measure(x, z) + offset), and these two were its enumerations.
+_OldMeasure = Enum("_OldMeasure", "DOT_PRODUCT SQUARED_DISTANCE ABSOLUTE_DISTANCE")
+_OldLink = Enum("_OldLink", "POWER EXP TANH")
+OLD_KERNEL_NAMES = {
+    (_OldMeasure.DOT_PRODUCT, _OldLink.POWER): "poly",
+    (_OldMeasure.DOT_PRODUCT, _OldLink.TANH): "sigmoid",
+    (_OldMeasure.SQUARED_DISTANCE, _OldLink.EXP): "rbf",
+    (_OldMeasure.ABSOLUTE_DISTANCE, _OldLink.EXP): "laplacian",
+}
+
+
+class _OldKernel(SimpleNamespace):
+    def record(self) -> Any:
+        from widemargin.kernels.records import KERNELS
+
+        kernel = KERNELS[OLD_KERNEL_NAMES[self.measure, self.link]]
+        record = kernel(abs(self.scale), self.offset, self.degree)
+        return KERNELS["linear"]() if record.is_linear else record
+
+
+def _decision_function(kernel: Any, *arguments: Any) -> Any:
+    from widemargin.prediction.decision import DecisionFunction
+
+    return DecisionFunction(
+        kernel.record() if isinstance(kernel, _OldKernel) else kernel, *arguments
+    )
+
+
+REPLACED = {
+    "Decision": _decision_function,
+    "Kernel": _OldKernel,
+    "Link": _OldLink,
+    "Measure": _OldMeasure,
 }
 
 
@@ -35,14 +61,16 @@ def _current_object(name: str) -> Any:
     """What an old pickle means by this name."""
     if name.startswith("__"):
         raise AttributeError(name)
-    if name not in PRIVATE_CLASSES:
-        return getattr(import_module("widemargin"), name)
-    module, class_name = PRIVATE_CLASSES[name].split(":")
-    return getattr(import_module(f"widemargin.{module}"), class_name)
+    if name in REPLACED:
+        return REPLACED[name]
+    package = import_module("widemargin")
+    if name in ("Answers", "Column", "Encoder", "Habits", "Schema"):
+        return package.TableModel._part_class(name)
+    return getattr(package, "SearchCV" if name == "_Search" else name)
 
 
 class _OldModuleImporter:
-    """Supplies an old module when pickle imports it. Python asks only if no real one exists."""
+    """Python asks this finder last, so only for a module that does not really exist."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         package, _dot, module = name.partition(".")

@@ -19,8 +19,10 @@ from benchmarks.workloads import WORKLOADS
 from tests.operators import test_operators as shared
 from tests.tables import run
 from tests.truth import DATA, needs_data, noisy_classes, noisy_curve
+from widemargin.backends.base import FitRequest
 from widemargin.backends.dask import cluster
-from widemargin.backends.operator import RemoteSource
+from widemargin.backends.selection import backend_for
+from widemargin.kernels.precision import Precision
 from widemargin.kernels.records import KERNELS
 from widemargin.solvers.qp.distributed import DistributedActiveSet
 
@@ -64,16 +66,18 @@ def assert_same_optimum(model, X, y, spread=None, weights=None):
 
 
 def test_the_shared_operator_tests(client):
-    with cluster.ClusterStore(uneven(shared.X), lambda *_: None, 1) as store:
-        source = RemoteSource(store, KERNELS["rbf"](*shared.PARAMETERS))
-        case = shared.with_tolerance(source.operator(np.arange(shared.SIZE), False), shared.RBF)
+    request = FitRequest("rbf", validate=lambda X: X, threads=1, memory=0)
+    with backend_for(spread := uneven(shared.X)).hold(spread, request) as data:
+        source = data.kernel_source(KERNELS["rbf"](*shared.PARAMETERS))
+        operator = source.operator(np.arange(shared.SIZE), Precision.SINGLE)
+        case = shared.with_tolerance(operator, shared.RBF)
         shared.test_blocks_and_diagonal_match_the_formula(case)
         shared.test_products_are_within_their_stated_error_in_any_order_of_use(case)
         shared.test_a_restriction_at_its_finest_is_the_same_matrix_in_float64(case)
 
 
-def test_every_machine_reaches_the_local_optimum(client, machine):
-    assert_same_optimum(machine(**SMALL), X, Y, weights=np.arange(1500) % 3)
+def test_every_machine_reaches_the_local_optimum(client, kernel_svm):
+    assert_same_optimum(kernel_svm(**SMALL), X, Y, weights=np.arange(1500) % 3)
 
 
 def test_several_classes_of_sparse_rows_with_probabilities(client):
@@ -109,7 +113,7 @@ def test_a_gap_is_named_by_its_row_in_the_whole(client):
 
 
 def test_the_bytes_of_a_round_do_not_grow_with_the_rows(client, monkeypatch):
-    ask, move, rounds = cluster.ClusterStore.ask, DistributedActiveSet.move, []
+    ask, update, rounds = cluster.ClusterRows.call, DistributedActiveSet.update, []
     sent = [0]
 
     def counted_ask(store, calls):
@@ -122,13 +126,13 @@ def test_the_bytes_of_a_round_do_not_grow_with_the_rows(client, monkeypatch):
 
     def counted_move(active, *arguments):
         """From the end of one move to that of the next, so with the fetching of the rows."""
-        gain = move(active, *arguments)
+        gain = update(active, *arguments)
         rounds.extend(sent * hasattr(active, "has_moved"))
         active.has_moved, sent[0] = True, 0
         return gain
 
-    monkeypatch.setattr(cluster.ClusterStore, "ask", counted_ask)
-    monkeypatch.setattr(DistributedActiveSet, "move", counted_move)
+    monkeypatch.setattr(cluster.ClusterRows, "call", counted_ask)
+    monkeypatch.setattr(DistributedActiveSet, "update", counted_move)
     largest = []
     for count in (2000, 40_000):
         rounds.clear()
@@ -140,25 +144,25 @@ def test_the_bytes_of_a_round_do_not_grow_with_the_rows(client, monkeypatch):
 
 
 def on_round(monkeypatch, number, action):
-    move, rounds = DistributedActiveSet.move, iter(range(1, 10**6))
+    update, rounds = DistributedActiveSet.update, iter(range(1, 10**6))
 
     def interrupted(active, *arguments):
         if next(rounds) == number:
             action()
-        return move(active, *arguments)
+        return update(active, *arguments)
 
-    monkeypatch.setattr(DistributedActiveSet, "move", interrupted)
+    monkeypatch.setattr(DistributedActiveSet, "update", interrupted)
 
 
 def test_a_fit_outlives_a_worker(client, monkeypatch):
     process, rebuild, rebuilds = (
         min(client.run(os.getpid).values()),
-        DistributedActiveSet._rebuild,
+        DistributedActiveSet._restart_gradient,
         [],
     )
     on_round(monkeypatch, 3, lambda: os.kill(process, signal.SIGKILL))
     monkeypatch.setattr(
-        DistributedActiveSet, "_rebuild", lambda active: rebuilds.append(rebuild(active))
+        DistributedActiveSet, "_restart_gradient", lambda active: rebuilds.append(rebuild(active))
     )
     assert_same_optimum(wm.SVC(C=10, **SMALL), X, Y)
     assert rebuilds

@@ -4,7 +4,7 @@ import scipy.sparse as sp
 
 import widemargin as wm
 from tests.truth import naive_decision, noisy_classes, noisy_curve
-from widemargin.backends.torch import devices
+from widemargin.backends.torch import backend
 
 torch = pytest.importorskip("torch")
 X, Y = noisy_classes(0, 1200)
@@ -20,8 +20,8 @@ def device(request):
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly", "linear"])
-def test_whole_fits_pass_verify_and_predict_by_the_formula(machine, kernel, device):
-    model = machine(kernel=kernel, coef0=1, degree=2, device=device, **SMALL).fit(X, Y)
+def test_whole_fits_pass_verify_and_predict_by_the_formula(kernel_svm, kernel, device):
+    model = kernel_svm(kernel=kernel, coef0=1, degree=2, device=device, **SMALL).fit(X, Y)
     assert wm.verify(model, X, Y).optimal
     f = getattr(model, "decision_function", model.predict)(X[:99])
     np.testing.assert_allclose(f, naive_decision(model, X[:99]), atol=1e-8)
@@ -70,6 +70,6 @@ def test_what_is_missing_is_an_error_and_never_a_fallback(monkeypatch):
         wm.SVC(device="gpu").fit(X, Y)
     with pytest.raises(ValueError, match="built-in kernel"):
         wm.SVC(device="torch-cpu", kernel="precomputed").fit(np.eye(2), [0, 1])
-    monkeypatch.setattr(devices, "find_spec", lambda _: None)
+    monkeypatch.setattr(backend, "find_spec", lambda _: None)
     with pytest.raises(ImportError, match=r"widemargin\[gpu\]"):
         wm.SVC(device="cuda").fit(X, Y)

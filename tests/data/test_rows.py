@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from widemargin.data.rows import SAMPLED_ROWS, RowFormat, Rows, only_columns
+from widemargin.data.rows import SAMPLED_ROWS, RowFormat, Rows, select_columns
 from widemargin.data.statistics import centre, centre_of_full_columns
 
 WIDE = 2**24
@@ -27,8 +27,8 @@ def mostly_zeros(n_samples, n_features):
 @pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
 def test_the_format_follows_density_and_not_type(convert):
     X = mostly_zeros(100, 40)
-    assert RowFormat.suiting(convert(X)).sparse
-    assert not RowFormat.suiting(convert(X + 1)).sparse
+    assert RowFormat.for_matrix(convert(X)).sparse
+    assert not RowFormat.for_matrix(convert(X + 1)).sparse
 
 
 def test_rows_and_their_subsets_share_the_memory_of_the_data():
@@ -43,7 +43,7 @@ def test_very_wide_sparse_data_has_its_unused_columns_squeezed_out():
     X = mostly_zeros(30, 64)
     X[:, 10:20] = 0
     new_rows = np.random.default_rng(1).random((5, 64))  # these do use the empty columns
-    row_format = RowFormat.suiting(widened(X))
+    row_format = RowFormat.for_matrix(widened(X))
     training, new = (row_format.rows(widened(matrix)) for matrix in (X, new_rows))
     assert training.n_features <= 2 * 54 + 1
     products = new.to_matrix() @ training.to_matrix().T
@@ -55,7 +55,7 @@ def test_selecting_columns_takes_no_memory_for_the_unused_ones():
     X = mostly_zeros(30, 64)
     matrix, columns = widened(X), np.array([2, 5, 63])
     tracemalloc.start()
-    selected = only_columns(matrix, columns * (WIDE // 64))
+    selected = select_columns(matrix, columns * (WIDE // 64))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     np.testing.assert_array_equal(selected.toarray(), X[:, columns])

@@ -34,8 +34,8 @@ def test_an_early_stop_is_rejected_with_its_true_violation(library):
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
-def test_a_perturbed_coefficient_is_rejected(machine, kernel):
-    model = machine(kernel=kernel).fit(X + 2, Y)
+def test_a_perturbed_coefficient_is_rejected(kernel_svm, kernel):
+    model = kernel_svm(kernel=kernel).fit(X + 2, Y)
     assert wm.verify(model, X + 2, Y).optimal
     model.dual_coef_[0, 3] *= 0.999
     proof = wm.verify(model, X + 2, Y)
@@ -55,8 +55,8 @@ def test_a_perturbation_that_keeps_the_sum_is_rejected():
     )
 
 
-def test_a_wrong_intercept_is_rejected(machine):
-    model = machine().fit(X, Y)
+def test_a_wrong_intercept_is_rejected(kernel_svm):
+    model = kernel_svm().fit(X, Y)
     model.intercept_ = model.intercept_ + 0.01
     proof = wm.verify(model, X, Y)
     assert not proof.optimal

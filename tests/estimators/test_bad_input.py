@@ -46,11 +46,11 @@ def spoiled(array, at, value):
         ({"cache_size": np.nan}, (X, Y), "'cache_size' parameter"),
     ],
 )
-def test_the_error_names_the_cause_and_nothing_is_fitted(machine, options, arguments, message):
-    model = machine(**options)
+def test_the_error_names_the_cause_and_nothing_is_fitted(kernel_svm, options, arguments, message):
+    model = kernel_svm(**options)
     with pytest.raises(ValueError, match=message):
         model.fit(*arguments)
-    assert vars(model).keys() == vars(machine()).keys()
+    assert vars(model).keys() == vars(kernel_svm()).keys()
     with pytest.raises(NotFittedError):
         model.predict(X)
 

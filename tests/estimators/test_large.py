@@ -5,7 +5,7 @@ import pytest
 
 import widemargin as wm
 from tests.truth import noisy_classes
-from widemargin.estimators import large
+from widemargin.backends import local
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -15,7 +15,7 @@ def test_a_memory_map_fits_and_is_predicted_in_blocks(tmp_path, monkeypatch, dty
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     model = wm.SVC().fit(mapped[:300], y[:300])
     expected = model.predict(np.array(mapped))
-    monkeypatch.setattr(large, "ENTRIES_PER_BLOCK", 2**16)
+    monkeypatch.setattr(local, "ENTRIES_PER_CONVERSION", 2**16)
     tracemalloc.start()
     found, peak = model.predict(mapped), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -26,7 +26,7 @@ def test_a_memory_map_fits_and_is_predicted_in_blocks(tmp_path, monkeypatch, dty
         model.predict(X)
 
 
-def test_a_fit_that_cannot_fit_in_memory_says_so_first(machine):
+def test_a_fit_that_cannot_fit_in_memory_says_so_first(kernel_svm):
     X = np.broadcast_to(np.float32(0), (10**9, 10**4))
     with pytest.raises(wm.TooLargeError, match=r"needs 1\.12e\+05 GB"):
-        machine().fit(X, None)
+        kernel_svm().fit(X, None)

@@ -68,8 +68,8 @@ def test_a_grid_search_in_worker_processes():
     np.testing.assert_array_equal(*(search.cv_results_["mean_test_score"] for search in searches))
 
 
-def test_a_used_model_survives_pickling(machine):
-    model = machine().fit(X, Y)
+def test_a_used_model_survives_pickling(kernel_svm):
+    model = kernel_svm().fit(X, Y)
     expected = model.predict(X)
     copy = pickle.loads(pickle.dumps(model))
     np.testing.assert_array_equal(copy.predict(X), expected)
@@ -93,9 +93,9 @@ def test_ctrl_c_ends_a_fit_and_its_threads(classes):
     assert time.process_time() - busy < 0.15
 
 
-def test_max_time_leaves_a_usable_model_and_a_true_certificate(machine):
+def test_max_time_leaves_a_usable_model_and_a_true_certificate(kernel_svm):
     with pytest.warns(ConvergenceWarning, match="max_time"):
-        model = machine(max_time=1e-9).fit(X, Y)
+        model = kernel_svm(max_time=1e-9).fit(X, Y)
     assert (model.certificate_.status, model.fit_status_) == ("max_time", 1)
     assert np.isfinite(model.predict(X)).all()
     assert wm.verify(model, X, Y).status == "max_time"
@@ -111,10 +111,10 @@ def test_an_early_stop_reports_the_violation_of_all_rows():
     )
 
 
-def test_only_verbose_shows_progress(machine, capsys):
-    machine().fit(X, Y)
+def test_only_verbose_shows_progress(kernel_svm, capsys):
+    kernel_svm().fit(X, Y)
     assert capsys.readouterr() == ("", "")
-    machine(verbose=True).fit(X, Y)
+    kernel_svm(verbose=True).fit(X, Y)
     shown = capsys.readouterr()
     assert (shown.out, "100%" in shown.err) == ("", True)
 

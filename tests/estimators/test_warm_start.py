@@ -37,11 +37,11 @@ def walk(model, X, y, weights=None):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_each_refit_is_optimal(machine, classes):
+def test_each_refit_is_optimal(kernel_svm, classes):
     rows = np.arange(700) % 500
     weights = np.random.default_rng(0).choice([0, 1, 2.5], 700)
     X, y = (part[rows] for part in noisy_classes(0, 500, classes=classes))
-    for model in walk(machine(warm_start=True), X, y, weights):
+    for model in walk(kernel_svm(warm_start=True), X, y, weights):
         assert wm.verify(model, X, y, weights).optimal
 
 
@@ -57,16 +57,16 @@ def test_each_linear_refit_is_optimal_and_the_same_problem_takes_no_work(model, 
     assert model.set_params(tol=1e-3).fit(rows, Y).n_iter_ <= 1 < clone(model).fit(rows, Y).n_iter_
 
 
-def test_a_small_change_takes_fewer_steps(machine):
-    model = machine().fit(X, Y).set_params(warm_start=True, tol=5e-4)
+def test_a_small_change_takes_fewer_steps(kernel_svm):
+    model = kernel_svm().fit(X, Y).set_params(warm_start=True, tol=5e-4)
     assert np.sum(model.fit(X, Y).n_iter_) < 0.5 * np.sum(clone(model).fit(X, Y).n_iter_)
 
 
 @pytest.mark.parametrize(
     "data", [(X[::-1], Y[::-1]), (X[:900], Y[:900]), (X + 0.1, Y), (X[:, :3], Y % 2)]
 )
-def test_other_rows_start_afresh(machine, data):
-    model = machine(warm_start=True).fit(X, Y).fit(*data)
+def test_other_rows_start_afresh(kernel_svm, data):
+    model = kernel_svm(warm_start=True).fit(X, Y).fit(*data)
     np.testing.assert_array_equal(model.dual_coef_, clone(model).fit(*data).dual_coef_)
 
 

@@ -97,9 +97,9 @@ def test_rbf_with_an_offset(X):
 
 @pytest.mark.parametrize("form", [np.asarray, mostly_zeros])
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
-def test_an_offset_changes_no_distance_kernel(machine, kernel, form):
+def test_an_offset_changes_no_distance_kernel(kernel_svm, kernel, form):
     plain, moved = (
-        output(machine(kernel=kernel, gamma=0.5).fit(X, Y6), X) for X in (X6, form(X6 + 1.7e9))
+        output(kernel_svm(kernel=kernel, gamma=0.5).fit(X, Y6), X) for X in (X6, form(X6 + 1.7e9))
     )
     np.testing.assert_allclose(moved, plain, atol=1e-6)
 
@@ -129,9 +129,9 @@ def test_a_class_without_weight_is_never_predicted():
 
 
 @pytest.mark.parametrize("form", [np.asarray, mostly_zeros])
-def test_weights_are_repeats(machine, form):
+def test_weights_are_repeats(kernel_svm, form):
     X, y, counts = col(0, 1, 2, 3, 4, 6), np.array([0, 0, 1, 0, 1, 1]), [5, 1, 1, 1, 2, 1]
-    model = machine()
+    model = kernel_svm()
     if "class_weight" in model.get_params():
         model.set_params(class_weight="balanced")
     weighted = output(model.fit(form(X), y, counts), form(X))
@@ -152,9 +152,9 @@ def test_without_a_free_vector_the_intercept_is_the_middle_of_its_interval():
     assert model.intercept_[0] == pytest.approx(-0.05)
 
 
-def test_a_negative_weight_is_refused(machine):
+def test_a_negative_weight_is_refused(kernel_svm):
     with pytest.raises(ValueError, match=r"negative .* row 4"):
-        machine().fit(X6, Y6, sample_weight=[1, 1, 1, 1, -1, 1])
+        kernel_svm().fit(X6, Y6, sample_weight=[1, 1, 1, 1, -1, 1])
 
 
 def test_an_infeasible_nu_names_the_largest():
@@ -187,10 +187,10 @@ def test_no_support_vectors(kernel, form):
     assert wm.verify(model, X, y).optimal
 
 
-def test_stopping_early_warns(machine):
+def test_stopping_early_warns(kernel_svm):
     X, y = col(*range(12)), [0, 1, 0, 0, 1, 1, 0, 1, 0, 1, 1, 0]
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
-        model = machine(gamma=0.5, max_iter=1).fit(X, y)
+        model = kernel_svm(gamma=0.5, max_iter=1).fit(X, y)
     assert (model.fit_status_, model.certificate_.status, np.sum(model.n_iter_)) == (
         1,
         "max_iter",

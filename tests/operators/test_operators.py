@@ -5,8 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from tests.truth import naive_kernel
-from widemargin.backends.operator import RemoteSource
-from widemargin.backends.torch.devices import device_store
+from widemargin.backends.remote import RemoteSource
 from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import centre
 from widemargin.kernels.evaluator import COLUMN_BYTES
@@ -19,7 +18,7 @@ from widemargin.operators.class_blocks import ClassBlock, PairOperator
 from widemargin.operators.computed import ComputedOperator
 from widemargin.operators.distance_cache import DistanceCache
 from widemargin.operators.linear import LinearKernelOperator
-from widemargin.operators.low_rank import low_rank, low_rank_factor
+from widemargin.operators.low_rank import estimate_rank, low_rank_factor
 from widemargin.operators.precomputed import PrecomputedOperator
 from widemargin.operators.subset import SubsetOperator
 
@@ -34,10 +33,10 @@ SOURCE = rng.integers(SIZE, size=SIZE)
 
 def computed(name, precision=Precision.SINGLE, sparse=False, data=X):
     kernel, rows = KERNELS[name](*PARAMETERS), RowFormat(sparse).rows(data)
-    form = EvaluationPlan(
-        kernel, precision, sparse, centre(rows) if kernel.is_distance else np.empty(0)
+    plan = EvaluationPlan(
+        kernel, precision, sparse, centre(rows) if kernel.allows_centring else np.empty(0)
     )
-    return ComputedOperator(form.points(rows), 2), naive_kernel(name, data, data, *PARAMETERS)
+    return ComputedOperator(plan.prepare(rows), 2), naive_kernel(name, data, data, *PARAMETERS)
 
 
 def linear(sparse):
@@ -59,12 +58,19 @@ def rbf(A, B):
     return naive_kernel("rbf", A, B, *PARAMETERS)
 
 
-def on_device(name, device):
+def on_device(name, device, cache_bytes=None):
     torch = pytest.importorskip("torch")
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
-    source = RemoteSource(device_store(X, device, 2**20, 1), KERNELS[name](*PARAMETERS))
-    return source.operator(np.arange(SIZE), small=False), naive_kernel(name, X, X, *PARAMETERS)
+    from widemargin.backends.torch.device import Device
+    from widemargin.backends.torch.rows import DeviceRowCache, DeviceRows
+
+    rows = DeviceRows(X, Device(device), cache_bytes or 0, 1)
+    source = RemoteSource(rows, KERNELS[name](*PARAMETERS))
+    operator = source.operator(np.arange(SIZE), Precision.SINGLE)
+    if cache_bytes:
+        operator = DeviceRowCache(operator, rows)
+    return operator, naive_kernel(name, X, X, *PARAMETERS)
 
 
 OPERATORS = {
@@ -74,10 +80,15 @@ OPERATORS = {
         for d in ("torch-cpu", "cuda")
     },
     **{
-        f"{name}-{precision.name}-{layout}": lambda a=(name, precision, *form): computed(*a)
+        f"{name}-{precision.name}-{layout}": lambda a=(name, precision, *plan): computed(*a)
         for name in KERNELS
         for precision in Precision
-        for layout, form in {"dense": (False,), "sparse": (True,), "wide": (True, WIDE)}.items()
+        for layout, plan in {"dense": (False,), "sparse": (True,), "wide": (True, WIDE)}.items()
+    },
+    **{
+        f"cached-{size}-{d}": lambda a=("rbf", d, size): on_device(*a)
+        for size in (9000, 2**20)
+        for d in ("torch-cpu", "cuda")
     },
     "linear-dense": lambda: linear(False),
     "linear-sparse": lambda: linear(True),
@@ -86,7 +97,7 @@ OPERATORS = {
     "cached": lambda: cached(2**20),
     "cached-tiny": lambda: cached(9000),
     "cached-nothing": lambda: cached(1),
-    "measured": lambda: (DistanceCache(2**20).behind(computed("rbf")[0], np.arange(SIZE)), RBF),
+    "measured": lambda: (DistanceCache(2**20).wrap(computed("rbf")[0], np.arange(SIZE)), RBF),
     "pair": pair,
     "cached-pair": lambda: (CachedOperator(pair()[0], 2**20, BlockBuffer()), RBF),
     "repeated": lambda: (SubsetOperator(cached(2**20)[0], SOURCE), RBF[SOURCE][:, SOURCE]),
@@ -135,8 +146,8 @@ def test_products_are_within_their_stated_error_in_any_order_of_use(case):
 def test_a_product_with_more_columns_than_the_cache_holds(sparse):
     data, weights = (np.random.default_rng(5).normal(size=(2500, n)) / 30 for n in (500, 2))
     assert data.nbytes > 2 * COLUMN_BYTES
-    form = EvaluationPlan(KERNELS["rbf"](*PARAMETERS), Precision.DOUBLE, sparse, np.empty(0))
-    operator = ComputedOperator(form.points(RowFormat(sparse).rows(data)), 2)
+    plan = EvaluationPlan(KERNELS["rbf"](*PARAMETERS), Precision.DOUBLE, sparse, np.empty(0))
+    operator = ComputedOperator(plan.prepare(RowFormat(sparse).rows(data)), 2)
     rows, columns = np.arange(70), np.arange(2500)[::-1].copy()
     expected = rbf(data[rows], data[columns]) @ weights
     np.testing.assert_allclose(operator.matmat(rows, columns, weights), expected, atol=1e-12)
@@ -155,8 +166,8 @@ def test_a_restriction_at_its_finest_is_the_same_matrix_in_float64(case):
 def test_a_kernel_of_low_rank_is_factored_and_another_is_not():
     data = np.random.default_rng(0).normal(size=(700, 3))
     operator, K = computed("poly", Precision.DOUBLE, data=data)
-    assert low_rank(operator, 2**24) == 20  # the monomials of three variables up to degree 3
+    assert estimate_rank(operator, 2**24) == 20  # the monomials of three variables up to degree 3
     factor = low_rank_factor(operator, 2**24, lambda: False)
     np.testing.assert_allclose(factor @ factor.T, K, atol=1e-9)
-    assert low_rank(operator, 700 * 8 * 10) is None
-    assert low_rank(computed("laplacian", data=data)[0], 2**24) is None
+    assert estimate_rank(operator, 700 * 8 * 10) is None
+    assert estimate_rank(computed("laplacian", data=data)[0], 2**24) is None

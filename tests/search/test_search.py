@@ -176,13 +176,10 @@ def test_wide_rows_share_their_distances(kernel, monkeypatch):
 @pytest.mark.parametrize("regression", [False, True])
 def test_every_step_of_a_path_is_solved_to_tol(regression):
     X, y = (noisy_curve if regression else noisy_classes)(0, 1800)
-    steps = [{"C": 8.0**k} for k in range(-3, 5)]
-    path = RegularisationPath(
-        (wm.SVR if regression else wm.SVC)(gamma=0.1),
-        (X, y, None),
-        steps,
-        FitContext(QPSettings(tol=1e-3, memory=2**28)),
-    )
+    svm, values = (wm.SVR if regression else wm.SVC)(gamma=0.1), 8.0 ** np.arange(-3, 5)
+    with svm._hold(X) as data:
+        context = FitContext(QPSettings(tol=1e-3, memory=2**28))
+        path = RegularisationPath(svm, data, y, None, values, context)
     for number, predictions in enumerate(path.predictions(X)):
         model = path.fitted(number)
         assert model.certificate_.optimal

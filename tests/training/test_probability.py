@@ -11,7 +11,7 @@ import widemargin as wm
 from tests.truth import col, naive_kernel, noisy_classes
 from widemargin.prediction.probabilities import probabilities
 from widemargin.training import calibration
-from widemargin.training.one_vs_one import Classes
+from widemargin.training.one_vs_one import LabelledClasses
 from widemargin.training.platt import fit_sigmoid
 
 
@@ -51,7 +51,7 @@ def test_the_sigmoid_is_that_of_folds_fitted_from_scratch(options, features):
     options = {"gamma": 1 / features, **options}
     model = wm.SVC(probability=True, random_state=3, **options).fit(X, y)
     folds = calibration.stratified_folds(
-        np.arange(700), Classes(y, [0, 1], np.ones(700)), np.random.RandomState(3)
+        np.arange(700), LabelledClasses(y, [0, 1], np.ones(700)), np.random.RandomState(3)
     )
     f = np.empty(700)
     for held in folds == np.arange(5)[:, None]:
@@ -109,10 +109,11 @@ def test_copies_of_a_row_stay_in_one_fold(kernel):
     X, y = np.tile(np.random.default_rng(0).normal(size=(80, 5)), (4, 1)), np.arange(320) % 2
     X = naive_kernel("rbf", X, X, 5) if kernel == "precomputed" else X
     model = wm.SVC(kernel=kernel, gamma=5, probability=True, random_state=0).fit(X, y)
-    groups = model._source(X, np.ones(320)).duplicate_groups(320)
+    with model._hold(X) as data:
+        groups = data.kernel_source(model._kernel()).duplicate_groups(320)
     np.testing.assert_array_equal(groups, np.arange(320) % 80)
     folds = calibration.stratified_folds(
-        groups, Classes(y, [0, 1], np.ones(320)), np.random.RandomState(0)
+        groups, LabelledClasses(y, [0, 1], np.ones(320)), np.random.RandomState(0)
     )
     np.testing.assert_array_equal(folds, np.tile(folds[:80], 4))
     assert np.bincount(2 * folds + y).tolist() == [32] * 10

@@ -1,5 +1,9 @@
-"""Operators whose rows live elsewhere: on a Dask cluster, or on a PyTorch device.
+"""Where a fit's rows live and its kernel values are computed.
 
-The gradient lives with the rows. A round of the solver sends a `Move` of its working set there, and
-gets the next `Candidates` back, so its traffic does not grow with the data.
+base       the protocol: `Backend`, and the `TrainingData` that it holds for a fit
+selection  chooses a back end; the only module that imports the three below
+local      this process's own cores
+dask/      the workers of a Dask cluster
+torch/     a GPU, through PyTorch
+remote     the operator that the last two share
 """

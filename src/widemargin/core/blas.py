@@ -37,7 +37,7 @@ def add_scaled(scale: float, x: Floats, x_start: int, y: Floats, y_start: int, c
 
 
 @inlined
-def exact_sum(x: float, y: float) -> tuple[float, float]:
+def two_sum(x: float, y: float) -> tuple[float, float]:
     """Return the rounded x + y and its rounding error, which add up to x + y (Knuth's TwoSum)."""
     rounded = x + y
     y_part = rounded - x

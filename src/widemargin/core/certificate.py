@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
 
+from widemargin.core.public import public
+
 # Ordered from best to worst. A model of several class pairs reports the worst of their statuses.
 Status: TypeAlias = Literal[
     "optimal", "precision_limit", "stalled", "max_iter", "max_time", "unknown"
 ]
 
 
+@public
 @dataclass(frozen=True)
 class Certificate:
     """How close a fitted model is to the optimum of its problem.
@@ -68,7 +71,7 @@ class Certificate:
         )
 
 
-def combined(parts: Sequence[Certificate]) -> Certificate:
+def merge_certificates(parts: Sequence[Certificate]) -> Certificate:
     """Merge the certificates of a model's subproblems, such as its class pairs.
 
     The objectives add up. The KKT violation, the rounding error and the status are the worst.

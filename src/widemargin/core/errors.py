@@ -3,8 +3,10 @@
 from typing import Any
 
 from widemargin.core.arrays import Floats
+from widemargin.core.public import public
 
 
+@public
 class NotSeparableError(ValueError):
     """No hard margin exists: the convex hulls of two classes meet in the kernel's feature space.
 
@@ -33,13 +35,16 @@ class NotSeparableError(ValueError):
         )
 
 
+@public
 class TooLargeError(MemoryError, ValueError):
     """The work would not fit in memory, and was refused before it began."""
 
 
+@public
 class DataError(ValueError):
     """A data file cannot be read as it is. The message names the place, the cause and the cure."""
 
 
+@public
 class ModelFileError(ValueError):
     """A model file is damaged, too large or too new; or a model cannot be written in a format."""

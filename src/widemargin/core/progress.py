@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 # report(part, fraction) says that this fraction of that part of the work is done.
-Report = Callable[[int, float], None]
+ProgressCallback = Callable[[int, float], None]
 
 
 @contextmanager
-def progress_bar(title: str, parts: int, shown: bool, time_left: bool = False) -> Iterator[Report]:
+def progress_bar(
+    title: str, parts: int, shown: bool, time_left: bool = False
+) -> Iterator[ProgressCallback]:
     """Show a bar for `parts` equal subproblems, and yield the function that advances it.
 
     Any thread may call that function. The bar never moves backwards.
@@ -56,7 +58,7 @@ def spinner(title: str, shown: bool = True) -> Iterator[None]:
         yield
 
 
-def convergence(report: Report, part: int) -> Callable[[float], None]:
+def convergence(report: ProgressCallback, part: int) -> Callable[[float], None]:
     """Return a callback that turns a solver's convergence into the progress of one part.
 
     The callback takes the stopping measure divided by its tolerance, so 1 means converged.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from widemargin.core.arrays import Floats
-from widemargin.core.blas import exact_sum
+from widemargin.core.blas import two_sum
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import element, filled, fma, lanes, load_double, put, total
 from widemargin.data.rows import Rows, for_row_ranges
@@ -50,7 +50,7 @@ def _add_product(x: float, y: float, high: Floats, low: Floats, at: int) -> None
     x1, x2 = _split(x)
     y1, y2 = _split(y)
     product_error = ((x1 * y1 - product) + x1 * y2 + x2 * y1) + x2 * y2
-    rounded, sum_error = exact_sum(element(high, at), product)
+    rounded, sum_error = two_sum(element(high, at), product)
     put(high, at, rounded)
     put(low, at, element(low, at) + (sum_error + product_error))
 
@@ -68,7 +68,7 @@ def _add_rows(rows: Rows, weights: Floats, origin: Floats, high: Floats, low: Fl
         else:
             for column in range(rows.n_features):
                 _add_product(weight, element(rows.values, start + column), high, low, column)
-        weight_sum, error = exact_sum(weight_sum, weight)
+        weight_sum, error = two_sum(weight_sum, weight)
         weight_sum_error += error
     for column in range(len(origin)):
         _add_product(-weight_sum, origin[column], high, low, column)

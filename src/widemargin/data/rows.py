@@ -91,7 +91,7 @@ class RowFormat(NamedTuple):
     used_columns: Array | None = None
 
     @classmethod
-    def suiting(cls, matrix: Matrix) -> "RowFormat":
+    def for_matrix(cls, matrix: Matrix) -> "RowFormat":
         """Choose the format for a matrix by its density, whether its type is dense or sparse."""
         n_samples, n_features = matrix.shape
         if sp.issparse(matrix):
@@ -128,7 +128,7 @@ def for_row_ranges(
     for_ranges(work, rows.n_samples, PASS_WORK_PER_ENTRY * (1 + entries), threads)
 
 
-def only_columns(matrix: Matrix, ascending: Array) -> Matrix:
+def select_columns(matrix: Matrix, ascending: Array) -> Matrix:
     """Return matrix[:, ascending] for a CSR matrix and sorted column numbers.
 
     SciPy's own indexing takes memory for every column of the matrix, used or not.

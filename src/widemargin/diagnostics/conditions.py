@@ -7,6 +7,7 @@ import numpy as np
 
 from widemargin.core.arrays import Floats, Mask
 from widemargin.core.certificate import Certificate
+from widemargin.core.public import public
 
 # The equality constraints and the bounds on the multipliers count as met to this relative error.
 COEFFICIENT_TOL = 1e-9
@@ -36,6 +37,7 @@ class Conditions:
     complementarity: float
 
 
+@public
 @dataclass(frozen=True)
 class Verification(Certificate, Conditions):
     """A `Certificate` recomputed from a model's attributes, with each of the four KKT conditions.

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin.core.arrays import Floats, Indices, Mask
+from widemargin.core.public import public
 from widemargin.diagnostics.functions import NaiveFunction, NaiveKernelFunction
 from widemargin.diagnostics.models import (
     ModelOutput,
@@ -26,6 +27,7 @@ DEFAULT_MARGIN_TOL = 1e-9
 MAX_PAIRS_IN_REPR = 10
 
 
+@public
 @dataclass(frozen=True, repr=False, eq=False)
 class Margins:
     """Where rows lie relative to the margin. Every array has an entry for each of `rows`.
@@ -103,6 +105,7 @@ class Margins:
         )
 
 
+@public
 def margins(model: Any, X: Any, y: Any) -> Margins:
     """Return the functional and geometric margin and the slack of each row, in float64.
 
@@ -134,6 +137,7 @@ def margins(model: Any, X: Any, y: Any) -> Margins:
     return _worst_per_row(parts, len(numbers), tol) if len(parts) > 1 else parts.popitem()[1]
 
 
+@public
 def distance(model: Any, X: Any) -> Floats:
     """Return each row's signed distance to the boundary, f(x) / |w|, in the feature space.
 

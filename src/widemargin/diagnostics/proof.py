@@ -13,7 +13,8 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin.core.arrays import Floats, Indices
-from widemargin.core.certificate import Certificate, Status, combined
+from widemargin.core.certificate import Certificate, Status, merge_certificates
+from widemargin.core.public import public
 from widemargin.diagnostics.conditions import (
     COEFFICIENT_TOL,
     Conditions,
@@ -33,6 +34,7 @@ from widemargin.diagnostics.models import (
 )
 
 
+@public
 def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Verification:
     """Recompute a fitted model's certificate in float64, in blocks, with no solver code.
 
@@ -52,7 +54,7 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
     verify_problems = verify_linear if is_linear else _verify_kernel
     parts = list(verify_problems(model, X, targets, weights))
     conditions = {f.name: max(getattr(part, f.name) for part in parts) for f in fields(Conditions)}
-    result = Verification(**conditions, **vars(combined(parts)))
+    result = Verification(**conditions, **vars(merge_certificates(parts)))
     if result.status == "stalled":
         result = replace(result, status=_reported_status(model))
     return replace(result, convex=is_linear or not _is_indefinite(model))

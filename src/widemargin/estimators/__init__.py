@@ -1,1 +1,10 @@
-"""The scikit-learn faces: parameters, validation and fitted attributes."""
+"""The estimators: scikit-learn's interface of parameters, validation and fitted attributes.
+
+base                    what the kernel estimators share
+classifiers             `SVC` and `NuSVC`
+regressors, outliers    `SVR`, `NuSVR` and `OneClassSVM`
+linear                  `LinearSVC` and `LinearSVR`
+least_squares, bases    `KernelRegressor`, `BasisRegressor` and its basis functions
+validation, labels      checks on X, the weights and y
+fitting                 what every `fit` does around its own work
+"""

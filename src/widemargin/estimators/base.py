@@ -1,10 +1,12 @@
-"""What the kernel machines share: kernel parameters, fitted attributes and prediction."""
+"""What the kernel estimators share: kernel parameters, fitted attributes and prediction."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,40 +15,40 @@ from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.backends.dask.cluster import ClusterStore
-from widemargin.backends.dask.collections import computed
-from widemargin.backends.operator import RemoteSource
-from widemargin.backends.torch.devices import device_store, uses_torch
+from widemargin.backends.base import FitRequest, TrainingData
+from widemargin.backends.selection import backend_for, in_memory
 from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.core.persistence import Persistent
 from widemargin.core.progress import progress_bar
 from widemargin.core.resources import cache_bytes, thread_count
-from widemargin.data.rows import RowFormat, Rows
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.fitting import (
     NOT_NEGATIVE,
     POSITIVE,
     RUN_CONSTRAINTS,
     all_or_nothing,
-    run_settings,
+    stopping_rule,
     warn_unless_optimal,
 )
-from widemargin.estimators.large import held, refuse_too_large
 from widemargin.estimators.validation import (
     feature_matrix,
     fingerprint,
-    gram_matrix,
     refuse_huge_bounds,
     resolved_gamma,
     sample_weights,
 )
-from widemargin.formulations.model import KernelModel
-from widemargin.kernels.records import KERNELS, Kernel
-from widemargin.operators.callable import take_samples
-from widemargin.operators.distance_cache import DistanceCache
-from widemargin.operators.sources import CallableSource, FeatureSource, PrecomputedSource, Source
-from widemargin.prediction.decision import DecisionFunction, pair_weights
+from widemargin.formulations.base import Formulation
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.records import KERNELS
+from widemargin.operators.sources import KernelSource
+from widemargin.prediction.decision import AnyKernel, DecisionFunction, weights_by_output
+from widemargin.prediction.expansion import Expansion
+from widemargin.solvers.qp.options import QPSettings
 from widemargin.training.context import FitContext
-from widemargin.training.single_output import Formulation, single_machine
+from widemargin.training.model import KernelModel
+from widemargin.training.single_output import single_output
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
     "kernel": [StrOptions({*KERNELS, "precomputed"}), callable],
@@ -58,14 +60,36 @@ KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
 }
 
 
-class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
-    """Turns X and the kernel parameters into a `Source`, and predicts new rows."""
+# The undecorated methods, by name. Pickle cannot find them, and workers must be sent them.
+_ROW_WISE_METHODS: dict[str, Callable[[Any, Any], Any]] = {}
+
+
+def _call_row_wise(name: str, estimator: Any, X: Any) -> Any:
+    return _ROW_WISE_METHODS[name](estimator, X)
+
+
+def row_wise(method: Method) -> Method:
+    """Mark a method with a result for each row of X, so that X's back end may apply it to parts.
+
+    It then is lazy for a Dask collection, and never converts a large array whole.
+    """
+    _ROW_WISE_METHODS[method.__qualname__] = method
+
+    @functools.wraps(method)
+    def on_backend(estimator: Any, X: Any) -> Any:
+        on_part = functools.partial(_call_row_wise, method.__qualname__, estimator)
+        return backend_for(X).map_rows(on_part, X)
+
+    return cast(Method, on_backend)
+
+
+class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
+    """Hands X and the kernel to a back end, and evaluates a `DecisionFunction` on new rows."""
 
     _decision: DecisionFunction
+    _derived_attributes: ClassVar[tuple[str, ...]] = ("_decision",)
     # Whether the coefficients of each output sum to 0.
-    _coefficients_balance = True
-    # A search sets this on the twins that it fits to one fold.
-    _measures: DistanceCache | None = None
+    _coefficients_sum_to_zero = True
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -76,99 +100,106 @@ class KernelEstimator(BaseEstimator, ABC):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return "certificate_" in vars(self)
 
-    def _training_samples(self, X: Any) -> tuple[Any, int]:
-        if not callable(self.kernel):
-            refuse_too_large(X, copies_rows=self.kernel != "precomputed")
-        if not isinstance(X, ClusterStore):
-            return self._samples(
-                X, None if self.kernel == "precomputed" else self.kernel, reset=True
-            )
-        self.n_features_in_ = X.shape[1]
-        if X.columns is not None and all(isinstance(name, str) for name in X.columns):
-            self.feature_names_in_ = np.array(X.columns, object)
-        return X, X.shape[0]
-
-    def _samples(self, X: Any, kernel: Any, reset: bool) -> tuple[Any, int]:
-        """X checked, and its number of rows. A kernel function gets its samples as they came."""
-        if not callable(kernel):
-            X = feature_matrix(self, X, reset)
-            return X.toarray() if kernel is None and sp.issparse(X) else X, X.shape[0]
-        X = X.tocsr() if sp.issparse(X) else X
-        n_samples = X.shape[0] if hasattr(X, "shape") else len(X)
-        if not n_samples:
-            raise ValueError("X has 0 samples, and at least 1 is required.")
-        if reset and len(getattr(X, "shape", ())) == 2:
-            self.n_features_in_ = X.shape[1]
-        return X, n_samples
-
-    def _source(self, X: Any, weights: Floats) -> Source:
-        """Also sets `gamma_`."""
-        threads, self.gamma_ = thread_count(self.n_jobs), 0.0
-        if isinstance(X, ClusterStore) or uses_torch(self.device):
-            return self._remote_source(X, weights, threads)
-        if callable(self.kernel):
-            return CallableSource(self.kernel, X, threads)
-        if self.kernel == "precomputed":
-            return PrecomputedSource(gram_matrix(X), threads)
-        row_format = RowFormat.suiting(X)
-        rows = row_format.rows(X, threads)
-        return FeatureSource(
-            row_format, rows, self._resolved_kernel(X, weights, rows), threads, self._measures
-        )
-
-    def _remote_source(self, X: Any, weights: Floats, threads: int) -> Source:
-        if callable(self.kernel) or self.kernel == "precomputed":
-            raise ValueError(f"device={self.device!r} needs a built-in kernel. Pass device=None.")
-        memory = cache_bytes(self.cache_size)
-        store = X if isinstance(X, ClusterStore) else device_store(X, self.device, memory, threads)
-        return RemoteSource(store, self._resolved_kernel(X, weights, None))
-
-    def _resolved_kernel(self, X: Any, weights: Floats, rows: Rows | None) -> Kernel:
-        gamma = "auto" if self.kernel == "linear" and self.gamma == "scale" else self.gamma
-        self.gamma_ = resolved_gamma(gamma, X, weights, rows)
-        kernel = self._built_in_kernel()
-        assert kernel
-        return kernel
-
-    def _built_in_kernel(self) -> Kernel | None:
-        if callable(self.kernel) or self.kernel == "precomputed":
-            return None
-        return KERNELS[self.kernel](self.gamma_, float(self.coef0), int(self.degree))
-
-    def _decision_on(
-        self, X: Any, support: Indices, weights: Any, intercepts: Floats, tol: float
-    ) -> DecisionFunction:
-        rest = weights, intercepts, tol, self._coefficients_balance
-        if self.kernel == "precomputed":
-            return DecisionFunction(None, support, *rest)
-        return DecisionFunction(
-            self._built_in_kernel() or self.kernel, take_samples(X, support), *rest
-        )
-
-    def _batches(self, X: Any) -> Iterator[Floats]:
-        """Decision values for consecutive batches of rows, a column per output."""
-        X, threads = self._to_predict(X)
-        return self._decision.expansion(threads, self.device).batches(X, threads)
-
-    def _to_predict(self, X: Any) -> tuple[Any, int]:
-        """X checked, and the number of threads to use."""
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        return self._samples(X, self._decision.kernel, reset=False)[0], thread_count(self.n_jobs)
-
     @property
     def _gamma(self) -> float:
         """scikit-learn's private name for `gamma_`, which programs have come to read."""
         return self.gamma_
 
+    def _hold(self, X: Any) -> AbstractContextManager[TrainingData]:
+        """X, checked and on its back end for the length of a fit. It sets `n_features_in_`."""
+        kernel = None if self.kernel == "precomputed" else self.kernel
+        validate = functools.partial(self._checked_samples, kernel=kernel, reset=True)
+        threads, memory = thread_count(self.n_jobs), cache_bytes(self.cache_size)
+        return backend_for(X, self.device).hold(
+            X, FitRequest(self.kernel, validate, threads, memory)
+        )
+
+    def _checked_samples(self, X: Any, kernel: Any, reset: bool) -> Any:
+        """X as float64, and dense if the kernel is precomputed (None).
+
+        A kernel function gets its samples as they came.
+        """
+        if not callable(kernel):
+            X = feature_matrix(self, X, reset)
+            return X.toarray() if kernel is None and sp.issparse(X) else X
+        X = X.tocsr() if sp.issparse(X) else X
+        if not (X.shape[0] if hasattr(X, "shape") else len(X)):
+            raise ValueError("X has 0 samples, and at least 1 is required.")
+        if reset and len(getattr(X, "shape", ())) == 2:
+            self.n_features_in_ = X.shape[1]
+        return X
+
+    def _resolve_gamma(self, data: TrainingData, weights: Floats) -> None:
+        """Set `gamma_`. For a kernel that has no gamma, "scale" is not worth a pass over X."""
+        if callable(self.kernel) or self.kernel == "precomputed":
+            self.gamma_ = 0.0
+            return
+        is_unused = "gamma" not in KERNELS[self.kernel].parameters
+        gamma = "auto" if is_unused and self.gamma == "scale" else self.gamma
+        self.gamma_ = resolved_gamma(gamma, data.shape[1], lambda: data.variance(weights))
+
+    def _kernel(self, fitted_with: dict[str, Any] | None = None) -> AnyKernel:
+        """The kernel that the parameters describe, with those of `fitted_with` in their place."""
+        parameters = vars(self) | (fitted_with or {})
+        kernel: Any = parameters["kernel"]
+        if callable(kernel):
+            return cast(AnyKernel, kernel)
+        if kernel == "precomputed":
+            return None
+        return KERNELS[kernel](self.gamma_, float(parameters["coef0"]), int(parameters["degree"]))
+
+    def _decision_function(
+        self, data: TrainingData, support: Indices, weights: Any, intercepts: Floats, tol: float
+    ) -> DecisionFunction:
+        kernel = self._kernel()
+        vectors = support if kernel is None else data.take(support)
+        sum_to_zero = self._coefficients_sum_to_zero
+        return DecisionFunction(kernel, vectors, weights, intercepts, tol, sum_to_zero)
+
+    def _prepare_prediction(
+        self, X: Any, decision: DecisionFunction | None = None
+    ) -> tuple[Expansion, Any, int]:
+        """The expansion of `decision`, or else of the fitted one; X checked; and the threads."""
+        if decision is None:
+            if not self.__sklearn_is_fitted__():
+                check_is_fitted(self)
+            decision = self._decision
+        X, threads = (
+            self._checked_samples(X, decision.kernel, reset=False),
+            thread_count(self.n_jobs),
+        )
+        return backend_for(X, self.device).expansion(decision, threads), X, threads
+
+    def _batches(self, X: Any, decision: DecisionFunction | None = None) -> Iterator[Floats]:
+        """Decision values, of shape (n_rows, n_outputs), for consecutive batches of X's rows."""
+        expansion, X, threads = self._prepare_prediction(X, decision)
+        return expansion.batches(X, threads)
+
+    def _extras(self) -> dict[str, Any]:
+        """`fitted_with` has any parameter of the kernel that `set_params` changed since the fit."""
+        if not hasattr(self, "_decision"):
+            return {}
+        kernel = self._decision.kernel
+        at_fit: dict[str, Any] = {"kernel": "precomputed" if kernel is None else kernel}
+        if isinstance(kernel, Kernel):
+            own = {name: getattr(kernel, name) for name in kernel.parameters if name != "gamma"}
+            at_fit = {"kernel": kernel.name, **own}
+        changed = {name: value for name, value in at_fit.items() if value != getattr(self, name)}
+        return {"fitted_with": changed} if changed else {}
+
 
 class SupportVectorMachine(KernelEstimator):
+    """The five kernel SVMs. A subclass reads y, states its formulation and chooses the training."""
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **RUN_CONSTRAINTS,
         **KERNEL_CONSTRAINTS,
         "shrinking": ["boolean"],
         "warm_start": ["boolean"],
     }
+    _derived_attributes = "_decision", "_squared_norms", "_fingerprint"
+    # The parameter along which a regularisation path runs: "C" or "nu".
+    _path_parameter: ClassVar[str]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X and y. A row of weight 2 counts as two rows, and one of weight 0 as none.
@@ -178,108 +209,14 @@ class SupportVectorMachine(KernelEstimator):
         fitted on the current `distributed` client.
         """
         earlier = dict(vars(self)) if self.warm_start else {}
-        with all_or_nothing(self), held(self, X) as X:
-            y, sample_weight = computed(y), computed(sample_weight)
-            settings = run_settings(self, cache_bytes(self.cache_size))
-            X, (model,) = self._fit_path(X, y, sample_weight, [{}], FitContext(settings), earlier)
-            self._keep(X, model)
+        with all_or_nothing(self), self._hold(X) as data:
+            context = FitContext(self._solver_settings(cache_bytes(self.cache_size)))
+            values = [getattr(self, self._path_parameter)]
+            y, sample_weight = in_memory(y), in_memory(sample_weight)
+            (model,) = self._fit_path(data, y, sample_weight, values, context, earlier)
+            self._set_fitted_attributes(data, model)
         warn_unless_optimal(self, self.certificate_)
         return self
-
-    def _fit_path(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        steps: Sequence[dict[str, Any]],
-        context: FitContext,
-        earlier: dict[str, Any],
-    ) -> tuple[Any, list[KernelModel]]:
-        """X checked, and a model for each step, which is a value for C or ν or none.
-
-        Sets the attributes that all share. `earlier` has those of a fit to start from, if any.
-        """
-        X, n_samples = self._training_samples(X)
-        weights = sample_weights(sample_weight, n_samples)
-        for step in steps:
-            refuse_huge_bounds(step.get("C", getattr(self, "C", 1.0)), weights)
-        self.shape_fit_, targets = getattr(X, "shape", (n_samples,)), self._targets(y, weights)
-        self._fingerprint = fingerprint(X, targets)
-        start = (
-            self._start_from(earlier) if earlier.get("_fingerprint") == self._fingerprint else None
-        )
-        with progress_bar(type(self).__name__, self._problem_count, self.verbose) as report:
-            source, context = (
-                self._source(X, weights),
-                replace(context, report=report, earlier=start),
-            )
-            variants = [self._with(step) for step in steps]
-            return X, self._solve(variants, source, targets, weights, context)
-
-    def _with(self, parameters: dict[str, Any]) -> Self:
-        """A twin with other parameters, which shares the fitted attributes so far."""
-        twin = object.__new__(type(self))
-        twin.__dict__ = vars(self) | parameters
-        return twin
-
-    def _start_from(self, earlier: dict[str, Any]) -> tuple[Indices, Floats]:
-        return earlier["support_"].astype(np.intp), dense(earlier["dual_coef_"])
-
-    @property
-    def _problem_count(self) -> int:
-        return 1
-
-    @abstractmethod
-    def _targets(self, y: Any, weights: Floats) -> Any: ...
-
-    @abstractmethod
-    def _solve(
-        self,
-        variants: list[Self],
-        source: Source,
-        targets: Any,
-        weights: Floats,
-        context: FitContext,
-    ) -> list[KernelModel]: ...
-
-    def _keep(self, X: Any, model: KernelModel) -> None:
-        self.n_support_ = model.class_sizes.astype(np.int32)
-        steps = np.minimum(model.steps, np.iinfo(np.int32).max).astype(np.int32)
-        self.n_iter_ = steps if hasattr(self, "classes_") else int(steps[0])
-        weights = pair_weights(model.coefficients, model.class_sizes)
-        decision = self._decision_on(X, model.support, weights, model.intercepts, float(self.tol))
-        self.support_ = model.support.astype(np.int32)
-        self.support_vectors_, self.dual_coef_ = np.empty((0, 0)), model.coefficients
-        if isinstance(decision.kernel, Kernel):
-            self.support_vectors_ = _as_configured(decision.vectors)
-            if sp.issparse(decision.vectors):
-                self.dual_coef_ = _as_configured(sp.csr_array(model.coefficients))
-        certificate = model.certificate
-        if len(model.origin):
-            certificate = certificate.with_rounding(decision.uncentre(model.origin), self.tol)
-        self._decision, self.intercept_ = decision, decision.intercepts
-        # |w|^2 for each output. With a precomputed kernel, nothing else that is kept can give it.
-        self._squared_norms = model.squared_norms
-        self.fit_status_, self.certificate_ = int(not certificate.optimal), certificate
-
-    def _restore(self) -> None:
-        """Make the decision function from the public attributes, as after loading."""
-        kernel, weights = (
-            self._built_in_kernel(),
-            pair_weights(dense(self.dual_coef_), self.n_support_),
-        )
-        vectors = self.support_vectors_ if kernel else self.support_.astype(np.intp)
-        vectors = sp.csr_array(vectors) if sp.issparse(vectors) else vectors
-        rest = self.intercept_, float(self.tol), self._coefficients_balance
-        self._decision = DecisionFunction(kernel, vectors, weights, *rest)
-
-    def _refuse_indefinite_kernel(self) -> None:
-        kernel = self._built_in_kernel()
-        if kernel and not kernel.is_definite:
-            raise ValueError(
-                f"C=inf needs a positive semidefinite kernel, and {self.kernel!r} with "
-                f"coef0={self.coef0:g} is not one. Use a finite C, or another kernel."
-            )
 
     @property
     def coef_(self) -> Matrix:
@@ -287,27 +224,145 @@ class SupportVectorMachine(KernelEstimator):
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
         check_is_fitted(self)
-        coef = _as_configured(self._decision.directions.copy())
+        coef = _as_configured(self._decision.coef.copy())
         (coef.data if sp.issparse(coef) else coef).flags.writeable = False
         return coef
 
-
-class SingleMachine(SupportVectorMachine):
-    """A model with one output, from one problem on all the rows."""
+    @abstractmethod
+    def _targets(self, y: Any, weights: Floats) -> Any:
+        """y, checked and as numbers."""
 
     @abstractmethod
-    def _formulation(self, source: Source, targets: Any, weights: Floats) -> Formulation: ...
-
-    def _solve(
+    def _train(
         self,
-        variants: list[Self],
-        source: Source,
+        values: Sequence[float],
+        source: KernelSource,
         targets: Any,
         weights: Floats,
         context: FitContext,
     ) -> list[KernelModel]:
-        path = [variant._formulation(source, targets, weights) for variant in variants]
-        return single_machine(path, source, targets, weights, context)
+        """A model for each of these values of the path parameter."""
+
+    @property
+    def _n_problems(self) -> int:
+        return 1
+
+    def _solver_settings(self, memory: int) -> QPSettings:
+        return QPSettings(
+            **vars(stopping_rule(self)), memory=memory, shrinking=bool(self.shrinking)
+        )
+
+    def _fit_path(
+        self,
+        data: TrainingData,
+        y: Any,
+        sample_weight: Any,
+        values: Sequence[float],
+        context: FitContext,
+        earlier: dict[str, Any],
+    ) -> list[KernelModel]:
+        """A model for each of these values of C or ν. It sets the attributes that all share.
+
+        `earlier` has the attributes of the last fit, which is the start if it had the same rows.
+        """
+        weights = sample_weights(sample_weight, data.shape[0])
+        for value in values:
+            refuse_huge_bounds(value if self._path_parameter == "C" else 1.0, weights)
+        self.shape_fit_, targets = data.shape, self._targets(y, weights)
+        self._fingerprint = fingerprint(data.shape, data.in_memory(), targets)
+        is_same_data = earlier.get("_fingerprint") == self._fingerprint
+        initial = self._initial_model(earlier) if is_same_data else None
+        with progress_bar(type(self).__name__, self._n_problems, self.verbose) as report:
+            self._resolve_gamma(data, weights)
+            source = data.kernel_source(self._kernel(), context.distance_cache)
+            context = replace(context, report=report, initial=initial)
+            return self._train(values, source, targets, weights, context)
+
+    def _initial_model(self, earlier: dict[str, Any]) -> tuple[Indices, Floats]:
+        return earlier["support_"].astype(np.intp), dense(earlier["dual_coef_"])
+
+    def _set_fitted_attributes(self, data: TrainingData, model: KernelModel) -> None:
+        """Give the model scikit-learn's attributes, with their types and shapes."""
+        weights, tol = weights_by_output(model.dual_coef, model.n_support), float(self.tol)
+        decision = self._decision_function(data, model.support, weights, model.intercepts, tol)
+        certificate = model.certificate
+        if len(model.origin):
+            certificate = certificate.with_rounding(decision.uncentre(model.origin), self.tol)
+        steps = np.minimum(model.steps, np.iinfo(np.int32).max).astype(np.int32)
+        self.n_support_ = model.n_support.astype(np.int32)
+        self.n_iter_ = steps if hasattr(self, "classes_") else int(steps[0])
+        self.support_ = model.support.astype(np.int32)
+        self.support_vectors_, self.dual_coef_ = np.empty((0, 0)), model.dual_coef
+        if isinstance(decision.kernel, Kernel):
+            self.support_vectors_ = _as_configured(decision.vectors)
+            if sp.issparse(decision.vectors):
+                self.dual_coef_ = _as_configured(sp.csr_array(model.dual_coef))
+        self._decision, self.intercept_ = decision, decision.intercepts
+        # |w|^2 for each output. With a precomputed kernel, nothing else that is kept can give it.
+        self._squared_norms = model.squared_norms
+        self.fit_status_, self.certificate_ = int(not certificate.optimal), certificate
+
+    def _refuse_indefinite_kernel(self) -> None:
+        kernel = self._kernel()
+        if isinstance(kernel, Kernel) and not kernel.is_definite:
+            raise ValueError(
+                f"C=inf needs a positive semidefinite kernel, and {self.kernel!r} with "
+                f"coef0={self.coef0:g} is not one. Use a finite C, or another kernel."
+            )
+
+    def _extras(self) -> dict[str, Any]:
+        extras = super()._extras()
+        for name in ("squared_norms", "fingerprint"):
+            if hasattr(self, f"_{name}"):
+                extras[name] = getattr(self, f"_{name}")
+        if hasattr(self, "_decision"):
+            if self._decision.tol != self.tol:
+                extras["fitted_with"] = {**extras.get("fitted_with", {}), "tol": self._decision.tol}
+            if callable(self._decision.kernel):  # whose `support_vectors_` is empty
+                extras["samples"] = self._decision.vectors
+        return extras
+
+    def _restore(self, extras: dict[str, Any]) -> None:
+        for name in ("squared_norms", "fingerprint"):
+            if name in extras:
+                setattr(self, f"_{name}", extras[name])
+        if not self.__sklearn_is_fitted__():
+            return
+        fitted_with = extras.get("fitted_with", {})
+        kernel, vectors = self._kernel(fitted_with), self.support_vectors_
+        if not isinstance(kernel, Kernel):
+            vectors = self.support_.astype(np.intp) if kernel is None else extras["samples"]
+        self._decision = DecisionFunction(
+            kernel,
+            sp.csr_array(vectors)
+            if isinstance(kernel, Kernel) and sp.issparse(vectors)
+            else vectors,
+            weights_by_output(dense(self.dual_coef_), self.n_support_),
+            self.intercept_,
+            float(fitted_with.get("tol", self.tol)),
+            self._coefficients_sum_to_zero,
+        )
+
+
+class SingleOutputSVM(SupportVectorMachine):
+    """A regressor or a one-class model: one problem on all the samples."""
+
+    @abstractmethod
+    def _formulation(
+        self, value: float, source: KernelSource, targets: Any, weights: Floats
+    ) -> Formulation:
+        """For this value of the path parameter. It raises if the data rules out any solution."""
+
+    def _train(
+        self,
+        values: Sequence[float],
+        source: KernelSource,
+        targets: Any,
+        weights: Floats,
+        context: FitContext,
+    ) -> list[KernelModel]:
+        path = [self._formulation(float(value), source, targets, weights) for value in values]
+        return single_output(path, source, targets, weights, context)
 
 
 def _as_configured(matrix: Matrix) -> Matrix:

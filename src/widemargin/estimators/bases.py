@@ -18,15 +18,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.core.arrays import Floats, Matrix
 from widemargin.core.errors import TooLargeError
+from widemargin.core.persistence import Persistent
+from widemargin.core.public import public
 from widemargin.core.resources import total_memory
 from widemargin.diagnostics.functions import BLOCK_SIDE, dense, kernel_block
 from widemargin.estimators.fitting import NOT_NEGATIVE, all_or_nothing
-from widemargin.estimators.validation import feature_matrix, resolved_gamma
+from widemargin.estimators.validation import feature_matrix, gamma_for_matrix
 
 # The values of a basis may take this share of the memory. Solvers make a copy or two.
 BASIS_MEMORY_SHARE = 0.25
 # What scikit-learn's parameter validation accepts for `gamma`.
-GAMMA = [StrOptions({"scale", "auto"}), NOT_NEGATIVE, None]
+GAMMA_CONSTRAINTS = [StrOptions({"scale", "auto"}), NOT_NEGATIVE, None]
 
 
 def refuse_huge_basis(n_samples: int, n_functions: int, n_stored: int | None = None) -> None:
@@ -46,7 +48,7 @@ def refuse_huge_basis(n_samples: int, n_functions: int, n_stored: int | None = N
         )
 
 
-class Basis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class Basis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Persistent, BaseEstimator):  # type: ignore[misc]
     """What the bases share: sparse input, the names of their outputs and the checks of new X."""
 
     def __sklearn_tags__(self) -> Any:
@@ -63,6 +65,7 @@ class Basis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         return feature_matrix(self, X, reset=False)
 
 
+@public
 class PolynomialBasis(Basis):
     """All monomials up to a degree, scaled so that φ(x).φ(z) = (gamma x.z + coef0) ** degree.
 
@@ -84,9 +87,10 @@ class PolynomialBasis(Basis):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "degree": [Interval(Integral, 1, None, closed="left")],
-        "gamma": GAMMA,
+        "gamma": GAMMA_CONSTRAINTS,
         "coef0": [NOT_NEGATIVE],
     }
+    _derived_attributes = ("monomials_",)
 
     def __init__(
         self, degree: int = 3, gamma: str | float | None = None, coef0: float = 1.0
@@ -102,10 +106,14 @@ class PolynomialBasis(Basis):
             degree = int(self.degree)
             self.n_output_features_ = math.comb(X.shape[1] + degree - (not self.coef0), degree)
             refuse_huge_basis(1, self.n_output_features_)
-            self.gamma_ = resolved_gamma(self.gamma, X)
+            self.gamma_ = gamma_for_matrix(self.gamma, X)
             self.scales_ = self._scales()
             self._fit_monomials()
         return self
+
+    def _restore(self, extras: dict[str, Any]) -> None:
+        if hasattr(self, "scales_"):
+            self._fit_monomials()
 
     def _fit_monomials(self) -> None:
         """Build the transformer for the unscaled monomials. Loading a model file does this too."""
@@ -152,6 +160,7 @@ class PolynomialBasis(Basis):
         return np.sqrt(np.concatenate(squares) if self.coef0 else squares[-1])
 
 
+@public
 class GaussianBasis(Basis):
     """A Gaussian radial basis function for each centre c: φ(x) = exp(-gamma |x - c|^2).
 
@@ -172,7 +181,7 @@ class GaussianBasis(Basis):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "centers": [Interval(Integral, 1, None, closed="left"), "array-like"],
-        "gamma": GAMMA,
+        "gamma": GAMMA_CONSTRAINTS,
         "random_state": ["random_state"],
     }
 
@@ -187,7 +196,7 @@ class GaussianBasis(Basis):
         """Choose or check the centres. y is ignored."""
         with all_or_nothing(self):
             X = feature_matrix(self, X, reset=True)
-            self.gamma_ = resolved_gamma(self.gamma, X)
+            self.gamma_ = gamma_for_matrix(self.gamma, X)
             self.centers_ = self._centres_for(X)
             self.n_output_features_ = len(self.centers_)
         return self

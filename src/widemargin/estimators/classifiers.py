@@ -1,9 +1,10 @@
 """The kernel classifiers."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -12,26 +13,30 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 
+from widemargin.backends.base import TrainingData
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.errors import NotSeparableError
-from widemargin.estimators.base import SupportVectorMachine
+from widemargin.core.public import public
+from widemargin.estimators.base import SupportVectorMachine, row_wise
 from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
-from widemargin.estimators.large import in_blocks
-from widemargin.formulations.classification import PairFormulation, soft_margin
-from widemargin.formulations.hulls import hard_margin, nu_margin
-from widemargin.formulations.model import KernelModel
+from widemargin.formulations.base import Formulation
+from widemargin.formulations.classification import SoftMargin
+from widemargin.formulations.hulls import HardMargin, NuMargin
 from widemargin.operators.callable import KernelFunction
-from widemargin.operators.sources import Source
+from widemargin.operators.sources import KernelSource
 from widemargin.prediction.probabilities import probabilities
 from widemargin.prediction.voting import most_voted, one_vs_rest
 from widemargin.training.calibration import Calibration, stratified_folds
 from widemargin.training.conflicts import conflicting_rows
 from widemargin.training.context import FitContext
-from widemargin.training.one_vs_one import Classes, one_vs_one
+from widemargin.training.model import KernelModel
+from widemargin.training.one_vs_one import LabelledClasses, one_vs_one
 
 
 class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[misc]
+    """A binary SVM for each pair of classes, which vote."""
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **SupportVectorMachine._parameter_constraints,
         "class_weight": [StrOptions({"balanced"}), dict, None],
@@ -42,7 +47,10 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
     }
 
     @abstractmethod
-    def _formulation(self, source: Source, classes: Classes) -> PairFormulation: ...
+    def _formulation(
+        self, value: float, source: KernelSource, classes: LabelledClasses
+    ) -> Formulation:
+        """For this value of C or ν. It raises if the data rules out any solution."""
 
     def _targets(self, y: Any, weights: Floats) -> Indices:
         self.classes_, codes = encode_labels(target_vector(self, y, len(weights)))
@@ -50,7 +58,7 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         return codes
 
     @property
-    def _problem_count(self) -> int:
+    def _n_problems(self) -> int:
         return len(self.classes_) * (len(self.classes_) - 1) // 2
 
     @property
@@ -58,40 +66,37 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         """A pair's first class is positive in LIBSVM. Of only two, scikit-learn has the second."""
         return -1.0 if len(self.classes_) == 2 else 1.0
 
-    def _start_from(self, earlier: dict[str, Any]) -> tuple[Indices, Floats]:
-        support, coefficients = super()._start_from(earlier)
-        return support, self._sign * coefficients
+    def _initial_model(self, earlier: dict[str, Any]) -> tuple[Indices, Floats]:
+        support, dual_coef = super()._initial_model(earlier)
+        return support, self._sign * dual_coef
 
-    def _solve(
+    def _train(
         self,
-        variants: list[Self],
-        source: Source,
+        values: Sequence[float],
+        source: KernelSource,
         targets: Indices,
         weights: Floats,
         context: FitContext,
     ) -> list[KernelModel]:
-        classes = Classes(targets, self.classes_.tolist(), weights * self.class_weight_[targets])
-        path = [variant._formulation(source, classes) for variant in variants]
-        fit = partial(one_vs_one, path, source, classes, context)
+        weights = weights * self.class_weight_[targets]
+        classes = LabelledClasses(targets, self.classes_.tolist(), weights)
+        path = [self._formulation(float(value), source, classes) for value in values]
+        train = partial(one_vs_one, path, source, classes, context)
         if self.probability:
-            groups, random = (
-                source.duplicate_groups(len(targets)),
-                check_random_state(self.random_state),
-            )
-            folds = stratified_folds(groups, classes, random)
-            fit = partial(fit, Calibration(folds, classes, self.class_weight_))
+            groups = source.duplicate_groups(len(targets))
+            folds = stratified_folds(groups, classes, check_random_state(self.random_state))
+            train = partial(train, Calibration(folds, classes, self.class_weight_))
         sign = self._sign
+        # Adding zero turns -0.0 into 0.0.
         return [
             replace(
-                model,
-                coefficients=sign * model.coefficients,
-                intercepts=sign * model.intercepts + 0.0,
+                model, dual_coef=sign * model.dual_coef, intercepts=sign * model.intercepts + 0.0
             )
-            for model in fit()
+            for model in train()
         ]
 
-    def _keep(self, X: Any, model: KernelModel) -> None:
-        super()._keep(X, model)
+    def _set_fitted_attributes(self, data: TrainingData, model: KernelModel) -> None:
+        super()._set_fitted_attributes(data, model)
         self.probA_, self.probB_ = model.sigmoids.T.copy() if self.probability else np.empty((2, 0))
 
     def _has_probabilities(self) -> bool:
@@ -100,27 +105,29 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         return True
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
-    @in_blocks
+    @row_wise
     def predict_proba(self, X: Any) -> Floats:
         """Calibrated probabilities, a column per class.
 
         Near the boundary, and under class weights, the most probable class may not be `predict`'s.
         """
-        batches, count = self._batches(X), len(self.classes_)
+        batches, n_classes = self._batches(X), len(self.classes_)
         if not len(self.probA_):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False. Fit again."
             )
-        parts = [probabilities(self._sign * f, self.probA_, self.probB_, count) for f in batches]
+        parts = [
+            probabilities(self._sign * f, self.probA_, self.probB_, n_classes) for f in batches
+        ]
         return np.concatenate(parts)
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
-    @in_blocks
+    @row_wise
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`."""
         return np.asarray(np.log(self.predict_proba(X)))
 
-    @in_blocks
+    @row_wise
     def decision_function(self, X: Any) -> Floats:
         """f(x) for two classes, where f >= 0 means `classes_[1]`.
 
@@ -134,28 +141,29 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
             return np.concatenate(list(batches))
         return np.concatenate([one_vs_rest(f, len(self.classes_)) for f in batches])
 
-    @in_blocks
+    @row_wise
     def predict(self, X: Any) -> Array:
-        """The class with the most votes: of equals the first, or the surest under `break_ties`."""
+        """The class with the most votes. A tie goes to the first class, unless `break_ties`."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        X, threads = self._to_predict(X)
-        expansion, count = self._decision.expansion(threads, self.device), len(self.classes_)
-        if self.break_ties and count > 2:
-            scores = (one_vs_rest(f, count) for f in expansion.batches(X, threads))
+        expansion, X, threads = self._prepare_prediction(X)
+        n_classes = len(self.classes_)
+        if self.break_ties and n_classes > 2:
+            scores = (one_vs_rest(f, n_classes) for f in expansion.batches(X, threads))
             winners = np.concatenate([score.argmax(axis=1) for score in scores])
         else:
-            winners = expansion.decide(X, partial(most_voted, classes=count), threads)
+            winners = expansion.classify(X, partial(most_voted, classes=n_classes), threads)
         return self.classes_.take(winners)
 
 
+@public
 class SVC(KernelClassifier):
-    """Support vector classification: min |w|^2 / 2 + C sum(slack), one class against one.
+    """Support vector classification: min |w|^2 / 2 + C sum(slack), for each pair of classes.
 
     Parameters
     ----------
     C : float, default=1.0
-        The price of slack. Larger values fit the training data more closely. `float("inf")`
+        The penalty on slack. Larger values fit the training data more closely. `float("inf")`
         allows none: it is the hard margin, and raises `NotSeparableError` where there is none.
     kernel : str or callable, default="rbf"
         "linear", "poly", "rbf", "laplacian", "sigmoid" or "precomputed"; or a function of two
@@ -167,7 +175,7 @@ class SVC(KernelClassifier):
     coef0 : float, default=0.0
         The constant in "poly" and "sigmoid".
     shrinking : bool, default=True
-        Whether to set aside rows that are far from the margin. The optimum is the same.
+        Whether to leave rows far from the margin out of most steps. The optimum is the same.
     probability : bool, default=False
         Whether to calibrate `predict_proba`, by Platt scaling on five folds.
     tol : float, default=1e-3
@@ -212,6 +220,7 @@ feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, su
         **KernelClassifier._parameter_constraints,
         "C": [POSITIVE_OR_INFINITE],
     }
+    _path_parameter = "C"
 
     def __init__(
         self,
@@ -256,17 +265,20 @@ feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, su
         self.warm_start = warm_start
         self.device = device
 
-    def _formulation(self, source: Source, classes: Classes) -> PairFormulation:
-        if np.inf > self.C:
-            return partial(soft_margin, float(self.C))
+    def _formulation(
+        self, value: float, source: KernelSource, classes: LabelledClasses
+    ) -> Formulation:
+        if np.isfinite(value):
+            return SoftMargin(C=value)
         self._refuse_indefinite_kernel()
-        if rows := conflicting_rows(source, classes.of_rows.astype(np.float64), classes.weights, 0):
+        if rows := conflicting_rows(source, classes.codes.astype(np.float64), classes.weights, 0):
             weights = np.bincount(rows, minlength=len(classes.weights)).astype(np.float64)
-            first, second = (classes.labels[classes.of_rows[row]] for row in rows)
+            first, second = (classes.labels[classes.codes[row]] for row in rows)
             raise NotSeparableError(weights, (first, second), 0.0)
-        return hard_margin
+        return HardMargin()
 
 
+@public
 class NuSVC(KernelClassifier):
     """Support vector classification with a fraction ν in the place of C.
 
@@ -284,6 +296,7 @@ class NuSVC(KernelClassifier):
         **KernelClassifier._parameter_constraints,
         "nu": [FRACTION],
     }
+    _path_parameter = "nu"
 
     def __init__(
         self,
@@ -328,15 +341,18 @@ class NuSVC(KernelClassifier):
         self.warm_start = warm_start
         self.device = device
 
-    def _formulation(self, source: Source, classes: Classes) -> PairFormulation:
-        totals = np.bincount(classes.of_rows, classes.weights)
+    def _formulation(
+        self, value: float, source: KernelSource, classes: LabelledClasses
+    ) -> Formulation:
+        """Each class must reach sum(α) = ν W / 2, which the most unequal pair limits."""
+        totals = np.bincount(classes.codes, classes.weights)
         lightest, heaviest = np.where(totals > 0, totals, np.inf).argmin(), totals.argmax()
         largest = 2 * totals[lightest] / (totals[lightest] + totals[heaviest])
-        if self.nu > largest * (1 + 1e-12):
+        if value > largest * (1 + 1e-12):
             light, heavy = (classes.labels[at] for at in (lightest, heaviest))
             raise ValueError(
-                f"specified nu is infeasible: nu={self.nu:g}, and the largest possible is "
+                f"specified nu is infeasible: nu={value:g}, and the largest possible is "
                 f"{largest:.6g}, twice the share of class {light!r} in its pair with {heavy!r}. "
                 'Lower nu, or pass class_weight="balanced".'
             )
-        return partial(nu_margin, float(self.nu))
+        return NuMargin(nu=value)

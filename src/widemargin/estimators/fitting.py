@@ -1,4 +1,4 @@
-"""What every estimator's `fit` does around its own work."""
+"""What every estimator's `fit` does around its own work: limits, rollback and warnings."""
 
 import time
 import warnings
@@ -11,7 +11,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 
 from widemargin.core.certificate import Certificate
-from widemargin.solvers.qp.options import QPSettings
 from widemargin.solvers.stopping import NO_STEP_LIMIT, Stopping
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -30,6 +29,7 @@ RUN_CONSTRAINTS: dict[str, list[Any]] = {
     ],
 }
 
+# The warning for each status of a fit that is not optimal.
 ADVICE = {
     "max_iter": "Solver terminated early (max_iter={max_iter}). Raise max_iter, or scale the data.",
     "max_time": "Solver terminated early (max_time={max_time}). Raise max_time, or scale the data.",
@@ -43,7 +43,7 @@ ADVICE = {
 
 @contextmanager
 def all_or_nothing(estimator: Any) -> Iterator[None]:
-    """Start from an unfitted estimator. After an error or Ctrl-C, put back what it was."""
+    """Drop the fitted attributes and check the parameters. After an error or Ctrl-C, roll back."""
     before = estimator.__dict__
     try:
         estimator.__dict__ = {name: value for name, value in before.items() if name[-1] != "_"}
@@ -55,6 +55,7 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
 
 
 def deadline(max_time: float | None) -> float:
+    """The reading of `time.monotonic()` at which `max_time` seconds from now are over."""
     return float("inf") if max_time is None else time.monotonic() + max_time
 
 
@@ -66,14 +67,12 @@ def stopping_rule(estimator: Any) -> Stopping:
     )
 
 
-def run_settings(estimator: Any, memory: int) -> QPSettings:
-    stopping = vars(stopping_rule(estimator))
-    return QPSettings(**stopping, memory=memory, shrinking=bool(estimator.shrinking))
+def warn_unless_optimal(estimator: Any, certificate: Certificate, **overrides: Any) -> None:
+    """Issue the `ConvergenceWarning` for the certificate's status, on behalf of `fit`'s caller.
 
-
-def warn_unless_optimal(estimator: Any, certificate: Certificate, **used: Any) -> None:
-    """`used` has the values of parameters that were left to the estimator, or another `cure`."""
+    `overrides` fills fields of `ADVICE` in the place of the estimator's parameters.
+    """
     if not certificate.optimal:
         cure = "lower C" if hasattr(estimator, "C") else "change nu"
-        advice = ADVICE[certificate.status].format(**{"cure": cure, **vars(estimator), **used})
+        advice = ADVICE[certificate.status].format(**{"cure": cure, **vars(estimator), **overrides})
         warnings.warn(f"{advice} The fit ended at {certificate}.", ConvergenceWarning, stacklevel=3)

@@ -1,4 +1,4 @@
-"""Targets, class labels and class weights."""
+"""Checks on y: regression targets, class labels and class weights."""
 
 from typing import Any
 
@@ -12,27 +12,30 @@ from widemargin.estimators.validation import refuse_non_finite, refuse_other_len
 from widemargin.operators.sources import LARGEST_VALUE
 
 
-def target_vector(estimator: Any, y: Any, rows: int) -> Array:
+def target_vector(estimator: Any, y: Any, n_samples: int) -> Array:
+    """y as an array of shape (n_samples,), of any type but complex."""
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     vector: Array = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
     if vector.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
-    refuse_other_length(vector, "y", rows)
+    refuse_other_length(vector, "y", n_samples)
     return vector
 
 
-def target_columns(estimator: Any, y: Any, rows: int) -> Floats:
-    """Real targets, as a vector or with a column each."""
-    y = y.toarray() if sp.issparse(y) else None if y is None else np.asarray(y)
+def target_columns(estimator: Any, y: Any, n_samples: int) -> Floats:
+    """Regression targets, of shape (n_samples,) or (n_samples, n_targets)."""
+    if y is not None:
+        y = y.toarray() if sp.issparse(y) else np.asarray(y)
     if y is None or y.ndim != 2 or not y.size:
-        return real_targets(target_vector(estimator, y, rows))
-    target_vector(estimator, y[:, 0], rows)
+        return real_targets(target_vector(estimator, y, n_samples))
+    target_vector(estimator, y[:, 0], n_samples)
     return real_targets(y)
 
 
 def real_targets(y: Array) -> Floats:
+    """y as finite float64 values whose squares do not overflow."""
     try:
         targets = y.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -94,7 +97,8 @@ def _listed_weights(class_weight: dict[Any, float], classes: Array) -> Floats:
     labels = classes.tolist()
     unknown = [label for label in class_weight if label not in labels]
     unlisted = [label for label in labels if label not in class_weight]
-    # A fold may lack a class, so extra keys alone are fine. With gaps too, they are misspellings.
+    # A fold may lack a class, so extra keys alone are fine. If some are missing too, they
+    # are misspellings.
     if unknown and unlisted:
         raise ValueError(
             f"The classes, {unlisted}, are not in class_weight, "

@@ -12,13 +12,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.backends.dask.collections import computed
+from widemargin.backends.selection import in_memory
 from widemargin.core.arrays import Floats, Matrix
+from widemargin.core.persistence import Persistent
 from widemargin.core.progress import convergence, progress_bar
+from widemargin.core.public import public
 from widemargin.core.resources import cache_bytes, thread_count
 from widemargin.core.threads import one_blas_thread
-from widemargin.estimators.base import KERNEL_CONSTRAINTS, KernelEstimator
-from widemargin.estimators.bases import GAMMA, PolynomialBasis, refuse_huge_basis
+from widemargin.estimators.base import KERNEL_CONSTRAINTS, KernelEstimator, row_wise
+from widemargin.estimators.bases import GAMMA_CONSTRAINTS, PolynomialBasis, refuse_huge_basis
 from widemargin.estimators.fitting import (
     NOT_NEGATIVE,
     POSITIVE,
@@ -28,13 +30,13 @@ from widemargin.estimators.fitting import (
     warn_unless_optimal,
 )
 from widemargin.estimators.labels import target_columns
-from widemargin.estimators.large import held, in_blocks
 from widemargin.estimators.validation import basis_values, feature_matrix, sample_weights
 from widemargin.operators.callable import KernelFunction
+from widemargin.prediction.decision import DecisionFunction
 from widemargin.solvers.ridge.exact import solve_exactly
-from widemargin.solvers.ridge.forms import DualForm, Parametrisation, PrimalForm, RidgeProblem
-from widemargin.solvers.ridge.gradient import BatchDescent, StochasticDescent
+from widemargin.solvers.ridge.gradient_descent import BatchDescent, StochasticDescent
 from widemargin.solvers.ridge.options import RidgeSettings
+from widemargin.solvers.ridge.problem import DualForm, Parametrisation, PrimalForm, RidgeProblem
 from widemargin.solvers.stopping import NO_STEP_LIMIT
 
 DEFAULT_TOL, DEFAULT_DESCENT_STEPS = 1e-4, 1000
@@ -43,6 +45,8 @@ PREDICTION_TOL = 1e-10
 
 
 class LeastSquares(MultiOutputMixin, RegressorMixin):  # type: ignore[misc]
+    """Ridge regression: the parameters and the choice of solver that its two forms share."""
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **RUN_CONSTRAINTS,
         "alpha": [NOT_NEGATIVE],
@@ -68,7 +72,7 @@ class LeastSquares(MultiOutputMixin, RegressorMixin):  # type: ignore[misc]
     def _minimise(
         self, form: Parametrisation, y: Floats, weights: Floats, settings: RidgeSettings
     ) -> Floats:
-        """The parameters, with a column per target. Sets the attributes that tell how it went."""
+        """θ or β, with a column per target. It sets `n_iter_`, `certificate_` and the like."""
         problem = RidgeProblem(form, y.reshape(len(y), -1), weights, float(self.alpha))
         with progress_bar(type(self).__name__, 1, self.verbose) as report, one_blas_thread():
             settings = replace(settings, report=convergence(report, 0))
@@ -92,7 +96,8 @@ class LeastSquares(MultiOutputMixin, RegressorMixin):  # type: ignore[misc]
         warn_unless_optimal(self, self.certificate_, **used, cure="raise alpha")
 
 
-class BasisRegressor(LeastSquares, BaseEstimator):  # type: ignore[misc]
+@public
+class BasisRegressor(LeastSquares, Persistent, BaseEstimator):  # type: ignore[misc]
     """min sum(weight * (y - θ.φ(x))^2) + alpha |θ|^2, with φ built explicitly.
 
     There is no intercept but what the basis brings.
@@ -178,10 +183,8 @@ class BasisRegressor(LeastSquares, BaseEstimator):  # type: ignore[misc]
         """Fit the basis to the rows that have weight, and θ to y: a vector, or columns."""
         with all_or_nothing(self):
             settings, X = self._settings(), feature_matrix(self, X, reset=True)
-            weights, y = (
-                sample_weights(sample_weight, X.shape[0]),
-                target_columns(self, y, X.shape[0]),
-            )
+            weights = sample_weights(sample_weight, X.shape[0])
+            y = target_columns(self, y, X.shape[0])
             if not weights.all():
                 X, y, weights = (values[weights > 0] for values in (X, y, weights))
             self.basis_ = self._new_basis().fit(X, y)
@@ -211,6 +214,7 @@ class BasisRegressor(LeastSquares, BaseEstimator):  # type: ignore[misc]
         return np.concatenate([batch @ self.coef_.T for batch in values])
 
 
+@public
 class KernelRegressor(LeastSquares, KernelEstimator):
     """`BasisRegressor` by the kernel trick: f(x) = sum(β_i K(x, x_i)), and φ is never formed.
 
@@ -240,9 +244,9 @@ class KernelRegressor(LeastSquares, KernelEstimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **LeastSquares._parameter_constraints,
         **KERNEL_CONSTRAINTS,
-        "gamma": GAMMA,
+        "gamma": GAMMA_CONSTRAINTS,
     }
-    _coefficients_balance = False
+    _coefficients_sum_to_zero = False
 
     def __init__(
         self,
@@ -283,25 +287,46 @@ class KernelRegressor(LeastSquares, KernelEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit β to y, which may have several columns. X is as for `SVC`."""
-        with all_or_nothing(self), held(self, X) as X:
-            y, sample_weight = computed(y), computed(sample_weight)
-            settings, (X, n_samples) = self._settings(), self._training_samples(X)
-            weights, y = (
-                sample_weights(sample_weight, n_samples),
-                target_columns(self, y, n_samples),
-            )
+        with all_or_nothing(self), self._hold(X) as data:
+            settings, n_samples = self._settings(), data.shape[0]
+            weights = sample_weights(in_memory(sample_weight), n_samples)
+            y = target_columns(self, in_memory(y), n_samples)
+            self._resolve_gamma(data, weights)
             rows = np.flatnonzero(weights)
-            operator = self._source(X, weights).precise_operator(rows)
+            operator = data.kernel_source(self._kernel()).uncentred_operator(rows)
             beta = self._minimise(DualForm(operator), y[rows], weights[rows], settings)
             self.dual_coef_ = np.zeros(y.shape)
             self.dual_coef_[rows] = beta.reshape(y[rows].shape)
-            tol, zeros = PREDICTION_TOL * float(np.abs(y).max()), np.zeros(beta.shape[1])
-            self._decision = self._decision_on(X, rows, sp.csc_array(beta), zeros, tol)
+            tol, intercepts = PREDICTION_TOL * float(np.abs(y).max()), np.zeros(beta.shape[1])
+            self._decision = self._decision_function(
+                data, rows, sp.csc_array(beta), intercepts, tol
+            )
         self._warn_unless_optimal(settings)
         return self
 
-    @in_blocks
+    @row_wise
     def predict(self, X: Any) -> Floats:
         """f(x), in float64."""
         f = np.concatenate(list(self._batches(X)))
         return f if self.dual_coef_.ndim == 2 else f[:, 0]
+
+    def _extras(self) -> dict[str, Any]:
+        """`expansion` is the weighted rows, their β, and the error allowed in a prediction."""
+        if not hasattr(self, "_decision"):
+            return {}
+        decision = self._decision
+        expansion = decision.vectors, decision.weights.toarray(), decision.tol
+        return {**super()._extras(), "expansion": expansion}
+
+    def _restore(self, extras: dict[str, Any]) -> None:
+        if self.__sklearn_is_fitted__():
+            vectors, beta, tol = extras["expansion"]
+            kernel, intercepts = self._kernel(extras.get("fitted_with")), np.zeros(beta.shape[1])
+            self._decision = DecisionFunction(
+                kernel,
+                vectors,
+                sp.csc_array(beta),
+                intercepts,
+                float(tol),
+                weights_sum_to_zero=False,
+            )

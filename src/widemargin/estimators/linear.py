@@ -15,7 +15,9 @@ from sklearn.utils._param_validation import StrOptions, validate_params
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.core.arrays import Array, Floats, Matrix
+from widemargin.core.persistence import Persistent
 from widemargin.core.progress import progress_bar
+from widemargin.core.public import public
 from widemargin.core.resources import thread_count
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.fitting import (
@@ -42,7 +44,7 @@ from widemargin.prediction.expansion import LinearExpansion
 from widemargin.training.linear import LinearTrainer, LinearWarmStart, LossBuilder
 
 
-class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
+class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
     """The fit and the decision values that `LinearSVC` and `LinearSVR` share."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -54,6 +56,8 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
         "intercept_scaling": [POSITIVE, None],
         "random_state": ["random_state"],
     }
+
+    _derived_attributes = ("_fingerprint",)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -69,7 +73,7 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
             weights = sample_weights(sample_weight, X.shape[0])
             refuse_huge_bounds(self.C, weights)
             losses, targets = self._losses(target_vector(self, y, len(weights)), weights)
-            self._fingerprint = *fingerprint(X, targets), len(losses)
+            self._fingerprint = *fingerprint(X.shape, X, targets), len(losses)
             is_same_data = earlier.get("_fingerprint") == self._fingerprint
             warm_start = _warm_start_from(earlier) if is_same_data else None
             trainer = LinearTrainer(X, weights, self._constant_feature, thread_count(self.n_jobs))
@@ -81,6 +85,13 @@ class LinearMachine(BaseEstimator, ABC):  # type: ignore[misc]
             self._reshape_attributes()
         warn_unless_optimal(self, self.certificate_)
         return self
+
+    def _extras(self) -> dict[str, Any]:
+        return {"fingerprint": self._fingerprint} if hasattr(self, "_fingerprint") else {}
+
+    def _restore(self, extras: dict[str, Any]) -> None:
+        if "fingerprint" in extras:
+            self._fingerprint = extras["fingerprint"]
 
     @abstractmethod
     def _losses(self, y: Array, weights: Floats) -> tuple[list[LossBuilder], Array]:
@@ -117,7 +128,8 @@ def _warm_start_from(fitted: dict[str, Any]) -> LinearWarmStart:
     return LinearWarmStart(coefficients, intercepts, fitted["dual_coef_"])
 
 
-class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearMachine):  # type: ignore[misc]
+@public
+class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):  # type: ignore[misc]
     """Linear classification: min penalty(w) + C sum(loss), solved to a proven duality gap.
 
     Parameters
@@ -165,7 +177,7 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearMachine):  # type: ignor
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **LinearMachine._parameter_constraints,
+        **LinearEstimator._parameter_constraints,
         "penalty": [StrOptions({"l1", "l2"})],
         "loss": [StrOptions({"hinge", "squared_hinge"})],
         "multi_class": [StrOptions({"ovr", "crammer_singer"})],
@@ -246,7 +258,8 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearMachine):  # type: ignor
         return self.classes_.take(f.argmax(axis=1) if f.ndim == 2 else (f >= 0).astype(np.intp))
 
 
-class LinearSVR(RegressorMixin, LinearMachine):  # type: ignore[misc]
+@public
+class LinearSVR(RegressorMixin, LinearEstimator):  # type: ignore[misc]
     """Linear regression: min |w|^2 / 2 + C sum(loss), solved to a proven duality gap.
 
     Parameters
@@ -260,7 +273,7 @@ class LinearSVR(RegressorMixin, LinearMachine):  # type: ignore[misc]
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **LinearMachine._parameter_constraints,
+        **LinearEstimator._parameter_constraints,
         "epsilon": [NOT_NEGATIVE],
         "loss": [StrOptions({"epsilon_insensitive", "squared_epsilon_insensitive"})],
     }
@@ -318,6 +331,7 @@ class LinearSVR(RegressorMixin, LinearMachine):  # type: ignore[misc]
         return self._decision_values(X)[:, 0]
 
 
+@public
 @validate_params(  # type: ignore[untyped-decorator]
     {
         "loss": [StrOptions({"squared_hinge", "log"})],

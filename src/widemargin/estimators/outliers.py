@@ -1,22 +1,22 @@
-"""Novelty detection."""
+"""Novelty detection by the one-class SVM."""
 
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
 
 from widemargin.core.arrays import Floats, Indices
-from widemargin.estimators.base import SingleMachine
+from widemargin.core.public import public
+from widemargin.estimators.base import SingleOutputSVM, row_wise
 from widemargin.estimators.fitting import FRACTION
-from widemargin.estimators.large import in_blocks
-from widemargin.formulations.one_class import one_class
+from widemargin.formulations.base import Formulation
+from widemargin.formulations.one_class import OneClass
 from widemargin.operators.callable import KernelFunction
-from widemargin.operators.sources import Source
-from widemargin.training.single_output import Formulation
+from widemargin.operators.sources import KernelSource
 
 
-class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]
+@public
+class OneClassSVM(OutlierMixin, SingleOutputSVM):  # type: ignore[misc]
     """Finds a region that holds most of the training rows, to tell new rows that fall outside it.
 
     Parameters
@@ -34,10 +34,11 @@ class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **SingleMachine._parameter_constraints,
+        **SingleOutputSVM._parameter_constraints,
         "nu": [FRACTION],
     }
-    _coefficients_balance = False
+    _path_parameter = "nu"
+    _coefficients_sum_to_zero = False
 
     def __init__(
         self,
@@ -79,24 +80,26 @@ class OneClassSVM(OutlierMixin, SingleMachine):  # type: ignore[misc]
     def _targets(self, y: Any, weights: Floats) -> None:
         return None
 
-    def _formulation(self, source: Source, targets: None, weights: Floats) -> Formulation:
-        return partial(one_class, float(self.nu))
+    def _formulation(
+        self, value: float, source: KernelSource, targets: None, weights: Floats
+    ) -> Formulation:
+        return OneClass(nu=value, tol=float(self.tol))
 
     @property
     def offset_(self) -> Floats:
         return -self.intercept_
 
-    @in_blocks
+    @row_wise
     def decision_function(self, X: Any) -> Floats:
         """f(x), which is negative for an outlier."""
         return np.concatenate(list(self._batches(X)))[:, 0]
 
-    @in_blocks
+    @row_wise
     def score_samples(self, X: Any) -> Floats:
         """f(x) without the offset. Lower is more unusual."""
         return self.decision_function(X) + self.offset_
 
-    @in_blocks
+    @row_wise
     def predict(self, X: Any) -> Indices:
         """1 for an inlier, where f(x) >= 0, and -1 for an outlier."""
         return np.where(self.decision_function(X) >= 0, 1, -1)

@@ -1,40 +1,44 @@
 """The kernel regressors."""
 
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
 from widemargin.core.arrays import Floats
-from widemargin.estimators.base import SingleMachine
+from widemargin.core.public import public
+from widemargin.estimators.base import SingleOutputSVM, row_wise
 from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import real_targets, target_vector
-from widemargin.estimators.large import in_blocks
-from widemargin.formulations.regression import hard_tube, no_tube_error, nu_tube, soft_tube
+from widemargin.formulations.base import Formulation
+from widemargin.formulations.regression import HardTube, NuTube, SoftTube, no_tube_error
 from widemargin.operators.callable import KernelFunction
-from widemargin.operators.sources import Source
+from widemargin.operators.sources import KernelSource
 from widemargin.training.conflicts import conflicting_rows
-from widemargin.training.single_output import Formulation
 
 
-class TubeRegressor(RegressorMixin, SingleMachine):  # type: ignore[misc]
+class TubeRegressor(RegressorMixin, SingleOutputSVM):  # type: ignore[misc]
+    """Regression under the ε-insensitive loss: errors within a tube around f cost nothing."""
+
+    _path_parameter = "C"
+
     def _targets(self, y: Any, weights: Floats) -> Floats:
         return real_targets(target_vector(self, y, len(weights)))
 
-    @in_blocks
+    @row_wise
     def predict(self, X: Any) -> Floats:
         """f(x), within `tol` of its float64 value."""
         return np.concatenate(list(self._batches(X)))[:, 0]
 
 
+@public
 class SVR(TubeRegressor):
     """Support vector regression: min |w|^2 / 2 + C sum(max(0, |y - f(x)| - epsilon)).
 
     Parameters
     ----------
     C : float, default=1.0
-        The price of error outside the tube. `float("inf")` allows none, and raises a ValueError
+        The penalty on errors outside the tube. `float("inf")` allows none, and raises a ValueError
         where that is impossible.
     epsilon : float, default=0.1
         The half-width of the tube, in the units of y.
@@ -43,7 +47,7 @@ class SVR(TubeRegressor):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **SingleMachine._parameter_constraints,
+        **SingleOutputSVM._parameter_constraints,
         "C": [POSITIVE_OR_INFINITE],
         "epsilon": [NOT_NEGATIVE],
     }
@@ -83,15 +87,18 @@ class SVR(TubeRegressor):
         self.warm_start = warm_start
         self.device = device
 
-    def _formulation(self, source: Source, y: Floats, weights: Floats) -> Formulation:
-        if np.inf > self.C:
-            return partial(soft_tube, float(self.C), float(self.epsilon))
+    def _formulation(
+        self, value: float, source: KernelSource, y: Floats, weights: Floats
+    ) -> Formulation:
+        if np.isfinite(value):
+            return SoftTube(C=value, epsilon=float(self.epsilon))
         self._refuse_indefinite_kernel()
         if rows := conflicting_rows(source, y, weights, 2 * self.epsilon):
             raise no_tube_error(self.epsilon, f" (rows {rows[0]} and {rows[1]} differ only in y)")
-        return partial(hard_tube, float(self.epsilon))
+        return HardTube(float(self.epsilon))
 
 
+@public
 class NuSVR(TubeRegressor):
     """Support vector regression that chooses the width of its tube.
 
@@ -101,13 +108,13 @@ class NuSVR(TubeRegressor):
         At most this fraction of the total weight lies outside the tube, and at least this
         fraction is on support vectors.
     C : float, default=1.0
-        The price of error outside the tube.
+        The penalty on errors outside the tube.
 
     The other parameters and the attributes are those of `SVC`, less the ones about classes.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **SingleMachine._parameter_constraints,
+        **SingleOutputSVM._parameter_constraints,
         "C": [POSITIVE],
         "nu": [FRACTION],
     }
@@ -147,5 +154,7 @@ class NuSVR(TubeRegressor):
         self.warm_start = warm_start
         self.device = device
 
-    def _formulation(self, source: Source, y: Floats, weights: Floats) -> Formulation:
-        return partial(nu_tube, float(self.C), float(self.nu))
+    def _formulation(
+        self, value: float, source: KernelSource, y: Floats, weights: Floats
+    ) -> Formulation:
+        return NuTube(C=value, nu=float(self.nu))

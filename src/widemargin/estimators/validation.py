@@ -1,7 +1,7 @@
 """The boundary where users' data is checked and put in the form that the rest expects."""
 
-import warnings
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,29 +9,31 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from widemargin.backends.dask.cluster import ClusterStore
 from widemargin.core.arrays import Array, Floats, Matrix
-from widemargin.data.rows import RowFormat, Rows
+from widemargin.data.checks import nan_or_infinity, refuse_non_finite_features
+from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import mean_and_variance
 
 MOST_FEATURES = np.iinfo(np.int32).max
-# A precomputed kernel may differ from its transpose by this much: rounding, even in float32.
-ASYMMETRY_TOLERANCE = 1e-5
+# A fingerprint reads about this many entries of X. A prime, so that they fall in all columns.
 FINGERPRINT_VALUES = 4099
 
 
 def feature_matrix(estimator: Any, X: Any, reset: bool) -> Matrix:
-    """X as a finite float64 array or a canonical CSR matrix. The caller's is never changed."""
-    plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
+    """X as a finite float64 array or a canonical CSR matrix. The caller's is never changed.
+
+    With `reset` it records the number and names of the features, and otherwise it checks them.
+    """
     # For such an array scikit-learn's checks do nothing, and take longer than predicting a row.
+    is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
     options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
-    matrix = X if plain else check_array(X, estimator=estimator, input_name="X", **options)
+    matrix = X if is_plain else check_array(X, estimator=estimator, input_name="X", **options)
     matrix = _canonical(matrix) if sp.issparse(matrix) else np.ascontiguousarray(matrix)
     refuse_non_finite_features(matrix, 0, getattr(X, "columns", None))
-    if plain and reset:
+    if is_plain and reset:
         estimator.n_features_in_ = X.shape[1]
     elif (
-        not plain
+        not is_plain
         or X.shape[1] != estimator.n_features_in_
         or hasattr(estimator, "feature_names_in_")
     ):
@@ -40,7 +42,7 @@ def feature_matrix(estimator: Any, X: Any, reset: bool) -> Matrix:
 
 
 def _canonical(X: Matrix) -> Matrix:
-    """Sorted indices within range, without repeats. Compiled code trusts them blindly."""
+    """The matrix with sorted, distinct indices within range, which compiled code never checks."""
     if X.shape[1] > MOST_FEATURES:
         raise ValueError(f"X has {X.shape[1]} features, and at most {MOST_FEATURES} are supported.")
     # A new object, because SciPy's checks write to the matrix and trust flags that may be stale.
@@ -52,52 +54,32 @@ def _canonical(X: Matrix) -> Matrix:
     return X
 
 
-def refuse_non_finite_features(X: Matrix, first_row: int, names: Any = None) -> None:
-    values = X.data if sp.issparse(X) else X.reshape(-1)
-    with np.errstate(over="ignore", invalid="ignore"):
-        if np.isfinite(values.sum()) or np.isfinite(values).all():
-            return
-    at = int(np.argmin(np.isfinite(values)))
-    if sp.issparse(X):
-        row, column = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
-    else:
-        row, column = divmod(at, X.shape[1])
-    name = "" if names is None else f" ({names[column]!r})"
-    raise ValueError(
-        f"Input X contains {_kind(values[at])} at row {first_row + row}, column {column}{name}. "
-        "Drop such rows, or fill them in with sklearn.impute.SimpleImputer."
-    )
-
-
-def _kind(value: float) -> str:
-    return "NaN" if np.isnan(value) else "infinity"
-
-
 def refuse_non_finite(values: Floats, name: str) -> None:
     if not np.isfinite(values).all():
         row = int(np.argwhere(~np.isfinite(values))[0, 0])
-        kind = _kind(values[row].sum())
+        kind = nan_or_infinity(values[row].sum())
         raise ValueError(f"Input {name} contains {kind} at row {row}. Drop or correct that row.")
 
 
-def refuse_other_length(values: Any, name: str, rows: int) -> None:
-    if len(values) != rows:
+def refuse_other_length(values: Any, name: str, n_samples: int) -> None:
+    if len(values) != n_samples:
         raise ValueError(
             "Found inconsistent numbers of samples: "
-            f"X has {rows} rows and {name} has {len(values)}."
+            f"X has {n_samples} rows and {name} has {len(values)}."
         )
 
 
-def sample_weights(sample_weight: Any, rows: int) -> Floats:
+def sample_weights(sample_weight: Any, n_samples: int) -> Floats:
+    """A finite weight for each row. None is negative, and not all are zero."""
     if sample_weight is None:
-        return np.ones(rows)
+        return np.ones(n_samples)
     if np.isscalar(sample_weight):
-        sample_weight = np.full(rows, sample_weight)
+        sample_weight = np.full(n_samples, sample_weight)
     options = {"ensure_2d": False, "ensure_all_finite": False, "input_name": "sample_weight"}
     weights: Floats = check_array(sample_weight, dtype=np.float64, **options)
     if weights.ndim != 1:
         raise ValueError(f"sample_weight must have one dimension, and has shape {weights.shape}.")
-    refuse_other_length(weights, "sample_weight", rows)
+    refuse_other_length(weights, "sample_weight", n_samples)
     refuse_non_finite(weights, "sample_weight")
     if weights.min() < 0:
         row = int(np.argmax(weights < 0))
@@ -111,6 +93,7 @@ def sample_weights(sample_weight: Any, rows: int) -> Floats:
 
 
 def refuse_huge_bounds(C: float, weights: Floats) -> None:
+    """Raise if the sum of the bounds C * weight could overflow."""
     if np.inf > C and not float(C) * float(weights.max()) * len(weights) < 1e306:
         raise ValueError(
             "C times the weights is too large for float64. "
@@ -118,60 +101,16 @@ def refuse_huge_bounds(C: float, weights: Floats) -> None:
         )
 
 
-def gram_matrix(X: Matrix) -> Floats:
-    """A precomputed training kernel: dense, square and symmetric."""
-    if X.shape[0] != X.shape[1]:
-        raise ValueError(
-            f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} "
-            "matrix. Pass K(X_train, X_train) to fit, and K(X, X_train) to predict."
-        )
-    matrix: Floats = X.toarray() if sp.issparse(X) else X
-    # One product from each side shows any asymmetry that matters, without a transposed copy.
-    probe = np.cos(np.arange(len(matrix)))
-    right, left = matrix @ probe, probe @ matrix
-    scale = max(np.abs(right).max(), np.abs(matrix.diagonal()).max())
-    if np.abs(right - left).max() <= ASYMMETRY_TOLERANCE * scale:
-        return matrix
-    warnings.warn(
-        "The precomputed kernel is not symmetric, so (K + K.T) / 2 is used in its place.",
-        stacklevel=2,
-    )
-    return (matrix + matrix.T) / 2
-
-
-def resolved_gamma(
-    gamma: str | float | None, X: Matrix, weights: Floats | None = None, rows: Rows | None = None
-) -> float:
-    """`rows` is X, where the caller has it in that form already."""
-    features: int = X.shape[1]
-    if gamma != "scale":
-        return 1 / features if gamma in ("auto", None) else float(gamma)
-    weights = np.ones(X.shape[0]) if weights is None else weights
-    if isinstance(X, ClusterStore):
-        spread = features * X.variance(weights)
-    else:
-        spread = (
-            features
-            * mean_and_variance(rows or RowFormat(sp.issparse(X)).rows(X), weights, features)[1]
-        )
-    if spread and not 0 < 1 / spread < np.inf:
-        raise ValueError(
-            'gamma="scale" is not finite, because the variance of X overflows or underflows '
-            "float64. The data has very large values, or very small ones: scale it."
-        )
-    return 1 / spread if spread else 1.0
-
-
-def basis_values(values: Any, rows: int) -> Matrix:
-    """What a basis returned for that many rows, checked."""
+def basis_values(values: Any, n_samples: int) -> Matrix:
+    """What a basis returned for that many rows, as a finite float64 array or CSR matrix."""
     values = (
         _canonical(sp.csr_array(values, dtype=np.float64))
         if sp.issparse(values)
         else np.asarray(values, np.float64)
     )
-    if values.ndim != 2 or values.shape[0] != rows:
+    if values.ndim != 2 or values.shape[0] != n_samples:
         raise ValueError(
-            f"The basis returned shape {values.shape} for {rows} rows. "
+            f"The basis returned shape {values.shape} for {n_samples} rows. "
             "It must return a row of values for each row of X."
         )
     finite = np.isfinite(abs(values).sum(axis=1))
@@ -183,14 +122,39 @@ def basis_values(values: Any, rows: int) -> Matrix:
     return values
 
 
-def fingerprint(X: Any, targets: Array | None) -> tuple[int, ...]:
-    """Tells from a sample whether an earlier fit saw the same rows. Only speed hangs on it."""
-    values = (
-        X.data if sp.issparse(X) else X.reshape(-1) if isinstance(X, np.ndarray) else np.empty(0)
-    )
-    parts = (
-        values[:: len(values) // FINGERPRINT_VALUES + 1],
-        np.empty(0) if targets is None else targets,
-    )
-    shape = X.shape if hasattr(X, "shape") else (len(X),)
+def resolved_gamma(
+    gamma: str | float | None, n_features: int, variance: Callable[[], float]
+) -> float:
+    """The number that the parameter `gamma` stands for. `variance` gives that of X's entries."""
+    if gamma != "scale":
+        return 1 / n_features if gamma in ("auto", None) else float(gamma)
+    spread = n_features * variance()
+    if spread and not 0 < 1 / spread < np.inf:
+        raise ValueError(
+            'gamma="scale" is not finite, because the variance of X overflows or underflows '
+            "float64. The data has very large values, or very small ones: scale it."
+        )
+    return 1 / spread if spread else 1.0
+
+
+def gamma_for_matrix(gamma: str | float | None, X: Matrix) -> float:
+    """`resolved_gamma` for the unweighted rows of a checked matrix."""
+
+    def variance() -> float:
+        rows = RowFormat(sp.issparse(X)).rows(X)
+        return mean_and_variance(rows, np.ones(X.shape[0]), X.shape[1])[1]
+
+    return resolved_gamma(gamma, X.shape[1], variance)
+
+
+def fingerprint(shape: tuple[int, ...], X: Any, targets: Array | None) -> tuple[int, ...]:
+    """A digest of the shape, the targets and a sample of X, if that is a matrix.
+
+    A warm start uses it to tell whether the last fit had the same rows. Only speed depends on it.
+    """
+    values = np.empty(0)
+    if sp.issparse(X) or isinstance(X, np.ndarray):
+        values = X.data if sp.issparse(X) else X.reshape(-1)
+    sample = values[:: len(values) // FINGERPRINT_VALUES + 1]
+    parts = sample, np.empty(0) if targets is None else targets
     return *shape, *(zlib.crc32(part.tobytes()) for part in parts)

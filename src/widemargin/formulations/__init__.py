@@ -1,1 +1,13 @@
-"""Each machine as a `Problem`, and the model read off its solution."""
+"""The mathematics of each SVM: `build` states its dual, and `recover` reads the model off.
+
+Nothing here calls a solver. `training/solving.py` does that.
+
+base            `Formulation`, and the `BinaryModel` that it recovers
+classification  C-SVC
+hulls           the hard margin and ν-SVC, as nearest points of convex hulls
+regression      ε-SVR, ν-SVR and the hard tube
+one_class       the one-class SVM
+objectives      the primal and dual objectives of a solution
+feasible        a starting point for the ν forms
+linear          the losses of `LinearSVC` and `LinearSVR`
+"""

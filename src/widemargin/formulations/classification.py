@@ -1,31 +1,34 @@
-"""Two classes as a `Problem`. The first `split` samples are the positive class."""
+"""C-SVC, the soft-margin classifier (Cortes and Vapnik, "Support-vector networks", 1995)."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from widemargin.core.arrays import Floats
-from widemargin.formulations.model import BinaryModel
-from widemargin.formulations.rescue import solve_usably
-from widemargin.operators.base import Operator
-from widemargin.solvers.qp.options import QPSettings
-from widemargin.solvers.qp.problem import Problem
-
-# Given K, the samples' weights and `split`.
-PairFormulation = Callable[[Operator, Floats, int, QPSettings], BinaryModel]
+from widemargin.formulations.base import BinaryModel, Formulation, TrainingSet
+from widemargin.solvers.qp.problem import Problem, Solution
 
 
-def soft_margin(
-    C: float, operator: Operator, weights: Floats, split: int, settings: QPSettings
-) -> BinaryModel:
-    """min |w|^2 / 2 + C sum(weight * slack). In a = y α, the dual has p = y and sum(a) = 0."""
-    y = signs(len(weights), split)
-    ends = y * (C * weights)
-    problem = Problem(y, np.minimum(ends, 0), np.maximum(ends, 0), np.zeros(len(y)), len(y))
-    return BinaryModel.of(problem, solve_usably(problem, operator, settings), C)
+@dataclass(frozen=True)
+class SoftMargin(Formulation):
+    """min |w|^2 / 2 + C sum(weight * slack), with y f(x) >= 1 - slack and slack >= 0.
+
+    In the signed coefficients a = y α, the dual has p = y, 0 <= y a <= C weight and sum(a) = 0.
+    """
+
+    C: float
+    scales_with_c = True
+
+    def build(self, data: TrainingSet) -> Problem:
+        n_samples = len(data.y)
+        low, high = signed_box(data.y, self.C * data.weights)
+        return Problem(p=data.y, low=low, high=high, start=np.zeros(n_samples), split=n_samples)
+
+    def recover(self, data: TrainingSet, problem: Problem, solution: Solution) -> BinaryModel:
+        return BinaryModel.of(problem, solution, self.C)
 
 
-def signs(size: int, split: int) -> Floats:
-    y = np.ones(size)
-    y[split:] = -1
-    return y
+def signed_box(y: Floats, limits: Floats | float) -> tuple[Floats, Floats]:
+    """The bounds on a = y α, for 0 <= α <= limits and y = ±1."""
+    ends = y * limits
+    return np.minimum(ends, 0), np.maximum(ends, 0)

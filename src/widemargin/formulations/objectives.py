@@ -1,4 +1,4 @@
-"""A solution's two objectives."""
+"""The primal and dual objectives of a solution, which need no more than a and its gradient."""
 
 import numpy as np
 
@@ -7,12 +7,13 @@ from widemargin.solvers.qp.problem import Problem, Solution
 
 
 def certify(problem: Problem, solution: Solution) -> Certificate:
-    """With e = g - bias, the dual is p'a - a'Ka / 2, and the primal exceeds it by
+    """The solution's certificate. With g = p - Ka and e = g - bias:
 
-    sum((bound - a) * e), where `bound` is high if e > 0, and else low.
+        dual = p'a - a'Ka / 2 = a'(p + g) / 2
+        primal - dual = sum((bound - a) * e), where bound is `high` if e > 0, and else `low`.
 
-    Without a bound there is no price for slack. The worst then costs sum(|a|), which is to first
-    order what it takes to remove it.
+    An infinite bound is a constraint that allows no slack. The worst such slack is charged at
+    sum(|a|), which is to first order what removing it would cost.
     """
     a, excess = solution.a, solution.g.copy()
     for span, bias in zip(problem.spans, solution.biases, strict=True):
@@ -23,5 +24,6 @@ def certify(problem: Problem, solution: Solution) -> Certificate:
     if unbounded.any():
         gap += float(np.abs(a).sum() * np.abs(excess[unbounded]).max())
     dual = float((a * (problem.p + solution.g)).sum()) / 2
-    figures = solution.violation, solution.rounding, solution.status, solution.convex
-    return Certificate(dual + gap, dual, *figures)
+    return Certificate(
+        dual + gap, dual, solution.violation, solution.rounding, solution.status, solution.convex
+    )

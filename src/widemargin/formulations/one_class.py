@@ -1,43 +1,55 @@
-"""Novelty detection as a `Problem`."""
+"""The one-class SVM (Schölkopf and others, "Estimating the support of a high-dimensional
+distribution", 2001)."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin.core.arrays import EPS, Floats
-from widemargin.formulations.model import BinaryModel
-from widemargin.formulations.start import filled_evenly
-from widemargin.operators.base import Operator
-from widemargin.solvers.qp.options import QPSettings
-from widemargin.solvers.qp.problem import Problem
-from widemargin.solvers.qp.solve import solve
+from widemargin.core.arrays import EPS
+from widemargin.formulations.base import BinaryModel, Formulation, TrainingSet
+from widemargin.formulations.feasible import vertex_with_sum
+from widemargin.solvers.qp.problem import Problem, Solution
 
 # The offset stays under the lowest inlier's score by at least this share of tol.
 CLEARANCE = 1e-7
 
 
-def one_class(
-    nu: float, operator: Operator, _targets: Floats, weights: Floats, settings: QPSettings
-) -> BinaryModel:
-    """min |w|^2 / 2 - ν W ρ + sum(weight * slack) with w.φ(x) >= ρ - slack; W is the total weight.
+@dataclass(frozen=True)
+class OneClass(Formulation):
+    """min |w|^2 / 2 - ν W ρ + sum(weight * slack), with w.φ(x) >= ρ - slack and slack >= 0.
 
-    The dual has 0 <= a <= weight and sum(a) = ν W. A row under its bound is an inlier, and the
-    offset ρ goes just below the lowest of them, so that rounding cannot say otherwise.
+    W is the total weight. The dual has 0 <= a <= weight and sum(a) = ν W.
+
+    For the linear kernel on rows centred on c, w = sum(a (x - c)) + sum(a) c. So |w|^2 / 2 gains a
+    linear term, which is p, and a constant.
     """
-    start = filled_evenly(weights, nu * float(weights.sum()))
-    # With rows centred on c, x.w is (x - c).(w - sum(a) c) + sum(a) (x - c).c and a constant.
-    p = -start.sum() * operator.origin_products()
-    problem = Problem(p, np.zeros(len(p)), weights, start, len(p))
-    solution = solve(problem, operator, settings)
-    a, g, inliers = solution.a, solution.g, solution.a < weights
-    bias = float((g + solution.errors)[inliers].max()) if inliers.any() else solution.biases[0]
-    bias += CLEARANCE * settings.tol + 4 * EPS * abs(bias)
-    machine = BinaryModel.of(problem, replace(solution, biases=(bias,)), 1.0)
-    constant = float(np.square(start.sum() * operator.origin).sum())
-    certificate = replace(
-        machine.certificate,
-        primal=machine.certificate.primal - constant / 2,
-        dual=machine.certificate.dual - constant / 2,
-    )
-    squared_norm = machine.squared_norm - 2 * float((a * p).sum()) + constant
-    return replace(machine, certificate=certificate, squared_norm=squared_norm)
+
+    nu: float
+    tol: float
+
+    def build(self, data: TrainingSet) -> Problem:
+        start = vertex_with_sum(data.weights, self.nu * float(data.weights.sum()))
+        p = -start.sum() * data.operator.origin_products()
+        return Problem(p=p, low=np.zeros(len(p)), high=data.weights, start=start, split=len(p))
+
+    def recover(self, data: TrainingSet, problem: Problem, solution: Solution) -> BinaryModel:
+        with_offset = replace(solution, biases=(self._intercept(data, solution),))
+        model = BinaryModel.of(problem, with_offset, 1.0)
+        constant = float(np.square(problem.start.sum() * data.operator.origin).sum())
+        certificate = replace(
+            model.certificate,
+            primal=model.certificate.primal - constant / 2,
+            dual=model.certificate.dual - constant / 2,
+        )
+        squared_norm = model.squared_norm - 2 * float((solution.a * problem.p).sum()) + constant
+        return replace(model, certificate=certificate, squared_norm=squared_norm)
+
+    def _intercept(self, data: TrainingSet, solution: Solution) -> float:
+        """-ρ. A sample with a under its bound is an inlier, and rounding must not say otherwise.
+
+        So ρ goes just below the lowest score among them.
+        """
+        inliers, intercept = solution.a < data.weights, solution.biases[0]
+        if inliers.any():
+            intercept = float((solution.g + solution.errors)[inliers].max())
+        return intercept + (CLEARANCE * self.tol + 4 * EPS * abs(intercept))

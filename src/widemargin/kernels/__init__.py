@@ -1,1 +1,8 @@
-"""Kernel definitions, and the operators that evaluate them on data."""
+"""The built-in kernels, and the code that evaluates them on rows.
+
+base       `Kernel`: what the rest of the package may ask of a kernel
+records    one record per kernel, and the table `KERNELS` of their names
+precision  rows prepared for a kernel in float32 or float64, and the error of its values
+evaluator  runs the tiles on threads
+tiles/     the compiled SIMD loops
+"""

@@ -29,7 +29,7 @@ from widemargin.kernels.tiles.shapes import (
     Scratch,
     TileFormula,
 )
-from widemargin.kernels.tiles.sweep import TileOutput, Weights, sweep
+from widemargin.kernels.tiles.sweep import SparseWeights, TileOutput, sweep
 
 # The cost of a kernel value, in float32 multiply-adds, is LINK_WORK for the link and the use of the
 # value, plus a cost for each stored entry of a row.
@@ -44,22 +44,22 @@ PACKING_COLUMNS = 16
 # Every panel reads all the columns. Taken this many bytes at a time, they stay in the CPU's cache.
 COLUMN_BYTES = 2**22
 
-NO_WEIGHTS = Weights(np.zeros(1, np.intp), np.empty(0, np.intp), np.empty(0))
+NO_WEIGHTS = SparseWeights(np.zeros(1, np.intp), np.empty(0, np.intp), np.empty(0))
 NO_PRODUCTS = np.empty((0, 0))
 
 
-def _dense_weights(matrix: Floats) -> Weights:
-    """Convert an array of shape (n_columns, n_outputs) to `Weights`."""
+def _dense_weights(matrix: Floats) -> SparseWeights:
+    """Convert an array of shape (n_columns, n_outputs) to `SparseWeights`."""
     n_columns, n_outputs = matrix.shape
     positions = np.arange(n_columns)
     if n_outputs != 1:
         positions = np.tile(positions, n_outputs)
-    return Weights(np.arange(n_outputs + 1) * n_columns, positions, matrix.T.flatten())
+    return SparseWeights(np.arange(n_outputs + 1) * n_columns, positions, matrix.T.flatten())
 
 
-def weight_matrix(matrix: Any) -> Weights:
-    """Convert a CSC matrix of shape (n_columns, n_outputs), with sorted indices, to `Weights`."""
-    return Weights(
+def weight_matrix(matrix: Any) -> SparseWeights:
+    """Convert a CSC matrix of shape (n_columns, n_outputs), whose indices must be sorted."""
+    return SparseWeights(
         matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data.copy()
     )
 
@@ -120,7 +120,9 @@ class Evaluator:
         # A vector's lanes are stored side by side, so it is the block's columns that get packed.
         self._sweep(columns, rows, destination, threads)
 
-    def products(self, rows: Operand, columns: Operand, weights: Weights, threads: int) -> Floats:
+    def products(
+        self, rows: Operand, columns: Operand, weights: SparseWeights, threads: int
+    ) -> Floats:
         """Return K(rows, columns) @ weights, of shape (n_rows, n_outputs), without storing K."""
         products = np.empty((len(rows.chosen), len(weights.pointers) - 1))
         self._sweep(rows, columns, TileOutput(self._no_block, False, weights, products), threads)

@@ -1,7 +1,10 @@
-"""Rows made ready for one kernel at one precision, and how far off their kernel values may be."""
+"""Rows prepared for a kernel at one precision, and how far off their kernel values may be.
 
-import math
-from dataclasses import dataclass
+float32 only accelerates. Everything that uses it estimates its error from the `RowNorms`, and moves
+up through `EvaluationPlan.at_higher_precision` where that error comes near the tolerance.
+"""
+
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -12,21 +15,13 @@ from widemargin.core.jit import compiled
 from widemargin.core.simd import SQUARE_BYTES, element
 from widemargin.data.products import row_norms
 from widemargin.data.rows import NO_FEATURES, Rows, for_row_ranges
-from widemargin.kernels.records import Kernel, Link, Measure
-from widemargin.kernels.tiles import shapes
+from widemargin.data.statistics import centre
+from widemargin.kernels.base import Kernel, RoundingInputs
 from widemargin.kernels.tiles.shapes import Operand, TileFormula
-
-LOG2_E = math.log2(math.e)
-# The tile's link for each of ours, and the factor that turns its argument to base 2.
-TILE_LINKS = {
-    Link.POWER: (shapes.POWER, 1.0),
-    Link.EXP: (shapes.EXP2, LOG2_E),
-    Link.TANH: (shapes.TANH2, 2 * LOG2_E),
-}
 
 
 class Precision(IntEnum):
-    """Distances come from norms and dot products, except at DIRECT: float64 differences."""
+    """float32, float64, and float64 with distances from differences and not from norms."""
 
     SINGLE = 0
     DOUBLE = 1
@@ -41,9 +36,19 @@ class Precision(IntEnum):
         return 2.0**-24 if self is Precision.SINGLE else 2.0**-53
 
 
+# A precision is worth starting at while it keeps a local kernel's values this accurate. Larger
+# errors would send the solver the wrong way, and not just blur its result.
+WORST_USEFUL_ERROR = {Precision.SINGLE: 1e-4, Precision.DOUBLE: 1e-12, Precision.DIRECT: np.inf}
+# Norms, factors and kernel values in this range neither overflow nor underflow in float32.
+SINGLE_RANGE = 1e-12, 1e12
+
+
 @dataclass(frozen=True)
 class EvaluationPlan:
-    """A kernel as the tiles evaluate it. Both sides of a block must be in the same form."""
+    """How a kernel is computed. The rows and the columns of a block must share one plan.
+
+    `centre`, of shape (n_features,), is subtracted from every row. It is empty for none.
+    """
 
     kernel: Kernel
     precision: Precision
@@ -51,116 +56,119 @@ class EvaluationPlan:
     centre: Floats
 
     @property
-    def expands(self) -> bool:
-        """Whether a distance is formed from norms, which cancel where rows are far from 0."""
-        if self.precision is Precision.DIRECT:
+    def is_expanded(self) -> bool:
+        """Whether the kernel's measure is formed from norms. See `Measure`."""
+        measure = self.kernel.measure
+        if self.precision is Precision.DIRECT or measure.expanded_combine is None:
             return False
-        return self.kernel.measure is Measure.SQUARED_DISTANCE or (
-            self.kernel.is_distance and self.sparse
-        )
+        return self.sparse or measure.expands_dense_rows
 
     def at_higher_precision(self) -> "EvaluationPlan | None":
-        if self.precision is not Precision.SINGLE and not self.expands:
+        """The next plan up, or None if there is none that is more accurate."""
+        if self.precision is not Precision.SINGLE and not self.is_expanded:
             return None
-        return EvaluationPlan(self.kernel, Precision(self.precision + 1), self.sparse, self.centre)
+        return replace(self, precision=Precision(self.precision + 1))
 
     def formula(self) -> TileFormula:
-        link, factor = TILE_LINKS[self.kernel.link]
-        scale, combine = self.kernel.scale * factor, shapes.PRODUCT
-        if self.kernel.measure is Measure.ABSOLUTE_DISTANCE:
-            combine = shapes.OVERLAP if self.expands else shapes.ABSOLUTE_DIFFERENCE
-        elif self.expands:
-            scale *= -2  # |x - z|^2 = |x|^2 + |z|^2 - 2 x.z
-        elif self.kernel.is_distance:
-            combine = shapes.SQUARED_DIFFERENCE
-        return TileFormula(combine, link, scale, self.kernel.degree)
+        return self.kernel.tile_formula(self.is_expanded)
 
-    def points(self, source: Rows, threads: int = 1) -> "PreparedRows":
-        """Centre and round the rows. Values too large for the precision become infinite."""
-        kernel, dtype = self.kernel, self.precision.dtype
+    def prepare(self, source: Rows, threads: int = 1) -> "PreparedRows":
+        """Centre and round float64 rows. Values too large for the precision become infinite."""
+        kernel, expanded = self.kernel, self.is_expanded
         with np.errstate(over="ignore", invalid="ignore"):
-            rows, absolute = (
-                self._rounded(source, threads),
-                kernel.measure is Measure.ABSOLUTE_DISTANCE,
-            )
-            norms = row_norms(rows, np.empty(0), absolute, threads)
-            terms = norms * kernel.scale if self.expands else np.zeros(len(norms))
-            terms = (terms + kernel.offset / 2) * TILE_LINKS[kernel.link][1]
-            sensitivity = self._sensitivity(norms, source.ends - source.starts)
-            return PreparedRows(self, norms, sensitivity, source, rows, terms.astype(dtype))
+            rows = self._centred_and_rounded(kernel.transformed(source), threads)
+            norms = row_norms(rows, np.empty(0), kernel.measure.has_l1_norm, threads)
+            terms = kernel.tile_terms(norms, expanded).astype(self.precision.dtype)
+            # The rounding errors of a sum mostly cancel, and so grow as the root of its length.
+            summation = 1 + np.sqrt(source.ends - source.starts) / 4
+            inputs = RoundingInputs(norms, summation, expanded, self.precision is Precision.SINGLE)
+            return PreparedRows(self, norms, kernel.sensitivity(inputs), source, rows, terms)
 
-    def _rounded(self, source: Rows, threads: int) -> Rows:
+    def _centred_and_rounded(self, source: Rows, threads: int) -> Rows:
         if source.sparse:
-            values = (
-                source.values - self.centre[source.features] if len(self.centre) else source.values
-            )
+            values = source.values
+            if len(self.centre):
+                values = values - self.centre[source.features]
             return source._replace(values=read_only(values, self.precision.dtype))
         n_samples, n_features = source.shape
-        centred = len(self.centre) and self.precision is not Precision.DIRECT
+        # Differences need no centring, and subtracting the centre would round the rows.
+        is_centred = len(self.centre) and self.precision is not Precision.DIRECT
+        shift = self.centre if is_centred else np.zeros(n_features)
         # Packing reads whole squares, and so a little past the last row.
         values = np.empty(n_samples * n_features + SQUARE_BYTES, self.precision.dtype)
-        shift = self.centre if centred else np.zeros(n_features)
         for_row_ranges(_subtract, source, shift, values, threads=threads)
         starts = np.arange(n_samples) * n_features
-        return Rows(
-            read_only(values, None), NO_FEATURES, starts, starts + n_features, n_features, False
-        )
-
-    def _sensitivity(self, norms: Floats, entries: Indices) -> Floats:
-        """Per row, the error of its kernel values in units of roundoff. See `row_error`."""
-        kernel = self.kernel
-        summing = 1 + np.sqrt(entries) / 4
-        size = abs(kernel.scale) * norms + abs(kernel.offset)
-        if kernel.link is Link.POWER:
-            return np.sqrt(summing * max(kernel.degree, 1)) * size ** (kernel.degree / 2)
-        if kernel.link is Link.TANH:
-            return np.sqrt(1 + summing * size)
-        if self.expands:
-            return 1 + summing * size
-        # Differences lose little: t * exp(-t) is at most 1/e. Rounding a row to float32 moves it.
-        return summing + size if self.precision is Precision.SINGLE else summing
+        ends = starts + n_features
+        return Rows(read_only(values, None), NO_FEATURES, starts, ends, n_features, False)
 
 
 @dataclass(frozen=True)
 class RowNorms:
-    """All that a kernel's diagonal and its rounding errors depend on."""
+    """Each row's norm and `Kernel.sensitivity`: enough for K's diagonal and its rounding errors."""
 
     plan: EvaluationPlan
     norms: Floats
     sensitivity: Floats
 
     def diagonal(self) -> Floats:
-        kernel = self.plan.kernel
-        if kernel.is_distance:
-            return np.ones(len(self.norms))
-        argument = kernel.scale * self.norms + kernel.offset
-        return argument**kernel.degree if kernel.link is Link.POWER else np.tanh(argument)
+        return self.plan.kernel.diagonal(self.norms)
 
     def row_error(self, chosen: Indices | slice) -> Floats:
-        """K(x, z) is off by about row_error(x) * column_error(z)."""
+        """A computed K(x, z) is off by about row_error(x) * column_error(z)."""
         return self.plan.precision.roundoff * self.sensitivity[chosen]
 
     def column_error(self, chosen: Indices | slice) -> Floats | float:
-        """A distance kernel vanishes unless z is near x, so there the norm of x alone decides."""
-        return 1.0 if self.plan.kernel.is_distance else self.sensitivity[chosen]
+        """A local kernel vanishes unless z is near x, so there the norm of x alone decides."""
+        return 1.0 if self.plan.kernel.is_local else self.sensitivity[chosen]
+
+    def has_useful_precision(self) -> bool:
+        """Whether the plan can represent these rows' kernel well enough for a solver to start."""
+        kernel, precision = self.plan.kernel, self.plan.precision
+        worst = float(self.sensitivity.max(initial=0))
+        if precision is Precision.SINGLE:
+            gamma = kernel.gamma if "gamma" in kernel.parameters else 1.0
+            sizes = float(self.norms.max(initial=0)), gamma, worst
+            if not all(SINGLE_RANGE[0] < size < SINGLE_RANGE[1] for size in sizes):
+                return False
+        return not kernel.is_local or worst * precision.roundoff < WORST_USEFUL_ERROR[precision]
 
 
 @dataclass(frozen=True)
 class PreparedRows(RowNorms):
+    """`rows` and `terms` as the tiles read them, and the float64 `source` that they came from."""
+
     source: Rows
     rows: Rows
     terms: Array
 
     def take(self, indices: Indices) -> "PreparedRows":
-        sizes, rows = (self.norms[indices], self.sensitivity[indices]), self.rows.take(indices)
-        return PreparedRows(self.plan, *sizes, self.source.take(indices), rows, self.terms[indices])
+        return PreparedRows(
+            self.plan,
+            self.norms[indices],
+            self.sensitivity[indices],
+            self.source.take(indices),
+            self.rows.take(indices),
+            self.terms[indices],
+        )
 
-    def side(self, chosen: Indices) -> Operand:
+    def operand(self, chosen: Indices) -> Operand:
+        """The chosen rows, as the rows or the columns of a block."""
         return Operand(self.rows, self.terms, chosen)
+
+
+def prepare_rows(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) -> PreparedRows:
+    """Prepare the rows at the first precision, from `lowest` up, that is useful for them."""
+    origin = centre(rows) if kernel.allows_centring else np.empty(0)
+    prepared = EvaluationPlan(kernel, lowest, rows.sparse, origin).prepare(rows, threads)
+    while not prepared.has_useful_precision() and (plan := prepared.plan.at_higher_precision()):
+        del prepared  # so that two copies of the rows are never held at once
+        prepared = plan.prepare(rows, threads)
+    return prepared
 
 
 @compiled
 def _subtract(source: Rows, shift: Floats, out: Array, first: int, last: int) -> None:
+    """out[row] = source[row] - shift, for dense rows, rounded once to the type of `out`."""
     n_features = source.n_features
     for row in range(first, last):
         start, target = source.starts[row], out[row * n_features :]

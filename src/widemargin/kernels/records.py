@@ -1,50 +1,183 @@
-"""What a kernel is: K(x, z) = link(scale * measure(x, z) + offset)."""
+"""The built-in kernels. To add one, write its record and list it in `KERNELS`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum, auto
+import math
+from typing import Any
+
+import numpy as np
+
+from widemargin.core.arrays import Floats
+from widemargin.kernels.base import (
+    DOT_PRODUCT,
+    MANHATTAN_DISTANCE,
+    SQUARED_DISTANCE,
+    Kernel,
+    MeasuredBlock,
+    RoundingInputs,
+)
+from widemargin.kernels.tiles import shapes
+from widemargin.kernels.tiles.shapes import TileFormula
+
+# The tiles' exponentials work in base 2.
+LOG2_E = math.log2(math.e)
+# By the bytes of a float: exp stops at this argument, as it does in the tiles, so that later
+# products meet no slow subnormal numbers.
+LEAST_EXPONENT = {4: -41.0, 8: -332.0}
 
 
-class Measure(Enum):
-    DOT_PRODUCT = auto()
-    SQUARED_DISTANCE = auto()
-    ABSOLUTE_DISTANCE = auto()
+class _DotProductKernel(Kernel):
+    """A function of x.z. It depends on the origin, so its rows must never be centred."""
+
+    measure = DOT_PRODUCT
+    allows_centring = False
+    is_local = False
+
+    def _argument(self, block: MeasuredBlock) -> Any:
+        """gamma x.z + coef0, in place."""
+        values = block.values
+        values *= self.gamma
+        values += self.coef0
+        return values
+
+    def _argument_size(self, norms: Floats) -> Floats:
+        return self.gamma * norms + abs(self.coef0)
 
 
-class Link(Enum):
-    POWER = auto()
-    EXP = auto()
-    TANH = auto()
+class Linear(_DotProductKernel):
+    """K(x, z) = x.z
+
+    Where sum(a) = 0 a shift of the rows changes only the intercept. `LinearKernelOperator` uses
+    that, and centres the rows itself.
+    """
+
+    name = "linear"
+    parameters = ()
+    is_definite = True
+    is_linear = True
+
+    def from_measure(self, block: MeasuredBlock) -> Any:
+        return block.values
+
+    def tile_formula(self, expanded: bool) -> TileFormula:
+        return self.measure.tile_formula(expanded, shapes.POWER, 1.0)
+
+    def tile_terms(self, norms: Floats, expanded: bool) -> Floats:
+        return np.zeros(len(norms))
+
+    def diagonal(self, norms: Floats) -> Floats:
+        return norms.copy()
+
+    def sensitivity(self, inputs: RoundingInputs) -> Floats:
+        """The terms of x.z add up to at most |x| |z|."""
+        return np.sqrt(inputs.summation) * inputs.norms**0.5
 
 
-@dataclass(frozen=True)
-class Kernel:
-    measure: Measure
-    link: Link
-    scale: float = 1.0
-    offset: float = 0.0
-    degree: int = 1
+class Polynomial(_DotProductKernel):
+    """K(x, z) = (gamma x.z + coef0) ^ degree"""
 
-    @property
-    def is_distance(self) -> bool:
-        """Whether only x - z matters, so that the data may be centred."""
-        return self.measure is not Measure.DOT_PRODUCT
+    name = "poly"
+    parameters = "gamma", "degree", "coef0"
 
     @property
     def is_definite(self) -> bool:
-        """Whether every Gram matrix is positive semidefinite, at least where sum(a) is fixed."""
-        if self.link is Link.POWER:
-            return self.offset >= 0 or self.degree <= 1
-        return self.link is Link.EXP
+        return self.coef0 >= 0 or self.degree <= 1
+
+    @property
+    def is_linear(self) -> bool:
+        return (self.gamma, self.coef0, self.degree) == (1, 0, 1)
+
+    def from_measure(self, block: MeasuredBlock) -> Any:
+        values = self._argument(block)
+        values **= self.degree
+        return values
+
+    def tile_formula(self, expanded: bool) -> TileFormula:
+        return self.measure.tile_formula(expanded, shapes.POWER, self.gamma, self.degree)
+
+    def tile_terms(self, norms: Floats, expanded: bool) -> Floats:
+        return np.full(len(norms), self.coef0 / 2)
+
+    def diagonal(self, norms: Floats) -> Floats:
+        return (self.gamma * norms + self.coef0) ** self.degree
+
+    def sensitivity(self, inputs: RoundingInputs) -> Floats:
+        """The power multiplies its argument's relative error by the degree."""
+        size = self._argument_size(inputs.norms) ** (self.degree / 2)
+        return np.asarray(np.sqrt(inputs.summation * max(self.degree, 1)) * size)
 
 
-LINEAR = Kernel(Measure.DOT_PRODUCT, Link.POWER)
+class Sigmoid(_DotProductKernel):
+    """K(x, z) = tanh(gamma x.z + coef0)"""
 
-# Each takes scikit-learn's gamma, coef0 and degree.
-KERNELS: dict[str, Callable[[float, float, int], Kernel]] = {
-    "linear": lambda *_: LINEAR,
-    "poly": lambda *parameters: Kernel(Measure.DOT_PRODUCT, Link.POWER, *parameters),
-    "sigmoid": lambda gamma, coef0, _: Kernel(Measure.DOT_PRODUCT, Link.TANH, gamma, coef0),
-    "rbf": lambda gamma, *_: Kernel(Measure.SQUARED_DISTANCE, Link.EXP, -gamma),
-    "laplacian": lambda gamma, *_: Kernel(Measure.ABSOLUTE_DISTANCE, Link.EXP, -gamma),
+    name = "sigmoid"
+    parameters = "gamma", "coef0"
+    is_definite = False
+
+    def from_measure(self, block: MeasuredBlock) -> Any:
+        return block.xp.tanh(self._argument(block), out=block.values)
+
+    def tile_formula(self, expanded: bool) -> TileFormula:
+        """tanh(t) = 1 - 2 / (2^(2 t log2(e)) + 1)."""
+        return self.measure.tile_formula(expanded, shapes.TANH2, self.gamma * (2 * LOG2_E))
+
+    def tile_terms(self, norms: Floats, expanded: bool) -> Floats:
+        return np.full(len(norms), self.coef0 / 2 * (2 * LOG2_E))
+
+    def diagonal(self, norms: Floats) -> Floats:
+        return np.tanh(self.gamma * norms + self.coef0)
+
+    def sensitivity(self, inputs: RoundingInputs) -> Floats:
+        """The slope of tanh is at most 1, so the argument's error carries over."""
+        return np.sqrt(1 + inputs.summation * self._argument_size(inputs.norms))
+
+
+class _DistanceKernel(Kernel):
+    """K(x, z) = exp(-gamma d(x, z)), for a distance d."""
+
+    parameters = ("gamma",)
+    allows_centring = True
+    is_local = True
+    is_definite = True
+
+    def from_measure(self, block: MeasuredBlock) -> Any:
+        values, xp = block.values, block.xp
+        values *= -self.gamma
+        xp.clip(values, LEAST_EXPONENT[values.itemsize], None, out=values)
+        return xp.exp(values, out=values)
+
+    def tile_formula(self, expanded: bool) -> TileFormula:
+        return self.measure.tile_formula(expanded, shapes.EXP2, -self.gamma * LOG2_E)
+
+    def tile_terms(self, norms: Floats, expanded: bool) -> Floats:
+        return norms * -self.gamma * LOG2_E if expanded else np.zeros(len(norms))
+
+    def diagonal(self, norms: Floats) -> Floats:
+        return np.ones(len(norms))
+
+    def sensitivity(self, inputs: RoundingInputs) -> Floats:
+        """In the expanded form, the exponent has the absolute error of its terms, gamma * norm.
+
+        From differences it has only a relative error, which costs little: t exp(-t) <= 1 / e.
+        """
+        size = self.gamma * inputs.norms
+        if inputs.expanded:
+            return 1 + inputs.summation * size
+        return inputs.summation + size if inputs.rows_are_rounded else inputs.summation
+
+
+class RBF(_DistanceKernel):
+    """K(x, z) = exp(-gamma |x - z|^2)"""
+
+    name = "rbf"
+    measure = SQUARED_DISTANCE
+
+
+class Laplacian(_DistanceKernel):
+    """K(x, z) = exp(-gamma sum|x_k - z_k|)"""
+
+    name = "laplacian"
+    measure = MANHATTAN_DISTANCE
+
+
+KERNELS: dict[str, type[Kernel]] = {
+    record.name: record for record in (Linear, Polynomial, RBF, Laplacian, Sigmoid)
 }

@@ -1,1 +1,16 @@
-"""Kernel operators: the ways in which a solver can reach the kernel matrix K."""
+"""Kernel operators: the ways in which a solver can reach the kernel matrix K.
+
+base            `Operator`, the interface
+sources         chooses the operator for a training set
+computed        a built-in kernel, computed by the tiles
+linear          the linear kernel, through w
+precomputed     a matrix from the caller
+callable        a Python function from the caller
+cache           the row cache
+class_blocks    within-class blocks, shared among class pairs
+distance_cache  distances, shared among the gammas of a search
+subset          some rows of another operator, with repeats
+stored          compiled reads of kernel values that are in memory
+low_rank        a factor F with F F' = K
+distributed     the messages to a gradient that is kept on a cluster
+"""

@@ -1,4 +1,4 @@
-"""The kernel operator: all that a solver knows about K."""
+"""The kernel operator: all that a solver knows about the kernel matrix K."""
 
 import copy
 import math
@@ -12,29 +12,43 @@ from widemargin.operators.distributed import DistributedGradient
 
 # Blocks are padded to whole panels of the widest tile, so that SIMD code needs no remainder loops.
 BLOCK_PADDING = 64
-# Rounding errors of a sum mostly cancel, and grow as the 2-norm of its terms. Where rows cluster
-# or features are discrete they line up instead, and a little of the 1-norm shows.
+# The rounding errors of a sum mostly cancel, and grow as the 2-norm of its terms. Where rows
+# cluster or features are discrete they line up instead, and a little of the 1-norm shows.
 RANDOM_ERROR_FACTOR = 2.5
 ALIGNED_ERROR_FACTOR = 0.05
 
 
 class Operator(ABC):
-    """A symmetric matrix K, at a stated precision. Rows and columns are arrays of indices."""
+    """A symmetric matrix K of shape (size, size), at a stated precision.
+
+    `rows` and `columns` are arrays of indices into K. A padded block is an array from `empty_block`
+    or a `BlockBuffer`, whose top left corner holds the values.
+
+    Attributes
+    ----------
+    cost_per_value : float
+        The work of computing one kernel value, in float32 multiply-adds.
+    definite : bool or None
+        Whether K is positive semidefinite. None where only its values can tell.
+    thread_safe : bool
+        Whether several threads may use its restrictions at once.
+    is_remote : bool
+        Whether each call is a round trip to a device or a cluster, so that few large calls are
+        better than many small ones.
+    rank : int or None
+        The number of columns of `factor()`, for an operator that has one.
+    origin : array of shape (n_features,)
+        For the linear kernel, the point that was subtracted from every row. Empty if none was.
+    """
 
     size: int
     dtype: Any = np.float64
     threads: int = 1
-    # What one value costs, in float32 multiply-adds.
     cost_per_value: float
-    # Whether K is positive semidefinite; None where only its values can tell.
     definite: bool | None = None
-    # Whether several threads may use its restrictions at once.
     thread_safe: bool = True
-    # Whether its rows live on other machines or on a device. Then it has a `keeper`.
     is_remote: bool = False
-    # The width of `factor()`, for an operator that has one.
     rank: int | None = None
-    # For the linear kernel, the point that was subtracted from every row. Empty if none was.
     origin: Floats = np.empty(0)
 
     @abstractmethod
@@ -42,14 +56,14 @@ class Operator(ABC):
 
     @abstractmethod
     def fill(self, block: Array, rows: Indices, columns: Indices) -> None:
-        """Write K[rows, columns] into the corner of a padded block. The padding may get any values.
+        """Write K[rows, columns] into a padded block. The padding may get any values.
 
-        Passing one array as both rows and columns lets an operator use symmetry.
+        Passing one array object as both `rows` and `columns` lets an operator use symmetry.
         """
 
     @abstractmethod
     def matvec(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
-        """K[rows, columns] @ weights."""
+        """K[rows, columns] @ weights, summed in float64."""
 
     @abstractmethod
     def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
@@ -57,16 +71,16 @@ class Operator(ABC):
 
     @abstractmethod
     def restrict(self, rows: Indices) -> "Operator":
-        """K[rows, rows]."""
+        """K[rows, rows], as an operator."""
 
     def block(self, rows: Indices, columns: Indices) -> Array:
-        """K[rows, columns]."""
+        """K[rows, columns], as a new array."""
         block = empty_block(len(rows), len(columns), self.dtype)
         self.fill(block, rows, columns)
         return block[: len(rows), : len(columns)]
 
     def matmat(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
-        """K[rows, columns] @ weights, for a matrix of weights."""
+        """K[rows, columns] @ weights, for weights of shape (len(columns), n_outputs)."""
         return np.column_stack([self.matvec(rows, columns, each.copy()) for each in weights.T])
 
     def square(self, rows: Indices, buffer: "BlockBuffer") -> Array:
@@ -76,43 +90,69 @@ class Operator(ABC):
         return block
 
     def origin_products(self) -> Floats:
-        """(x - origin).origin for each row."""
+        """(x - origin).origin for each row x."""
         return np.zeros(self.size)
 
     def factor(self) -> Floats:
-        """F with F F' = K. Only where `rank` is set."""
+        """F of shape (size, rank), with F F' = K. Only where `rank` is set."""
         raise NotImplementedError
 
-    def keeper(self, rows: Indices) -> DistributedGradient:
-        """For the gradient of variables that stand for these rows. Only where `is_remote`."""
-        raise NotImplementedError
+    def distributed_gradient(self, rows: Indices) -> DistributedGradient | None:
+        """A place beside the data for the gradient of a variable per row, if there is one."""
+        return None
 
     def at_higher_precision(self) -> "Operator | None":
         """The same matrix at the next precision up, if there is one."""
         return None
 
     def focus(self, rows: Indices) -> None:  # noqa: B027
-        """A hint that the next many products are for these rows."""
-
-    def _inherit(self, inner: "Operator") -> None:
-        """For an operator that wraps another: describe the same matrix."""
-        self.size, self.dtype, self.threads = inner.size, inner.dtype, inner.threads
-        self.cost_per_value, self.definite = inner.cost_per_value, inner.definite
-        self.is_remote = inner.is_remote
+        """Hint that the next many products are for these rows, so that a cache can favour them."""
 
     def on_threads(self, threads: int) -> Self:
-        twin = copy.copy(self)
-        twin.threads = threads
-        return twin
+        """The same operator, using this many threads."""
+        other = copy.copy(self)
+        other.threads = threads
+        return other
+
+
+class WrappingOperator(Operator):
+    """The same K as `inner`. A subclass overrides the methods for which it has a faster way."""
+
+    def __init__(self, inner: Operator) -> None:
+        self._inner = inner
+        self.size, self.dtype, self.threads = inner.size, inner.dtype, inner.threads
+        self.cost_per_value, self.definite = inner.cost_per_value, inner.definite
+        self.thread_safe, self.is_remote = inner.thread_safe, inner.is_remote
+
+    def diagonal(self) -> Floats:
+        return self._inner.diagonal()
+
+    def fill(self, block: Array, rows: Indices, columns: Indices) -> None:
+        self._inner.fill(block, rows, columns)
+
+    def matvec(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        return self._inner.matvec(rows, columns, weights)
+
+    def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        return self._inner.error(rows, columns, weights)
+
+    def restrict(self, rows: Indices) -> Operator:
+        return self._inner.restrict(rows)
+
+    def at_higher_precision(self) -> Operator | None:
+        return self._inner.at_higher_precision()
 
 
 def precise_matvec(
     operator: Operator, rows: Indices, columns: Indices, weights: Floats, negligible: float
 ) -> tuple[Floats, Floats]:
-    """`matvec` and its errors, at the first precision that makes them negligible, or the last."""
+    """K[rows, columns] @ weights, and the estimated error of each entry.
+
+    It uses the first precision at which no error exceeds `negligible`, or else the highest.
+    """
     errors = operator.error(rows, columns, weights)
     if errors.max(initial=0) > negligible:
-        # A finer operator copies its rows, so give it only those that it needs.
+        # Raising the precision copies the operator's rows, so keep only those that are needed.
         needed = union(operator.size, rows, columns)
         operator = operator.restrict(needed)
         rows, columns = np.searchsorted(needed, rows), np.searchsorted(needed, columns)
@@ -122,37 +162,44 @@ def precise_matvec(
     return operator.matvec(rows, columns, weights), errors
 
 
-def block_shape(rows: int, columns: int) -> tuple[int, int]:
-    return round_up(rows, BLOCK_PADDING), round_up(columns, BLOCK_PADDING)
+def error_growth(terms: Floats) -> float:
+    """The absolute error of sum(terms), if each term has a relative error of 1."""
+    sizes = np.abs(terms)
+    # Scaling keeps the squares from overflowing. So would hypot's own reduction, but slowly.
+    largest = float(sizes.max(initial=1e-300))
+    norm = largest * math.sqrt(np.square(sizes / largest).sum())
+    return RANDOM_ERROR_FACTOR * norm + ALIGNED_ERROR_FACTOR * float(sizes.sum())
 
 
-def empty_block(rows: int, columns: int, dtype: Any) -> Array:
-    height, width = block_shape(rows, columns)
-    return aligned(height * width, dtype).reshape(height, width)
+def block_shape(n_rows: int, n_columns: int) -> tuple[int, int]:
+    """The shape of a padded block for this many kernel values."""
+    return round_up(n_rows, BLOCK_PADDING), round_up(n_columns, BLOCK_PADDING)
+
+
+def block_bytes(size: int, dtype: Any) -> int:
+    """The memory of a padded block of `size` rows and columns."""
+    return math.prod(block_shape(size, size)) * int(np.dtype(dtype).itemsize)
+
+
+def empty_block(n_rows: int, n_columns: int, dtype: Any) -> Array:
+    shape = block_shape(n_rows, n_columns)
+    return aligned(math.prod(shape), dtype).reshape(shape)
 
 
 class BlockBuffer:
-    """Memory for one block at a time, kept because fresh pages are slow."""
+    """Memory for one block at a time. It is reused, because touching fresh pages is slow."""
 
     def __init__(self) -> None:
         self._memory: Array = np.empty(0, np.uint8)
 
     def values(self, count: int, dtype: Any) -> Array:
+        """A flat array of `count` values, which overwrites whatever was handed out before."""
         size = count * np.dtype(dtype).itemsize
         if len(self._memory) < size:
-            del self._memory
+            del self._memory  # so that the old and the new are never held at once
             self._memory = aligned(size, np.uint8)
         return np.asarray(self._memory[:size].view(dtype))
 
-    def block(self, rows: int, columns: int, dtype: Any) -> Array:
-        height, width = block_shape(rows, columns)
-        return self.values(height * width, dtype).reshape(height, width)
-
-
-def error_growth(terms: Floats) -> float:
-    """By how much a sum of these terms multiplies the relative error of each."""
-    sizes = np.abs(terms)
-    # hypot's own reduction cannot overflow, but is slow.
-    largest = float(sizes.max(initial=1e-300))
-    norm = largest * math.sqrt(np.square(sizes / largest).sum())
-    return RANDOM_ERROR_FACTOR * norm + ALIGNED_ERROR_FACTOR * float(sizes.sum())
+    def block(self, n_rows: int, n_columns: int, dtype: Any) -> Array:
+        shape = block_shape(n_rows, n_columns)
+        return self.values(math.prod(shape), dtype).reshape(shape)

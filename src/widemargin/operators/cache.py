@@ -1,10 +1,12 @@
-"""A row cache, for kernels whose values cost more to compute than to read back."""
+"""The row cache, for kernels whose values cost more to compute than to read back from memory."""
+
+from abc import abstractmethod
 
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices, round_up
 from widemargin.core.jit import compiled
-from widemargin.operators.base import BLOCK_PADDING, BlockBuffer, Operator
+from widemargin.operators.base import BLOCK_PADDING, BlockBuffer, Operator, WrappingOperator
 from widemargin.operators.stored import (
     GATHER_WORK,
     STREAM_WORK,
@@ -13,122 +15,154 @@ from widemargin.operators.stored import (
     streamed_sums,
 )
 
-# Keeping a value costs fresh memory and a few reads: about this many multiply-adds.
-KEEPING_WORK = 128
-# Computing even one whole row reads all the data. So while few rows are active, columns wait
-# until there are this many.
-SMALLEST_BATCH = 48
+# Caching a value costs fresh memory and a few reads: about this many multiply-adds.
+CACHING_WORK = 128
+# Computing even one whole kernel row reads all the data. So while few variables are active, rows
+# are cached only in batches of at least this many.
+SMALLEST_CACHED_BATCH = 48
 
 
 def is_worth_caching(operator: Operator) -> bool:
-    return operator.cost_per_value > KEEPING_WORK
+    return operator.cost_per_value > CACHING_WORK
 
 
-class CachedOperator(Operator):
-    """Keeps K[j, span] for each column j that a product has needed, until its memory is full.
+class RowCache(WrappingOperator):
+    """Caches the kernel row K[j, span] of each column j that a product has needed.
 
-    The span is all rows, so that a row which shrinking dropped is refreshed without new kernel
-    values. Once the memory has filled, it is the rows in focus instead. Nothing is evicted in
-    between: a solver cycles through more columns than fit, where evicting the oldest never hits.
+    This class decides what is cached. A subclass holds the values, in main memory or on a device.
+
+    At first the span is all samples, so that reconstructing the gradient of shrunk variables needs
+    no new kernel values. Once the memory has filled, it is the samples in `focus`, and the cache
+    starts afresh whenever they have halved. Unlike LIBSVM's, it evicts nothing in between: a solver
+    cycles through more rows than fit, and then evicting the least recently used never hits.
     """
 
-    def __init__(self, inner: Operator, budget: int, buffer: BlockBuffer) -> None:
-        self._inner, self._budget, self._buffer = inner, budget, buffer
-        self._inherit(inner)
-        whole = round_up(self.size, BLOCK_PADDING) ** 2
-        # Pages that are never written are never really allocated.
-        self._memory = buffer.values(
-            min(whole, budget // np.dtype(self.dtype).itemsize), self.dtype
-        )
-        self._fresh = BlockBuffer()
+    def __init__(self, inner: Operator) -> None:
+        super().__init__(inner)
         self._has_filled = False
-        self._finer: Operator | None = None
-        self._start(np.arange(self.size))
+        self._more_precise: Operator | None = None
+        self._reset(np.arange(self.size))
 
-    def _start(self, span: Indices) -> None:
-        self._span, self._used = span, 0
-        self._line_of, self._position_of = np.full((2, self.size), -1, np.intp)
-        self._position_of[span] = np.arange(len(span))
-        width = round_up(len(span), BLOCK_PADDING)
-        self._kept = self._memory[: len(self._memory) // width * width].reshape(-1, width)
+    @abstractmethod
+    def _lay_out(self, row_length: int) -> int:
+        """Divide the memory into slots for rows of this length, and return how many there are."""
+
+    @abstractmethod
+    def _store(self, first_slot: int, columns: Indices) -> None:
+        """Compute K[columns, span] into consecutive slots."""
+
+    @abstractmethod
+    def _weighted_sum(self, slots: Indices, weights: Floats, positions: Indices) -> Floats:
+        """weights @ cached[slots][:, positions], in float64."""
+
+    @abstractmethod
+    def _hand_over_memory(self, inner: Operator) -> "RowCache":
+        """Give up the memory to a cache of another operator, and return that cache."""
 
     def focus(self, rows: Indices) -> None:
         if self._has_filled and (2 * len(rows) <= len(self._span) or not self._spans(rows)):
-            self._start(rows)
+            self._reset(rows)
 
     def matvec(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         if not self._spans(rows):
             return self._inner.matvec(rows, columns, weights)
-        missing = columns[self._line_of[columns] < 0]
-        if len(missing) >= SMALLEST_BATCH or 2 * len(rows) > len(self._span):
-            self._keep(missing)
-        lines, positions = self._line_of[columns], self._position_of[rows]
-        found = lines >= 0
-        if len(rows) * GATHER_WORK < len(self._span) * STREAM_WORK / 4:
-            sums = gathered_sums(self._kept, lines[found], weights[found], positions, self.threads)
-        else:
-            sums = streamed_sums(self._kept, lines[found], weights[found], self.threads)[positions]
-        if not found.all():
-            sums += self._inner.matvec(rows, columns[~found], weights[~found])
+        missing = columns[self._slot_of[columns] < 0]
+        if len(missing) >= SMALLEST_CACHED_BATCH or 2 * len(rows) > len(self._span):
+            self._cache_rows(missing)
+        slots = self._slot_of[columns]
+        hits = slots >= 0
+        sums = self._weighted_sum(slots[hits], weights[hits], self._position_of[rows])
+        if not hits.all():
+            sums += self._inner.matvec(rows, columns[~hits], weights[~hits])
         return sums
 
-    def square(self, rows: Indices, buffer: BlockBuffer) -> Array:
-        height = round_up(self.size, BLOCK_PADDING)
-        if self._used or len(rows) < self.size or len(self._kept) < height:
-            return super().square(rows, buffer)
-        self._inner.fill(self._kept, rows, rows)
-        self._start(rows)
-        self._line_of[rows], self._used = np.arange(self.size), self.size
-        return self._kept
+    def at_higher_precision(self) -> Operator | None:
+        """That operator takes over the memory, and this one caches nothing from then on."""
+        if self._more_precise is None and (inner := self._inner.at_higher_precision()):
+            self._more_precise = self._hand_over_memory(inner)
+            self._reset(np.arange(self.size))
+        return self._more_precise
 
-    def fill(self, block: Array, rows: Indices, columns: Indices) -> None:
-        if rows is not columns or not self._spans(rows):
-            self._inner.fill(block, rows, columns)
-            return
-        lines = self._line_of[rows]
-        gather(block, self._kept, lines, self._position_of[rows], self.threads)
-        missing = np.flatnonzero(lines < 0)
-        if len(missing):
-            fresh, others = self._fresh.block(len(missing), len(missing), self.dtype), rows[missing]
-            self._inner.fill(fresh, others, others)
-            _complete(block, np.flatnonzero(lines >= 0), missing, fresh)
+    def _reset(self, span: Indices) -> None:
+        """Empty the cache. In the two maps, -1 means not cached, or not in the span."""
+        self._span, self._used = span, 0
+        self._slot_of, self._position_of = np.full((2, self.size), -1, np.intp)
+        self._position_of[span] = np.arange(len(span))
+        self._n_slots = self._lay_out(len(span))
 
-    def _keep(self, columns: Indices) -> None:
-        room = len(self._kept) - self._used
+    def _cache_rows(self, columns: Indices) -> None:
+        room = self._n_slots - self._used
         self._has_filled |= len(columns) > room
         columns = columns[:room]
         if len(columns):
-            self._inner.fill(self._kept[self._used :], columns, self._span)
-            self._line_of[columns] = self._used + np.arange(len(columns))
+            self._store(self._used, columns)
+            self._slot_of[columns] = self._used + np.arange(len(columns))
             self._used += len(columns)
 
     def _spans(self, rows: Indices) -> bool:
         return len(self._span) == self.size or bool((self._position_of[rows] >= 0).all())
 
-    def diagonal(self) -> Floats:
-        return self._inner.diagonal()
 
-    def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
-        return self._inner.error(rows, columns, weights)
+class CachedOperator(RowCache):
+    """The row cache in at most `budget` bytes of `buffer`. Working sets' blocks use it too."""
 
-    def restrict(self, rows: Indices) -> Operator:
-        return self._inner.restrict(rows)
+    def __init__(self, inner: Operator, budget: int, buffer: BlockBuffer) -> None:
+        self._budget, self._buffer, self._uncached_block = budget, buffer, BlockBuffer()
+        whole_matrix = round_up(inner.size, BLOCK_PADDING) ** 2
+        # Pages that are never written are never really allocated.
+        n_values = min(whole_matrix, budget // np.dtype(inner.dtype).itemsize)
+        self._memory = buffer.values(n_values, inner.dtype)
+        super().__init__(inner)
 
-    def at_higher_precision(self) -> Operator | None:
-        """It takes over this one's memory, and this one keeps nothing from then on."""
-        if self._finer is None and (more_precise := self._inner.at_higher_precision()):
-            self._memory = np.empty(0, self.dtype)
-            self._start(np.arange(self.size))
-            self._finer = CachedOperator(more_precise, self._budget, self._buffer)
-        return self._finer
+    def square(self, rows: Indices, buffer: BlockBuffer) -> Array:
+        """If the block is all of K and fits, the cache itself is the block."""
+        fits = self._n_slots >= round_up(self.size, BLOCK_PADDING)
+        if self._used or len(rows) < self.size or not fits:
+            return super().square(rows, buffer)
+        self._inner.fill(self._cached, rows, rows)
+        self._reset(rows)
+        self._slot_of[rows], self._used = np.arange(self.size), self.size
+        return self._cached
+
+    def fill(self, block: Array, rows: Indices, columns: Indices) -> None:
+        """Of a symmetric block, only K[missing, missing] is computed, for the uncached rows."""
+        if rows is not columns or not self._spans(rows):
+            self._inner.fill(block, rows, columns)
+            return
+        slots = self._slot_of[rows]
+        gather(block, self._cached, slots, self._position_of[rows], self.threads)
+        missing = np.flatnonzero(slots < 0)
+        if len(missing):
+            uncached_rows = rows[missing]
+            computed = self._uncached_block.block(len(missing), len(missing), self.dtype)
+            self._inner.fill(computed, uncached_rows, uncached_rows)
+            _complete_by_symmetry(block, np.flatnonzero(slots >= 0), missing, computed)
+
+    def _lay_out(self, row_length: int) -> int:
+        stride = round_up(row_length, BLOCK_PADDING)
+        self._cached = self._memory[: len(self._memory) // stride * stride].reshape(-1, stride)
+        return len(self._cached)
+
+    def _store(self, first_slot: int, columns: Indices) -> None:
+        self._inner.fill(self._cached[first_slot:], columns, self._span)
+
+    def _weighted_sum(self, slots: Indices, weights: Floats, positions: Indices) -> Floats:
+        if len(positions) * GATHER_WORK < len(self._span) * STREAM_WORK / 4:
+            return gathered_sums(self._cached, slots, weights, positions, self.threads)
+        return streamed_sums(self._cached, slots, weights, self.threads)[positions]
+
+    def _hand_over_memory(self, inner: Operator) -> RowCache:
+        self._memory = np.empty(0, self.dtype)
+        self._lay_out(1)  # drops the last view, so that the buffer can grow without holding both
+        return CachedOperator(inner, self._budget, self._buffer)
 
 
 @compiled
-def _complete(block: Array, found: Indices, missing: Indices, fresh: Array) -> None:
-    """Fill a symmetric block's missing rows from its other rows and from K[missing, missing]."""
+def _complete_by_symmetry(block: Array, found: Indices, missing: Indices, computed: Array) -> None:
+    """Fill block[missing] from the rows block[found], and from computed = K[missing, missing]."""
     for i in range(len(missing)):
         row = block[missing[i]]
         for column in found:
             row[column] = block[column, missing[i]]
         for j in range(len(missing)):
-            row[missing[j]] = fresh[i, j]
+            row[missing[j]] = computed[i, j]

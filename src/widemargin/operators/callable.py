@@ -1,4 +1,4 @@
-"""A kernel given as a Python function of two sets of samples, which need not be numbers."""
+"""A kernel given as a Python function of two sequences of samples, which need not be numbers."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -11,13 +11,15 @@ from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.operators.base import Operator
 from widemargin.operators.precomputed import summation_error
 
+# kernel(A, B) returns the matrix of shape (len(A), len(B)).
 KernelFunction = Callable[[Any, Any], Any]
 
 # The function is asked for at most this many values at a time, which bounds its memory.
 VALUES_PER_CALL = 2**20
+# The diagonal is read off square blocks of this side: fewer calls than one for each sample.
 DIAGONAL_BLOCK = 32
-# The function's cost is unknown. This is enough to have its rows cached.
-ASSUMED_WORK = 1000
+# The function's cost is unknown. This much is enough to have its rows cached.
+ASSUMED_COST = 1000
 
 
 def take_samples(samples: Any, indices: Indices) -> Any:
@@ -30,19 +32,20 @@ def take_samples(samples: Any, indices: Indices) -> Any:
 def kernel_blocks(
     function: KernelFunction, left: Any, rows: Indices, right: Any, columns: Indices
 ) -> Iterator[tuple[slice, Floats]]:
-    """function(left[rows], right[columns]), checked, as (a slice of `rows`, its values)."""
+    """Yield function(left[rows], right[columns]) in parts: a slice of `rows`, and its values."""
     if not len(columns):
         return
-    others, step = take_samples(right, columns), max(1, VALUES_PER_CALL // len(columns))
+    column_samples = take_samples(right, columns)
+    step = max(1, VALUES_PER_CALL // len(columns))
     for first in range(0, len(rows), step):
-        some = rows[first : first + step]
-        values = function(take_samples(left, some), others)
+        some_rows = rows[first : first + step]
+        values = function(take_samples(left, some_rows), column_samples)
         values = np.asarray(values.toarray() if sp.issparse(values) else values, np.float64)
-        _check(values, some, columns)
-        yield slice(first, first + len(some)), values
+        _check_values(values, some_rows, columns)
+        yield slice(first, first + len(some_rows)), values
 
 
-def _check(values: Floats, rows: Indices, columns: Indices) -> None:
+def _check_values(values: Floats, rows: Indices, columns: Indices) -> None:
     if values.shape != (len(rows), len(columns)):
         raise ValueError(
             f"The kernel function returned shape {values.shape} for {len(rows)} and "
@@ -57,7 +60,9 @@ def _check(values: Floats, rows: Indices, columns: Indices) -> None:
 
 
 class CallableOperator(Operator):
-    cost_per_value = ASSUMED_WORK
+    """K = function(samples[chosen], samples[chosen]), called for whatever part is asked for."""
+
+    cost_per_value = ASSUMED_COST
     thread_safe = False
 
     def __init__(self, function: KernelFunction, samples: Any, chosen: Indices) -> None:
@@ -83,13 +88,10 @@ class CallableOperator(Operator):
         return summation_error(self._diagonal, rows, columns, weights)
 
     def restrict(self, rows: Indices) -> "CallableOperator":
-        part = copy.copy(self)
-        part._chosen, part._diagonal, part.size = (
-            self._chosen[rows],
-            self._diagonal[rows],
-            len(rows),
-        )
-        return part
+        restricted = copy.copy(self)
+        restricted._chosen, restricted._diagonal = self._chosen[rows], self._diagonal[rows]
+        restricted.size = len(rows)
+        return restricted
 
     def _blocks(self, rows: Indices, columns: Indices) -> Iterator[tuple[slice, Floats]]:
         samples, chosen = self._samples, self._chosen

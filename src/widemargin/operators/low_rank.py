@@ -162,12 +162,12 @@ def for_slices(work: Callable[[slice], None], count: int, step: int, operator: O
     parallel_map(work, slices, threads, stop=lambda: None)
 
 
-def largest_factor(operator: Operator, size: int) -> int:
+def max_factor_bytes(operator: Operator, size: int) -> int:
     """Return the most bytes that `low_rank_factor` can take for `size` of the operator's rows."""
     return 8 * size * max(min(operator.rank or 0, MAX_GIVEN_RANK), MAX_CHOLESKY_RANK)
 
 
-def low_rank(operator: Operator, memory: int) -> int | None:
+def estimate_rank(operator: Operator, memory: int) -> int | None:
     """Estimate the rank of K from a sample; None if its factor would be too slow or too large.
 
     `memory` is the bytes for the factor.

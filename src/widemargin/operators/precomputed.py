@@ -10,12 +10,13 @@ from widemargin.operators.stored import GATHER_WORK, gather, gathered_sums
 
 
 class PrecomputedOperator(Operator):
-    """K is matrix[chosen][:, chosen], read in place."""
+    """K is a symmetric float64 matrix, read in place. A restriction holds indices into it."""
 
     cost_per_value = GATHER_WORK
 
     def __init__(self, matrix: Floats, threads: int) -> None:
-        self._matrix, self._chosen = read_only(matrix, np.float64), np.arange(len(matrix))
+        self._matrix = read_only(matrix, np.float64)
+        self._chosen = np.arange(len(matrix))
         self.size, self.threads = len(matrix), threads
 
     def diagonal(self) -> Floats:
@@ -25,19 +26,23 @@ class PrecomputedOperator(Operator):
         gather(block, self._matrix, self._chosen[rows], self._chosen[columns], self.threads)
 
     def matvec(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
-        lines, positions = self._chosen[columns], self._chosen[rows]
-        return gathered_sums(self._matrix, lines, weights, positions, self.threads)
+        # By symmetry, a column of K can be read as a row, in the order of memory.
+        chosen = self._chosen
+        return gathered_sums(self._matrix, chosen[columns], weights, chosen[rows], self.threads)
 
     def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         return summation_error(self.diagonal(), rows, columns, weights)
 
     def restrict(self, rows: Indices) -> "PrecomputedOperator":
-        part = copy.copy(self)
-        part._chosen, part.size = self._chosen[rows], len(rows)
-        return part
+        restricted = copy.copy(self)
+        restricted._chosen, restricted.size = self._chosen[rows], len(rows)
+        return restricted
 
 
 def summation_error(diagonal: Floats, rows: Indices, columns: Indices, weights: Floats) -> Floats:
-    """The error of K @ weights where K itself counts as exact: |K_ij| <= sqrt(K_ii K_jj)."""
+    """The error of K[rows, columns] @ weights where K's own values count as exact.
+
+    The terms are bounded through |K_ij| <= sqrt(K_ii K_jj).
+    """
     lengths = np.sqrt(np.abs(diagonal))
     return EPS * lengths[rows] * error_growth(lengths[columns] * weights)

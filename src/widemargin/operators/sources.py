@@ -1,4 +1,4 @@
-"""Training data with its kernel: the one place that chooses an operator."""
+"""A training set together with its kernel: the one place that chooses an operator for it."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -10,8 +10,8 @@ from widemargin.core.arrays import Floats, Indices
 from widemargin.data.products import row_norms
 from widemargin.data.rows import RowFormat, Rows
 from widemargin.data.statistics import centre, centre_of_full_columns, first_duplicates
-from widemargin.kernels.precision import Precision
-from widemargin.kernels.records import LINEAR, Kernel
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.precision import Precision, prepare_rows
 from widemargin.operators.base import Operator
 from widemargin.operators.cache import is_worth_caching
 from widemargin.operators.callable import (
@@ -21,7 +21,7 @@ from widemargin.operators.callable import (
     kernel_blocks,
     take_samples,
 )
-from widemargin.operators.computed import ComputedOperator, usable_points
+from widemargin.operators.computed import ComputedOperator
 from widemargin.operators.distance_cache import DistanceCache
 from widemargin.operators.linear import LinearKernelOperator
 from widemargin.operators.precomputed import PrecomputedOperator
@@ -30,94 +30,99 @@ from widemargin.operators.precomputed import PrecomputedOperator
 LARGEST_VALUE = 1e150
 
 
-class Source(ABC):
+class KernelSource(ABC):
+    """Makes operators on chosen samples of a training set, and finds its duplicates."""
+
     def __init__(self, threads: int) -> None:
         self.threads = threads
 
     def first_duplicates(self, labels: Floats) -> Indices:
-        """For each row, the first that is known to be the same and has the same label."""
+        """For each sample, the first that equals it and has the same label.
+
+        Where that is not cheap to find, each sample is its own first.
+        """
         return np.arange(len(labels))
 
     def duplicate_groups(self, n_samples: int) -> Indices:
-        """For each row, the first that is the same, even where finding that out takes effort."""
+        """For each sample, the first that equals it, even where finding that out is expensive."""
         return self.first_duplicates(np.zeros(n_samples))
 
-    def operator(self, chosen: Indices, small: bool) -> Operator:
-        """K on the chosen rows; in float64 if the problems to solve on it are small."""
+    def operator(self, chosen: Indices, lowest: Precision) -> Operator:
+        """K on the chosen samples, at the precision `lowest` or higher."""
         with np.errstate(over="ignore", invalid="ignore"):
-            operator = self._operator(chosen, small)
+            operator = self._operator(chosen, lowest)
             refuse_overflow(operator.diagonal(), chosen)
         return operator
 
-    def precise_operator(self, chosen: Indices) -> Operator:
-        """K in float64, for coefficients of any sum."""
-        return self.operator(chosen, small=True)
+    def uncentred_operator(self, chosen: Indices) -> Operator:
+        """K in float64 and with no `origin`, so that it suits coefficients of any sum."""
+        return self.operator(chosen, Precision.DOUBLE)
 
     @abstractmethod
-    def _operator(self, chosen: Indices, small: bool) -> Operator: ...
+    def _operator(self, chosen: Indices, lowest: Precision) -> Operator: ...
 
 
-class FeatureSource(Source):
+class FeatureSource(KernelSource):
+    """A built-in kernel on rows in this process's memory."""
+
     def __init__(
         self,
         row_format: RowFormat,
         rows: Rows,
         kernel: Kernel,
         threads: int,
-        measures: DistanceCache | None,
+        distance_cache: DistanceCache | None,
     ) -> None:
         super().__init__(threads)
-        self._row_format, self._rows, self._kernel, self._measures = (
-            row_format,
-            rows,
-            kernel,
-            measures,
-        )
+        self._row_format, self._rows, self._kernel = row_format, rows, kernel
+        self._distance_cache = distance_cache
 
     def first_duplicates(self, labels: Floats) -> Indices:
         return first_duplicates(self._rows, labels, self.threads)
 
-    def precise_operator(self, chosen: Indices) -> Operator:
-        operator = super().precise_operator(chosen)
+    def uncentred_operator(self, chosen: Indices) -> Operator:
+        operator = super().uncentred_operator(chosen)
         if not len(operator.origin):
             return operator
         return LinearKernelOperator.on(self._rows.take(chosen), np.empty(0), self.threads)
 
-    def _origin(self, rows: Rows) -> Floats:
+    def _operator(self, chosen: Indices, lowest: Precision) -> Operator:
+        rows = self._rows.take(chosen)
+        if self._kernel.is_linear:
+            refuse_overflow(row_norms(rows, np.empty(0), False, self.threads), chosen)
+            return LinearKernelOperator.on(rows, self._linear_origin(rows), self.threads)
+        prepared = prepare_rows(self._kernel, rows, lowest, self.threads)
+        if not self._kernel.is_local:
+            refuse_overflow(prepared.sensitivity, chosen)
+        operator = ComputedOperator(prepared, self.threads)
+        if self._distance_cache and is_worth_caching(operator):
+            return self._distance_cache.wrap(operator, chosen)
+        return operator
+
+    def _linear_origin(self, rows: Rows) -> Floats:
         if self._row_format.used_columns is not None:  # its columns are not those of the model's w
             return np.empty(0)
         return centre_of_full_columns(rows) if rows.sparse else centre(rows)
 
-    def _operator(self, chosen: Indices, small: bool) -> Operator:
-        rows = self._rows.take(chosen)
-        if self._kernel == LINEAR:
-            refuse_overflow(row_norms(rows, np.empty(0), False, self.threads), chosen)
-            return LinearKernelOperator.on(rows, self._origin(rows), self.threads)
-        lowest = Precision.DOUBLE if small else Precision.SINGLE
-        points = usable_points(self._kernel, rows, lowest, self.threads)
-        if not self._kernel.is_distance:
-            refuse_overflow(points.sensitivity, chosen)
-        operator = ComputedOperator(points, self.threads)
-        if self._measures and is_worth_caching(operator):
-            return self._measures.behind(operator, chosen)
-        return operator
 
+class PrecomputedSource(KernelSource):
+    """A symmetric kernel matrix of shape (n_samples, n_samples)."""
 
-class PrecomputedSource(Source):
     def __init__(self, matrix: Floats, threads: int) -> None:
         super().__init__(threads)
         self._matrix = matrix
 
     def duplicate_groups(self, n_samples: int) -> Indices:
-        return first_duplicates(
-            RowFormat(False).rows(self._matrix), np.zeros(n_samples), self.threads
-        )
+        kernel_rows = RowFormat(sparse=False).rows(self._matrix)
+        return first_duplicates(kernel_rows, np.zeros(n_samples), self.threads)
 
-    def _operator(self, chosen: Indices, small: bool) -> Operator:
+    def _operator(self, chosen: Indices, lowest: Precision) -> Operator:
         return PrecomputedOperator(self._matrix, self.threads).restrict(chosen)
 
 
-class CallableSource(Source):
+class CallableSource(KernelSource):
+    """A kernel function, and a sequence of samples of any type."""
+
     def __init__(self, function: KernelFunction, samples: Any, threads: int) -> None:
         super().__init__(threads)
         self._function, self._samples = function, samples
@@ -128,7 +133,7 @@ class CallableSource(Source):
         _, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
         return np.asarray(first[inverse])
 
-    def _operator(self, chosen: Indices, small: bool) -> Operator:
+    def _operator(self, chosen: Indices, lowest: Precision) -> Operator:
         if len(chosen) ** 2 > VALUES_PER_CALL:
             return CallableOperator(self._function, self._samples, chosen)
         # One call, as scikit-learn makes it, spares a slow function every repeated value.
@@ -136,10 +141,11 @@ class CallableSource(Source):
         return PrecomputedOperator(matrix, self.threads)
 
 
-def refuse_overflow(sizes: Floats, chosen: Indices) -> None:
+def refuse_overflow(sizes: Floats, row_numbers: Indices) -> None:
+    """Raise if a kernel value or norm is too large to square. The message names its row."""
     fits = np.abs(sizes) < LARGEST_VALUE
     if not fits.all():
         raise ValueError(
-            f"The kernel overflows on row {chosen[~fits].min()}: its values are too large or not "
-            "finite. Scale the features, or lower gamma or degree."
+            f"The kernel overflows on row {row_numbers[~fits].min()}: its values are too large or "
+            "not finite. Scale the features, or lower gamma or degree."
         )

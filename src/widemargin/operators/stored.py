@@ -1,4 +1,7 @@
-"""Kernel values that are already in memory: a precomputed matrix, or rows that were kept."""
+"""Compiled reads of kernel values that are in memory: a precomputed matrix, or cached rows.
+
+Throughout, `stored` is a C-ordered matrix, `slots` picks its rows and `positions` its columns.
+"""
 
 import numpy as np
 
@@ -15,73 +18,67 @@ STREAM_WORK = 12
 STREAMED_SUMS = 2048
 
 
-def gather(block: Array, kept: Array, lines: Indices, positions: Indices, threads: int) -> None:
-    """block[i, j] = kept[lines[i], positions[j]], leaving out the rows where lines[i] < 0."""
-    for_ranges(
-        lambda first, last: _gather(block, kept, lines, positions, first, last),
-        len(lines),
-        GATHER_WORK * len(positions),
-        threads,
-    )
+def gather(block: Array, stored: Array, slots: Indices, positions: Indices, threads: int) -> None:
+    """block[i, j] = stored[slots[i], positions[j]], leaving out the rows where slots[i] < 0."""
+
+    def gather_range(first: int, last: int) -> None:
+        _gather(block, stored, slots, positions, first, last)
+
+    for_ranges(gather_range, len(slots), GATHER_WORK * len(positions), threads)
 
 
 def gathered_sums(
-    kept: Array, lines: Indices, weights: Floats, positions: Indices, threads: int
+    stored: Array, slots: Indices, weights: Floats, positions: Indices, threads: int
 ) -> Floats:
-    """weights @ kept[lines][:, positions]."""
+    """weights @ stored[slots][:, positions], in float64."""
     sums = np.zeros(len(positions))
-    for_ranges(
-        lambda first, last: _add_gathered(
-            kept, lines, weights, positions[first:last], sums[first:last]
-        ),
-        len(positions),
-        GATHER_WORK * len(lines),
-        threads,
-    )
+
+    def add_range(first: int, last: int) -> None:
+        _add_gathered(stored, slots, weights, positions[first:last], sums[first:last])
+
+    for_ranges(add_range, len(positions), GATHER_WORK * len(slots), threads)
     return sums
 
 
-def streamed_sums(kept: Array, lines: Indices, weights: Floats, threads: int) -> Floats:
-    """weights @ kept[lines], for a padded block."""
-    sums = np.zeros(kept.shape[1])
-    for_ranges(
-        lambda first, last: _add_streamed(
-            kept, lines, weights, sums, first * BLOCK_PADDING, last * BLOCK_PADDING
-        ),
-        len(sums) // BLOCK_PADDING,
-        STREAM_WORK * BLOCK_PADDING * len(lines),
-        threads,
-    )
+def streamed_sums(stored: Array, slots: Indices, weights: Floats, threads: int) -> Floats:
+    """weights @ stored[slots], in float64, for a padded block."""
+    sums = np.zeros(stored.shape[1])
+
+    def add_range(first: int, last: int) -> None:
+        _add_streamed(stored, slots, weights, sums, first * BLOCK_PADDING, last * BLOCK_PADDING)
+
+    work_per_run = STREAM_WORK * BLOCK_PADDING * len(slots)
+    for_ranges(add_range, len(sums) // BLOCK_PADDING, work_per_run, threads)
     return sums
 
 
 @compiled
 def _gather(
-    block: Array, kept: Array, lines: Indices, positions: Indices, first: int, last: int
+    block: Array, stored: Array, slots: Indices, positions: Indices, first: int, last: int
 ) -> None:
     for row in range(first, last):
-        if lines[row] >= 0:
-            start, target = lines[row] * kept.shape[1], block[row]
+        if slots[row] >= 0:
+            start, target = slots[row] * stored.shape[1], block[row]
             for column in range(len(positions)):
-                target[column] = element(kept, start + positions[column])
+                target[column] = element(stored, start + positions[column])
 
 
 @compiled
 def _add_gathered(
-    kept: Array, lines: Indices, weights: Floats, positions: Indices, sums: Floats
+    stored: Array, slots: Indices, weights: Floats, positions: Indices, sums: Floats
 ) -> None:
-    for term in range(len(lines)):
-        start, weight = lines[term] * kept.shape[1], weights[term]
+    for term in range(len(slots)):
+        start, weight = slots[term] * stored.shape[1], weights[term]
         for row in range(len(sums)):
-            sums[row] += weight * element(kept, start + positions[row])
+            sums[row] += weight * element(stored, start + positions[row])
 
 
 @compiled
 def _add_streamed(
-    kept: Array, lines: Indices, weights: Floats, sums: Floats, first: int, last: int
+    stored: Array, slots: Indices, weights: Floats, sums: Floats, first: int, last: int
 ) -> None:
     for begin in range(first, last, STREAMED_SUMS):
-        for term in range(len(lines)):
-            start, weight = lines[term] * kept.shape[1], weights[term]
+        for term in range(len(slots)):
+            start, weight = slots[term] * stored.shape[1], weights[term]
             for at in range(begin, min(begin + STREAMED_SUMS, last), lanes(sums, 4)):
-                store(sums, at, fma(load_double(kept, start + at, 4), weight, load(sums, at, 4)))
+                store(sums, at, fma(load_double(stored, start + at, 4), weight, load(sums, at, 4)))

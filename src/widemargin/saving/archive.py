@@ -14,12 +14,12 @@ from numpy.lib import format as npy
 
 from widemargin.core.arrays import Array
 from widemargin.core.errors import ModelFileError
+from widemargin.core.persistence import FORMAT_VERSION
 from widemargin.core.resources import total_memory
 from widemargin.saving.limits import MAX_ARCHIVE_MEMORY_SHARE, MAX_JSON_BYTES
 from widemargin.saving.values import StateDecoder, StateEncoder
 
 FORMAT_NAME = "widemargin"
-FORMAT_VERSION = 1
 ZIP_SIGNATURE = b"PK\3\4"
 
 

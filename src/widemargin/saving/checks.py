@@ -16,7 +16,7 @@ from widemargin.estimators.base import SupportVectorMachine
 from widemargin.estimators.bases import PolynomialBasis
 from widemargin.estimators.classifiers import KernelClassifier
 from widemargin.estimators.least_squares import KernelRegressor
-from widemargin.estimators.linear import LinearMachine, LinearSVC
+from widemargin.estimators.linear import LinearEstimator, LinearSVC
 from widemargin.estimators.validation import MOST_FEATURES
 
 
@@ -57,7 +57,7 @@ def _are_indices(array: Any, count: int, limit: int) -> bool:
 
 
 def _check_estimator(value: Any, state: dict[str, Any]) -> None:
-    if isinstance(value, SupportVectorMachine | KernelRegressor | LinearMachine):
+    if isinstance(value, SupportVectorMachine | KernelRegressor | LinearEstimator):
         n_features = value.n_features_in_
         require(isinstance(n_features, int) and 0 < n_features <= MOST_FEATURES, "n_features_in_")
         require(isinstance(value.certificate_, Certificate), "the certificate")
@@ -68,7 +68,7 @@ def _check_estimator(value: Any, state: dict[str, Any]) -> None:
         vectors, weights, _ = state["expansion"]
         require(_are_floats(weights, *weights.shape[:2]) and weights.shape[1], "dual_coef_")
         _check_support_vectors(value, vectors, len(weights))
-    elif isinstance(value, LinearMachine):
+    elif isinstance(value, LinearEstimator):
         _check_linear_svm(value)
     elif isinstance(value, PolynomialBasis):
         # Loading enumerates the monomials, so their number must be bounded by the file's size.
@@ -100,7 +100,7 @@ def _check_kernel_svm(model: SupportVectorMachine) -> None:
     require(_are_floats(model.intercept_, math.comb(n_classes, 2)), "intercept_")
 
 
-def _check_linear_svm(model: LinearMachine) -> None:
+def _check_linear_svm(model: LinearEstimator) -> None:
     output_shape = []
     if isinstance(model, LinearSVC):
         output_shape = [1 if len(model.classes_) == 2 else len(model.classes_)]

@@ -1,7 +1,8 @@
 """The classes that a model file may hold, and the state that is saved for each.
 
-The state is the constructor's parameters and the public fitted attributes, so that a file outlives
-changes to the private ones. Loading constructs no class that is not listed here.
+The state is the constructor's parameters, the public fitted attributes and the extras of
+`core/persistence.py`, so that a file outlives changes to the private attributes.
+Loading constructs no class that is not listed here.
 """
 
 import inspect
@@ -9,23 +10,21 @@ from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn import model_selection, preprocessing
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from widemargin.core.certificate import Certificate
 from widemargin.core.errors import ModelFileError
+from widemargin.core.persistence import Persistent
 from widemargin.core.text import quoted
-from widemargin.estimators.base import SupportVectorMachine
 from widemargin.estimators.bases import GaussianBasis, PolynomialBasis
 from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.least_squares import BasisRegressor, KernelRegressor
 from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
-from widemargin.prediction.decision import DecisionFunction
-from widemargin.saving.checks import check_consistency
+from widemargin.saving.checks import check_consistency, require
 from widemargin.search.searchcv import SearchCV
 
 OWN_CLASSES = (
@@ -52,8 +51,8 @@ APP_CLASSES = {
     "Encoder": "widemargin.app.workflow.encoder:Encoder",
     "Habits": "widemargin.app.io.values:Habits",
 }
-# Fitted attributes that are not saved, because loading derives them from the others.
-DERIVED = "scorer_", "monomials_"
+# The parameters that a state's `fitted_with` may give another value at the time of the fit.
+KERNEL_PARAMETERS = {"kernel", "degree", "coef0", "tol"}
 
 
 def class_named(name: str) -> Any:
@@ -76,12 +75,10 @@ def state_of(value: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(state.get("random_state"), np.random.RandomState):
         state["random_state"] = None  # a generator's position means nothing in another process
     if isinstance(value, BaseEstimator):
-        state |= {k: v for k, v in vars(value).items() if k.endswith("_") and k not in DERIVED}
-    if isinstance(value, SupportVectorMachine) and hasattr(value, "_squared_norms"):
-        state["squared_norms"] = value._squared_norms
-    if isinstance(value, KernelRegressor) and hasattr(value, "certificate_"):
-        own = value._decision
-        state["expansion"] = own.vectors, own.weights.toarray(), own.tol
+        attributes = value._saved_attributes() if isinstance(value, Persistent) else vars(value)
+        state |= {key: item for key, item in attributes.items() if key.endswith("_")}
+    if isinstance(value, Persistent):
+        state |= value._extras()
     return name, state
 
 
@@ -90,30 +87,18 @@ def rebuilt(name: str, state: dict[str, Any]) -> Any:
     cls = class_named(name)
     if cls is None:
         raise ModelFileError(f"is damaged, or too new: it holds a {quoted(name)}.")
-    parameters = inspect.signature(cls).parameters
-    value = cls(**{key: item for key, item in state.items() if key in parameters})
+    names = inspect.signature(cls).parameters
+    parameters = {key: item for key, item in state.items() if key in names}
+    # The arrays must be checked against the kernel that will read them, which is that of the fit.
+    fitted_with = state.get("fitted_with", {})
+    require(set(fitted_with) <= KERNEL_PARAMETERS & set(parameters), "fitted_with")
+    value = cls(**(parameters | fitted_with))
     fitted = {key: item for key, item in state.items() if key.endswith("_") and key[0] != "_"}
     vars(value).update(fitted)
     if fitted and hasattr(value, "_parameter_constraints"):
         value._validate_params()
     check_consistency(value, state)
-    if fitted:
-        _derive(value, state)
+    if fitted and isinstance(value, Persistent):
+        value._restore(state)
+    vars(value).update({key: parameters[key] for key in fitted_with})
     return value
-
-
-def _derive(value: Any, state: dict[str, Any]) -> None:
-    """Recompute what a fitted estimator needs besides its saved attributes."""
-    if isinstance(value, SupportVectorMachine):
-        value._restore()
-        if "squared_norms" in state:
-            value._squared_norms = state["squared_norms"]
-    elif isinstance(value, KernelRegressor):
-        vectors, weights, tol = state["expansion"]
-        rest = sp.csc_array(weights), np.zeros(weights.shape[1]), float(tol), False
-        value._decision = DecisionFunction(value._built_in_kernel(), vectors, *rest)
-    elif isinstance(value, PolynomialBasis):
-        value._fit_monomials()
-    elif isinstance(value, SearchCV):
-        scorer = value._get_scorers()[0]
-        value.scorer_ = getattr(scorer, "_scorers", scorer)

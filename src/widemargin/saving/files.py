@@ -8,12 +8,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.core.errors import ModelFileError
+from widemargin.core.public import public
 from widemargin.core.streams import ByteStream, PathLike, TextStream, atomic_output, text_output
 from widemargin.core.text import printable
 from widemargin.saving.archive import ZIP_SIGNATURE, read_archive, write_archive
 from widemargin.saving.libsvm import is_libsvm_model, libsvm_lines, read_libsvm_model
 
 
+@public
 def save(model: Any, path: PathLike, *, format: str = "widemargin") -> None:
     """Write a fitted model. If writing fails, any earlier file stays as it was.
 
@@ -33,6 +35,7 @@ def save(model: Any, path: PathLike, *, format: str = "widemargin") -> None:
         raise ValueError(f'format must be "widemargin" or "libsvm", and is {format!r}.')
 
 
+@public
 def load(path: PathLike, *, n_features: int | None = None) -> Any:
     """Read a model in either format. No code in the file is run.
 

@@ -167,7 +167,7 @@ def read_libsvm_model(text: TextStream, n_features: int | None) -> Any:
     _set_support_vectors(svm, vectors, n_features or 1)
     svm._validate_params()
     check_consistency(svm, vars(svm))
-    svm._restore()
+    svm._restore({})
     return svm
 
 

@@ -1,4 +1,4 @@
-"""The data of a search, split by split, and the scores of fitted models on it."""
+"""The data of each cross-validation split, and the scores of fitted models on it."""
 
 import threading
 from dataclasses import dataclass, replace
@@ -12,16 +12,16 @@ from sklearn.utils.validation import _check_method_params
 
 from widemargin.core.arrays import Array, Indices
 from widemargin.operators.distance_cache import DistanceCache
-from widemargin.search.wrappers import Prepared
+from widemargin.search.wrappers import FittedPreprocessing
 
 Parameters: TypeAlias = dict[str, Any]
 # One cell on one split, in the form that scikit-learn's own searches gather.
-Result: TypeAlias = dict[str, Any]
+CellResult: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class SplitSide:
-    """One side of a split. `params` is what its scorer gets, such as weights."""
+    """The training or the test rows of a split. `params` goes with them, such as weights."""
 
     X: Any
     y: Any
@@ -30,7 +30,11 @@ class SplitSide:
 
 @dataclass(frozen=True)
 class CrossValidationContext:
-    """What all cells of a search have in common. `scoring` is the user's name for `scorer`."""
+    """What all cells of a search have in common: the estimator, the data, the splits, the scorer.
+
+    `scoring` is the parameter from which `scorer` was made. `splits` has each one's training and
+    test rows.
+    """
 
     estimator: Any
     X: Any
@@ -41,7 +45,7 @@ class CrossValidationContext:
     scoring: Any
     scorer: Any
     error_score: Any
-    scores_training: bool
+    return_train_score: bool
 
     @property
     def has_plain_score(self) -> bool:
@@ -58,19 +62,21 @@ class CrossValidationContext:
     def with_parameters(self, parameters: Parameters) -> Any:
         return clone(self.estimator).set_params(**clone(parameters, safe=False))
 
-    def rows(self, chosen: Indices, training: Indices, params: Parameters) -> SplitSide:
+    def side(self, chosen: Indices, training: Indices, params: Parameters) -> SplitSide:
+        """The chosen rows. A precomputed kernel keeps only the columns of the `training` rows."""
         X, y = _safe_split(self.estimator, self.X, self.y, chosen, training)
         return SplitSide(X, y, _check_method_params(self.X, params=params, indices=chosen))
 
-    def prepared(self, parameters: Parameters, split: int) -> Prepared:
+    def fit_preprocessing(self, parameters: Parameters, split: int) -> FittedPreprocessing:
+        """The steps before the innermost estimator, fitted on a split's training rows alone."""
         training = self.splits[split][0]
-        rows = self.rows(training, training, self.fit_params)
-        return Prepared(self.with_parameters(parameters), rows.X, rows.y, rows.params)
+        side = self.side(training, training, self.fit_params)
+        return FittedPreprocessing(self.with_parameters(parameters), side.X, side.y, side.params)
 
-    def ordinary_fit(self, parameters: Parameters, split: int) -> Result:
+    def ordinary_fit(self, parameters: Parameters, split: int) -> CellResult:
         """Exactly what `GridSearchCV` does for a cell, failures included."""
         train, test = self.splits[split]
-        result: Result = _fit_and_score(
+        result: CellResult = _fit_and_score(
             clone(self.estimator),
             self.X,
             self.y,
@@ -81,18 +87,18 @@ class CrossValidationContext:
             parameters=parameters,
             fit_params=self.fit_params,
             score_params=self.score_params,
-            return_train_score=self.scores_training,
+            return_train_score=self.return_train_score,
             return_times=True,
             error_score=self.error_score,
         )
         return result
 
-    def score(self, model: Any, rows: SplitSide) -> Any:
-        return _score(model, rows.X, rows.y, self.scorer, rows.params, self.error_score)
+    def score(self, model: Any, side: SplitSide) -> Any:
+        return _score(model, side.X, side.y, self.scorer, side.params, self.error_score)
 
-    def plain_score(self, predictions: Array, rows: SplitSide) -> float:
-        """scikit-learn's own metrics spend longer on their checks than a small cell on its fit."""
-        y, weights = np.asarray(rows.y).ravel(), rows.params.get("sample_weight")
+    def plain_score(self, predictions: Array, side: SplitSide) -> float:
+        """Accuracy or R². scikit-learn's own checks take longer than a small cell's fit."""
+        y, weights = np.asarray(side.y).ravel(), side.params.get("sample_weight")
         if is_classifier(self.estimator):
             return float(np.average(predictions == y, weights=weights))
         y = y.astype(np.float64)
@@ -104,38 +110,41 @@ class CrossValidationContext:
 
 
 class Fold:
-    """One split under one setting of the preprocessing. It is made when first entered, by any
-    thread, and dropped when all of its `users` have left."""
+    """One split under one setting of the preprocessing, shared by the `n_users` paths that need it.
 
-    prepared: Prepared
-    # The rows to score, each with their features.
+    The first of them to call `prepare`, on any thread, fills it. The last `release` empties it.
+
+    Attributes
+    ----------
+    sides : dict
+        For "test_scores", and "train_scores" if those are wanted: the rows, and their features
+        after preprocessing.
+    """
+
+    preprocessing: FittedPreprocessing
     sides: dict[str, tuple[SplitSide, Any]]
+    distance_cache: DistanceCache | None
 
     def __init__(self, context: CrossValidationContext, parameters: Parameters, split: int) -> None:
         self._context, self._parameters, self.split = context, parameters, split
-        self.users, self._lock = 0, threading.Lock()
-        self.measures: DistanceCache | None = None
+        self.n_users, self._lock = 0, threading.Lock()
 
-    def enter(self, memory_for_measures: int) -> None:
+    def prepare(self, distance_cache_bytes: int) -> None:
         with self._lock:
             if hasattr(self, "sides"):
                 return
             context, (train, test) = self._context, self._context.splits[self.split]
-            self.prepared = context.prepared(self._parameters, self.split)
-            sides = {
-                "test_scores": test,
-                **({"train_scores": train} if context.scores_training else {}),
-            }
-            rows = {
-                name: context.rows(side, train, context.score_params)
-                for name, side in sides.items()
-            }
-            self.measures = DistanceCache(memory_for_measures) if self.users > 1 else None
-            self.sides = {name: (own, self.prepared.features(own.X)) for name, own in rows.items()}
+            self.preprocessing = context.fit_preprocessing(self._parameters, self.split)
+            self.distance_cache = DistanceCache(distance_cache_bytes) if self.n_users > 1 else None
+            sides = {"test_scores": context.side(test, train, context.score_params)}
+            if context.return_train_score:
+                sides["train_scores"] = context.side(train, train, context.score_params)
+            features = self.preprocessing.transform
+            self.sides = {name: (side, features(side.X)) for name, side in sides.items()}
 
-    def leave(self) -> None:
+    def release(self) -> None:
         with self._lock:
-            self.users -= 1
-            if not self.users:
-                for name in ("prepared", "sides", "measures"):
+            self.n_users -= 1
+            if not self.n_users:
+                for name in ("preprocessing", "sides", "distance_cache"):
                     vars(self).pop(name, None)

@@ -1,4 +1,7 @@
-"""A grid from the data: coarse, wider while the best cell is on an edge, and then fine."""
+"""The automatic grid: coarse at first, wider while the best cell is on an edge, and then fine.
+
+Its axes are scaled by the data, so that the units of X and y do not matter.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,12 +13,14 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import check_array
 
-from widemargin.estimators.validation import resolved_gamma
+from widemargin.estimators.validation import gamma_for_matrix
+from widemargin.kernels.base import DOT_PRODUCT, MANHATTAN_DISTANCE, SQUARED_DISTANCE, Measure
+from widemargin.kernels.records import KERNELS
 from widemargin.search.folds import CrossValidationContext, Parameters
 from widemargin.search.wrappers import innermost
 
 # A point has a whole number for each axis. Coarse points are this far apart.
-Point = tuple[int, ...]
+GridPoint = tuple[int, ...]
 COARSE = 2
 # Widening goes on while it gains more than this share of the best score's size.
 LEAST_GAIN = 1e-3
@@ -36,17 +41,17 @@ class Axis:
 
 
 def axes_for(context: CrossValidationContext) -> list[Axis]:
-    """From the rows that the estimator itself gets, after preprocessing, in the first fold."""
+    """The axes for the innermost estimator, scaled by the rows that it gets in the first fold."""
     prefix, inner = innermost(context.estimator)
     known = inner.get_params(deep=False)
     if not ({"C", "nu"} & set(known) or {"alpha", "kernel"} <= set(known) or "basis" in known):
         raise ValueError(
             f"SearchCV cannot choose a grid for {type(inner).__name__}. Pass param_grid."
         )
-    seen, axes = context.prepared({}, 0), []
+    seen, axes = context.fit_preprocessing({}, 0), []
     spread = float(np.std(np.asarray(seen.y, np.float64))) or 1.0 if is_regressor(inner) else 1.0
     if "C" in known:
-        axes.append(_price_axis(f"{prefix}C", known, spread, seen.X))
+        axes.append(_c_axis(f"{prefix}C", known, spread, seen.X))
     elif "nu" in known:
         counts = np.unique(seen.y, return_counts=True)[1] if is_classifier(inner) else np.ones(2)
         largest = (
@@ -55,8 +60,9 @@ def axes_for(context: CrossValidationContext) -> list[Axis]:
         axes.append(Axis(f"{prefix}nu", 0.9 * largest, (-8, 0), (-20, 0), ratio=2**0.5))
     else:
         axes.append(Axis(f"{prefix}alpha", 1.0, (-6, 2), (-20, 12)))
-    if known.get("kernel") in ("rbf", "laplacian", "poly", "sigmoid"):
-        axes.append(_gamma_axis(f"{prefix}gamma", known["kernel"], seen.X))
+    record = KERNELS.get(str(known.get("kernel")))
+    if record and "gamma" in record.parameters:
+        axes.append(_gamma_axis(f"{prefix}gamma", record().measure, seen.X))
     if "epsilon" in known:
         axes.append(Axis(f"{prefix}epsilon", 0.1 * spread, (0, 0), (-4, 3)))
     return axes
@@ -67,42 +73,46 @@ def _matrix(X: Any) -> Any:
     return sp.csr_array(X) if sp.issparse(X) else X
 
 
-def _mean_square(X: Any) -> float:
+def _total_variance(X: Any) -> float:
     """The mean squared distance of a row from the rows' mean."""
     X = _matrix(X)
     variances = (X * X).mean(axis=0) - X.mean(axis=0) ** 2 if sp.issparse(X) else X.var(axis=0)
     return float(variances.sum()) or 1.0
 
 
-def _price_axis(name: str, known: Parameters, spread: float, X: Any) -> Axis:
+def _c_axis(name: str, known: Parameters, spread: float, X: Any) -> Axis:
     """C has the units of y over those of K. Under a squared loss, y's cancel."""
     unit = 1.0 if "squared" in known.get("loss", "") else spread
     if known.get("kernel", "linear") == "linear":
-        return Axis(name, unit / _mean_square(X), (-2, 8), (-16, 18))
+        return Axis(name, unit / _total_variance(X), (-2, 8), (-16, 18))
     return Axis(name, unit, (-2, 6), (-16, 18))
 
 
-def _gamma_axis(name: str, kernel: str, X: Any) -> Axis:
-    """At k = 0 the kernel's argument is of size 1 for two typical rows."""
-    if kernel in ("poly", "sigmoid"):
-        return Axis(name, resolved_gamma("scale", _matrix(X)), (-4, 0), (-12, 4))
-    square = _mean_square(X)
-    unit = 1 / square if kernel == "rbf" else 1 / np.sqrt(square * np.shape(X)[1])
-    return Axis(name, float(unit), (-4, 2), (-18, 12))
+def _gamma_axis(name: str, measure: Measure, X: Any) -> Axis:
+    """At k = 0, gamma times the kernel's measure is about 1 for two typical rows."""
+    if measure == DOT_PRODUCT:
+        return Axis(name, gamma_for_matrix("scale", _matrix(X)), (-4, 0), (-12, 4))
+    variance = _total_variance(X)
+    typical = {SQUARED_DISTANCE: variance, MANHATTAN_DISTANCE: np.sqrt(variance * np.shape(X)[1])}
+    if measure not in typical:
+        raise ValueError(f"SearchCV cannot choose gamma for the {measure.name}. Pass param_grid.")
+    return Axis(name, float(1 / typical[measure]), (-4, 2), (-18, 12))
 
 
-def explore(axes: list[Axis], evaluate: Callable[[list[Parameters]], list[float]]) -> None:
-    """`evaluate` gives the mean score of each cell, or NaN for one that it could not finish."""
-    scores: dict[Point, float] = {}
+def search_coarse_to_fine(
+    axes: list[Axis], evaluate: Callable[[list[Parameters]], list[float]]
+) -> None:
+    """Call `evaluate` on ever more cells. It gives each one's mean score, or NaN if it failed."""
+    scores: dict[GridPoint, float] = {}
 
-    def visit(ranges: list[Any]) -> Point:
+    def visit(ranges: list[Any]) -> GridPoint:
         """Evaluate the new points of a box, and return the best point so far."""
         if new := [point for point in product(*ranges) if point not in scores]:
             cells = [{a.name: a.value(k) for a, k in zip(axes, p, strict=True)} for p in new]
             scores.update(zip(new, np.nan_to_num(evaluate(cells), nan=-np.inf), strict=True))
         return max(scores, key=scores.__getitem__)
 
-    def around(centre: Point, step: int) -> list[list[int]]:
+    def around(centre: GridPoint, step: int) -> list[list[int]]:
         return [
             [k for k in (at - step, at, at + step) if axis.limits[0] <= k <= axis.limits[1]]
             for axis, at in zip(axes, centre, strict=True)
@@ -113,6 +123,6 @@ def explore(axes: list[Axis], evaluate: Callable[[list[Parameters]], list[float]
         before, best = scores[best], visit(around(best, COARSE))
         if not scores[best] > before + LEAST_GAIN * abs(before):
             break
-    # Scores are noisy, so the runners-up get a fine grid too, unless its axes make that dear.
+    # Scores are noisy, so the runners-up get a fine grid too, fewer with more axes.
     for point in sorted(scores, key=scores.__getitem__, reverse=True)[: max(4 - len(axes), 1)]:
         visit(around(point, 1))

@@ -1,56 +1,74 @@
-"""One kernel machine at several values of C or ν, each solved from the last."""
+"""A regularisation path: one kernel SVM at several values of C or ν, each started from the last."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import clone
 
-from widemargin.core.arrays import Array, Floats, union
+from widemargin.backends.base import TrainingData
+from widemargin.core.arrays import Array, Floats, Indices, union
 from widemargin.estimators.base import SupportVectorMachine
-from widemargin.prediction.decision import pair_weights
+from widemargin.prediction.decision import weights_by_output
 from widemargin.prediction.voting import most_voted
 from widemargin.training.context import FitContext
+from widemargin.training.model import KernelModel
 
 
 class RegularisationPath:
-    """Takes over an unfitted `machine`. `models` has the solution for each of `steps`."""
+    """Fits the path. `models` has the solution for each of `values`.
+
+    `data` comes from the unfitted `estimator`, which is left with the attributes that all the
+    models share, such as `classes_` and `gamma_`.
+    """
 
     def __init__(
         self,
-        machine: SupportVectorMachine,
-        data: tuple[Any, Any, Any],
-        steps: Sequence[dict[str, Any]],
+        estimator: SupportVectorMachine,
+        data: TrainingData,
+        y: Any,
+        sample_weight: Any,
+        values: Sequence[float],
         context: FitContext,
     ) -> None:
-        self._machine, self._steps = machine, steps
-        self._X, self.models = machine._fit_path(*data, steps, context, earlier={})
+        self._estimator, self._data, self._values = estimator, data, values
+        self.models = estimator._fit_path(data, y, sample_weight, values, context, earlier={})
 
-    def fitted(self, number: int) -> SupportVectorMachine:
-        machine = self._machine._with(self._steps[number])
-        machine._keep(self._X, self.models[number])
-        return machine
+    def fitted(self, number: int) -> Any:
+        """An ordinary fitted estimator, for one value on the path."""
+        estimator = clone(self._estimator)
+        setattr(estimator, estimator._path_parameter, self._values[number])
+        shared = {name: value for name, value in vars(self._estimator).items() if name[-1] == "_"}
+        vars(estimator).update(shared)
+        estimator._set_fitted_attributes(self._data, self.models[number])
+        return estimator
 
     def predictions(self, X: Any) -> list[Array]:
-        """What each model predicts, from one pass over all their support vectors."""
-        machine = self._machine._with({})
-        if len(self.models[0].origin) or getattr(machine, "break_ties", False):
-            return [self.fitted(number).predict(X) for number in range(len(self.models))]
-        support = union(self._machine.shape_fit_[0], *(model.support for model in self.models))
-        weights = sp.hstack([self._on_rows(support, k) for k in range(len(self.models))], "csc")
+        """What each model predicts. Where possible, they all share one pass over K."""
+        estimator, n_models = self._estimator, len(self.models)
+        if len(self.models[0].origin) or getattr(estimator, "break_ties", False):
+            return [self.fitted(number).predict(X) for number in range(n_models)]
+        support = union(self._data.shape[0], *(model.support for model in self.models))
+        weights = sp.hstack([_weights_on(support, model) for model in self.models], "csc")
         weights.sort_indices()
         intercepts = np.concatenate([model.intercepts for model in self.models])
-        machine._decision = machine._decision_on(self._X, support, weights, intercepts, machine.tol)
-        machine.certificate_ = self.models[0].certificate
-        parts = [list(map(self._read, np.hsplit(f, len(self.models)))) for f in machine._batches(X)]
-        return [np.concatenate(batches) for batches in zip(*parts, strict=True)]
+        joint = estimator._decision_function(
+            self._data, support, weights, intercepts, estimator.tol
+        )
+        by_batch = [
+            [self._predictions_from(own) for own in np.hsplit(f, n_models)]
+            for f in estimator._batches(X, joint)
+        ]
+        return [np.concatenate(batches) for batches in zip(*by_batch, strict=True)]
 
-    def _on_rows(self, support: Array, number: int) -> Any:
-        model = self.models[number]
-        own, weights = model.support, pair_weights(model.coefficients, model.class_sizes)
-        arrays = weights.data, np.searchsorted(support, own)[weights.indices], weights.indptr
-        return sp.csc_array(arrays, (len(support), weights.shape[1]))
-
-    def _read(self, f: Floats) -> Array:
-        classes: Array | None = getattr(self._machine, "classes_", None)
+    def _predictions_from(self, f: Floats) -> Array:
+        classes: Array | None = getattr(self._estimator, "classes_", None)
         return f[:, 0] if classes is None else classes[most_voted(f.copy(), len(classes))]
+
+
+def _weights_on(support: Indices, model: KernelModel) -> Any:
+    """The model's weights, with a row for each of `support`, an ascending superset of its own."""
+    weights = weights_by_output(model.dual_coef, model.n_support)
+    rows = np.searchsorted(support, model.support)[weights.indices]
+    return sp.csc_array((weights.data, rows, weights.indptr), (len(support), weights.shape[1]))

@@ -1,9 +1,11 @@
-"""Which cells of a grid can share their work."""
+"""Groups the cells of a grid into regularisation paths, along which fits can share their work."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
+
+from sklearn.base import clone
 
 from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.outliers import OneClassSVM
@@ -11,65 +13,65 @@ from widemargin.estimators.regressors import SVR, NuSVR
 from widemargin.search.folds import CrossValidationContext, Parameters
 from widemargin.search.wrappers import innermost
 
-# The parameter that each machine walks, and the sign that puts the easiest problem first.
-WALKS: dict[type, tuple[str, int]] = {
-    SVC: ("C", 1),
-    SVR: ("C", 1),
-    NuSVR: ("C", 1),
-    NuSVC: ("nu", -1),
-    OneClassSVM: ("nu", 1),
-}
+# The estimators that have a path, each with the sign on C or ν that puts the easiest problem first.
+# A subclass has none, because it may have a `fit` of its own.
+PATH_DIRECTIONS: dict[type, int] = {SVC: 1, SVR: 1, NuSVR: 1, NuSVC: -1, OneClassSVM: 1}
 
 
 @dataclass
 class PathCells:
-    """Cells that differ only in C or ν. `outer` has the parameters of what surrounds `machine`."""
+    """Cells that differ only in C or ν.
+
+    Attributes
+    ----------
+    outer : dict
+        Their parameters of the pipeline around the SVM.
+    svm : estimator
+        The unfitted SVM, with their other parameters.
+    cells, values : lists
+        Each cell's position in the grid, and its C or ν.
+    """
 
     outer: Parameters
-    machine: Any
+    svm: Any
     cells: list[int] = field(default_factory=list)
-    steps: list[Parameters] = field(default_factory=list)
+    values: list[Any] = field(default_factory=list)
+
+    def in_solving_order(self) -> "PathCells":
+        sign = PATH_DIRECTIONS[type(self.svm)]
+        order = sorted(range(len(self.cells)), key=lambda at: sign * self.values[at])
+        cells, values = [self.cells[at] for at in order], [self.values[at] for at in order]
+        return PathCells(self.outer, self.svm, cells, values)
 
 
-def plan(
+def plan_paths(
     context: CrossValidationContext, grid: list[Parameters]
 ) -> tuple[list[PathCells], list[int]]:
-    """The walks, and the cells that need ordinary fits. A cell is its position in `grid`."""
-    walks: dict[Hashable, PathCells] = {}
-    wholes: dict[Hashable, Any] = {}
+    """The paths, and the positions of the cells that are on none and need ordinary fits."""
+    paths: dict[Hashable, PathCells] = {}
+    innermost_of: dict[Hashable, tuple[str, Any]] = {}
     ordinary, prefix = [], innermost(context.estimator)[0]
     for cell, parameters in enumerate(grid):
         outer = {k: v for k, v in parameters.items() if not k.startswith(prefix)}
-        if (outer_key := identity(outer)) not in wholes:
-            wholes[outer_key] = innermost(context.with_parameters(outer))
         inner = {k.removeprefix(prefix): v for k, v in parameters.items() if k not in outer}
-        own_prefix, machine = wholes[outer_key]
-        name = WALKS.get(type(machine), ("", 0))[0]
-        value = inner.pop(name, getattr(machine, name, None))
-        if own_prefix != prefix or not isinstance(value, Real) or not _can_set(machine, inner):
+        if (outer_key := parameters_key(outer)) not in innermost_of:
+            innermost_of[outer_key] = innermost(context.with_parameters(outer))
+        own_prefix, svm = innermost_of[outer_key]
+        value = None
+        if own_prefix == prefix and type(svm) in PATH_DIRECTIONS and set(inner) <= set(vars(svm)):
+            value = inner.pop(svm._path_parameter, getattr(svm, svm._path_parameter))
+        if not isinstance(value, Real):
             ordinary.append(cell)
             continue
-        walk = walks.setdefault(
-            (outer_key, identity(inner)), PathCells(outer, machine._with(inner))
-        )
-        walk.cells.append(cell)
-        walk.steps.append({name: value})
-    return [_in_order(walk) for walk in walks.values()], ordinary
+        if (key := (outer_key, parameters_key(inner))) not in paths:
+            paths[key] = PathCells(outer, clone(svm).set_params(**inner))
+        paths[key].cells.append(cell)
+        paths[key].values.append(value)
+    return [path.in_solving_order() for path in paths.values()], ordinary
 
 
-def _can_set(machine: Any, parameters: Parameters) -> bool:
-    return set(parameters) <= set(vars(machine))
-
-
-def _in_order(walk: PathCells) -> PathCells:
-    name, sign = WALKS[type(walk.machine)]
-    order = sorted(range(len(walk.cells)), key=lambda at: sign * walk.steps[at][name])
-    cells, steps = [walk.cells[at] for at in order], [walk.steps[at] for at in order]
-    return PathCells(walk.outer, walk.machine, cells, steps)
-
-
-def identity(parameters: Parameters) -> Hashable:
-    """A grid hands out the same objects again and again, so these need not be comparable."""
+def parameters_key(parameters: Parameters) -> Hashable:
+    """Equal for equal parameters. A grid hands out the same objects, so others go by identity."""
     return frozenset(
         (name, type(value), value if isinstance(value, Real | str) else id(value))
         for name, value in parameters.items()

@@ -1,4 +1,4 @@
-"""The search's scikit-learn face."""
+"""`SearchCV`, and the table of results from which it makes `cv_results_`."""
 
 import time
 import warnings
@@ -18,19 +18,22 @@ from sklearn.model_selection._validation import (
 from sklearn.utils import indexable
 from sklearn.utils.validation import _check_method_params
 
-from widemargin.backends.dask.collections import computed, current_client
+from widemargin.backends.selection import default_backend, in_memory
+from widemargin.core.persistence import Persistent
 from widemargin.core.progress import progress_bar
+from widemargin.core.public import public
 from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing, deadline
-from widemargin.search.folds import CrossValidationContext, Parameters, Result
-from widemargin.search.grids import Axis, axes_for, explore
+from widemargin.search.folds import CellResult, CrossValidationContext, Parameters
+from widemargin.search.grids import Axis, axes_for, search_coarse_to_fine
 from widemargin.search.runner import Runner
-from widemargin.search.spreading import run_on_cluster
+from widemargin.search.workers import run_on_workers
 
 
-class SearchCV(BaseSearchCV):  # type: ignore[misc]
+@public
+class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
     """`GridSearchCV`, with the same scores in a fraction of the time.
 
-    For a kernel machine, alone or inside `Pipeline` and `TransformedTargetRegressor`, cells share
+    For a kernel SVM, alone or inside `Pipeline` and `TransformedTargetRegressor`, cells share
     their preprocessing, distances and kernels within each fold, and each C starts from the solution
     for the last. Every cell is still solved to `tol`. Any other estimator gets ordinary fits.
     Where there is a current Dask `distributed` client, the work is spread over its workers.
@@ -42,8 +45,8 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         None chooses values of C or ν, gamma and epsilon from the data: a coarse grid, which widens
         while the best cell is on its edge, and then a fine one.
     n_jobs : int or None, default=None
-        Threads for a kernel machine, where None is every core. Processes for ordinary fits, where
-        None is one. The machine's `cache_size` caps the kernel memory of the whole search.
+        Threads for a kernel SVM, where None is every core. Processes for ordinary fits, where
+        None is one. The SVM's `cache_size` caps the kernel memory of the whole search.
     verbose : int, default=0
         Whether to show a progress bar, with the time left.
     max_time : float or None, default=None
@@ -58,6 +61,9 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         "param_grid": [dict, list, None],
         "max_time": [POSITIVE_OR_INFINITE, None],
     }
+    _derived_attributes = ("scorer_",)
+    # Parameters of the innermost estimator that the automatic grid must leave as they are.
+    _fixed: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -92,17 +98,15 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         """Search, and refit the best cell on all rows. `params` may have `groups` and weights."""
         with all_or_nothing(self):
             context = self._context(
-                computed(X), computed(y), {k: computed(v) for k, v in params.items()}
+                in_memory(X), in_memory(y), {k: in_memory(v) for k, v in params.items()}
             )
             table = _ResultTable(self, context)
             if self.param_grid is None:
-                explore(self._axes(context), table.evaluate)
+                search_coarse_to_fine(self._axes(context), table.evaluate)
             else:
                 table.evaluate(list(ParameterGrid(self.param_grid)))
-            self.n_splits_, self.scorer_ = (
-                len(context.splits),
-                getattr(context.scorer, "_scorers", context.scorer),
-            )
+            self.n_splits_ = len(context.splits)
+            self._set_scorer(context.scorer)
             self.cv_results_, self.multimetric_ = table.finish(), table.is_multimetric
             if self.refit or not self.multimetric_:
                 self._choose_best(table.metric())
@@ -111,7 +115,15 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         return self
 
     def _axes(self, context: CrossValidationContext) -> list[Axis]:
-        return axes_for(context)
+        axes = axes_for(context)
+        return [axis for axis in axes if axis.name.rpartition("__")[2] not in self._fixed]
+
+    def _set_scorer(self, scorer: Any) -> None:
+        self.scorer_ = getattr(scorer, "_scorers", scorer)  # for several metrics, a dict of them
+
+    def _restore(self, extras: dict[str, Any]) -> None:
+        if hasattr(self, "cv_results_"):
+            self._set_scorer(self._get_scorers()[0])
 
     def _context(self, X: Any, y: Any, params: Parameters) -> CrossValidationContext:
         scorer, (X, y) = self._get_scorers()[0], indexable(X, y)
@@ -146,14 +158,14 @@ class _ResultTable:
     def __init__(self, search: SearchCV, context: CrossValidationContext) -> None:
         self._search, self._context, self._deadline = search, context, deadline(search.max_time)
         self._grid: list[Parameters] = []
-        self._rows: list[list[Result] | None] = []
+        self._rows: list[list[CellResult] | None] = []
 
     def evaluate(self, grid: list[Parameters]) -> list[float]:
-        """Add cells, and return the mean of each one's deciding score."""
+        """Score more cells, and return each one's mean of the metric that decides."""
         if not (grid and self._context.splits):
             raise ValueError("No fits were performed: the grid has no cells, or cv no splits.")
         rows = self._run(grid, self._deadline)
-        if not any(self._rows + rows):
+        if not any(self._rows + rows):  # a search always completes one cell
             rows[0] = self._run(grid[:1], np.inf)[0]
         self._grid, self._rows = self._grid + grid, self._rows + rows
         _warn_or_raise_about_fit_failures(self._results, self._search.error_score)
@@ -161,12 +173,12 @@ class _ResultTable:
             _insert_error_scores(self._results, self._search.error_score)
         return [self._mean(row) if row else np.nan for row in rows]
 
-    def _run(self, grid: list[Parameters], deadline: float) -> list[list[Result] | None]:
-        splits, client = range(len(self._context.splits)), current_client()
+    def _run(self, grid: list[Parameters], deadline: float) -> list[list[CellResult] | None]:
+        splits, backend = range(len(self._context.splits)), default_backend()
         title = f"{len(grid)} cells × {len(splits)} folds"
         with progress_bar(title, 1, bool(self._search.verbose), time_left=True) as report:
-            if client:
-                results = run_on_cluster(client, self._context, grid, deadline, partial(report, 0))
+            if backend.has_workers:
+                results = run_on_workers(backend, self._context, grid, deadline, partial(report, 0))
             else:
                 runner = Runner(self._context, grid, self._search.n_jobs, deadline)
                 runner.run(partial(report, 0), self._search.pre_dispatch)
@@ -175,7 +187,7 @@ class _ResultTable:
         return [row if all(row) else None for row in rows]
 
     @property
-    def _results(self) -> list[Result]:
+    def _results(self) -> list[CellResult]:
         return [result for row in self._rows if row for result in row]
 
     @property
@@ -187,7 +199,7 @@ class _ResultTable:
             self._search._check_refit_for_multimetric(self._results[0]["test_scores"])
         return self._search.refit if self.is_multimetric else "score"
 
-    def _mean(self, row: list[Result]) -> float:
+    def _mean(self, row: list[CellResult]) -> float:
         """Of several scores, the one to refit by, or else the first."""
         scores, refit = [result["test_scores"] for result in row], self._search.refit
         if not isinstance(scores[0], Real):
@@ -196,7 +208,7 @@ class _ResultTable:
         return float(np.mean(scores))
 
     def finish(self) -> dict[str, Any]:
-        """`cv_results_`."""
+        """Return `cv_results_`, with NaN for the cells that time did not reach."""
         reached, splits = np.array([bool(row) for row in self._rows]), len(self._context.splits)
         blank = {
             name: dict.fromkeys(value, np.nan) if isinstance(value, dict) else np.nan

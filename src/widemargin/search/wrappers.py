@@ -1,4 +1,4 @@
-"""Seeing through pipelines and target transformers to the estimator inside."""
+"""Reaches the estimator inside `Pipeline` and `TransformedTargetRegressor`, in any nesting."""
 
 import copy
 from typing import Any, Self
@@ -12,7 +12,10 @@ from widemargin.core.arrays import Array
 
 
 def innermost(estimator: Any) -> tuple[str, Any]:
-    """The prefix of its parameters' names, and the estimator. A wrapper's subclass hides it."""
+    """The prefix of the innermost estimator's parameters, such as "svc__", and that estimator.
+
+    A subclass of a wrapper may behave differently, so it counts as the innermost itself.
+    """
     if type(estimator) is Pipeline:
         name, inner = estimator.steps[-1]
     elif type(estimator) is TransformedTargetRegressor and estimator.regressor is not None:
@@ -23,9 +26,12 @@ def innermost(estimator: Any) -> tuple[str, Any]:
     return f"{name}__{prefix}", inner
 
 
-class Prepared:
-    """An estimator's preprocessing, fitted on some rows, with what it passes on as `X`, `y` and
-    `sample_weight`. The wrappers themselves do the work, so routing and caching are theirs."""
+class FittedPreprocessing:
+    """The wrappers around an estimator, fitted on some rows without that estimator.
+
+    `X`, `y` and `sample_weight` are what they would have fitted it on. The wrappers themselves do
+    the work, so metadata routing and caching are theirs.
+    """
 
     def __init__(self, estimator: Any, X: Any, y: Any, fit_params: dict[str, Any]) -> None:
         prefix, inner = innermost(estimator)
@@ -38,12 +44,14 @@ class Prepared:
             self._layers.append(layer[-1] if isinstance(layer, Pipeline) else layer.regressor_)
         self.X, self.y, self.sample_weight = self._layers.pop().seen_
 
-    def features(self, X: Any) -> Any:
+    def transform(self, X: Any) -> Any:
+        """X as the innermost estimator would get it."""
         for layer in self._layers:
             X = layer[:-1].transform(X) if isinstance(layer, Pipeline) and len(layer) > 1 else X
         return X
 
-    def in_callers_units(self, predictions: Array) -> Array:
+    def inverse_transform_targets(self, predictions: Array) -> Array:
+        """The innermost estimator's predictions, in the units of the caller's y."""
         for layer in reversed(self._layers):
             if not isinstance(layer, Pipeline):
                 predictions = layer.transformer_.inverse_transform(predictions[:, None])[:, 0]

@@ -14,11 +14,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.core.arrays import EPS, Floats, Indices, Matrix
-from widemargin.core.certificate import Certificate, combined
-from widemargin.core.progress import Report, convergence
+from widemargin.core.certificate import Certificate, merge_certificates
+from widemargin.core.progress import ProgressCallback, convergence
 from widemargin.core.threads import parallel_map
 from widemargin.data.design import DesignMatrix
-from widemargin.data.rows import RowFormat, Rows, only_columns
+from widemargin.data.rows import RowFormat, Rows, select_columns
 from widemargin.data.statistics import centre, centre_of_full_columns
 from widemargin.formulations.linear import LinearFormulation
 from widemargin.operators.sources import refuse_overflow
@@ -88,7 +88,7 @@ class LinearTrainer:
         self._used_columns: Indices | slice = slice(None)
         if sp.issparse(X) and X.shape[1] > X.nnz:
             self._used_columns = np.union1d(X.indices, [0])  # never none at all
-            X = only_columns(X, self._used_columns)
+            X = select_columns(X, self._used_columns)
         rows = RowFormat(sp.issparse(X)).rows(X)
         self._origin = np.zeros(X.shape[1])
         with np.errstate(over="ignore", invalid="ignore"):
@@ -120,7 +120,7 @@ class LinearTrainer:
         losses: Sequence[LossBuilder],
         l1_penalty: bool,
         stopping: Stopping,
-        report: Report,
+        report: ProgressCallback,
         warm_start: LinearWarmStart | None,
     ) -> LinearModel:
         """Solve a problem for each loss, and stack their outputs in that order.
@@ -143,7 +143,7 @@ class LinearTrainer:
             intercepts,
             multipliers=sp.vstack([model.multipliers for model in models], format="csr"),
             steps=max(model.steps for model in models),
-            certificate=combined([model.certificate for model in models]),
+            certificate=merge_certificates([model.certificate for model in models]),
         )
 
     def _fit_one(
@@ -151,7 +151,7 @@ class LinearTrainer:
         losses: Sequence[LossBuilder],
         l1_penalty: bool,
         stopping: Stopping,
-        report: Report,
+        report: ProgressCallback,
         warm_start: LinearWarmStart | None,
         index: int,
     ) -> LinearModel:

@@ -1,48 +1,66 @@
-"""What a fit is given besides its data: limits, memory, progress, and a model to start from."""
+"""How a fit divides `cache_size` among the solver's blocks, the row cache and a low-rank factor."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from widemargin.core.arrays import Floats
+from widemargin.core.errors import TooLargeError
 from widemargin.core.progress import convergence
-from widemargin.operators.base import Operator, block_shape
+from widemargin.core.resources import total_memory
+from widemargin.operators.base import Operator, block_bytes
 from widemargin.operators.cache import CachedOperator, is_worth_caching
-from widemargin.operators.low_rank import largest_factor
+from widemargin.operators.low_rank import max_factor_bytes
 from widemargin.solvers.qp.decomposition import memory_wanted
 from widemargin.solvers.qp.options import QPSettings
-from widemargin.solvers.qp.problem import WarmStart
 from widemargin.training.context import FitContext
 
-# Of the memory for one problem, the most that goes to the solver's own blocks beside a row cache.
-SOLVER_SHARE = 0.25
+# The most of a problem's memory that the solver's blocks get: beside a row cache, and alone.
+SOLVER_SHARE_WITH_CACHE, SOLVER_SHARE_ALONE = 0.25, 0.75
+# The solver's vectors for one sample: its target, bounds, coefficient, gradient and their copies.
+BYTES_PER_SAMPLE = 300
 
 
 class MemoryBudget:
-    """How each problem divides its memory. It never depends on the number of threads."""
+    """The bytes of one problem of `n_variables`. They never depend on the number of threads."""
 
-    def __init__(self, memory: int, operator: Operator, size: int) -> None:
-        self.solver, self.cache = min(int((1 - SOLVER_SHARE) * memory), memory_wanted(size)), 0
-        if is_worth_caching(operator):
-            self.solver = min(self.solver, int(SOLVER_SHARE * memory))
-            self.cache = min(memory - self.solver, 8 * int(np.prod(block_shape(size, size))))
-        self.spare = min(memory - self.solver - self.cache, largest_factor(operator, size))
+    def __init__(self, settings: QPSettings, operator: Operator, n_variables: int) -> None:
+        memory = settings.memory
+        has_cache = is_worth_caching(operator)
+        share = SOLVER_SHARE_WITH_CACHE if has_cache else SOLVER_SHARE_ALONE
+        self.solver = min(int(share * memory), memory_wanted(n_variables, settings.options))
+        whole_matrix = block_bytes(n_variables, np.float64)
+        self.cache = min(memory - self.solver, whole_matrix) if has_cache else 0
+        self.factor = min(
+            memory - self.solver - self.cache, max_factor_bytes(operator, n_variables)
+        )
 
     @property
     def total(self) -> int:
-        return self.solver + self.cache + self.spare
+        return self.solver + self.cache + self.factor
 
-    def apply(
-        self, operator: Operator, context: FitContext, start: Floats | None, part: int = 0
-    ) -> tuple[Operator, QPSettings]:
-        """For one problem, or a run of them that each start from the last."""
-        if self.cache:
-            operator = CachedOperator(operator, self.cache, context.buffers.for_cache)
-        return operator, replace(
+    def with_row_cache(self, operator: Operator, context: FitContext) -> Operator:
+        """The operator behind a row cache in this thread's buffer, if the budget has one."""
+        if not self.cache:
+            return operator
+        return CachedOperator(operator, self.cache, context.buffers.for_cache)
+
+    def solver_settings(self, context: FitContext, problem_number: int = 0) -> QPSettings:
+        """The settings of one problem, or one path of them, on this thread."""
+        return replace(
             context.settings,
             memory=self.solver,
-            factor_memory=self.spare,
+            factor_memory=self.factor,
             buffer=context.buffers.for_solver,
-            warm_start=WarmStart(start),
-            report=convergence(context.report, part),
+            report=convergence(context.report, problem_number),
+        )
+
+
+def refuse_too_large(shape: tuple[int, ...], bytes_for_copies: int) -> None:
+    """Raise before a fit whose vectors and copies of X would not fit in this machine's memory."""
+    needed = BYTES_PER_SAMPLE * shape[0] + bytes_for_copies
+    if needed > total_memory():
+        raise TooLargeError(
+            f"A fit on {shape[0]:,} rows of {shape[1]:,} features needs {needed / 2**30:.3g} GB "
+            f"beside its cache, and there are {total_memory() / 2**30:.3g} GB. Pass a Dask array "
+            "on a cluster, or fewer rows."
         )

@@ -1,44 +1,41 @@
-"""A model that is one machine on all the rows: regression, or one class."""
+"""Training a regressor or a one-class model: one problem on all the samples."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from widemargin.core.arrays import Floats
-from widemargin.formulations.model import BinaryModel, KernelModel
-from widemargin.operators.base import Operator
-from widemargin.operators.sources import Source
-from widemargin.solvers.qp.options import QPSettings
+from widemargin.formulations.base import BinaryModel, Formulation, TrainingSet
+from widemargin.operators.sources import KernelSource
+from widemargin.solvers.qp.problem import WarmStart
 from widemargin.training.context import FitContext
 from widemargin.training.duplicates import DistinctRows
 from widemargin.training.memory import MemoryBudget
+from widemargin.training.model import KernelModel
+from widemargin.training.solving import fit_path
 
-# Given K, the samples' targets and their weights.
-Formulation = Callable[[Operator, Floats, Floats, QPSettings], BinaryModel]
 
-
-def single_machine(
+def single_output(
     path: Sequence[Formulation],
-    source: Source,
+    source: KernelSource,
     targets: Floats | None,
     weights: Floats,
     context: FitContext,
 ) -> list[KernelModel]:
-    """A model for each formulation on the path. Each starts from the solution of the last."""
+    """A model for each formulation on the path. One class has no `targets`."""
+    # Adding zero turns -0.0 into 0.0, so that equal targets have equal bits.
     y = np.zeros(len(weights)) if targets is None else targets + 0.0
     samples = DistinctRows.merge(source, y, weights, np.arange(len(y)))
-    variables = len(samples.rows) * (1 if targets is None else 2)
-    whole = source.operator(samples.rows, small=variables <= context.settings.options.small_problem)
-    start = samples.pooled(*context.earlier)[0] if context.earlier else None
-    operator, settings = MemoryBudget(context.settings.memory, whole, variables).apply(
-        whole, context, start
-    )
+    n_variables = len(samples.rows) * (1 if targets is None else 2)
+    operator = source.operator(samples.rows, context.lowest_precision(n_variables))
+    budget = MemoryBudget(context.settings, operator, n_variables)
+    data = TrainingSet(budget.with_row_cache(operator, context), y[samples.rows], samples.weights)
+    warm_start = WarmStart(samples.add_up(*context.initial)[0]) if context.initial else None
 
-    def fit(formulation: Formulation) -> KernelModel:
-        machine = formulation(operator, y[samples.rows], samples.weights, settings)
-        support, coefficients = samples.share_out(machine.coefficients[None], machine.bound)
-        return KernelModel.of(
-            [machine], support, np.array([len(support)]), coefficients, whole.origin
-        )
+    def on_callers_rows(model: BinaryModel) -> KernelModel:
+        support, dual_coef = samples.share_out(model.coefficients[None], model.C)
+        n_support = np.array([len(support)])
+        return KernelModel.of([model], support, n_support, dual_coef, operator.origin)
 
-    return [fit(formulation) for formulation in path]
+    models = fit_path(path, data, budget.solver_settings(context), warm_start)
+    return [on_callers_rows(model) for model in models]

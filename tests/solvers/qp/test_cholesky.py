@@ -4,24 +4,24 @@ import numpy as np
 import pytest
 from numba import njit
 
-from widemargin.core.jit import OPTIONS
+from widemargin.core.jit import NUMBA_OPTIONS
 from widemargin.solvers.qp import cholesky
 
 SIZE = 21
 
 
 # Only compiled code can call the functions under test.
-@njit(**OPTIONS)
+@njit(**NUMBA_OPTIONS)
 def append(factor, size, column, min_pivot):
     return cholesky.append(factor, size, column, min_pivot)
 
 
-@njit(**OPTIONS)
+@njit(**NUMBA_OPTIONS)
 def remove(factor, size, position):
     cholesky.remove(factor, size, position)
 
 
-@njit(**OPTIONS)
+@njit(**NUMBA_OPTIONS)
 def solve(upper, size, b):
     cholesky.solve(upper, size, b)
 

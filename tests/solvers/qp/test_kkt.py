@@ -9,9 +9,9 @@ from tests.solvers.qp.problems import group_masks, one_and_two_groups, random_va
 from widemargin.solvers.qp.kkt import (
     KKTResidual,
     groups_of,
+    kkt_violation,
     near_violation,
     passes_stopping_test,
-    worst_violation,
 )
 from widemargin.solvers.qp.problem import Variables
 
@@ -26,7 +26,7 @@ def test_m_and_M_are_the_extremes_of_I_up_and_I_low(size, n_groups):
     ]
     groups = groups_of(variables)
     assert [(group.m, group.M) for group in groups] == expected
-    assert worst_violation(groups) == max(0, *(m - M for m, M in expected))
+    assert kkt_violation(groups) == max(0, *(m - M for m, M in expected))
 
 
 def test_signed_variables_give_the_m_and_M_of_libsvm():
@@ -45,7 +45,7 @@ def test_signed_variables_give_the_m_and_M_of_libsvm():
 def test_without_free_variables_the_middle_is_a_valid_bias(a, middle):
     groups = groups_of(Variables(np.array(a), np.array([1.0, 3.0]), np.zeros(2), np.ones(2), 2))
     assert groups[0].middle == middle
-    assert worst_violation(groups) == 0
+    assert kkt_violation(groups) == 0
 
 
 @pytest.mark.parametrize("at", [0, 20, 99])
@@ -54,8 +54,8 @@ def test_a_gradient_that_is_not_finite_fails_the_stopping_test(value, at):
     variables = random_variables(100, 2)
     variables.g[at] = value
     groups = groups_of(variables)
-    assert math.isnan(worst_violation(groups))
-    assert not passes_stopping_test(KKTResidual(groups, worst_violation(groups), tol=1e9))
+    assert math.isnan(kkt_violation(groups))
+    assert not passes_stopping_test(KKTResidual(groups, kkt_violation(groups), tol=1e9))
 
 
 def test_the_stopping_test_counts_rounding_against_the_tolerance():

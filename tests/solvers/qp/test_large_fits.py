@@ -36,10 +36,10 @@ def test_the_violation_recomputed_naively_is_within_tol(features, options):
 
 
 @pytest.mark.parametrize("features", [4, 130])
-def test_every_kernel_svm_is_verified_on_large_data(machine, features):
+def test_every_kernel_svm_is_verified_on_large_data(kernel_svm, features):
     X, y = noisy_classes(1, 2800, features)
     weights = np.random.default_rng(0).choice([0, 0.5, 1, 3], len(y))
-    model = machine().fit(X, y, sample_weight=weights)
+    model = kernel_svm().fit(X, y, sample_weight=weights)
     verification = wm.verify(model, X, y, weights)
     assert verification.optimal
     assert model.certificate_.dual == pytest.approx(verification.dual, rel=1e-5)

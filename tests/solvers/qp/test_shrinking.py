@@ -5,7 +5,7 @@ import pytest
 
 from tests.solvers.qp import problems
 from tests.solvers.qp.problems import Matrix, one_and_two_groups, padded, rbf_problem, variables_at
-from widemargin.solvers.qp.kkt import groups_of, worst_violation
+from widemargin.solvers.qp.kkt import groups_of, kkt_violation
 from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.shrinking import ActiveSet, shrinkable
 from widemargin.solvers.qp.smo import smo
@@ -34,19 +34,19 @@ def test_the_gradient_is_reconstructed_after_several_shrinkings(n_groups):
     a, sizes = whole.a.copy(), [active.size]
     for tol in (0.1, 0.01, 0.001):
         groups = groups_of(active.variables)
-        assert active.shrink(groups, worst_violation(groups) / 2)
+        assert active.shrink(groups, kkt_violation(groups) / 2)
         rows, chosen = active.rows, np.arange(active.size)
         subproblem = active.variables.take(chosen)
         smo(padded(K[np.ix_(rows, rows)]), subproblem, [0.0], tol, 10**6)
         before = problems.objective(problem, K, a)
         a[rows] = subproblem.a
-        decrease = active.move(chosen, subproblem.a)
+        decrease = active.update(chosen, subproblem.a)
         assert decrease == pytest.approx(before - problems.objective(problem, K, a))
         np.testing.assert_allclose(active.variables.g, (problem.p - K @ a)[rows], atol=1e-12)
         sizes.append(active.size)
     assert (np.diff(sizes) < 0).all()
     assert not np.allclose(whole.g, problem.p - K @ a)
-    active.restore()
+    active.reconstruct_gradient()
     assert whole.a.tolist() == a.tolist()
     np.testing.assert_allclose(whole.g, problem.p - K @ a, atol=1e-12)
 
@@ -55,7 +55,7 @@ def test_shrinking_is_skipped_when_nearly_all_variables_would_stay():
     problem, K = rbf_problem(300)
     variables = partly_solved(problem, K, tol=1.0)
     groups, active = groups_of(variables), ActiveSet(variables, Matrix(K))
-    slack = worst_violation(groups) / 2
+    slack = kkt_violation(groups) / 2
     while shrinkable(variables, groups, slack).sum() > 30:
         slack *= 1.05
     assert shrinkable(variables, groups, slack).any()

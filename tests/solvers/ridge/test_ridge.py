@@ -8,10 +8,14 @@ from tests.solvers.calls import recorded_calls
 from tests.truth import naive_kernel, noisy_curve
 from widemargin.operators.precomputed import PrecomputedOperator
 from widemargin.solvers.ridge.exact import solve_exactly
-from widemargin.solvers.ridge.forms import DualForm, PrimalForm, RidgeProblem
-from widemargin.solvers.ridge.gradient import BatchDescent, StochasticDescent, top_eigenvalue
+from widemargin.solvers.ridge.gradient_descent import (
+    BatchDescent,
+    StochasticDescent,
+    top_eigenvalue,
+)
 from widemargin.solvers.ridge.options import RidgeOptions, RidgeSettings
 from widemargin.solvers.ridge.preconditioner import LowRankPreconditioner
+from widemargin.solvers.ridge.problem import DualForm, PrimalForm, RidgeProblem
 
 N_SAMPLES, ALPHA, MEMORY = 300, 0.1, 2**26
 X, TARGET = noisy_curve(0, N_SAMPLES, 3)

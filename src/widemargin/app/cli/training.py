@@ -22,6 +22,7 @@ from widemargin.app.workflow import training
 from widemargin.app.workflow.dataset import read_dataset
 from widemargin.app.workflow.description import describe
 from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION
+from widemargin.kernels.records import KERNELS
 from widemargin.saving.files import save
 
 EXIT_NOT_OPTIMAL = 3
@@ -79,7 +80,7 @@ def train(
     model: Annotated[str | None, option(", ".join(MODELS) + ".", panel=MODEL_PANEL)] = None,
     kernel: Annotated[
         str | None,
-        option("rbf, linear, poly, laplacian, sigmoid or precomputed.", panel=MODEL_PANEL),
+        option(f"{', '.join(KERNELS)} or precomputed. Default: rbf.", panel=MODEL_PANEL),
     ] = None,
     C: Annotated[
         float | None,

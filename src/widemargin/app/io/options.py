@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from widemargin.core.errors import DataError
+from widemargin.core.public import public
 
 MAX_TABLE_COLUMNS = 2**15
 
@@ -16,6 +17,7 @@ OPTION_CHOICES = {
 }
 
 
+@public
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """How to read a data file. What is left at None is detected from the file.

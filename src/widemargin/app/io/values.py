@@ -20,6 +20,7 @@ from widemargin.app.io.numbers import (
 )
 from widemargin.app.io.options import ReadOptions
 from widemargin.core.arrays import Floats, Indices, Mask
+from widemargin.core.persistence import table_part
 
 # A column's kind is inferred from this many cells, taken in this many runs spread over it.
 SAMPLED_CELLS = 2000
@@ -31,6 +32,7 @@ MAX_STRAY_WORDS = 2
 MAX_NUMERIC_CATEGORIES = 20
 
 
+@table_part
 @dataclass(frozen=True)
 class Habits:
     """The conventions of a training file: separator, decimal mark, date order and missing values.

@@ -18,6 +18,7 @@ from sklearn.decomposition import PCA
 from widemargin.app.report.plots import MAX_PLOT_LABELS, axes_or_new, plot_label, sample_rows
 from widemargin.app.workflow.model import TableModel
 from widemargin.core.arrays import Floats, Indices
+from widemargin.core.public import public
 from widemargin.diagnostics.functions import dense
 from widemargin.diagnostics.models import class_numbers, final_step
 
@@ -26,6 +27,7 @@ GRID_POINTS_PER_AXIS = 120
 MAX_BOUNDARY_FEATURES = 2000
 
 
+@public
 def plot_boundary(
     model: Any,
     X: Any,

@@ -17,8 +17,10 @@ from widemargin.app.report.boundary import can_draw_boundary, plot_boundary
 from widemargin.app.workflow.description import describe, description_lines
 from widemargin.app.workflow.targets import REGRESSION
 from widemargin.app.workflow.training import Training
+from widemargin.core.public import public
 from widemargin.core.streams import PathLike, text_output
 from widemargin.core.text import printable
+from widemargin.diagnostics.models import named_kernel
 
 # Margins are computed pair by pair, which past this many classes takes longer than the fit.
 MAX_CLASSES_FOR_MARGINS = 30
@@ -37,6 +39,7 @@ CAPTIONS = {
 }
 
 
+@public
 def write_report(training: Training, path: PathLike) -> None:
     """Write the score, the certificate, the notes and the plots of a `train` result."""
     facts = describe(training.model)
@@ -70,8 +73,9 @@ def _pictures(training: Training) -> Iterator[tuple[str, Callable[..., object]]]
         yield "Search", partial(plots.plot_search, training.search)
     if can_draw_boundary(model.machine):
         yield "Boundary", partial(plot_boundary, model.estimator, data.X, data.y, labels=labels)
-    # The sigmoid kernel is indefinite, so it has no feature space in which to measure margins.
-    has_distances = getattr(model.machine, "kernel", "") != "sigmoid"
+    # Such an indefinite kernel has no feature space in which to measure margins.
+    kernel = named_kernel(model.machine) if hasattr(model.machine, "kernel") else None
+    has_distances = not (kernel and kernel.rejects_negative_norm)
     if data.y is not None and 0 < len(labels) <= MAX_CLASSES_FOR_MARGINS and has_distances:
         rows = plots.sample_rows(len(data.y))
         yield "Margins", partial(plots.plot_margins, model.estimator, data.X[rows], data.y[rows])

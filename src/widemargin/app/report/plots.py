@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.metrics import ConfusionMatrixDisplay, PredictionErrorDisplay
 
+from widemargin.core.public import public
 from widemargin.core.text import shortened
 from widemargin.diagnostics.geometry import margins
 
@@ -34,6 +35,7 @@ def sample_rows(n_samples: int) -> Any:
     return np.sort(np.random.default_rng(0).permutation(n_samples)[:MAX_PLOT_POINTS])
 
 
+@public
 def plot_margins(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """Plot a histogram of y f(x). Misclassified rows lie below 0, and the margin is at 1."""
     ax = axes_or_new(ax)
@@ -46,6 +48,7 @@ def plot_margins(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@public
 def plot_search(search: Any, *, ax: Axes | None = None) -> Axes:
     """Plot a heat map of a fitted search's mean score, over C (or ν, or alpha) and gamma.
 
@@ -81,6 +84,7 @@ def _grid_axis(candidates: list[dict[str, Any]], name: str) -> tuple[list[int], 
     return [levels.index(value) for value in values], labels
 
 
+@public
 def plot_confusion(
     y: Any, predictions: Any, *, labels: Sequence[Any] | None = None, ax: Axes | None = None
 ) -> Axes:
@@ -103,6 +107,7 @@ def plot_confusion(
     return ax
 
 
+@public
 def plot_residuals(y: Any, predictions: Any, *, ax: Axes | None = None) -> Axes:
     """Plot the residuals, y - prediction, against the predictions, for a sample of the rows."""
     ax = axes_or_new(ax)
@@ -115,6 +120,7 @@ def plot_residuals(y: Any, predictions: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@public
 def plot_calibration(happened: Any, probabilities: Any, *, ax: Axes | None = None) -> Axes:
     """Plot how often an event happened against its predicted probability, in ten bins.
 
@@ -133,6 +139,7 @@ def plot_calibration(happened: Any, probabilities: Any, *, ax: Axes | None = Non
     return ax
 
 
+@public
 def plot_importance(importance: Mapping[str, float], *, ax: Axes | None = None) -> Axes:
     """Plot a bar for each of the most important columns, from a `Training`'s `importance`."""
     ax = axes_or_new(ax)

@@ -16,6 +16,7 @@ from widemargin.app.workflow.schema import SchemaMatcher, column_index
 from widemargin.app.workflow.targets import ONE_CLASS, target_values
 from widemargin.core.arrays import Array, Matrix
 from widemargin.core.errors import DataError
+from widemargin.core.public import public
 from widemargin.core.streams import PathLike
 from widemargin.core.text import counted, listed, number_text, quoted
 from widemargin.diagnostics.conditions import Verification
@@ -67,6 +68,7 @@ def _reading_notes(reader: Reader, matcher: SchemaMatcher, n_rows: int) -> list[
     return [reader.summary(n_rows, matcher.parser.decisions()), *matcher.notes()]
 
 
+@public
 def evaluate(
     model: Any, source: Any, *, metric: str | None = None, options: ReadOptions | None = None
 ) -> Evaluation:
@@ -82,6 +84,7 @@ def evaluate(
     return replace(evaluation, notes=notes)
 
 
+@public
 def verify_file(model: Any, source: Any, *, options: ReadOptions | None = None) -> Verification:
     """Run `verify` on a model and the file or data frame that it was trained on."""
     model = TableModel.around(model)
@@ -95,6 +98,7 @@ def verify_file(model: Any, source: Any, *, options: ReadOptions | None = None) 
     return verify(model.nameless_estimator, X, y)
 
 
+@public
 def predict_file(
     model: Any,
     source: Any,

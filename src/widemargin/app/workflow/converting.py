@@ -12,6 +12,7 @@ from widemargin.app.workflow.dataset import Dataset, read_dataset
 from widemargin.app.workflow.encoder import Encoder
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX, libsvm_features
 from widemargin.core.errors import DataError
+from widemargin.core.public import public
 from widemargin.core.streams import PathLike, format_suffix, text_output
 from widemargin.core.text import number_text, quoted
 from widemargin.saving.libsvm_rows import format_pairs
@@ -22,6 +23,7 @@ OUTPUT_FORMATS = {"csv": ",", "tsv": "\t", "libsvm": " "}
 DENSE_ROWS_PER_WRITE = 1000
 
 
+@public
 def convert_data(
     source: Any,
     output: PathLike,

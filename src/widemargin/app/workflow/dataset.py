@@ -34,6 +34,7 @@ from widemargin.app.workflow.targets import (
 )
 from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.errors import DataError
+from widemargin.core.public import public
 from widemargin.core.resources import usable_cores
 from widemargin.core.text import counted, quoted
 from widemargin.core.threads import parallel_map
@@ -54,6 +55,7 @@ NUMBER_WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]* ?[^\s0-9]{1,6}")
 IDENTIFIER_NAME = re.compile(r"(.* )?(id|index|key|no|nr|number)|unnamed: \d+")
 
 
+@public
 @dataclass(frozen=True)
 class Dataset:
     """A file's rows as numbers, before any scaling or one-hot encoding.
@@ -84,6 +86,7 @@ class Dataset:
         return self.schema.names
 
 
+@public
 def read_dataset(
     source: Any,
     target: str | int | None = None,

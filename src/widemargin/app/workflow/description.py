@@ -6,9 +6,10 @@ from typing import Any
 from widemargin.app.workflow.metrics import score_sentence
 from widemargin.app.workflow.model import TableModel
 from widemargin.core.certificate import Certificate
+from widemargin.core.public import public
+from widemargin.kernels.records import KERNELS
 
 SHOWN_PARAMETERS = "kernel", "C", "nu", "alpha", "epsilon", "loss", "penalty", "class_weight"
-KERNEL_PARAMETERS = {"poly": ("degree", "coef0"), "sigmoid": ("coef0",)}
 VERDICTS = {
     "optimal": "The fit reached the optimum, within its tolerance.",
     "precision_limit": "The fit is as near the optimum as rounding allows, but not within tol.",
@@ -33,16 +34,18 @@ def certificate_figures(certificate: Certificate) -> dict[str, Any]:
     return {**asdict(certificate), "gap": certificate.gap, "optimal": certificate.optimal}
 
 
+@public
 def describe(model: Any) -> dict[str, Any]:
     """Return a fitted model's parameters, columns, certificate and scores, as a dict for JSON."""
     table = TableModel.around(model)
     estimator = table.machine
     kernel = getattr(estimator, "kernel", None)
-    names = *SHOWN_PARAMETERS, *KERNEL_PARAMETERS.get(str(kernel), ())
+    of_kernel = KERNELS[str(kernel)].parameters if str(kernel) in KERNELS else ()
+    names = *SHOWN_PARAMETERS, *(name for name in of_kernel if name != "gamma")
     parameters = {
         name: value for name in names if (value := getattr(estimator, name, None)) is not None
     }
-    if kernel in ("rbf", "laplacian", "poly", "sigmoid"):
+    if "gamma" in of_kernel:
         parameters["gamma"] = estimator.gamma_
     if estimator.certificate_.status == "unknown":  # LIBSVM's model files do not store these
         parameters = {k: v for k, v in parameters.items() if k not in ("C", "nu", "epsilon")}

@@ -7,10 +7,12 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.core.persistence import table_part
 
 SCALINGS = "standard", "range", "none"
 
 
+@table_part
 class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns a `Dataset`'s X into the features that the estimator sees.
 

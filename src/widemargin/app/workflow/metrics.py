@@ -11,6 +11,7 @@ from sklearn import metrics
 from widemargin.app.workflow.model import Answers
 from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION, task_of
 from widemargin.core.arrays import Array, Floats
+from widemargin.core.public import public
 
 N_BOOTSTRAP_SAMPLES = 100
 # A class is rare if the commonest has more than this many times its rows.
@@ -122,6 +123,7 @@ def baseline_of(estimator: Any, y: Array) -> float:
     return float(np.bincount(y).argmax() if task == CLASSIFICATION else y.mean())
 
 
+@public
 @dataclass(frozen=True)
 class Evaluation:
     """A model's score on rows that it has not seen.

@@ -16,13 +16,17 @@ from widemargin.app.io.options import ReadOptions
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX, Column, Schema, SchemaMatcher
 from widemargin.app.workflow.targets import ONE_CLASS, REGRESSION, task_of
 from widemargin.core.arrays import Array, Floats, Matrix
+from widemargin.core.persistence import Persistent, table_part
+from widemargin.core.public import public
 from widemargin.core.text import number_text
 from widemargin.estimators.base import SupportVectorMachine
 from widemargin.saving.checks import require
+from widemargin.saving.classes import class_named
 from widemargin.saving.libsvm import LOSES_PREPROCESSING, LibsvmExport
 from widemargin.saving.libsvm_rows import with_n_columns
 
 
+@table_part
 class Answers(NamedTuple):
     """A model's outputs for some rows.
 
@@ -41,8 +45,9 @@ class Answers(NamedTuple):
     probabilities: Floats | None = None
 
 
+@public
 @dataclass
-class TableModel:
+class TableModel(Persistent):
     """What `train` makes: an estimator, with its columns, labels and preprocessing.
 
     Attributes
@@ -163,10 +168,11 @@ class TableModel:
         """Return the estimator for rows of `width` features, padding its support vectors with 0."""
         if not self.takes_any_width or width == self.schema.width:
             return self.nameless_estimator
-        wider = self.estimator._with({"n_features_in_": width})
+        wider = copy.copy(self.estimator)
+        wider.n_features_in_ = width
         if wider.kernel != "precomputed":
             wider.support_vectors_ = with_n_columns(sp.csr_array(wider.support_vectors_), width)
-            wider._restore()
+            wider._restore(wider._extras())
         return wider
 
     def _libsvm_export(self) -> LibsvmExport:
@@ -178,6 +184,17 @@ class TableModel:
         if self.threshold is not None:
             obstacles.append("its threshold would be lost")
         return LibsvmExport(self.estimator, self.labels, self.schema.first_index, obstacles)
+
+    @staticmethod
+    def _part_class(name: str) -> Any:
+        """The private class that pickles and model files mean by this name."""
+        return Answers if name == "Answers" else class_named(name)
+
+    @classmethod
+    def _new_part(cls, name: str, *fields: Any) -> Any:
+        """Pickles call this by name to make a private part, and then set its attributes."""
+        part_class = cls._part_class(name)
+        return part_class.__new__(part_class, *fields)
 
     def _check_loaded(self) -> None:
         """Raise if the fields that `load` found in a model file do not fit together."""

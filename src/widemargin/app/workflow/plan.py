@@ -22,10 +22,8 @@ from widemargin.app.workflow.metrics import METRICS, score_of
 from widemargin.app.workflow.model import Answers, TableModel
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
 from widemargin.app.workflow.targets import CLASSIFICATION, REGRESSION
-from widemargin.backends.dask.collections import current_client, spread
+from widemargin.backends.selection import default_backend
 from widemargin.core.arrays import Array, Indices, Matrix
-from widemargin.search.folds import CrossValidationContext
-from widemargin.search.grids import Axis, axes_for
 from widemargin.search.searchcv import SearchCV
 
 HOLD_OUT_FOLDS = 5
@@ -84,11 +82,11 @@ class TrainingPlan:
     def fit_without_tuning(self, rows: Indices) -> TableModel:
         """Fit the preprocessing and the estimator on these rows, and set the threshold."""
         model, y = self._unfitted_model(rows)
-        X, client = self.features(rows, rows), current_client()
+        X = self.features(rows, rows)
         if isinstance(model.estimator, Pipeline):
             X = model.estimator[0].fit_transform(X)
-        can_spread = getattr(self.estimator, "kernel", "precomputed") != "precomputed"
-        model.machine.fit(spread(X, client) if client and can_spread else X, y)
+        can_scatter = getattr(self.estimator, "kernel", "precomputed") != "precomputed"
+        model.machine.fit(default_backend().scatter(X) if can_scatter else X, y)
         model.threshold = (
             self._best_threshold(rows) if isinstance(self.threshold, str) else self.threshold
         )
@@ -118,8 +116,8 @@ class TrainingPlan:
         model, y = self._unfitted_model(rows)
         model.machine.set_params(verbose=False)
         options: dict[str, Any] = {"cv": self.folds(rows), "refit": False, "verbose": self.verbose}
-        search = _Search(model.estimator, scoring=METRICS[self.metric].scoring, **options)
-        search.fixed = self.fixed
+        search = SearchCV(model.estimator, scoring=METRICS[self.metric].scoring, **options)
+        search._fixed = self.fixed
         search.n_jobs = self.estimator.n_jobs
         # A candidate that fails or stops early just scores badly. The best one is fitted again,
         # and its warnings are reported then.
@@ -145,17 +143,6 @@ class TrainingPlan:
         )
         best = candidates[results == results.max()]
         return float(best[len(best) // 2])
-
-
-class _Search(SearchCV):
-    """A search over the default grid, less the parameters that `fixed` names."""
-
-    fixed: frozenset[str] = frozenset()
-
-    def _axes(self, context: CrossValidationContext) -> list[Axis]:
-        return [
-            axis for axis in axes_for(context) if axis.name.rpartition("__")[2] not in self.fixed
-        ]
 
 
 @contextmanager

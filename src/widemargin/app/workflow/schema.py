@@ -15,6 +15,7 @@ from widemargin.app.io.options import ReadOptions
 from widemargin.app.io.values import CellParser, Habits, factorise
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.errors import DataError
+from widemargin.core.persistence import table_part
 from widemargin.core.text import counted, listed, quoted
 from widemargin.saving.checks import require
 from widemargin.saving.libsvm_rows import with_n_columns
@@ -41,6 +42,7 @@ def word_key(word: str) -> str:
     return word.casefold() if len(word) > 1 else word
 
 
+@table_part
 @dataclass(frozen=True)
 class Column:
     """One input column of a model. `kind` is "number", "date" or "category"."""
@@ -55,6 +57,7 @@ class Column:
         require(self.kind in ("number", "date", "category") and are_strings, "a column")
 
 
+@table_part
 @dataclass(frozen=True)
 class Schema:
     """The input that a model takes, before its preprocessing.

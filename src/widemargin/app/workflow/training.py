@@ -26,6 +26,7 @@ from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
 from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION, task_of
 from widemargin.core.arrays import Array, Indices, Matrix
 from widemargin.core.errors import DataError
+from widemargin.core.public import public
 from widemargin.core.text import counted, listed, quoted
 from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.outliers import OneClassSVM
@@ -38,6 +39,7 @@ MIN_TRAINING_ROWS = 4
 DEFAULT_ONE_CLASS_NU = 0.05
 
 
+@public
 @dataclass(frozen=True)
 class Training:
     """The result of `train`.
@@ -70,6 +72,7 @@ def default_estimator(task: str) -> Any:
     return SVR() if task == REGRESSION else OneClassSVM(nu=DEFAULT_ONE_CLASS_NU)
 
 
+@public
 def train(
     data: Dataset,
     estimator: Any = None,

@@ -1,4 +1,7 @@
-"""Rows spread over a Dask cluster, an equal run of them on each worker."""
+"""The caller's handle on rows that are spread over a cluster, a `Partition` on each worker.
+
+All calls are plain Dask tasks. Those cost more than direct messages, but survive a worker's death.
+"""
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -8,255 +11,238 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.backends.dask.collections import current_client, row_chunks
-from widemargin.backends.dask.partition import Partition, as_matrix, joined
-from widemargin.backends.operator import Store
+from widemargin.backends.base import TrainingData
+from widemargin.backends.dask.partition import Partition, as_matrix, stack_rows
+from widemargin.backends.remote import RemoteRows, RemoteSource
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
+from widemargin.data.checks import refuse_non_finite_features
 from widemargin.data.rows import SAMPLED_ROWS, RowFormat
+from widemargin.kernels.base import Kernel
 from widemargin.kernels.precision import EvaluationPlan, RowNorms
 from widemargin.operators.computed import ComputedOperator
+from widemargin.operators.distance_cache import DistanceCache
 from widemargin.operators.distributed import (
     BoundStatus,
     Candidates,
+    CollectedGradient,
     DistributedGradient,
-    Gradient,
     GradientLostError,
-    Move,
+    GradientUpdate,
 )
+from widemargin.operators.sources import KernelSource
+from widemargin.prediction.decision import AnyKernel
 
 SECONDS_FOR_A_WORKER = 60
 
 
-class _Run(NamedTuple):
-    """Rows first..last are in the future `part`, which should stay on `worker`."""
+class _PartitionHandle(NamedTuple):
+    """The rows from `first` up to `last` are in `future`, which should stay on `worker`."""
 
     first: int
     last: int
-    part: Any
+    future: Any
     worker: str
 
 
-class ClusterStore(Store):
-    """It stands in for X in a fit: it has a `shape`, and indexing fetches rows.
+class ClusterRows(TrainingData, RemoteRows):
+    """Call `distribute` first, and `close` in the end."""
 
-    `check(matrix, first_row)` runs on the workers, and raises for values that cannot be fitted.
-    """
-
-    def __init__(self, X: Any, check: Callable[[Matrix, int], None], threads: int) -> None:
-        self._client, self._threads = current_client(), threads
-        if self._client is None:
-            raise ValueError(
-                "Fitting a Dask collection needs a client. Start one with "
-                "`distributed.Client()`, or pass X.compute()."
-            )
-        self.columns, self._X, self._check = getattr(X, "columns", None), X, check
-        self._runs: list[_Run] = []
+    def __init__(self, client: Any, threads: int) -> None:
+        self._client, self._threads = client, threads
+        self._partitions: list[_PartitionHandle] = []
+        # Futures that are in use, for `close` to release after an error.
         self._pending: list[Any] = []
-        self._sizes: dict[Any, RowNorms] = {}
+        self._norms: dict[Any, RowNorms] = {}
         self._fetched: tuple[Indices, Matrix] | None = None
 
-    def __enter__(self) -> "ClusterStore":
-        try:
-            self._spread()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """A traceback keeps futures alive, so they are let go explicitly."""
-        for future in [*self._pending, *(run.part for run in self._runs)]:
-            future.release()
-
-    def _spread(self) -> None:
+    def distribute(self, delayed_chunks: list[Any], names: list[Any] | None) -> None:
+        """Give each worker an equal share of the rows, which it checks. `names` is for messages."""
         client = self._client
         client.wait_for_workers(1, timeout=SECONDS_FOR_A_WORKER)
-        self._pending = chunks = client.compute(row_chunks(self._X))
-        self._pending = chunks + (surveys := client.map(_survey, chunks, pure=False))
-        heights, samples = zip(*client.gather(surveys), strict=True)
-        starts, sample, workers = np.cumsum([0, *heights]), joined(list(samples)), client.nthreads()
-        self.shape = int(starts[-1]), int(sample.shape[1])
-        if 0 in self.shape:
-            raise ValueError(
-                f"X has shape {self.shape}, and at least 1 sample and 1 feature are required."
-            )
-        self.sparse = sp.issparse(sample) and RowFormat.suiting(sample).sparse
-        self.centre = np.empty(0) if self.sparse else np.asarray(sample.mean(axis=0))
+        self._pending = chunks = client.compute(delayed_chunks)
+        chunk_starts, workers = self._survey(chunks), client.nthreads()
         ends = np.unique(np.linspace(0, self.shape[0], len(workers) + 1).astype(np.intp)).tolist()
         for (first, last), (worker, threads) in zip(pairwise(ends), workers.items(), strict=False):
             pieces = [
-                client.submit(
-                    _piece,
-                    chunk,
-                    max(first - start, 0),
-                    last - start,
-                    start,
-                    self._check,
-                    pure=False,
-                )
-                for chunk, (start, end) in zip(chunks, pairwise(starts.tolist()), strict=True)
+                client.submit(_checked_piece, chunk, start, first, last, names, pure=False)
+                for chunk, (start, end) in zip(chunks, pairwise(chunk_starts), strict=True)
                 if max(start, first) < min(end, last)
             ]
-            part = self._submit(worker, _part, pieces, self.sparse, threads)
-            self._runs.append(_Run(first, last, part, worker))
-        self.ask([(run, Partition.take, np.arange(0)) for run in self._runs])
+            future = self._submit(worker, _new_partition, pieces, self.sparse, threads)
+            self._partitions.append(_PartitionHandle(first, last, future, worker))
+        # This waits for the partitions, and raises their errors.
+        self.call([(partition, Partition.take, np.arange(0)) for partition in self._partitions])
 
-    def _submit(self, worker: str, *call: Any) -> Any:
-        return self._client.submit(*call, workers=[worker], allow_other_workers=True, pure=False)
+    def close(self) -> None:
+        """Free the workers' memory. A traceback would keep the futures alive otherwise."""
+        for future in [*self._pending, *(partition.future for partition in self._partitions)]:
+            future.release()
 
-    def ask(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """For each (run, method, *arguments), that method's result on the run's part."""
-        earlier = self._pending
+    def call(self, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """For each (partition, method, *arguments), that method's result on its worker."""
         futures = [
-            self._submit(run.worker, method, run.part, *rest) for run, method, *rest in calls
+            self._submit(partition.worker, method, partition.future, *arguments)
+            for partition, method, *arguments in calls
         ]
-        self._pending = earlier + futures
+        self._pending = self._pending + futures
         results: list[Any] = self._client.gather(futures)
         self._pending = []
         return results
 
-    def divided(self, rows: Indices) -> Iterator[tuple[_Run, Indices, Indices]]:
-        """Each run that has some of the rows, their positions in `rows`, and those in the run."""
-        for run in self._runs:
-            if len(at := np.flatnonzero((rows >= run.first) & (rows < run.last))):
-                yield run, at, rows[at] - run.first
+    def locate(self, rows: Indices) -> Iterator[tuple[_PartitionHandle, Indices, Indices]]:
+        """Each partition that has some of the rows, with their positions in `rows` and in it."""
+        for partition in self._partitions:
+            if len(at := np.flatnonzero((rows >= partition.first) & (rows < partition.last))):
+                yield partition, at, rows[at] - partition.first
 
-    def __getitem__(self, rows: Indices) -> Matrix:
+    def take(self, rows: Indices) -> Matrix:
         """The rows of the last call are kept, because half of a working set stays for the next."""
         known, matrix = self._fetched or (rows[:0], None)
         missing = np.setdiff1d(rows, known)
         if len(missing) or matrix is None:
-            calls = [(run, Partition.take, own) for run, _, own in self.divided(missing)]
-            pieces = self.ask(calls or [(self._runs[0], Partition.take, missing)])
+            calls = [(partition, Partition.take, own) for partition, _, own in self.locate(missing)]
+            pieces = self.call(calls or [(self._partitions[0], Partition.take, missing)])
             if matrix is not None:
                 kept = np.flatnonzero(np.isin(known, rows))
                 known, pieces = known[kept], [matrix[kept], *pieces]
-            self._fetched = known, matrix = np.append(known, missing), joined(pieces)
+            self._fetched = known, matrix = np.append(known, missing), stack_rows(pieces)
         order = np.argsort(known)
         return matrix[order[np.searchsorted(known, rows, sorter=order)]]
 
     def variance(self, weights: Floats) -> float:
-        """Within the runs, plus between them."""
-        owns = [weights[run.first : run.last] for run in self._runs]
-        calls = [(run, Partition.moments, own) for run, own in zip(self._runs, owns, strict=True)]
-        (means, variances), totals = np.array(self.ask(calls)).T, [own.sum() for own in owns]
-        means -= means[np.argmax(totals)]  # so that constant data has exactly none
+        """The variance within the partitions, plus that between their means."""
+        means, variances = np.array(self._call_with_own_part(Partition.moments, weights)).T
+        totals = [weights[each.first : each.last].sum() for each in self._partitions]
+        means -= means[np.argmax(totals)]  # so that constant data has a variance of exactly 0
         spreads = variances + (means - np.average(means, weights=totals)) ** 2
         return float(np.average(spreads, weights=totals))
 
-    def first_duplicates(self, labels: Floats) -> Indices:
-        """Copies are found within each run only."""
-        firsts = self.ask(
-            [(run, Partition.first_duplicates, labels[run.first : run.last]) for run in self._runs]
-        )
-        return np.concatenate(
-            [own + run.first for run, own in zip(self._runs, firsts, strict=True)]
-        )
+    def kernel_source(
+        self, kernel: AnyKernel, distance_cache: DistanceCache | None = None
+    ) -> KernelSource:
+        assert isinstance(kernel, Kernel)
+        return RemoteSource(self, kernel)
 
-    def sizes(self, plan: EvaluationPlan) -> RowNorms:
-        if (key := (plan.kernel, plan.precision)) not in self._sizes:
-            parts = zip(
-                *self.ask([(run, Partition.sizes, plan) for run in self._runs]), strict=True
-            )
-            self._sizes[key] = RowNorms(plan, *map(np.concatenate, parts))
-        return self._sizes[key]
+    def first_duplicates(self, labels: Floats) -> Indices:
+        """Duplicates are found within each partition only."""
+        firsts = self._call_with_own_part(Partition.first_duplicates, labels)
+        both = zip(self._partitions, firsts, strict=True)
+        return np.concatenate([partition.first + own for partition, own in both])
+
+    def norms(self, plan: EvaluationPlan) -> RowNorms:
+        if (key := (plan.kernel, plan.precision)) not in self._norms:
+            parts = self.call([(each, Partition.norms, plan) for each in self._partitions])
+            self._norms[key] = RowNorms(plan, *map(np.concatenate, zip(*parts, strict=True)))
+        return self._norms[key]
 
     def block(self, plan: EvaluationPlan, rows: Indices, columns: Indices) -> Array:
-        """A working set's is computed here. Of any other, only the shorter side travels."""
+        """A working set's block is computed here. Of any other, only the shorter side travels."""
         if rows is columns:
-            points, own = plan.points(RowFormat(self.sparse).rows(self[rows])), np.arange(len(rows))
-            return ComputedOperator(points, self._threads).block(own, own)
+            prepared = plan.prepare(RowFormat(self.sparse).rows(self.take(rows)))
+            everything = np.arange(len(rows))
+            return ComputedOperator(prepared, self._threads).block(everything, everything)
         if len(rows) < len(columns):
             return self.block(plan, columns, rows).T
-        block, vectors = np.empty((len(rows), len(columns)), plan.precision.dtype), self[columns]
-        parts = list(self.divided(rows))
-        values = self.ask([(run, Partition.block, plan, own, vectors) for run, _, own in parts])
-        for (_, at, _), own_values in zip(parts, values, strict=True):
-            block[at] = own_values
+        vectors, located = self.take(columns), list(self.locate(rows))
+        parts = self.call([(each, Partition.block, plan, own, vectors) for each, _, own in located])
+        block = np.empty((len(rows), len(columns)), plan.precision.dtype)
+        for (_, at, _), values in zip(located, parts, strict=True):
+            block[at] = values
         return block
 
     def products(
         self, plan: EvaluationPlan, rows: Indices, columns: Indices, weights: Floats
     ) -> Floats:
-        """The columns' rows go from worker to worker, one run's at a time."""
-        products, parts = np.zeros((len(rows), weights.shape[1])), list(self.divided(rows))
-        for holder, among, theirs in self.divided(columns):
-            self._pending = [
-                vectors := self._submit(holder.worker, Partition.take, holder.part, theirs)
-            ]
+        """The columns' rows go from worker to worker, one partition's at a time."""
+        products, located = np.zeros((len(rows), weights.shape[1])), list(self.locate(rows))
+        for holder, among_columns, in_holder in self.locate(columns):
+            vectors = self._submit(holder.worker, Partition.take, holder.future, in_holder)
+            self._pending = [vectors]
             calls = [
-                (run, Partition.products, plan, own, vectors, weights[among])
-                for run, _, own in parts
+                (partition, Partition.products, plan, own, vectors, weights[among_columns])
+                for partition, _, own in located
             ]
-            for (_, at, _), values in zip(parts, self.ask(calls), strict=True):
+            for (_, at, _), values in zip(located, self.call(calls), strict=True):
                 products[at] += values
         return products
 
-    def keeper(self, plan: EvaluationPlan, rows: Indices) -> DistributedGradient:
-        return _ClusterKeeper(self, plan, rows)
+    def distributed_gradient(self, plan: EvaluationPlan, rows: Indices) -> DistributedGradient:
+        return _ClusterGradient(self, plan, rows)
 
+    def _survey(self, chunks: list[Any]) -> list[int]:
+        """Set the shape, format and centre from a sample. Returns where each chunk starts."""
+        surveys = self._client.map(_length_and_sample, chunks, pure=False)
+        self._pending = chunks + surveys
+        lengths, samples = zip(*self._client.gather(surveys), strict=True)
+        sample = stack_rows(list(samples))
+        self.shape = int(sum(lengths)), int(sample.shape[1])
+        if 0 in self.shape:
+            raise ValueError(
+                f"X has shape {self.shape}, and at least 1 sample and 1 feature are required."
+            )
+        self.sparse = sp.issparse(sample) and RowFormat.for_matrix(sample).sparse
+        self.centre = np.empty(0) if self.sparse else np.asarray(sample.mean(axis=0))
+        starts: list[int] = np.cumsum([0, *lengths]).tolist()
+        return starts
 
-class _ClusterKeeper(DistributedGradient):
-    def __init__(self, store: ClusterStore, plan: EvaluationPlan, rows: Indices) -> None:
-        self._store, self._plan, self._rows, self._parts = (
-            store,
-            plan,
-            rows,
-            list(store.divided(rows)),
+    def _submit(self, worker: str, *call: Any) -> Any:
+        return self._client.submit(*call, workers=[worker], allow_other_workers=True, pure=False)
+
+    def _call_with_own_part(self, method: Callable[..., Any], by_row: Floats) -> list[Any]:
+        return self.call(
+            [(each, method, by_row[each.first : each.last]) for each in self._partitions]
         )
-        self._name, self._moves = "", 0
+
+
+class _ClusterGradient(DistributedGradient):
+    """The gradient of a variable for each of `rows`, in a `PartitionGradient` on each worker."""
+
+    def __init__(self, cluster: ClusterRows, plan: EvaluationPlan, rows: Indices) -> None:
+        self._cluster, self._plan, self._rows = cluster, plan, rows
+        self._located = list(cluster.locate(rows))
+        self._token, self._n_updates = "", 0
 
     def start(self, everything: BoundStatus, g: Floats) -> None:
-        self._name, self._moves = uuid.uuid4().hex, 0
-        self._store.ask(
-            [
-                (
-                    run,
-                    Partition.start,
-                    self._name,
-                    self._plan,
-                    everything.take(at),
-                    own,
-                    g[at],
-                )
-                for run, at, own in self._parts
-            ]
-        )
+        self._token, self._n_updates = uuid.uuid4().hex, 0
+        calls = [
+            (each, Partition.start, self._token, self._plan, everything.take(at), own, g[at])
+            for each, at, own in self._located
+        ]
+        self._cluster.call(calls)
 
-    def step(self, move: Move) -> Candidates:
-        # All the parts together offer about twice what is wanted.
-        quota = min(move.request.quota, 2 * move.request.quota // len(self._parts) + 1)
-        move = move._replace(request=move.request._replace(quota=quota))
-        numbers, g, active = zip(
-            *self._ask(Partition.step, move, self._store[self._rows[move.moved]]), strict=True
-        )
-        self._moves += 1
-        return Candidates(np.concatenate(numbers), np.concatenate(g), sum(active))
+    def update(self, update: GradientUpdate) -> Candidates:
+        # All the partitions together offer about twice what is wanted.
+        quota = min(update.request.quota, 2 * update.request.quota // len(self._located) + 1)
+        update = update._replace(request=update.request._replace(quota=quota))
+        moved_rows = self._cluster.take(self._rows[update.moved])
+        indices, g, n_active = zip(*self._call(Partition.update, update, moved_rows), strict=True)
+        self._n_updates += 1
+        return Candidates(np.concatenate(indices), np.concatenate(g), sum(n_active))
 
-    def collect(self) -> Gradient:
-        return Gradient(*map(np.concatenate, zip(*self._ask(Partition.collect), strict=True)))
+    def collect(self) -> CollectedGradient:
+        parts = zip(*self._call(Partition.collect), strict=True)
+        return CollectedGradient(*map(np.concatenate, parts))
 
-    def _ask(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
-        results = self._store.ask(
-            [(run, method, self._name, self._moves, *arguments) for run, *_ in self._parts]
-        )
+    def _call(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
+        expected = self._token, self._n_updates
+        calls = [(partition, method, expected, *arguments) for partition, *_ in self._located]
+        results = self._cluster.call(calls)
         if any(result is None for result in results):
             raise GradientLostError
         return results
 
 
-def _survey(chunk: Any) -> tuple[int, Matrix]:
-    """Its height, and a few of its rows."""
+def _length_and_sample(chunk: Any) -> tuple[int, Matrix]:
     rows = chunk.tocsr() if sp.issparse(chunk) else chunk
     return chunk.shape[0], as_matrix(rows[:: 16 * chunk.shape[0] // SAMPLED_ROWS + 1])
 
 
-def _piece(
-    chunk: Any, first: int, last: int, start: int, check: Callable[[Matrix, int], None]
-) -> Matrix:
-    check(piece := as_matrix(chunk)[first:last], start + first)
+def _checked_piece(chunk: Any, start: int, first: int, last: int, names: Any) -> Matrix:
+    """Those of the rows from `first` up to `last` that are in a chunk which begins at `start`."""
+    piece = as_matrix(chunk)[max(first - start, 0) : last - start]
+    refuse_non_finite_features(piece, max(first, start), names)
     return piece
 
 
-def _part(pieces: list[Matrix], sparse: bool, threads: int) -> Partition:
-    return Partition(joined(pieces), sparse, threads)
+def _new_partition(pieces: list[Matrix], sparse: bool, threads: int) -> Partition:
+    return Partition(stack_rows(pieces), sparse, threads)

@@ -1,103 +1,118 @@
-"""Part of a gradient, beside its rows. It is written once, for NumPy and for PyTorch."""
+"""One worker's part of the gradient. It shrinks and selects by the solver's own rules."""
 
-from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Floats, Indices
-from widemargin.operators.distributed import BoundStatus, Candidates, Gradient, Move, Request
-
-# Dropping variables is worth its copying once that leaves at most this share.
-SHRINK_WORTHWHILE = 0.85
-# The worst violators tend to be neighbours, so they get this share of a quota, and a sample of the
-# others the rest.
-WORST_SHARE = 0.25
-
-
-class Place(ABC):
-    """Where a shard's arrays are. `xp` is NumPy or PyTorch, in what the two share."""
-
-    xp: Any
-
-    @abstractmethod
-    def put(self, array: Array) -> Any: ...
-
-    @abstractmethod
-    def get(self, array: Any) -> Array: ...
-
-    @abstractmethod
-    def largest(self, values: Any, count: int) -> Any:
-        """The positions of the largest values, in any order."""
-
-    @abstractmethod
-    def products(self, rows: Any, vectors: Any, weights: Floats) -> Any:
-        """K(own rows, vectors) @ weights."""
+from widemargin.core.arrays import Floats, Indices, Mask, Matrix
+from widemargin.operators.distributed import (
+    BoundStatus,
+    Candidates,
+    CollectedGradient,
+    GradientUpdate,
+    SelectionRequest,
+)
+from widemargin.solvers.qp.kkt import Group, groups_of
+from widemargin.solvers.qp.problem import Variables
+from widemargin.solvers.qp.shrinking import shrinkable
+from widemargin.solvers.qp.working_set import working_set
 
 
 class PartitionGradient:
-    """Its arrays hold the active variables only. `rows` has the place's row for each."""
+    """Its arrays hold the active variables only, by ascending index.
 
-    def __init__(self, place: Place, own: BoundStatus, rows: Indices, g: Floats) -> None:
-        self._place, self._xp, self.moves = place, place.xp, 0
-        arrays = (place.put(np.array(array)) for array in (*own, rows, g))
-        self._numbers, self._in_up, self._in_low, self._rows, self._g = arrays
-        self._distinct = self._xp.unique(self._rows, return_inverse=True)
-        self._dropped: list[Gradient] = []
+    `matvec(rows, vectors, weights)` is K(rows of the partition, vectors) @ weights.
+    """
 
-    def step(self, move: Move, vectors: Any) -> Candidates:
-        """`vectors` stands for the rows of the variables that moved, as the place takes them."""
-        numbers, in_up, in_low = map(self._place.put, move.chosen)
-        chosen = self._xp.isin(self._numbers, numbers)
-        at = self._xp.searchsorted(numbers, self._numbers[chosen])
-        self._in_up[chosen], self._in_low[chosen] = in_up[at], in_low[at]
-        chosen = self._shrink(chosen, move.request)
-        if len(move.change) and len(self._g):
-            rows, positions = self._distinct  # regression has two variables for a row
-            self._g -= self._place.products(rows, vectors, move.change)[positions]
-        self.moves += 1
-        for at in self._violators(move.request):
-            chosen[at] = True
-        get = self._place.get
-        return Candidates(get(self._numbers[chosen]), get(self._g[chosen]), len(self._g))
+    def __init__(
+        self,
+        matvec: Callable[[Indices, Matrix, Floats], Floats],
+        status: BoundStatus,
+        rows: Indices,
+        g: Floats,
+    ) -> None:
+        self._matvec, self.n_updates = matvec, 0
+        self._indices, self._rows = np.array(status.indices), np.array(rows)
+        # The rules ask only which way a variable can move, so it is 0 with bounds of -1, 0 or 1.
+        low, high = np.where(status.in_low, -1.0, 0.0), np.where(status.in_up, 1.0, 0.0)
+        self._variables = Variables(np.zeros(len(g)), np.array(g), low, high, len(g))
+        # Regression has two variables for a row, which share their kernel values.
+        self._distinct_rows = np.unique(self._rows, return_inverse=True)
+        self._shrunk: list[CollectedGradient] = []
 
-    def collect(self) -> Gradient:
-        parts = zip(*self._dropped, self._gradient(slice(None)), strict=True)
-        return Gradient(*map(np.concatenate, parts))
+    def update(self, update: GradientUpdate, moved_rows: Matrix) -> Candidates:
+        """As `DistributedGradient.update`. `moved_rows` has a row of X for each moved variable."""
+        split = int(np.searchsorted(self._indices, update.request.split))
+        self._variables = self._variables._replace(split=split)
+        in_working_set = self._shrink(self._set_status(update.working_set), update.request)
+        g = self._variables.g
+        if len(update.change) and len(g):
+            rows, positions = self._distinct_rows
+            g -= self._matvec(rows, moved_rows, update.change)[positions]
+        self.n_updates += 1
+        chosen = np.union1d(np.flatnonzero(in_working_set), self._violators(update.request))
+        return Candidates(self._indices[chosen], g[chosen], len(g))
 
-    def _gradient(self, some: Any) -> Gradient:
-        numbers, g = self._place.get(self._numbers[some]), self._place.get(self._g[some])
-        return Gradient(numbers, g, np.full(len(g), self.moves))
+    def collect(self) -> CollectedGradient:
+        parts = zip(*self._shrunk, self._snapshot(slice(None)), strict=True)
+        return CollectedGradient(*map(np.concatenate, parts))
 
-    def _excess(self, request: Request) -> Any:
-        first, second = (self._g - request.middles[group] for group in (0, -1))
-        return self._xp.where(self._numbers < request.split, first, second)
+    def _snapshot(self, some: Mask | slice) -> CollectedGradient:
+        g = self._variables.g[some]
+        return CollectedGradient(self._indices[some], g, np.full(len(g), self.n_updates))
 
-    def _shrink(self, chosen: Any, request: Request) -> Any:
-        """Drop the variables that are far from violating. Return `chosen` among those left."""
-        excess, slack = self._excess(request), request.slack
-        is_far = (~self._in_up | (excess < -slack)) & (~self._in_low | (excess > slack))
-        keep = chosen | ~is_far
-        if int(keep.sum()) >= SHRINK_WORTHWHILE * len(keep):
-            return chosen
-        self._dropped.append(self._gradient(~keep))
-        arrays = self._numbers, self._in_up, self._in_low, self._rows, self._g
-        self._numbers, self._in_up, self._in_low, self._rows, self._g = (a[keep] for a in arrays)
-        self._distinct = self._xp.unique(self._rows, return_inverse=True)
-        return chosen[keep]
+    def _set_status(self, status: BoundStatus) -> Mask:
+        """Record the status of those variables that are here, and return which they are."""
+        is_given = np.isin(self._indices, status.indices)
+        at = np.searchsorted(status.indices, self._indices[is_given])
+        self._variables.low[is_given] = -1.0 * status.in_low[at]
+        self._variables.high[is_given] = 1.0 * status.in_up[at]
+        return is_given
 
-    def _violators(self, request: Request) -> list[Any]:
-        xp, excess, quota = self._xp, self._excess(request), request.quota
-        in_first, found = self._numbers < request.split, [xp.where(~xp.isfinite(excess))[0][:1]]
-        for members in (in_first, ~in_first)[: len(request.middles)]:
-            for movable, sign in ((self._in_up, 1), (self._in_low, -1)):
-                side = xp.where(members & movable)[0]
-                scores = sign * excess[side]
-                beyond = side[scores > 0]
-                sample = beyond[:: int(len(beyond) / (quota * (1 - WORST_SHARE))) + 1]
-                count = int(quota * WORST_SHARE) + 1 if len(beyond) > quota else quota
-                found += [
-                    sample,
-                    side[self._place.largest(scores, count)] if count < len(side) else side,
-                ]
-        return found
+    def _groups_around(self, biases: list[float]) -> list[Group]:
+        """The groups of this partition, with m and M equally far from the whole problem's bias.
+
+        Its own m and M would not do: it may hold one class only, and so no violating pair.
+        """
+        groups = []
+        for own, bias in zip(groups_of(self._variables), biases, strict=False):
+            reach = max(0.0, own.m - bias, bias - own.M)
+            groups.append(Group(own.first, own.last, bias + reach, bias - reach))
+        return groups
+
+    def _shrink(self, in_working_set: Mask, request: SelectionRequest) -> Mask:
+        """Shrink, and return `in_working_set` for the variables that are left."""
+        if np.isinf(request.shrinking_slack):
+            return in_working_set
+        groups = self._groups_around(request.biases)
+        keep = in_working_set | ~shrinkable(self._variables, groups, request.shrinking_slack)
+        if np.count_nonzero(keep) >= request.shrink_threshold * len(keep):
+            return in_working_set
+        self._shrunk.append(self._snapshot(~keep))
+        kept = np.flatnonzero(keep)
+        self._indices, self._rows = self._indices[kept], self._rows[kept]
+        self._variables = self._variables.take(kept)
+        self._distinct_rows = np.unique(self._rows, return_inverse=True)
+        return in_working_set[kept]
+
+    def _violators(self, request: SelectionRequest) -> Indices:
+        """A working set of this partition alone, and always the variables at each group's m and M.
+
+        From those the solver learns the violation of the whole problem. So a gradient that is not
+        finite must reach it too.
+        """
+        _, g, low, high, _ = self._variables
+        if not np.isfinite(g).all():
+            return np.flatnonzero(~np.isfinite(g))[:1]
+        groups = self._groups_around(request.biases)
+        extremes = np.array(
+            [
+                first + int(scores[first:last].argmax())
+                for scores in (np.where(high > 0, g, -np.inf), np.where(low < 0, -g, -np.inf))
+                for first, last, *_ in groups
+                if first < last
+            ],
+            np.intp,
+        )
+        size = 2 * len(groups) * request.quota + len(extremes)
+        return working_set(self._variables, groups, extremes, size, request.spread)

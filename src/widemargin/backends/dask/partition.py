@@ -1,115 +1,120 @@
-"""What one Dask worker holds: a run of the rows, and its shard of the gradient."""
+"""What one Dask worker holds: consecutive rows of X, and their part of the gradient."""
 
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.backends.dask.gradient import PartitionGradient, Place
+from widemargin.backends.dask.gradient import PartitionGradient
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import first_duplicates, mean_and_variance
 from widemargin.kernels.evaluator import Evaluator
 from widemargin.kernels.precision import EvaluationPlan, PreparedRows
+from widemargin.kernels.tiles.shapes import Operand
 from widemargin.operators.base import empty_block
-from widemargin.operators.distributed import BoundStatus, Candidates, Gradient, Move
+from widemargin.operators.distributed import (
+    BoundStatus,
+    Candidates,
+    CollectedGradient,
+    GradientUpdate,
+)
 
 
 class Partition:
-    """Dask may move it, or make it anew after a worker's death, and either loses the shard. So each
-    call on the shard names the state that it expects, and gets None if that is not here."""
+    """Its methods run as tasks on its worker. `rows` are positions in it, and `vectors` any rows.
+
+    Dask may move a partition, or make it anew after a worker's death, which loses the gradient.
+    So each call on the gradient says what it `expected`: the token of its start and its number of
+    updates. It gets None if that is not what is here.
+
+    Arrays that arrive are copied, because Dask's are read-only and would be compiled for again.
+    """
 
     def __init__(self, matrix: Matrix, sparse: bool, threads: int) -> None:
-        self._row_format, self.threads = RowFormat(sparse), threads
+        self._row_format, self._threads = RowFormat(sparse), threads
         self._rows = self._row_format.rows(matrix, threads)
-        self._points: dict[Any, tuple[PreparedRows, Evaluator]] = {}
-        self._shard: tuple[str, PartitionGradient] | None = None
+        self._prepared: dict[Any, tuple[PreparedRows, Evaluator]] = {}
+        self._token = ""
+        self._gradient: PartitionGradient | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Partition, (self._rows.to_matrix(), self._row_format.sparse, self.threads)
+        return Partition, (self._rows.to_matrix(), self._row_format.sparse, self._threads)
 
     def __sizeof__(self) -> int:
         """Dask moves a task to its data, and not the reverse, only if it knows the data's size."""
         return int(self._rows.values.nbytes + 64 * self._rows.n_samples)
 
-    def _prepared(self, plan: EvaluationPlan) -> tuple[PreparedRows, Evaluator]:
-        if (key := (plan.kernel, plan.precision)) not in self._points:
-            points = plan.points(self._rows, self.threads)
-            self._points[key] = points, Evaluator(plan.formula(), points.rows)
-        return self._points[key]
-
-    def _sides(self, plan: EvaluationPlan, rows: Indices, vectors: Matrix) -> tuple[Any, Any]:
-        others = plan.points(self._row_format.rows(vectors), self.threads)
-        return self._prepared(plan)[0].side(np.array(rows)), others.side(
-            np.arange(vectors.shape[0])
-        )
-
     def take(self, rows: Indices) -> Matrix:
         return self._rows.take(rows).to_matrix()
 
     def moments(self, weights: Floats) -> tuple[float, float]:
-        return (
-            mean_and_variance(self._rows, np.array(weights), self._rows.n_features)
-            if weights.any()
-            else (0, 0)
-        )
+        """The weighted mean and variance of all entries."""
+        if not weights.any():
+            return 0, 0
+        return mean_and_variance(self._rows, np.array(weights), self._rows.n_features)
 
     def first_duplicates(self, labels: Floats) -> Indices:
-        return first_duplicates(self._rows, np.array(labels), self.threads)
+        return first_duplicates(self._rows, np.array(labels), self._threads)
 
-    def sizes(self, plan: EvaluationPlan) -> tuple[Floats, Floats]:
-        points = self._prepared(plan)[0]
-        return points.norms, points.sensitivity
+    def norms(self, plan: EvaluationPlan) -> tuple[Floats, Floats]:
+        """The two arrays of its `RowNorms`."""
+        prepared = self._prepare(plan)[0]
+        return prepared.norms, prepared.sensitivity
 
     def block(self, plan: EvaluationPlan, rows: Indices, vectors: Matrix) -> Array:
+        """K(rows, vectors)."""
         block = empty_block(len(rows), vectors.shape[0], plan.precision.dtype)
-        self._prepared(plan)[1].fill(block, *self._sides(plan, rows, vectors), self.threads)
+        self._prepare(plan)[1].fill(block, *self._operands(plan, rows, vectors), self._threads)
         return block[: len(rows), : vectors.shape[0]]
 
     def products(
         self, plan: EvaluationPlan, rows: Indices, vectors: Matrix, weights: Floats
     ) -> Floats:
-        sides = self._sides(plan, rows, vectors)
-        return self._prepared(plan)[1].matmat(*sides, weights, self.threads)
+        """K(rows, vectors) @ weights, for a matrix of weights."""
+        operands = self._operands(plan, rows, vectors)
+        return self._prepare(plan)[1].matmat(*operands, weights, self._threads)
 
     def start(
-        self, name: str, plan: EvaluationPlan, own: BoundStatus, rows: Indices, g: Floats
+        self, token: str, plan: EvaluationPlan, status: BoundStatus, rows: Indices, g: Floats
     ) -> None:
-        self._shard = name, PartitionGradient(_Worker(self, plan), own, rows, g)
+        """Keep the gradient of some variables, each of which stands for one of `rows`."""
 
-    def step(self, name: str, moves: int, move: Move, vectors: Matrix) -> Candidates | None:
-        shard = self._shard_if(name, moves)
-        return shard.step(move, vectors) if shard else None
+        def matvec(own_rows: Indices, vectors: Matrix, weights: Floats) -> Floats:
+            return self.products(plan, own_rows, vectors, weights[:, None])[:, 0]
 
-    def collect(self, name: str, moves: int) -> Gradient | None:
-        shard, self._shard = self._shard_if(name, moves), None
-        return shard.collect() if shard else None
+        self._token, self._gradient = token, PartitionGradient(matvec, status, rows, g)
 
-    def _shard_if(self, name: str, moves: int) -> PartitionGradient | None:
-        own_name, shard = self._shard or ("", None)
-        return shard if shard and (own_name, shard.moves) == (name, moves) else None
+    def update(
+        self, expected: tuple[str, int], update: GradientUpdate, moved_rows: Matrix
+    ) -> Candidates | None:
+        gradient = self._gradient_if(expected)
+        return gradient.update(update, moved_rows) if gradient else None
 
+    def collect(self, expected: tuple[str, int]) -> CollectedGradient | None:
+        gradient, self._gradient = self._gradient_if(expected), None
+        return gradient.collect() if gradient else None
 
-class _Worker(Place):
-    xp = np
+    def _gradient_if(self, expected: tuple[str, int]) -> PartitionGradient | None:
+        gradient = self._gradient
+        return gradient if gradient and (self._token, gradient.n_updates) == expected else None
 
-    def __init__(self, part: Partition, plan: EvaluationPlan) -> None:
-        self._part, self._plan = part, plan
+    def _prepare(self, plan: EvaluationPlan) -> tuple[PreparedRows, Evaluator]:
+        if (key := (plan.kernel, plan.precision)) not in self._prepared:
+            prepared = plan.prepare(self._rows, self._threads)
+            self._prepared[key] = prepared, Evaluator(plan.formula(), prepared.rows)
+        return self._prepared[key]
 
-    def put(self, array: Array) -> Array:
-        return array
-
-    def get(self, array: Array) -> Array:
-        return array
-
-    def largest(self, values: Array, count: int) -> Indices:
-        return np.argpartition(values, -count)[-count:]
-
-    def products(self, rows: Indices, vectors: Matrix, weights: Floats) -> Floats:
-        return self._part.products(self._plan, rows, vectors, weights[:, None])[:, 0]
+    def _operands(
+        self, plan: EvaluationPlan, rows: Indices, vectors: Matrix
+    ) -> tuple[Operand, Operand]:
+        columns = plan.prepare(self._row_format.rows(vectors), self._threads)
+        own = self._prepare(plan)[0]
+        return own.operand(np.array(rows)), columns.operand(np.arange(vectors.shape[0]))
 
 
 def as_matrix(chunk: Any) -> Matrix:
+    """A chunk of a Dask collection as a float64 array or a canonical CSR matrix."""
     if not sp.issparse(chunk):
         return np.asarray(chunk, np.float64)
     matrix = sp.csr_array(chunk, dtype=np.float64, copy=True)
@@ -118,7 +123,8 @@ def as_matrix(chunk: Any) -> Matrix:
     return matrix
 
 
-def joined(pieces: list[Matrix]) -> Matrix:
+def stack_rows(pieces: list[Matrix]) -> Matrix:
+    """The pieces' rows in one matrix, which is sparse if any piece is."""
     if any(map(sp.issparse, pieces)):
         return sp.vstack([sp.csr_array(piece) for piece in pieces], format="csr")
     return np.concatenate(pieces)

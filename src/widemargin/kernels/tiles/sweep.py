@@ -42,7 +42,7 @@ from widemargin.kernels.tiles.sparse import (
 )
 
 
-class Weights(NamedTuple):
+class SparseWeights(NamedTuple):
     """The right factor of K @ weights: a CSC matrix of shape (n_columns, n_outputs).
 
     For `at` in range(pointers[k], pointers[k + 1]), output k has the weight values[at] on column
@@ -53,11 +53,11 @@ class Weights(NamedTuple):
     positions: Indices
     values: Floats
 
-    def and_output(self, column: Floats) -> "Weights":
+    def with_output(self, column: Floats) -> "SparseWeights":
         """Return these weights with one more output, given densely with shape (n_columns,)."""
         pointers = np.append(self.pointers, len(self.values) + len(column))
         positions = np.append(self.positions, np.arange(len(column)))
-        return Weights(pointers, positions, np.append(self.values, column))
+        return SparseWeights(pointers, positions, np.append(self.values, column))
 
 
 class TileOutput(NamedTuple):
@@ -71,7 +71,7 @@ class TileOutput(NamedTuple):
 
     block: Array
     mirrored: bool
-    weights: Weights
+    weights: SparseWeights
     products: Floats
 
 
@@ -169,7 +169,7 @@ def _store_strip(
 
 
 @inlined
-def _reset_products(weights: Weights, scratch: Scratch) -> None:
+def _reset_products(weights: SparseWeights, scratch: Scratch) -> None:
     """Zero the sums of K @ weights for a new panel, and rewind each output's cursor."""
     n_outputs = len(weights.pointers) - 1
     for output in range(n_outputs):
@@ -179,7 +179,7 @@ def _reset_products(weights: Weights, scratch: Scratch) -> None:
 
 
 @inlined
-def _accumulate_products(weights: Weights, first_column: int, scratch: Scratch) -> None:
+def _accumulate_products(weights: SparseWeights, first_column: int, scratch: Scratch) -> None:
     """Add strip @ weights[the strip's columns] to the panel's sums.
 
     The sums are float64 even where the kernel values are float32. So the error of K @ a depends

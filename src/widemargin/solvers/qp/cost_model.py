@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from widemargin.operators.low_rank import low_rank
+from widemargin.operators.low_rank import estimate_rank
 from widemargin.solvers.qp.iterate import Iterate
 from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Variables
@@ -75,4 +75,4 @@ class CostModel:
     @cached_property
     def _rank(self) -> int | None:
         """The estimated rank of K, or None if it is too high for the interior-point method."""
-        return low_rank(self._iterate.operator, self._factor_memory)
+        return estimate_rank(self._iterate.operator, self._factor_memory)

@@ -20,7 +20,7 @@ from widemargin.operators.cache import is_worth_caching
 from widemargin.solvers.qp.cost_model import CostModel
 from widemargin.solvers.qp.distributed import DistributedActiveSet
 from widemargin.solvers.qp.iterate import Iterate
-from widemargin.solvers.qp.kkt import Group, groups_of, worst_violation
+from widemargin.solvers.qp.kkt import Group, groups_of, kkt_violation
 from widemargin.solvers.qp.newton import newton
 from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions, QPSettings
 from widemargin.solvers.qp.problem import Variables
@@ -61,26 +61,29 @@ class Decomposition:
         Its target is a violation among the active variables of `tol_share` times the tolerance,
         or of `run_reduction` times that at the start if this is larger.
         """
+        active = self._active_set()
+        outcome = self._rounds(active, tol_share)
+        active.reconstruct_gradient()
+        return outcome
+
+    def _active_set(self) -> ActiveSet:
+        """All variables, with their gradient here or, if the operator offers that, on a cluster."""
         variables, operator = self._iterate.variables, self._iterate.operator
         size = self._working_set_size()
-        is_remote = operator.is_remote and operator.size > size
-        active = (
-            DistributedActiveSet(variables, operator, size)
-            if is_remote
-            else ActiveSet(variables, operator, self._options)
-        )
-        outcome = self._rounds(active, tol_share)
-        active.restore()  # gradient reconstruction
-        return outcome
+        if operator.is_remote and operator.size > size:
+            gradient = operator.distributed_gradient(np.arange(operator.size))
+            if gradient:
+                return DistributedActiveSet(variables, operator, self._options, gradient, size)
+        return ActiveSet(variables, operator, self._options)
 
     def _rounds(self, active: ActiveSet, tol_share: float) -> Outcome:
         """The loop: test, shrink, select a working set, solve its subproblem, update g."""
         progress = _RunProgress(self._options)
         last_free = np.empty(0, np.intp)  # the rows that the last working set left free
         groups = groups_of(active.variables)
-        lowest_target = self._options.run_reduction * worst_violation(groups)
+        lowest_target = self._options.run_reduction * kkt_violation(groups)
         while True:
-            violation = worst_violation(groups)
+            violation = kkt_violation(groups)
             tol = self._iterate.scaled_tol(groups)
             target = max(tol_share * tol, lowest_target, self._iterate.problem.floor)
             self._settings.report(violation / tol if tol else math.inf)
@@ -98,7 +101,7 @@ class Decomposition:
             inner_tol = self._subproblem_tol(len(chosen) == active.size, violation, target)
             self._iterate.operator.focus(active.rows)
             self._solve_subproblem(subproblem, rows, groups, inner_tol)
-            progress.record(active.move(chosen, subproblem.a))
+            progress.record(active.update(chosen, subproblem.a))
             groups = groups_of(active.variables)
             last_free = rows[subproblem.free()]
 

@@ -9,7 +9,7 @@ recomputed at whatever precision that takes.
 import numpy as np
 
 from widemargin.core.arrays import EPS, Floats, Indices, scattered_order
-from widemargin.core.blas import exact_sum
+from widemargin.core.blas import two_sum
 from widemargin.core.certificate import Status
 from widemargin.core.jit import compiled
 from widemargin.operators.base import Operator, error_growth, precise_matvec
@@ -18,8 +18,8 @@ from widemargin.solvers.qp.kkt import (
     Group,
     KKTResidual,
     groups_of,
+    kkt_violation,
     near_violation,
-    worst_violation,
 )
 from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Problem, Solution, Variables, WarmStart
@@ -105,7 +105,7 @@ class Iterate:
     def kkt_residual(self) -> KKTResidual:
         """The KKT violation of all variables by the gradient as it stands, ignoring its error."""
         groups = groups_of(self.variables)
-        return KKTResidual(groups, worst_violation(groups), self.scaled_tol(groups))
+        return KKTResidual(groups, kkt_violation(groups), self.scaled_tol(groups))
 
     def looks_optimal(self, residual: KKTResidual, tol_share: float) -> bool:
         """Whether it is time to recompute the gradient and apply the stopping test.
@@ -219,8 +219,8 @@ def _restore_sum(variables: Variables, start: Floats, first: int, last: int) -> 
     missing = compensation = 0.0
     for at in range(first, last):
         if start[at] != a[at]:
-            missing, lost_in_start = exact_sum(missing, start[at])
-            missing, lost_in_a = exact_sum(missing, -a[at])
+            missing, lost_in_start = two_sum(missing, start[at])
+            missing, lost_in_a = two_sum(missing, -a[at])
             compensation += lost_in_start + lost_in_a
     missing += compensation
     smallest = -1

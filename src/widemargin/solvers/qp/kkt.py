@@ -90,7 +90,7 @@ def groups_of(variables: Variables) -> list[Group]:
     return [Group(first, last, *_m_and_M(variables, first, last)) for first, last in spans]
 
 
-def worst_violation(groups: list[Group]) -> float:
+def kkt_violation(groups: list[Group]) -> float:
     """The KKT violation: the largest m - M, or 0 if that is negative. NaN if g is not finite."""
     violations = [group.violation for group in groups]
     return math.nan if any(map(math.isnan, violations)) else max(0.0, *violations)

@@ -26,7 +26,7 @@ from widemargin.core.jit import compiled, inlined
 from widemargin.core.threads import WORK_PER_CALL
 from widemargin.solvers.qp import cholesky
 from widemargin.solvers.qp.cholesky import Cholesky
-from widemargin.solvers.qp.kkt import groups_of, worst_violation
+from widemargin.solvers.qp.kkt import groups_of, kkt_violation
 from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
 from widemargin.solvers.qp.problem import Variables
 from widemargin.solvers.stopping import Stopping
@@ -100,7 +100,7 @@ def newton(
             ridge *= options.ridge_growth
             free_set, entering = _empty_free_set(block, size), variables.free()
         elif outcome == STATIONARY:
-            violation = worst_violation(groups_of(variables))
+            violation = kkt_violation(groups_of(variables))
             idle_refinements += not violation < options.required_reduction * best_violation
             best_violation = min(best_violation, violation)
             if violation < tol or idle_refinements >= options.max_idle_refinements:

@@ -202,6 +202,6 @@ class QPSettings(Stopping):
     buffer: BlockBuffer = field(default_factory=BlockBuffer)
     options: QPOptions = DEFAULT_OPTIONS
 
-    def after(self, steps: int) -> "QPSettings":
+    def after_steps(self, steps: int) -> "QPSettings":
         """The settings for another solve, which gets the steps that are left."""
         return replace(self, max_steps=self.max_steps - steps)

@@ -30,7 +30,8 @@ def shrinkable(variables: Variables, groups: list[Group], slack: float) -> Mask:
 class ActiveSet:
     """The variables that have not been shrunk, whose gradient is kept up to date.
 
-    `whole` is all of the problem's variables. After a shrinking, it is stale until `restore`.
+    `whole` is all of the problem's variables. After a shrinking, it is stale until
+    `reconstruct_gradient`.
 
     Attributes
     ----------
@@ -54,7 +55,7 @@ class ActiveSet:
         # For each shrinking: the rows shrunk, the rows kept, and the kept rows' a at the time.
         self._shrinkings: list[tuple[Indices, Indices, Floats]] = []
 
-    def move(self, chosen: Indices, new: Floats) -> float:
+    def update(self, chosen: Indices, new: Floats) -> float:
         """Set a[chosen] = new, update the active gradient, and return the objective's decrease.
 
         `chosen` indexes `variables`. With d the change in a, the update is g -= K d, and the
@@ -84,7 +85,7 @@ class ActiveSet:
         self.size = len(kept)
         return True
 
-    def restore(self) -> None:
+    def reconstruct_gradient(self) -> None:
         """Gradient reconstruction: bring a and g of `whole` up to date. Call it once, at the end.
 
         A shrunk variable's g was right when it was shrunk, so it needs only g -= K d, with d the

@@ -20,9 +20,9 @@ from widemargin.core.certificate import Certificate, Status
 from widemargin.data.rows import RowFormat
 from widemargin.operators.base import Operator
 from widemargin.operators.linear import LinearKernelOperator
-from widemargin.solvers.ridge.forms import DualForm, PrimalForm, RidgeProblem, RidgeSolution
 from widemargin.solvers.ridge.options import DEFAULT_RIDGE_OPTIONS, RidgeOptions, RidgeSettings
 from widemargin.solvers.ridge.preconditioner import LowRankPreconditioner
+from widemargin.solvers.ridge.problem import DualForm, PrimalForm, RidgeProblem, RidgeSolution
 
 
 def solve_exactly(

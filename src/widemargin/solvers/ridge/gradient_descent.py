@@ -11,8 +11,8 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from widemargin.core.arrays import GOLDEN_RATIO, Floats, Indices
-from widemargin.solvers.ridge.forms import ObjectiveAndGradient, RidgeProblem, RidgeSolution
 from widemargin.solvers.ridge.options import DEFAULT_RIDGE_OPTIONS, RidgeOptions, RidgeSettings
+from widemargin.solvers.ridge.problem import ObjectiveAndGradient, RidgeProblem, RidgeSolution
 
 
 class BatchDescent:

@@ -1,0 +1,82 @@
+# The public names, and where each is defined. `__init__.py` reads this file to import them.
+
+from .app.io.options import ReadOptions
+from .app.report.boundary import plot_boundary
+from .app.report.page import write_report
+from .app.report.plots import (
+    plot_calibration,
+    plot_confusion,
+    plot_importance,
+    plot_margins,
+    plot_residuals,
+    plot_search,
+)
+from .app.workflow.applying import evaluate, predict_file, verify_file
+from .app.workflow.converting import convert_data
+from .app.workflow.dataset import Dataset, read_dataset
+from .app.workflow.description import describe
+from .app.workflow.metrics import Evaluation
+from .app.workflow.model import TableModel
+from .app.workflow.training import Training, train
+from .core.certificate import Certificate
+from .core.errors import DataError, ModelFileError, NotSeparableError, TooLargeError
+from .diagnostics.conditions import Verification
+from .diagnostics.geometry import Margins, distance, margins
+from .diagnostics.proof import verify
+from .estimators.bases import GaussianBasis, PolynomialBasis
+from .estimators.classifiers import SVC, NuSVC
+from .estimators.least_squares import BasisRegressor, KernelRegressor
+from .estimators.linear import LinearSVC, LinearSVR, l1_min_c
+from .estimators.outliers import OneClassSVM
+from .estimators.regressors import SVR, NuSVR
+from .saving.files import load, save
+from .search.searchcv import SearchCV
+
+__version__: str
+__all__ = [
+    "SVC",
+    "SVR",
+    "BasisRegressor",
+    "Certificate",
+    "DataError",
+    "Dataset",
+    "Evaluation",
+    "GaussianBasis",
+    "KernelRegressor",
+    "LinearSVC",
+    "LinearSVR",
+    "Margins",
+    "ModelFileError",
+    "NotSeparableError",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "PolynomialBasis",
+    "ReadOptions",
+    "SearchCV",
+    "TableModel",
+    "TooLargeError",
+    "Training",
+    "Verification",
+    "convert_data",
+    "describe",
+    "distance",
+    "evaluate",
+    "l1_min_c",
+    "load",
+    "margins",
+    "plot_boundary",
+    "plot_calibration",
+    "plot_confusion",
+    "plot_importance",
+    "plot_margins",
+    "plot_residuals",
+    "plot_search",
+    "predict_file",
+    "read_dataset",
+    "save",
+    "train",
+    "verify",
+    "verify_file",
+    "write_report",
+]
