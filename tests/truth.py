@@ -7,6 +7,7 @@ import clarabel
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.metrics.pairwise import cosine_similarity
 
 DATA = Path(os.environ.get("WIDEMARGIN_DATA", Path(__file__).parents[2] / "shared" / "data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the benchmark data is not here")
@@ -16,15 +17,23 @@ def dense(X):
     return np.asarray(X.toarray() if sp.issparse(X) else X, np.float64)
 
 
+def summed_differences(A, B, power):
+    return np.array([(np.abs(B - a) ** power).sum(axis=1) for a in A])
+
+
+# K(A, B) from the rows, gamma, coef0 and the degree. The shared tests run on every entry.
+TEXTBOOK_KERNELS = {
+    "linear": lambda A, B, g, c, d: A @ B.T,
+    "poly": lambda A, B, g, c, d: (g * A @ B.T + c) ** d,
+    "sigmoid": lambda A, B, g, c, d: np.tanh(g * A @ B.T + c),
+    "rbf": lambda A, B, g, c, d: np.exp(-g * summed_differences(A, B, 2)),
+    "laplacian": lambda A, B, g, c, d: np.exp(-g * summed_differences(A, B, 1)),
+    "cosine": lambda A, B, g, c, d: cosine_similarity(A, B),
+}
+
+
 def naive_kernel(name, A, B, gamma=1.0, coef0=0.0, degree=3):
-    A, B = dense(A), dense(B)
-    if name in ("rbf", "laplacian"):
-        power = 2 if name == "rbf" else 1
-        return np.exp(-gamma * np.array([(np.abs(B - a) ** power).sum(axis=1) for a in A]))
-    if name == "linear":
-        return A @ B.T
-    argument = gamma * A @ B.T + coef0
-    return argument**degree if name == "poly" else np.tanh(argument)
+    return TEXTBOOK_KERNELS[name](dense(A), dense(B), gamma, coef0, degree)
 
 
 def model_kernel(model, A, B):

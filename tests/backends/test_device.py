@@ -19,7 +19,7 @@ def device(request):
     return request.param
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly", "linear"])
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly", "linear", "cosine"])
 def test_whole_fits_pass_verify_and_predict_by_the_formula(kernel_svm, kernel, device):
     model = kernel_svm(kernel=kernel, coef0=1, degree=2, device=device, **SMALL).fit(X, Y)
     assert wm.verify(model, X, Y).optimal

@@ -61,6 +61,20 @@ def _linear(x: Matrix, z: Matrix, _: NaiveParameters) -> tuple[Floats, Floats]:
     return safe_sparse_dot(x, z.T, dense_output=True), np.outer(row_norms(x), row_norms(z))
 
 
+def _cosine(x: Matrix, z: Matrix, parameters: NaiveParameters) -> tuple[Floats, Floats]:
+    """x.z / (|x| |z|), and 0 if either row is 0."""
+
+    def unit_rows(rows: Matrix) -> Matrix:
+        # With the largest entry at 1, the squares neither overflow nor underflow.
+        for size in (lambda m: abs(m).max(axis=1), row_norms):
+            sizes = size(rows)
+            sizes = np.ravel(sizes.toarray() if sp.issparse(sizes) else sizes)
+            rows = sp.diags_array(1 / np.where(sizes > 0, sizes, 1)) @ rows
+        return rows
+
+    return _linear(unit_rows(x), unit_rows(z), parameters)
+
+
 def _affine(x: Matrix, z: Matrix, parameters: NaiveParameters) -> tuple[Floats, Floats]:
     """Return gamma x.z + coef0, and a bound on the size of its terms."""
     products, sizes = _linear(x, z, parameters)
@@ -119,6 +133,7 @@ NAIVE_KERNELS = {
     "sigmoid": NaiveKernel(_sigmoid, lambda coef0, degree: True, rejects_negative_norm=True),
     "rbf": NaiveKernel(_rbf),
     "laplacian": NaiveKernel(_laplacian),
+    "cosine": NaiveKernel(_cosine),
 }
 
 

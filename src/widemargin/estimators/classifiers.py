@@ -166,8 +166,8 @@ class SVC(KernelClassifier):
         The penalty on slack. Larger values fit the training data more closely. `float("inf")`
         allows none: it is the hard margin, and raises `NotSeparableError` where there is none.
     kernel : str or callable, default="rbf"
-        "linear", "poly", "rbf", "laplacian", "sigmoid" or "precomputed"; or a function of two
-        sequences of samples, of any type, that returns their kernel matrix.
+        "linear", "poly", "rbf", "laplacian", "sigmoid", "cosine" or "precomputed"; or a function
+        of two sequences of samples, of any type, that returns their kernel matrix.
     degree : int, default=3
         The power in "poly": (gamma x.z + coef0) ** degree.
     gamma : {"scale", "auto"} or float, default="scale"

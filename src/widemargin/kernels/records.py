@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from widemargin.core.arrays import Floats
+from widemargin.data.products import row_norms
+from widemargin.data.rows import RowFormat, Rows
 from widemargin.kernels.base import (
     DOT_PRODUCT,
     MANHATTAN_DISTANCE,
@@ -69,6 +71,28 @@ class Linear(_DotProductKernel):
     def sensitivity(self, inputs: RoundingInputs) -> Floats:
         """The terms of x.z add up to at most |x| |z|."""
         return np.sqrt(inputs.summation) * inputs.norms**0.5
+
+
+class Cosine(Linear):
+    """K(x, z) = x.z / (|x| |z|), and 0 if either row is 0
+
+    It is the linear kernel of the rows scaled to unit length.
+    """
+
+    name = "cosine"
+    is_linear = False
+
+    def transformed(self, rows: Rows) -> Rows:
+        """The L1 norm is divided out first, so that no square overflows or underflows."""
+        row_format, matrix = RowFormat(rows.sparse), rows.to_matrix()
+        for is_l1 in (True, False):
+            norms = row_norms(row_format.rows(matrix), np.empty(0), is_l1, threads=1)
+            lengths = np.where(norms > 0, norms if is_l1 else np.sqrt(norms), 1)
+            if rows.sparse:
+                matrix.data /= np.repeat(lengths, np.diff(matrix.indptr))
+            else:
+                matrix /= lengths[:, None]
+        return row_format.rows(matrix)
 
 
 class Polynomial(_DotProductKernel):
@@ -179,5 +203,5 @@ class Laplacian(_DistanceKernel):
 
 
 KERNELS: dict[str, type[Kernel]] = {
-    record.name: record for record in (Linear, Polynomial, RBF, Laplacian, Sigmoid)
+    record.name: record for record in (Linear, Polynomial, RBF, Laplacian, Sigmoid, Cosine)
 }
