@@ -11,8 +11,8 @@ test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
 
 # The tests of compiled code again: for AVX2 (on x86 only), and for a processor with no extensions.
-SIMD_TESTS := tests/core tests/data tests/operators tests/solvers tests/formulations \
-  tests/prediction tests/training tests/estimators
+SIMD_TESTS := tests/core tests/data tests/kernels tests/operators tests/solvers \
+  tests/formulations tests/prediction tests/training tests/estimators
 test-simd: .venv/.dev
 	if grep -qs avx2 /proc/cpuinfo; then \
 	  NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma $(MAKE) test TESTS="$(SIMD_TESTS)"; fi

@@ -28,8 +28,8 @@ class Certificate:
     rounding : float
         An estimate of the rounding error in the quantity that `tol` bounds.
     status : {"optimal", "precision_limit", "stalled", "max_iter", "max_time", "unknown"}
-        "precision_limit" means that float64 rounding alone exceeds `tol`, and "stalled" that the
-        solver stopped making progress. "unknown" is for a model read from LIBSVM's format.
+        "precision_limit" means that float64 rounding takes over half of `tol`, and "stalled" that
+        the solver stopped making progress. "unknown" is for a model read from LIBSVM's format.
     convex : bool
         False for an indefinite kernel. Then "optimal" means stationary, and `gap` is NaN.
     """

@@ -3,7 +3,12 @@
 It is a decomposition method: select a working set, solve that subproblem by SMO, update the
 gradient, shrink, and repeat until the stopping test passes. Where SMO converges slowly, it
 escalates to an active-set Newton method and then to an interior-point method.
-docs/algorithm.md gives an overview. The files, in an order for reading:
+docs/algorithm.md gives an overview.
+
+The *active set* is the variables that have not been shrunk, and each *working set* is chosen from
+it. "Active-set Newton" is that method's usual name, and has nothing to do with shrinking.
+
+The files, in an order for reading:
 
 problem.py         the program, and how its signed variables map to LIBSVM's alpha and gradient
 kkt.py             I_up and I_low, m and M, and the stopping test: `passes_stopping_test`

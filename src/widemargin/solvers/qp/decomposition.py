@@ -38,7 +38,7 @@ def memory_wanted(size: int, options: QPOptions = DEFAULT_OPTIONS) -> int:
 class Outcome(Enum):
     """Why a run ended. Whether the point is optimal is for the stopping test to say."""
 
-    CONVERGED = auto()  # the violation among the active variables reached the run's target
+    TARGET_REACHED = auto()  # the violation among the active variables reached the run's target
     SLOW = auto()  # the cost model says that another method would be cheaper
     STALLED = auto()  # neither the violation nor the objective improves
     LIMIT_REACHED = auto()  # out of steps or time, or cancelled
@@ -88,15 +88,15 @@ class Decomposition:
             target = max(tol_share * tol, lowest_target, self._iterate.problem.floor)
             self._settings.report(violation / tol if tol else math.inf)
             if violation <= target:
-                return Outcome.CONVERGED
+                return Outcome.TARGET_REACHED
             if outcome := self._reason_to_stop(active.variables, progress, violation):
                 return outcome
             slack = self._options.shrink_slack * violation
             if self._is_time_to_shrink(active, progress.rounds) and active.shrink(groups, slack):
                 groups = groups_of(active.variables)
                 last_free = last_free[:0]
-            kept = np.searchsorted(active.rows, last_free)
-            chosen = self._select_working_set(active.variables, groups, kept)
+            carried = np.searchsorted(active.rows, last_free)
+            chosen = self._select_working_set(active.variables, groups, carried)
             subproblem, rows = active.variables.take(chosen), active.rows[chosen]
             inner_tol = self._subproblem_tol(len(chosen) == active.size, violation, target)
             self._iterate.operator.focus(active.rows)
@@ -144,24 +144,27 @@ class Decomposition:
         return min(round_up(size, BLOCK_PADDING), options.max_working_set, fitting)
 
     def _select_working_set(
-        self, variables: Variables, groups: list[Group], kept: Indices
+        self, variables: Variables, groups: list[Group], carried: Indices
     ) -> Indices:
         """The next working set: all active variables if they fit, and else `working_set`'s choice.
 
-        SMO keeps `kept`, the free variables of the last set. Newton keeps all free variables.
+        SMO keeps `carried`, the free variables of the last set. Newton keeps all free variables.
         """
         free = variables.free()
         size = self._working_set_size(len(free))
         if size >= len(variables.a):
             return np.arange(len(variables.a))
-        max_kept = int(size * self._options.kept_share)
+        max_carried = int(size * self._options.kept_share)
         if self.cost_model.uses_newton:
-            kept = free
-            max_kept = int(size * self._options.newton_kept_share)
-        if len(kept) > max_kept:  # an even sample, which differs from round to round
-            kept = np.roll(kept, self._iterate.steps)[np.arange(max_kept) * len(kept) // max_kept]
+            carried = free
+            max_carried = int(size * self._options.newton_kept_share)
+        if len(carried) > max_carried:  # an even sample, which differs from round to round
+            carried = np.roll(carried, self._iterate.steps)[
+                np.arange(max_carried) * len(carried) // max_carried
+            ]
+        # Where kernel rows are cached, each variable that ever moves costs one. So take the worst.
         spread = 0 if is_worth_caching(self._iterate.operator) else self._options.spread
-        return working_set(variables, groups, kept, size, spread, self._options)
+        return working_set(variables, groups, carried, size, spread, self._options)
 
     def _subproblem_tol(self, holds_all_active: bool, violation: float, target: float) -> float:
         """The violation to which a round solves its subproblem."""

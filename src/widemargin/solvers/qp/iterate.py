@@ -127,8 +127,9 @@ class Iterate:
     def recompute_gradient(self) -> KKTResidual:
         """Recompute each entry of g that could decide the stopping test, and return the residual.
 
-        Those are the entries within their error, plus the tolerance, of violating. New values can
-        move m and M and so bring other entries into doubt, hence the loop.
+        First each group's sum is restored, which may nudge a. The entries in doubt are those within
+        their error, plus the tolerance, of violating; but float32 ones whose estimated error is
+        negligible are trusted. New values can move m and M and so bring others into doubt.
         """
         options = self._options
         for span in self.problem.spans:

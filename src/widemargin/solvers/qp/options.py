@@ -64,7 +64,8 @@ class QPOptions:
     # A round that holds all active variables, or takes Newton steps, can end the run. It aims at
     # this share of the target, so that rounding in the gradient's update does not force another.
     final_round_share: float = 0.95
-    # One run lowers the violation by at most this factor, which float32 can still resolve.
+    # A run never aims under this share of its first violation, which float32 can still resolve. So
+    # a solve may need several runs.
     run_reduction: float = 1e-4
 
     # --- SMO (smo.py) ---

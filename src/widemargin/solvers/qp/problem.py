@@ -13,8 +13,8 @@ neither y nor Q:
     a > low       the variable is in I_low
     bias          -rho
 
-So g, called "the gradient" throughout, is the gradient of the dual p'a - a'Ka / 2, which is to be
-maximised: raising a variable with a large g and lowering one with a small g improves it.
+The objective, a'Ka / 2 - p'a, is minimised. g is its negative gradient, though it is called "the
+gradient" throughout: raising a variable with a large g and lowering one with a small g lowers it.
 """
 
 from dataclasses import dataclass

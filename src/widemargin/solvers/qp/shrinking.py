@@ -86,7 +86,9 @@ class ActiveSet:
         return True
 
     def reconstruct_gradient(self) -> None:
-        """Gradient reconstruction: bring a and g of `whole` up to date. Call it once, at the end.
+        """Gradient reconstruction: bring a and g of `whole` up to date.
+
+        Call it once, at the end of a run. The next run starts with every variable active.
 
         A shrunk variable's g was right when it was shrunk, so it needs only g -= K d, with d the
         net change of a since then. That takes the place of LIBSVM's G_bar.

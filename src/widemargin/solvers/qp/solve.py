@@ -33,7 +33,7 @@ def solve(
     tol_share = _tol_share(0.0, settings.tol, options)
     while True:
         outcome = strategy.optimise(tol_share)
-        if outcome is Outcome.CONVERGED and operator.size <= options.small_problem:
+        if outcome is Outcome.TARGET_REACHED and operator.size <= options.small_problem:
             strategy.decomposition.finish_exactly()
         residual = iterate.recompute_gradient()
         if passes_stopping_test(residual):
@@ -89,7 +89,7 @@ class _Strategy:
             if math.isnan(residual.violation):  # the gradient overflowed at this precision
                 iterate.restart(before)
                 return Outcome.STALLED
-            if outcome is not Outcome.CONVERGED or iterate.looks_optimal(residual, tol_share):
+            if outcome is not Outcome.TARGET_REACHED or iterate.looks_optimal(residual, tol_share):
                 return outcome
             has_improved = residual.violation < options.required_reduction * best_violation
             idle_runs = 0 if has_improved else idle_runs + 1
@@ -105,7 +105,7 @@ class _Strategy:
         that was only slow goes straight to Newton, because precision is not what it lacks.
         """
         required = self._settings.options.required_reduction * self._best_violation
-        if outcome is Outcome.CONVERGED and residual.violation < required:
+        if outcome is Outcome.TARGET_REACHED and residual.violation < required:
             self._best_violation = residual.violation
             return True
         self._best_violation = math.inf

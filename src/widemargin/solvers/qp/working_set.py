@@ -17,14 +17,14 @@ from widemargin.solvers.qp.problem import Variables
 def working_set(
     variables: Variables,
     groups: list[Group],
-    kept: Indices,
+    carried: Indices,
     size: int,
     spread: float,
     options: QPOptions = DEFAULT_OPTIONS,
 ) -> Indices:
-    """Select up to `size` variables, in ascending order: those in `kept`, and violators.
+    """Select up to `size` variables, in ascending order: those in `carried`, and violators.
 
-    A violator is a member of I_up with g > M, or of I_low with g < m. The places that `kept` leaves
+    A violator is a member of I_up with g > M, or of I_low with g < m. The other places
     are divided equally among these two sides of each group that has m > M, and what one side
     cannot fill passes to the next.
 
@@ -35,11 +35,11 @@ def working_set(
     """
     n_bins = options.histogram_bins
     selected = np.zeros(len(variables.a), np.bool_)
-    selected[kept] = True
+    selected[carried] = True
     bins = np.empty(len(selected), np.int16)
     counts = np.empty(n_bins, np.intp)
     sides = [(group, is_up) for group in groups if group.violation > 0 for is_up in (True, False)]
-    places = size - len(kept)
+    places = size - len(carried)
     for done, (group, is_up) in enumerate(sides):
         span = slice(group.first, group.last)
         quota = places // (len(sides) - done)
