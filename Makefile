@@ -10,13 +10,13 @@ demo: .venv/.base
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
 
-# The tests of compiled code again: for AVX2 (on x86 only), and for a processor with no extensions.
+# The tests of compiled code again: for AVX2 (where that is not the default), and for a processor with no extensions.
 SIMD_TESTS := tests/core tests/data tests/kernels tests/operators tests/solvers \
   tests/formulations tests/prediction tests/training tests/estimators
 test-simd: .venv/.dev
-	if grep -qs avx2 /proc/cpuinfo; then \
-	  NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma $(MAKE) test TESTS="$(SIMD_TESTS)"; fi
-	NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES= $(MAKE) test TESTS="$(SIMD_TESTS)"
+	if grep -qs avx512f /proc/cpuinfo; then \
+	  WIDEMARGIN_INSTRUCTION_SET=avx2 $(MAKE) test TESTS="$(SIMD_TESTS)"; fi
+	WIDEMARGIN_INSTRUCTION_SET=generic $(MAKE) test TESTS="$(SIMD_TESTS)"
 
 # The installed scikit-learn's own SVM tests, on our classes.
 test-drop-in: .venv/.dev

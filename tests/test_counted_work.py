@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 import widemargin as wm
 from tests.truth import noisy_classes, noisy_curve
 from tests.work import counted_work, work_of
-from widemargin.core.simd import FEATURES
+from widemargin.core.instruction_sets import INSTRUCTION_SET
 
 # With this many features a kernel value costs more to compute than to read from a cache.
 WIDE = 140
@@ -32,7 +32,9 @@ def test_class_pairs_share_their_within_class_blocks():
     assert work_of(wm.SVC().fit, X, y).values() <= 0.55 * len(y) ** 2
 
 
-@pytest.mark.skipif("+avx2" not in FEATURES, reason="the integer tiles are for AVX2 and later")
+@pytest.mark.skipif(
+    "avx2" not in INSTRUCTION_SET.features, reason="the integer tiles are for AVX2 and later"
+)
 def test_integer_tiles_decide_nearly_every_label():
     X, y = noisy_classes(0, 3000, features=20)
     work = work_of(wm.SVC().fit(X, y).predict, X)

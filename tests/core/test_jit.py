@@ -1,100 +1,162 @@
-"""The decorators that compile. Their cache is tested on a small package, in subprocesses."""
+"""What compiled code can be given, can call and can raise."""
 
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
+import threading
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
 
+import numpy as np
 import pytest
-from numba import njit
-from numba.core.codegen import JITCodeLibrary
 
-import widemargin
-from widemargin.core.jit import inlined
+from widemargin.core.arena import (
+    BLOCK_BYTES,
+    Arena,
+    allocate,
+    mark,
+    new_floats,
+    new_zeros,
+    release,
+    with_arena,
+)
+from widemargin.core.arrays import Floats, Floats2D, Indices, Reals
+from widemargin.core.jit import callback, compiled, record, subroutine
 
-CALLEE = "from widemargin.core.jit import inlined\n@inlined\ndef value():\n    return {}\n"
-CALLER = """from widemargin.core.jit import compiled
-from widemargin.callee import value
+
+class Scaled(NamedTuple):
+    values: Reals
+    factor: float
+
+
 @compiled
-def answer():
-    return value()
-"""
-SCRIPT = "from widemargin.caller import answer; print(answer(), len(answer.stats.cache_hits))"
+def summary(first: Scaled, second: Annotated[Scaled, np.float64], matrix: Floats2D):
+    return (
+        first.values.itemsize,
+        first.values[1] * first.factor + second.values[0],
+        matrix[1, 0] > 2,
+    )
 
 
-@pytest.fixture
-def package(tmp_path):
-    root = tmp_path / "widemargin"
-    (root / "core").mkdir(parents=True)
-    shutil.copy(Path(widemargin.__file__).parent / "core" / "jit.py", root / "core")
-    for name, text in [("__init__", ""), ("callee", CALLEE.format(1)), ("caller", CALLER)]:
-        (root / f"{name}.py").write_text(text)
-    return root
+DOUBLE = Scaled(np.array([1.0, 2.0]), 10)
+MATRIX = np.arange(6.0).reshape(2, 3)
 
 
-def run(package, stderr=None, **variables):
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "NUMBA_CACHE_DIR": "", **variables}
-    command = [sys.executable, "-c", SCRIPT]
-    return subprocess.check_output(
-        command, cwd=package.parent, env=environment, stderr=stderr, text=True
-    ).split()
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_entry_point_takes_tuples_of_either_precision(dtype):
+    first = Scaled(np.array([3, 4], dtype), 0.5)
+    assert summary(first, DOUBLE, MATRIX) == (np.dtype(dtype).itemsize, 3.0, True)
 
 
-def test_the_cache_is_used_until_a_callee_in_another_file_changes(package):
-    assert run(package) == ["1", "0"]
-    assert run(package) == ["1", "1"]
-    (package / "callee.py").write_text(CALLEE.format(2))
-    assert run(package) == ["2", "0"]
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (DOUBLE, DOUBLE),
+        (DOUBLE, Scaled(np.ones(2, np.float32), 1), MATRIX),
+        (DOUBLE, Scaled(np.ones(2, np.int64), 1), MATRIX),
+        (DOUBLE, Scaled(np.ones(2, ">f8"), 1), MATRIX),
+        (DOUBLE, Scaled([1.0, 2.0], 1), MATRIX),
+        (DOUBLE, Scaled(np.ones(2), "1"), MATRIX),
+        (DOUBLE, None, MATRIX),
+        (DOUBLE, DOUBLE, MATRIX.T),
+        (DOUBLE, DOUBLE, MATRIX[0]),
+    ],
+)
+def test_an_entry_point_refuses_other_types(arguments):
+    with pytest.raises(TypeError, match="summary are not of the annotated types"):
+        summary(*arguments)
 
 
-def test_a_change_to_a_constant_in_core_is_not_missed(package):
-    (package / "callee.py").write_text("from widemargin.core.sizes import N\n" + CALLEE.format("N"))
-    for value in ("1", "20"):
-        (package / "core" / "sizes.py").write_text(f"N = {value}\n")
-        assert run(package) == [value, "0"]
+@record
+@dataclass
+class Tally:
+    arena: Arena
+    values: Floats
+    count: int = 0
 
 
-def test_an_inlined_helper_is_optimised_only_as_part_of_its_caller(monkeypatch):
-    optimised, optimise = [], JITCodeLibrary._optimize_final_module
-
-    def counted(library):
-        optimised.append(library.name.rpartition(".")[2])
-        optimise(library)
-
-    @inlined
-    def helper(x):
-        return 2 * x
-
-    @njit
-    def caller(x):
-        return helper(x) + 1
-
-    monkeypatch.setattr(JITCodeLibrary, "_optimize_final_module", counted)
-    assert caller(3) == 7
-    assert "caller" in optimised
-    assert "helper" not in optimised
+@subroutine
+def add(tally, value):
+    tally.values[tally.count] = value
+    tally.count += 1
 
 
-def test_the_cache_of_other_source_is_never_opened(package):
-    run(package)
-    for index in package.rglob("*.nbi"):
-        index.write_bytes(b"cwidemargin.gone\nRows\n.")  # a pickle of a class that has moved
-    (package / "callee.py").write_text(CALLEE.format(2))
-    assert run(package) == ["2", "0"]
-    assert run(package) == ["2", "1"]
+@compiled
+def tally_of(arena: Arena, size: int):
+    tally = Tally(arena, values=new_zeros(arena, size))
+    for value in range(size):
+        add(tally, value)
+    return tally.count, tally.values[-1]
 
 
-def test_it_works_where_no_cache_folder_can_be_made(package):
-    blocked = package / "__pycache__"
-    blocked.write_text("a file in the way, which stops even root")
-    assert run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["1", "0"]
+@pytest.mark.parametrize("size", [3, BLOCK_BYTES // 4])
+def test_a_record_is_shared_with_callees_and_an_arena_grows(size):
+    assert with_arena(tally_of, size) == (size, size - 1)
 
 
-@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
-def test_a_terminal_is_told_of_compilation_once(package):
-    reader, terminal = os.openpty()
-    run(package, stderr=terminal)
-    run(package, stderr=terminal)
-    assert os.read(reader, 4096).count(b"compiling") == 1
-    os.close(reader), os.close(terminal)
+@compiled
+def addresses(arena: Arena, size: int):
+    new_floats(arena, 1)
+    start = mark(arena)
+    first = allocate(arena, size)
+    release(arena, start)
+    return first, allocate(arena, size)
+
+
+@pytest.mark.parametrize("size", [100, 2 * BLOCK_BYTES])
+def test_released_memory_is_used_again_and_starts_on_a_cache_line(size):
+    first, second = with_arena(addresses, size)
+    assert first == second
+    assert first % 64 == 0
+
+
+class Oracle:
+    def __init__(self, function):
+        self.function = function
+
+
+@callback
+def ask(oracle: Oracle, scaled: Scaled, count: int) -> Indices:
+    oracle.answer = oracle.function(scaled, count)
+    return oracle.answer
+
+
+@subroutine
+def last_answer(oracle, scaled):
+    return ask(oracle, scaled, 3)[-1]
+
+
+@compiled
+def consult(oracle: Oracle, scaled: Scaled):
+    if scaled.factor < 0:
+        raise ValueError("The factor is negative.")
+    return last_answer(oracle, scaled)
+
+
+def test_a_callback_gets_views_and_returns_an_array_on_any_thread():
+    def double(scaled, count):
+        scaled.values[:] *= scaled.factor
+        return np.arange(count) * 7
+
+    scaled, results = Scaled(np.ones(2, np.float32), 2.0), []
+    thread = threading.Thread(target=lambda: results.append(consult(Oracle(double), scaled)))
+    thread.start()
+    thread.join()
+    assert results == [14]
+    assert scaled.values.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_an_exception_in_a_callback_passes_through_compiled_code(error):
+    def fail(*_):
+        raise error
+
+    with pytest.raises(error):
+        consult(Oracle(fail), DOUBLE)
+
+
+def test_a_callback_that_returns_another_type_is_an_error():
+    with pytest.raises(TypeError, match="ask is not of the annotated type"):
+        consult(Oracle(lambda *_: np.ones(2)), DOUBLE)
+
+
+def test_compiled_code_raises_its_own_exceptions():
+    with pytest.raises(ValueError, match="The factor is negative"):
+        consult(Oracle(None), DOUBLE._replace(factor=-1))

@@ -1,19 +1,20 @@
 import numpy as np
 import pytest
-from numba import njit
 
 from widemargin.core import simd
+from widemargin.core.arrays import Indices, Reals
+from widemargin.core.jit import compiled
 from widemargin.core.simd import exp2, lanes, load, store, transpose
 
 
-@njit
-def powers_of_two(x, out):
+@compiled
+def powers_of_two(x: Reals, out: Reals):
     for at in range(0, len(x), lanes(x, 2)):
         store(out, at, exp2(load(x, at, 2)))
 
 
-@njit
-def transposed(source, starts, out, side):
+@compiled
+def transposed(source: Reals, starts: Indices, out: Reals, side: int):
     transpose(source, 1, starts, 0, out, (0, side))
 
 

@@ -1,10 +1,13 @@
 """The tiles and their `Evaluator` on their own: each formula against NumPy, and the work saved."""
 
+from typing import Annotated
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from widemargin.core.arrays import read_only
+from widemargin.core.arena import Arena, with_arena
+from widemargin.core.jit import compiled
 from widemargin.core.simd import SQUARE_BYTES
 from widemargin.core.threads import WORK_PER_CALL
 from widemargin.data.rows import RowFormat
@@ -22,6 +25,7 @@ from widemargin.kernels.tiles.shapes import (
     TANH2,
     Operand,
     TileFormula,
+    new_scratch,
 )
 
 COMBINES = {
@@ -48,7 +52,7 @@ DOT = TileFormula(PRODUCT, POWER, 1.0, 1)
 
 def operand(X, sparse=False):
     rows = RowFormat(sparse).rows(X)
-    padded = read_only(np.append(rows.values, np.zeros(SQUARE_BYTES)), np.float64)
+    padded = np.ascontiguousarray(np.append(rows.values, np.zeros(SQUARE_BYTES)), np.float64)
     terms = np.linspace(-0.5, 0.5, rows.n_samples)
     return Operand(rows._replace(values=padded), terms, np.arange(rows.n_samples))
 
@@ -60,9 +64,9 @@ def half_zeros(seed, n_samples, n_features):
 
 @pytest.fixture
 def sweeps(monkeypatch):
-    """Records the (scratch, queue) of each compiled call, in place of making it."""
+    """Records the queue of each compiled call, in place of making it."""
     calls = []
-    monkeypatch.setattr(evaluator_module, "sweep", lambda *arguments: calls.append(arguments[-2:]))
+    monkeypatch.setattr(evaluator_module, "sweep", lambda *arguments: calls.append(arguments[-1]))
     return calls
 
 
@@ -102,25 +106,21 @@ def test_the_compiled_code_does_not_fall_through_to_another_formula(combine, lin
         evaluator.matmat(rows, rows, np.eye(3), threads=1)
 
 
-def test_scratch_memory_is_reused_and_only_grows(sweeps):
-    rows = operand(np.ones((10, 4)))
-    evaluator = Evaluator(DOT, rows.rows)
-    for n_outputs in (1, 1, 5, 1, 5):
-        evaluator.matmat(rows, rows, np.ones((10, n_outputs)), threads=1)
-    assert len({id(scratch) for scratch, _ in sweeps}) == 2
+@compiled
+def panel_size_for(arena: Arena, rows: Annotated[Operand, np.float64]) -> int:
+    return len(new_scratch(arena, rows, 1).panel)
 
 
-def test_a_sparse_panel_has_room_only_for_the_features_that_its_rows_can_use(sweeps):
+def test_a_sparse_panel_has_room_only_for_the_features_that_its_rows_can_use():
     n_features = 100_000
     rows = operand(sp.eye_array(500, n_features, format="csr"), sparse=True)
-    Evaluator(DOT, rows.rows).matmat(rows, rows, np.ones((500, 1)), threads=1)
-    assert sweeps[0][0].panel.nbytes < n_features * PANEL_BYTES / 100
+    assert 8 * with_arena(panel_size_for, rows) < n_features * PANEL_BYTES / 100
 
 
 def test_a_large_product_is_cut_into_calls_that_let_ctrl_c_through(sweeps):
     n_samples, n_features, panel_size = 20_000, 20, PANEL_BYTES // 8
     rows = operand(np.ones((n_samples, n_features)))
     Evaluator(DOT, rows.rows).matmat(rows, rows, np.ones((n_samples, 1)), threads=1)
-    panels = [end - first for _, (first, end) in sweeps]
+    panels = [end - first for first, end in sweeps]
     assert sum(panels) * panel_size == n_samples
     assert max(panels) * panel_size * n_samples * n_features <= WORK_PER_CALL

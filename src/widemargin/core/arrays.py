@@ -1,15 +1,34 @@
 """Type aliases for the arrays that pass between layers, and small helpers to make them."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+
+class ArrayLayout(NamedTuple):
+    """What an entry point is compiled for. A dtype of None stands for float32 and float64."""
+
+    dtype: type | None
+    ndim: int = 1
+
+
 Array: TypeAlias = NDArray[Any]
-Floats: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.intp]
-Mask: TypeAlias = NDArray[np.bool_]
+# Python code may use these for any number of dimensions. Compiled code takes them at their word.
+Floats: TypeAlias = Annotated[NDArray[np.float64], ArrayLayout(np.float64)]
+Floats2D: TypeAlias = Annotated[NDArray[np.float64], ArrayLayout(np.float64, 2)]
+Indices: TypeAlias = Annotated[NDArray[np.intp], ArrayLayout(np.intp)]
+Indices2D: TypeAlias = Annotated[NDArray[np.intp], ArrayLayout(np.intp, 2)]
+Mask: TypeAlias = Annotated[NDArray[np.bool_], ArrayLayout(np.bool_)]
+Mask2D: TypeAlias = Annotated[NDArray[np.bool_], ArrayLayout(np.bool_, 2)]
+Bytes: TypeAlias = Annotated[NDArray[np.uint8], ArrayLayout(np.uint8)]
+Int16s: TypeAlias = Annotated[NDArray[np.int16], ArrayLayout(np.int16)]
+Int32s: TypeAlias = Annotated[NDArray[np.int32], ArrayLayout(np.int32)]
+UInt64s: TypeAlias = Annotated[NDArray[np.uint64], ArrayLayout(np.uint64)]
+# float32 or float64. `Annotated[T, np.float64]` fixes the choice for all the Reals inside T.
+Reals: TypeAlias = Annotated[NDArray[Any], ArrayLayout(None)]
+Reals2D: TypeAlias = Annotated[NDArray[Any], ArrayLayout(None, 2)]
 # A float64 NumPy array or a SciPy CSR matrix. SciPy ships no types.
 Matrix: TypeAlias = Any
 
@@ -17,17 +36,6 @@ EPS = float(np.finfo(np.float64).eps)
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 MEGABYTE = 2**20
 CACHE_LINE_BYTES = 64
-
-
-def read_only(array: Array, dtype: Any) -> Array:
-    """Return `array` as a C-contiguous, read-only array of `dtype`, copying only if it must.
-
-    Numba compiles a function again for every layout and read-only flag of its arguments, so all
-    arrays that come from the user are put in this one form.
-    """
-    view = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view
 
 
 def aligned(size: int, dtype: Any, allocate: Callable[..., Array] = np.empty) -> Array:

@@ -1,133 +1,125 @@
-"""The two decorators that compile functions with Numba, and the disk cache behind them.
+"""The decorators that mark code for compiling. They import no compiler.
 
-`compiled` marks an entry point that Python calls, and `inlined` a helper of such functions.
-Neither kind can allocate: the caller passes in every output and work array.
+    compiled    an entry point, which Python calls. Compiled code may call it too.
+    subroutine  a function that only compiled code calls
+    inlined     the same, copied into each caller: for small helpers and inner loops
+    callback    a Python function that compiled code calls
+    record      a class whose instances compiled code passes by reference
+    intrinsic   an operation that `core/compiler` implements directly in LLVM IR
+
+Compiled code is the subset of Python that Numba understands, without Numba's runtime. So it cannot
+call `np.empty`. It takes its work arrays from an `Arena`, or from its caller.
+
+An entry point is compiled for its annotations, and accepts nothing else: int, float, bool, the
+C-contiguous arrays of `core/arrays.py`, tuples and records of those, and any other class as an
+object to pass on to callbacks. One whose annotations include `Reals` is compiled for float32 and
+for float64. It releases the GIL, and returns None, a number or a plain tuple of numbers.
 """
 
-import copy
 import functools
-import hashlib
-import sys
+import inspect
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from numba import njit
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+import numpy as np
 
-Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
 
-# "_nrt": False turns Numba's runtime off. Compiled code then cannot allocate, and keeps no
-# reference counts of arrays. Those are atomic, so threads that share an array would contend.
-NUMBA_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+RECORD_CLASSES: list[type] = []
+CALLBACKS: list["Callback"] = []
 
 
-def compiled(function: Decorated) -> Decorated:
-    """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
-    dispatcher = njit(**NUMBA_OPTIONS)(function)
-    dispatcher._cache = _PackageCache(function)
-    return cast(Decorated, dispatcher)
-
-
-def inlined(function: Decorated) -> Decorated:
-    """Compile a helper into each compiled function that calls it. Python cannot call it."""
-    options = {**NUMBA_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
-    return cast(Decorated, njit(pipeline_class=_HelperCompiler, **options)(function))
-
-
-class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
-    """Keeps an inlined helper as unoptimised LLVM IR, for its callers to link.
-
-    By default Numba optimises each helper and emits machine code for it that nothing runs, at
-    every level of calls. That takes a third of the compile time.
-    """
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-    @property
-    def codegen(self) -> Any:
-        codegen = copy.copy(self._codegen)
-        codegen.set_env = lambda *_: None  # there is no machine code to give an environment
-        return codegen
-
-
-class _HelperCompiler(Compiler):  # type: ignore[misc]
-    """Numba's usual pipeline, compiling into a `_HelperLibrary`."""
-
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
-
-
-class _PackageCache:
-    """A replacement for Numba's disk cache that avoids three of its faults.
-
-    Numba's cache misses a change to a callee in another file, raises where no folder is writable,
-    and lets two processes that compile different signatures at once write to the same file.
-    """
-
-    cache_path = None
+class Marked:
+    """A function under one of the decorators."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        result = None
-        with suppress(OSError, RuntimeError):
-            result = self._cache_for(signature, context).load_overload(signature, context)
-        if result is None:
-            _announce_compilation()
-        return result
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError, RuntimeError):
-            self._cache_for(signature, result.target_context).save_overload(signature, result)
-
-    def _cache_for(self, signature: Any, context: Any) -> Any:
-        """Return a Numba cache whose files belong to this signature, processor and source alone.
-
-        Numba unpickles an index before it checks its stamp, so the index of another release, which
-        may name modules that do not exist, must never be opened.
-        """
-        cache = FunctionCache(self._function)
-        key = signature, context.codegen().magic_tuple(), _source_digest()
-        variant = _digest(repr(key).encode())
-        name = f"{self._function.__name__}-{variant}-{sys.implementation.cache_tag}"
-        cache._cache_file = IndexDataCacheFile(cache.cache_path, name, _source_digest())
-        return cache
+        self.__module__, self.__doc__ = function.__module__, function.__doc__
+        self.function = function
+        self.name = f"{function.__module__}.{function.__qualname__}"
 
 
-@functools.cache
-def _source_digest() -> str:
-    """Return a hash of every source file that holds compiled code, and of all of `core`.
+class Subroutine(Marked):
+    """Compiled code, which is compiled as a part of each entry point that reaches it."""
 
-    Numba freezes global constants into the code, so a constant that compiled code reads must be
-    defined in one of these files. Otherwise a change to it would leave stale code in the cache.
+
+class Inlined(Subroutine):
+    """A subroutine whose body replaces each call."""
+
+
+class Intrinsic(Marked):
+    """An operation with no Python body. `core/compiler` has a function of the same name."""
+
+
+class EntryPoint(Subroutine):
+    """Compiled code that Python calls. The first call loads its machine code."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._machine_code(*arguments)
+
+    @functools.cached_property
+    def _machine_code(self) -> Callable[..., Any]:
+        from widemargin.core.machine_code import load
+
+        return load(self)
+
+
+class Callback(Marked):
+    """A Python function that compiled code calls, taking the GIL for as long as it runs.
+
+    Its array arguments are views of the caller's memory, and must not outlive the call. An array
+    that it returns must be kept alive by some Python object. If it raises, so does the entry point.
     """
-    core = Path(__file__).parent
-    marks = (b"@compiled", b"@inlined", b"from numba")
-    sources = []
-    for path in sorted(core.parent.rglob("*.py")):
-        text = path.read_bytes()
-        if path.parent == core or any(mark in text for mark in marks):
-            sources.append(text)
-    return _digest(b"".join(sources))
+
+    @property
+    def symbol(self) -> str:
+        """The name by which machine code refers to it."""
+        return f"widemargin.callback.{self.name}"
+
+    def __call__(self, *packed: Any) -> Any:
+        return self.function(*map(_unpacked, self._annotations, packed))
+
+    @functools.cached_property
+    def _annotations(self) -> list[Any]:
+        return [each.annotation for each in inspect.signature(self.function).parameters.values()]
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+def _unpacked(annotation: Any, packed: Any) -> Any:
+    """A callback's argument. Compiled code sends an array as (memory, dtype, shape)."""
+    if hasattr(annotation, "_fields"):
+        return annotation(*map(_unpacked, annotation.__annotations__.values(), packed))
+    if type(packed) is tuple and type(packed[0]) is memoryview:
+        memory, dtype, shape = packed
+        return np.ndarray(shape, dtype, memory)
+    return packed
 
 
-@functools.cache
-def _announce_compilation() -> None:
-    """Explain the wait, once per process and only on a terminal."""
-    if sys.stderr is not None and sys.stderr.isatty():
-        print("widemargin: compiling for this processor; later runs skip this.", file=sys.stderr)
+def compiled(function: Function) -> Function:
+    return cast(Function, EntryPoint(function))
+
+
+def subroutine(function: Function) -> Function:
+    return cast(Function, Subroutine(function))
+
+
+def inlined(function: Function) -> Function:
+    return cast(Function, Inlined(function))
+
+
+def callback(function: Function) -> Function:
+    CALLBACKS.append(Callback(function))
+    return cast(Function, CALLBACKS[-1])
+
+
+def intrinsic(function: Function) -> Function:
+    return cast(Function, Intrinsic(function))
+
+
+def record(cls: Class) -> Class:
+    """Have compiled code pass this dataclass or NamedTuple by reference, like a C struct.
+
+    Compiled code can assign to the fields of a dataclass. It can also make one, if the first field
+    is the `Arena` that is to hold it. An entry point works on a copy of a record from Python.
+    """
+    RECORD_CLASSES.append(cls)
+    return cls

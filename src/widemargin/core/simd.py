@@ -1,4 +1,4 @@
-"""Explicit SIMD for Numba: a vector type one or more registers wide, and operations on it.
+"""Explicit SIMD for compiled code: vectors one or more registers wide, and operations on them.
 
 Numba's own exp stays scalar, and its loop vectoriser will not keep a tile in registers, so the
 hot loops are written with these vectors. LLVM lowers them to whatever the processor has.
@@ -8,412 +8,132 @@ hot loops are written with these vectors. LLVM lowers them to whatever the proce
 
 Vectors support + - * / and abs, and a scalar operand stands for that value in every lane. A
 `registers` argument must be a compile-time constant. Nothing checks bounds, and the operations
-work only inside compiled functions. Each is a Numba intrinsic: the function below receives the
-argument types, after a typing context that callers do not pass, and says how to emit LLVM IR.
+work only inside compiled functions. `core/compiler/vectors.py` implements them.
 """
 
-import operator
-from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
-from llvmlite import binding, ir
-from numba import config, types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from widemargin.core.arrays import Array
+from widemargin.core.instruction_sets import INSTRUCTION_SET
+from widemargin.core.jit import intrinsic
 
+Vector: TypeAlias = Any
 
-def _target_features() -> list[str]:
-    """Return the features of the processor that Numba compiles for, such as "+avx2"."""
-    features = config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return [name for name in features.split(",") if config.ENABLE_AVX or "avx" not in name]
-
-
-FEATURES = _target_features()
-REGISTER_BYTES = 64 if "+avx512f" in FEATURES else 32 if "+avx" in FEATURES else 16
-REGISTER_COUNT = 32 if "+avx512f" in FEATURES or "+neon" in FEATURES else 16
+REGISTER_BYTES, REGISTER_COUNT = INSTRUCTION_SET.register_bytes, INSTRUCTION_SET.register_count
 # `transpose` works on squares with a side of this many bytes: 8 x 8 float32 or 4 x 4 float64.
 SQUARE_BYTES = 32
-# By the bits of the float type: the polynomial that interpolates (2**r - 1) / r at Chebyshev nodes
-# on [-1/2, 1/2], highest power first.
-EXP2_COEFFICIENTS = {
-    32: (1.5453163e-4, 1.3390863e-3, 9.6180826e-3, 5.5503571e-2, 2.4022651e-1, 6.9314719e-1),
-    64: (
-        4.4549605981865186e-10,
-        7.072585949269223e-09,
-        1.0178062445845774e-07,
-        1.321544258792169e-06,
-        1.525273382983612e-05,
-        0.0001540353044173605,
-        0.0013333558146416936,
-        0.009618129107606888,
-        0.0555041086648216,
-        0.24022650695910097,
-        0.6931471805599453,
-    ),
-}
-# exp2 raises exponents below -EXP2_LIMIT to that, so later products meet no slow subnormals.
-EXP2_LIMIT = {32: 60, 64: 480}
-INT32 = ir.IntType(32)
 
 
-class Vector(types.Type):  # type: ignore[misc]
-    """The Numba type of a SIMD vector: `count` lanes of float32 or float64."""
-
-    def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
-        element = ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType()
-        self.llvm = ir.VectorType(element, count)
-        super().__init__(f"{dtype}x{count}")
-
-    @classmethod
-    def filling(cls, registers: Any, dtype: Any) -> "Vector":
-        """Return the vector type of `dtype` that fills this many registers."""
-        return cls(dtype, registers.literal_value * REGISTER_BYTES * 8 // dtype.bitwidth)
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    """Tells Numba to represent a `Vector` as a plain LLVM vector."""
-
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, vector.llvm)
-
-
-class _Call:
-    """One call of an operation during code generation: its arguments, and helpers to emit IR."""
-
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
-        self.context, self.builder = context, builder
-        self.types, self.values, self.result = signature.args, values, signature.return_type
-
-    def scalar(self, position: int, dtype: Any) -> Any:
-        """Emit the argument at `position`, cast to `dtype`."""
-        return self.context.cast(self.builder, self.values[position], self.types[position], dtype)
-
-    def address(self, position: int, index: Any = None) -> Any:
-        """Emit &array[index] for the array at `position`. `index` defaults to the next argument."""
-        array = self.context.make_array(self.types[position])
-        data = array(self.context, self.builder, self.values[position]).data
-        index = self.scalar(position + 1, types.intp) if index is None else index
-        return self.builder.gep(data, [index], inbounds=True)
-
-    def load(self, address: Any, vector: Vector) -> Any:
-        return self.builder.load(self.builder.bitcast(address, vector.llvm.as_pointer()), align=1)
-
-    def store(self, address: Any, value: Any) -> None:
-        self.builder.store(value, self.builder.bitcast(address, value.type.as_pointer()), align=1)
-
-    def shuffle(self, first: Any, second: Any, picks: list[int]) -> Any:
-        mask = ir.Constant(ir.VectorType(INT32, len(picks)), picks)
-        return self.builder.shuffle_vector(first, second, mask)
-
-    def splat(self, scalar: Any) -> Any:
-        """Emit a vector of the result type with `scalar` in every lane."""
-        blank = ir.Constant(self.result.llvm, ir.Undefined)
-        first = self.builder.insert_element(blank, scalar, INT32(0))
-        return self.shuffle(first, blank, [0] * self.result.count)
-
-    def constant(self, value: float) -> Any:
-        return ir.Constant(self.result.llvm, [value] * self.result.count)
-
-    def vectors(self) -> list[Any]:
-        """Return the arguments as vectors, with each scalar broadcast to all lanes."""
-        return [
-            value if isinstance(kind, Vector) else self.splat(self.scalar(at, self.result.dtype))
-            for at, (kind, value) in enumerate(zip(self.types, self.values, strict=True))
-        ]
-
-    def llvm(self, name: str, *operands: Any) -> Any:
-        """Emit a call of the lane-wise LLVM intrinsic of this name, such as fabs."""
-        vector = self.result
-        signature = ir.FunctionType(vector.llvm, [vector.llvm] * len(operands))
-        name = f"llvm.{name}.v{vector.count}f{vector.dtype.bitwidth}"
-        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
-        return self.builder.call(function, operands)
-
-    def pick(self, comparison: str, first: Any, second: Any) -> Any:
-        """Emit max (">") or min ("<") in the form that is one instruction. NaN gives `second`."""
-        first_wins = self.builder.fcmp_ordered(comparison, first, second)
-        return self.builder.select(first_wins, first, second)
-
-
-def _operation(type_and_lower: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a Numba intrinsic of a function that maps argument types to `_lowered(...)`."""
-    operation: Callable[..., Any] = intrinsic(prefer_literal=True)(type_and_lower)
-    return operation
-
-
-def _lowered(signature: Any, emit: Callable[[_Call], Any]) -> Any:
-    """Pair a signature with its code generator, as Numba expects of an intrinsic."""
-    return signature, lambda *state: emit(_Call(*state))
-
-
-def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
-    """Like `_lowered`, for an operation that works lane by lane on vectors and scalars."""
-    vector = next(operand for operand in operands if isinstance(operand, Vector))
-    return _lowered(vector(*operands), lambda call: emit(call, *call.vectors()))
-
-
-@_operation
-def lanes(_: Any, array: Any, registers: Any) -> Any:
+@intrinsic
+def lanes(array: Array, registers: int) -> int:
     """Return how many elements of the array's type fill that many registers."""
-    count = Vector.filling(registers, array.dtype).count
-    return _lowered(
-        types.intp(array, registers), lambda call: call.context.get_constant(types.intp, count)
-    )
 
 
-@_operation
-def filled(_: Any, array: Any, value: Any, registers: Any) -> Any:
+@intrinsic
+def filled(array: Array, value: float, registers: int) -> Vector:
     """Return a vector of the array's element type with `value` in every lane."""
-    signature = Vector.filling(registers, array.dtype)(array, value, registers)
-    return _lowered(signature, lambda call: call.splat(call.scalar(1, array.dtype)))
 
 
-@_operation
-def lane_numbers(_: Any, array: Any, registers: Any) -> Any:
+@intrinsic
+def lane_numbers(array: Array, registers: int) -> Vector:
     """Return the vector (0, 1, 2, ...) of the array's element type."""
-    vector = Vector.filling(registers, array.dtype)
-    numbers = ir.Constant(vector.llvm, [float(lane) for lane in range(vector.count)])
-    return _lowered(vector(array, registers), lambda _: numbers)
 
 
-@_operation
-def element(_: Any, array: Any, index: Any) -> Any:
+@intrinsic
+def element(array: Array, index: int) -> Any:
     """Return array[index] by flat index, without Numba's test for a negative index."""
-    return _lowered(array.dtype(array, index), lambda call: call.builder.load(call.address(0)))
 
 
-@_operation
-def put(_: Any, array: Any, index: Any, value: Any) -> Any:
+@intrinsic
+def put(array: Array, index: int, value: float) -> None:
     """Set array[index] = value by flat index, without Numba's test for a negative index."""
-    signature = types.void(array, index, value)
-    return _lowered(
-        signature, lambda call: call.store(call.address(0), call.scalar(2, array.dtype))
-    )
 
 
-@_operation
-def load(_: Any, array: Any, index: Any, registers: Any) -> Any:
+@intrinsic
+def load(array: Array, index: int, registers: int) -> Vector:
     """Return a vector of consecutive elements of a contiguous array, from a flat index on."""
-    vector = Vector.filling(registers, array.dtype)
-    signature = vector(array, index, registers)
-    return _lowered(signature, lambda call: call.load(call.address(0), vector))
 
 
-@_operation
-def load_double(_: Any, array: Any, index: Any, registers: Any) -> Any:
+@intrinsic
+def load_double(array: Array, index: int, registers: int) -> Vector:
     """Like `load`, but convert to float64: as many elements as fill the registers then."""
-    double = Vector.filling(registers, types.float64)
-
-    def emit(call: _Call) -> Any:
-        stored = call.load(call.address(0), Vector(array.dtype, double.count))
-        return call.builder.fpext(stored, double.llvm)
-
-    return _lowered(double(array, index, registers), emit)
 
 
-@_operation
-def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+@intrinsic
+def store(array: Array, index: int, vector: Vector) -> None:
     """Write a vector to consecutive elements of a contiguous array, from a flat index on."""
-    signature = types.void(array, index, vector)
-    return _lowered(signature, lambda call: call.store(call.address(0), call.values[2]))
 
 
-@_operation
-def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+@intrinsic
+def fma(a: Vector, b: Vector, c: Vector) -> Vector:
     """Return a * b + c, as a fused multiply-add where the processor has one."""
-    return _lanewise(lambda call, *operands: call.llvm("fmuladd", *operands), a, b, c)
 
 
-@_operation
-def maximum(_: Any, a: Any, b: Any) -> Any:
+@intrinsic
+def maximum(a: Vector, b: Vector) -> Vector:
     """Return the larger of a and b in each lane, or b where either is NaN."""
-    return _lanewise(lambda call, *operands: call.pick(">", *operands), a, b)
 
 
-@_operation
-def minimum(_: Any, a: Any, b: Any) -> Any:
+@intrinsic
+def minimum(a: Vector, b: Vector) -> Vector:
     """Return the smaller of a and b in each lane, or b where either is NaN."""
-    return _lanewise(lambda call, *operands: call.pick("<", *operands), a, b)
 
 
-@_operation
-def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+@intrinsic
+def where_greater(a: Vector, b: Vector, then: Vector, otherwise: Vector) -> Vector:
     """Return `then` in the lanes where a > b, and `otherwise` in the rest."""
 
-    def emit(call: _Call, left: Any, right: Any, *choices: Any) -> Any:
-        return call.builder.select(call.builder.fcmp_ordered(">", left, right), *choices)
 
-    return _lanewise(emit, a, b, then, otherwise)
-
-
-@_operation
-def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
+@intrinsic
+def add_pair_products(a: Vector, b: Vector, sums: Vector) -> Vector:
     """Return sums + a.low * b.low + a.high * b.high in each lane, in integer arithmetic.
 
     The bits of a float32 lane of a or b are read as two int16, and those of `sums` as one int32.
     On x86 (pmaddwd) one instruction then does twice the multiplications of an `fma`.
     """
-    count, bits = sums.count, sums.dtype.bitwidth
-    halves = ir.VectorType(ir.IntType(bits // 2), 2 * count)
-    full_width = ir.IntType(bits)
-
-    def emit(call: _Call, *operands: Any) -> Any:
-        build = call.builder
-        wide = ir.VectorType(full_width, 2 * count)
-        products = build.mul(*(build.sext(build.bitcast(v, halves), wide) for v in operands[:2]))
-        low, high = (call.shuffle(products, products, [*range(k, 2 * count, 2)]) for k in (0, 1))
-        accumulated = build.bitcast(operands[2], ir.VectorType(full_width, count))
-        return build.bitcast(build.add(build.add(low, high), accumulated), sums.llvm)
-
-    return _lanewise(emit, a, b, sums)
 
 
-@_operation
-def from_integer_bits(_: Any, vector: Any) -> Any:
+@intrinsic
+def from_integer_bits(vector: Vector) -> Vector:
     """Convert the integers that `add_pair_products` keeps in the lanes to floating point."""
-    integers = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.count)
-    return _lanewise(
-        lambda call, bits: call.builder.sitofp(call.builder.bitcast(bits, integers), vector.llvm),
-        vector,
-    )
 
 
-def _horizontal(vector: Vector, combine: Callable[[_Call, Any, Any], Any]) -> Any:
-    """Reduce a vector to a scalar by combining its halves until one lane is left."""
-
-    def emit(call: _Call) -> Any:
-        value = call.values[0]
-        while (half := value.type.count // 2) >= 1:
-            low = call.shuffle(value, value, list(range(half)))
-            value = combine(call, low, call.shuffle(value, value, list(range(half, 2 * half))))
-        return call.builder.extract_element(value, INT32(0))
-
-    return _lowered(vector.dtype(vector), emit)
-
-
-@_operation
-def largest(_: Any, vector: Any) -> Any:
+@intrinsic
+def largest(vector: Vector) -> float:
     """Return the largest lane."""
-    return _horizontal(vector, lambda call, low, high: call.pick(">", low, high))
 
 
-@_operation
-def smallest(_: Any, vector: Any) -> Any:
+@intrinsic
+def smallest(vector: Vector) -> float:
     """Return the smallest lane."""
-    return _horizontal(vector, lambda call, low, high: call.pick("<", low, high))
 
 
-@_operation
-def total(_: Any, vector: Any) -> Any:
+@intrinsic
+def total(vector: Vector) -> float:
     """Return the sum of the lanes, added pairwise."""
-    return _horizontal(vector, lambda call, low, high: call.builder.fadd(low, high))
 
 
-@_operation
-def exp2(_: Any, power: Any) -> Any:
+@intrinsic
+def exp2(power: Vector) -> Vector:
     """Return 2**power in each lane, to about the last bit.
 
     2**power = 2**n * 2**r, where n is the nearest integer and a polynomial gives 2**r. There is no
     test for overflow: the caller must keep 2**power within the range of the type.
     """
-    bits = power.dtype.bitwidth
-    mantissa_bits = int(np.finfo(power.dtype.name).nmant)
-    integers = ir.VectorType(ir.IntType(bits), power.count)
-
-    def emit(call: _Call, x: Any) -> Any:
-        build = call.builder
-        x = call.pick(">", x, call.constant(-EXP2_LIMIT[bits]))
-        # Adding this constant leaves the nearest integer in the low bits of the mantissa.
-        rounder = call.constant(1.5 * 2**mantissa_bits)
-        rounded = build.fadd(x, rounder)
-        fraction = build.fsub(x, build.fsub(rounded, rounder))
-        result, *coefficients = (call.constant(c) for c in (*EXP2_COEFFICIENTS[bits], 1.0))
-        for coefficient in coefficients:
-            result = call.llvm("fmuladd", result, fraction, coefficient)
-        # Multiply by 2**n, by adding n to the exponent field.
-        shift = ir.Constant(integers, [mantissa_bits] * power.count)
-        exponent = build.shl(build.bitcast(rounded, integers), shift)
-        return build.bitcast(build.add(build.bitcast(result, integers), exponent), power.llvm)
-
-    return _lanewise(emit, power)
 
 
-@_operation
-def transpose(_: Any, source: Any, at: Any, starts: Any, first: Any, out: Any, place: Any) -> Any:
+@intrinsic
+def transpose(
+    source: Array, at: int, starts: Array, first: int, out: Array, place: tuple[int, int]
+) -> None:
     """Gather a square of SQUARE_BYTES a side from rows of `source`, and store its transpose.
 
     With `place` = (start, stride), for r and k less than the side:
 
         out[start + k * stride + r] = source[at + starts[first + r] + k]
     """
-    side = SQUARE_BYTES * 8 // source.dtype.bitwidth
-    line = Vector(source.dtype, side)
-
-    def emit(call: _Call) -> None:
-        build = call.builder
-        starts_at = (build.gep(call.address(2), [INT32(r)]) for r in range(side))
-        lines = [call.load(build.gep(call.address(0), [build.load(s)]), line) for s in starts_at]
-        index, stride = cgutils.unpack_tuple(build, call.values[5])
-        for column in _transposed(call, lines):
-            call.store(call.address(4, index), column)
-            index = build.add(index, stride)
-
-    return _lowered(types.void(source, at, starts, first, out, place), emit)
 
 
-def _transposed(call: _Call, lines: list[Any]) -> list[Any]:
-    """Transpose a square of vectors by swapping off-diagonal blocks of size 1, 2, 4, ..."""
-    side = len(lines)
-    block = 1
-    while block < side:
-        upper = [side + k - block if k & block else k for k in range(side)]
-        lower = [side + k if k & block else k + block for k in range(side)]
-        for r in (r for r in range(side) if not r & block):
-            pair = lines[r], lines[r + block]
-            lines[r], lines[r + block] = call.shuffle(*pair, upper), call.shuffle(*pair, lower)
-        block *= 2
-    return lines
-
-
-@_operation
-def claim(_: Any, counter: Any) -> Any:
+@intrinsic
+def claim(counter: Array) -> int:
     """Return counter[0] and add 1 to it, atomically. Threads take tasks from a queue with it."""
-
-    def emit(call: _Call) -> Any:
-        one = call.context.get_constant(counter.dtype, 1)
-        return call.builder.atomic_rmw("add", call.address(0, INT32(0)), one, "monotonic")
-
-    return _lowered(counter.dtype(counter), emit)
-
-
-def _define_arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
-    """Make a Python operator work on vectors, and on a vector with a scalar."""
-
-    def result_type(left: Any, right: Any) -> Any:
-        return next((side for side in (left, right) if isinstance(side, Vector)), None)
-
-    def emit(*state: Any) -> Any:
-        call = _Call(*state)
-        return getattr(call.builder, instruction)(*call.vectors())
-
-    type_callable(symbol)(lambda _: result_type)
-    for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
-        lower_builtin(symbol, *operands)(emit)
-
-
-def _emit_abs(*state: Any) -> Any:
-    call = _Call(*state)
-    return call.llvm("fabs", *call.values)
-
-
-_define_arithmetic(operator.add, "fadd")
-_define_arithmetic(operator.sub, "fsub")
-_define_arithmetic(operator.mul, "fmul")
-_define_arithmetic(operator.truediv, "fdiv")
-type_callable(abs)(lambda _: lambda value: value if isinstance(value, Vector) else None)
-lower_builtin(abs, Vector)(_emit_abs)

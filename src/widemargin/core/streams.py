@@ -3,9 +3,7 @@
 import codecs
 import io
 import os
-import shutil
 import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +12,7 @@ from typing import IO, Any, TypeAlias
 import charset_normalizer
 from xopen import xopen
 
+from widemargin.core.atomic import atomic_output
 from widemargin.core.errors import DataError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -146,28 +145,6 @@ class TextStream:
             self.lacked_last_line_end = True
             text += "\n"
         return text
-
-
-@contextmanager
-def atomic_output(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path beside `path`, which replaces it only if the block succeeds."""
-    target = Path(path)
-    if target.exists() and not target.is_file():  # such as /dev/null or a pipe
-        yield target
-        return
-    target = target.resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist.")
-    temporary = target.with_name(f".{uuid.uuid4().hex[:12]}{target.suffix}")
-    try:
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file)
-        if target.exists():
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -10,13 +10,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arrays import (
+    Floats,
+    Floats2D,
+    Indices,
+)
 from widemargin.core.blas import add_scaled, dot
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import element, put
 from widemargin.core.threads import parallel_map
 from widemargin.data.products import row_norms
-from widemargin.data.rows import Rows, for_row_ranges
+from widemargin.data.rows import DoubleRows, Rows, for_row_ranges
 
 # A sum over rows is split into parts of at least this many entries. Their number follows from the
 # data alone, so that the result does not depend on the threads.
@@ -166,7 +170,7 @@ def add_row(scale: float, rows: Rows, row: int, vector: Floats) -> None:
 
 @compiled
 def _row_products(
-    rows: Rows, intercept_scaling: float, u: Floats, f: Floats, first: int, last: int
+    rows: DoubleRows, intercept_scaling: float, u: Floats, f: Floats, first: int, last: int
 ) -> None:
     constant = intercept_scaling * u[rows.n_features]
     for row in range(first, last):
@@ -175,7 +179,7 @@ def _row_products(
 
 @compiled
 def _add_rows(
-    rows: Rows,
+    rows: DoubleRows,
     intercept_scaling: float,
     weights: Floats,
     squared: bool,
@@ -202,7 +206,7 @@ def _add_rows(
 
 @compiled
 def _gather_scaled(
-    rows: Rows, intercept_scaling: float, weights: Floats, first: int, out: Floats
+    rows: DoubleRows, intercept_scaling: float, weights: Floats, first: int, out: Floats2D
 ) -> None:
     """Fill `out` with dense rows of Z from `first` on, each times the root of its weight."""
     for row in range(len(out)):
@@ -215,7 +219,12 @@ def _gather_scaled(
 
 @compiled
 def _add_outer_products(
-    rows: Rows, intercept_scaling: float, weights: Floats, upper: Floats, first: int, last: int
+    rows: DoubleRows,
+    intercept_scaling: float,
+    weights: Floats,
+    upper: Floats2D,
+    first: int,
+    last: int,
 ) -> None:
     """Add weight * z z' to the upper triangle, for each sparse row z of Z in a range."""
     n_features = rows.n_features

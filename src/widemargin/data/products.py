@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from widemargin.core.arrays import Floats
+from widemargin.core.arrays import (
+    Floats,
+)
 from widemargin.core.blas import two_sum
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import element, filled, fma, lanes, load_double, put, total
-from widemargin.data.rows import Rows, for_row_ranges
+from widemargin.data.rows import DoubleRows, Rows, for_row_ranges
 
 # Multiplying by 2**27 + 1 splits a float64 into halves whose products are exact (Dekker, 1971).
 DEKKER_SPLITTER = 2.0**27 + 1
@@ -21,7 +23,7 @@ def compensated_row_sum(rows: Rows, weights: Floats, origin: Floats) -> Floats:
     `weights` has shape (n_samples,). `origin` has shape (n_features,), or is empty for zero.
     """
     high, low = np.zeros((2, rows.n_features))
-    _add_rows(rows, weights, origin, high, low)
+    _add_rows(rows, np.ascontiguousarray(weights), origin, high, low)
     return np.asarray(high + low)
 
 
@@ -31,7 +33,7 @@ def project(rows: Rows, direction: Floats, threads: int, absolute: bool = False)
     Each row is summed in a fixed order. BLAS's result would depend on the other rows of the batch.
     """
     out = np.empty(rows.n_samples)
-    for_row_ranges(_project, rows, direction, absolute, out, threads=threads)
+    for_row_ranges(_project, rows, np.ascontiguousarray(direction), absolute, out, threads=threads)
     return out
 
 
@@ -56,7 +58,7 @@ def _add_product(x: float, y: float, high: Floats, low: Floats, at: int) -> None
 
 
 @compiled
-def _add_rows(rows: Rows, weights: Floats, origin: Floats, high: Floats, low: Floats) -> None:
+def _add_rows(rows: DoubleRows, weights: Floats, origin: Floats, high: Floats, low: Floats) -> None:
     """Add sum_j weights[j] * x_j - sum(weights) * origin to the vector high + low."""
     weight_sum = weight_sum_error = 0.0
     for row in range(len(weights)):
@@ -77,7 +79,7 @@ def _add_rows(rows: Rows, weights: Floats, origin: Floats, high: Floats, low: Fl
 
 @compiled
 def _project(
-    rows: Rows, direction: Floats, absolute: bool, out: Floats, first: int, last: int
+    rows: DoubleRows, direction: Floats, absolute: bool, out: Floats, first: int, last: int
 ) -> None:
     for row in range(first, last):
         start = rows.starts[row]

@@ -5,13 +5,20 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.lib.stride_tricks import sliding_window_view
 
-from widemargin.core.arrays import Array, Floats, Indices, Matrix, read_only
+from widemargin.core.arrays import (
+    Array,
+    Floats,
+    Indices,
+    Int32s,
+    Matrix,
+    Reals,
+)
 from widemargin.core.jit import compiled
 from widemargin.core.simd import element
 from widemargin.core.threads import for_ranges
@@ -28,7 +35,7 @@ MAX_FEATURES_UNSQUEEZED = 2**20
 # The cost per entry of a scalar pass over the data, in SIMD multiply-adds.
 PASS_WORK_PER_ENTRY = 24
 # `Rows.features` of dense rows.
-NO_FEATURES = read_only(np.empty(0), np.int32)
+NO_FEATURES = np.empty(0, np.int32)
 
 
 class Rows(NamedTuple):
@@ -39,8 +46,8 @@ class Rows(NamedTuple):
     Otherwise every row stores all n_features values and `features` is empty.
     """
 
-    values: Array
-    features: Array
+    values: Reals
+    features: Int32s
     starts: Indices
     ends: Indices
     n_features: int
@@ -80,6 +87,9 @@ class Rows(NamedTuple):
         return self.n_samples, self.n_features
 
 
+DoubleRows: TypeAlias = Annotated[Rows, np.float64]
+
+
 class RowFormat(NamedTuple):
     """How a model stores its rows. Rows to predict are converted to the same format.
 
@@ -109,7 +119,7 @@ class RowFormat(NamedTuple):
             dense = _dense_rows(matrix)
             rows = _compressed(dense, threads) if self.sparse else dense
         elif self.sparse:
-            values = read_only(matrix.data, np.float64)
+            values = np.ascontiguousarray(matrix.data, np.float64)
             rows = _sparse_rows(values, matrix.indices, matrix.indptr, matrix.shape[1])
         else:
             rows = _dense_rows(matrix.toarray())
@@ -144,14 +154,19 @@ def select_columns(matrix: Matrix, ascending: Array) -> Matrix:
 def _dense_rows(array: Floats) -> Rows:
     n_samples, n_features = array.shape
     starts = np.arange(n_samples) * n_features
-    values = read_only(array, np.float64).reshape(-1)
+    values = np.ascontiguousarray(array, np.float64).reshape(-1)
     return Rows(values, NO_FEATURES, starts, starts + n_features, n_features, False)
 
 
 def _sparse_rows(values: Floats, features: Array, indptr: Array, n_features: int) -> Rows:
     indptr = indptr.astype(np.intp)
     return Rows(
-        values, read_only(features, np.int32), indptr[:-1], indptr[1:], int(n_features), True
+        values,
+        np.ascontiguousarray(features, np.int32),
+        indptr[:-1],
+        indptr[1:],
+        int(n_features),
+        True,
     )
 
 
@@ -163,7 +178,7 @@ def _squeezed(rows: Rows, used_columns: Array) -> Rows:
     distances.
     """
     before, through = (np.searchsorted(used_columns, rows.features, s) for s in ("left", "right"))
-    features = read_only(before + through, np.int32)
+    features = np.ascontiguousarray(before + through, np.int32)
     return rows._replace(features=features, n_features=2 * len(used_columns) + 1)
 
 
@@ -174,11 +189,13 @@ def _compressed(dense: Rows, threads: int) -> Rows:
     indptr = np.cumsum(counts)
     values, features = np.empty(indptr[-1]), np.empty(indptr[-1], np.int32)
     for_row_ranges(_copy_nonzeros, dense, indptr, values, features, threads=threads)
-    return _sparse_rows(read_only(values, np.float64), features, indptr, dense.n_features)
+    return _sparse_rows(
+        np.ascontiguousarray(values, np.float64), features, indptr, dense.n_features
+    )
 
 
 @compiled
-def _count_nonzeros(dense: Rows, counts: Indices, first: int, last: int) -> None:
+def _count_nonzeros(dense: DoubleRows, counts: Indices, first: int, last: int) -> None:
     for row in range(first, last):
         start = dense.starts[row]
         count = 0
@@ -189,7 +206,7 @@ def _count_nonzeros(dense: Rows, counts: Indices, first: int, last: int) -> None
 
 @compiled
 def _copy_nonzeros(
-    dense: Rows, indptr: Indices, values: Floats, features: Array, first: int, last: int
+    dense: DoubleRows, indptr: Indices, values: Floats, features: Int32s, first: int, last: int
 ) -> None:
     for row in range(first, last):
         start = dense.starts[row]

@@ -2,10 +2,14 @@
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.arrays import (
+    Floats,
+    Indices,
+    UInt64s,
+)
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import element
-from widemargin.data.rows import Rows, for_row_ranges
+from widemargin.data.rows import DoubleRows, Rows, for_row_ranges
 
 # 2**64 over the golden ratio (Fibonacci hashing): multiplying by it spreads low bits to high ones.
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -51,6 +55,7 @@ def first_duplicates(rows: Rows, labels: Floats, threads: int) -> Indices:
 
     That is its own index if no earlier row equals it. `labels` is float64, of shape (n_samples,).
     """
+    labels = np.ascontiguousarray(labels)
     hashes = labels.view(np.uint64).copy()
     for_row_ranges(_hash_rows, rows, hashes, threads=threads)
     table = np.full(2 << rows.n_samples.bit_length(), -1, np.intp)
@@ -61,7 +66,7 @@ def first_duplicates(rows: Rows, labels: Floats, threads: int) -> Indices:
 
 @compiled
 def _moments(
-    rows: Rows, entry_weights: Floats, origin: float, n_features: int
+    rows: DoubleRows, entry_weights: Floats, origin: float, n_features: int
 ) -> tuple[float, float]:
     """Return the weighted sums of (x - origin) and (x - origin)^2 over all entries x."""
     first_moment = second_moment = 0.0
@@ -85,7 +90,7 @@ def _mix_bits(bits: np.uint64) -> np.uint64:
 
 
 @compiled
-def _hash_rows(rows: Rows, hashes: Array, first: int, last: int) -> None:
+def _hash_rows(rows: DoubleRows, hashes: UInt64s, first: int, last: int) -> None:
     """Mix each row's entries and their columns into hashes[row], which holds its label's bits."""
     for row in range(first, last):
         start = rows.starts[row]
@@ -114,7 +119,7 @@ def _are_equal(rows: Rows, one: int, other: int) -> bool:
 
 @compiled
 def _find_first_duplicates(
-    rows: Rows, labels: Floats, hashes: Array, table: Indices, first: Indices
+    rows: DoubleRows, labels: Floats, hashes: UInt64s, table: Indices, first: Indices
 ) -> None:
     """Fill `first` by looking each row up in a hash table with linear probing.
 

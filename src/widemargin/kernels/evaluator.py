@@ -1,32 +1,28 @@
 """`Evaluator`: the entry point from Python to the compiled kernel tiles.
 
-It checks the formula, estimates the work, shares the panels of rows among threads and gives each
-thread its scratch memory. `kernels/tiles/__init__.py` explains panels, packing and strips.
+It checks the formula, estimates the work, and shares the panels of rows among threads.
+`kernels/tiles/__init__.py` explains panels, packing and strips.
 """
 
-import threading
 from typing import Any
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Floats, aligned, round_up
-from widemargin.core.simd import SQUARE_BYTES
+from widemargin.core.arena import with_arena
+from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.threads import run_from_queue
 from widemargin.data.rows import Rows
 from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
     EXP2,
-    FIXED_SLOTS_BELOW,
     OVERLAP,
     PAIR_PRODUCT,
     PANEL_BYTES,
     POWER,
     PRODUCT,
     SQUARED_DIFFERENCE,
-    STRIP_COLUMNS,
     TANH2,
     Operand,
-    Scratch,
     TileFormula,
 )
 from widemargin.kernels.tiles.sweep import SparseWeights, TileOutput, sweep
@@ -103,7 +99,6 @@ class Evaluator:
         self._dtype = rows.values.dtype
         self._panel_size = PANEL_BYTES // itemsize
         self._no_block = np.empty((0, 0), self._dtype)
-        self._local = threading.local()
         entries = rows.entries_per_row
         columns_in_cache = int(COLUMN_BYTES / (itemsize * max(entries, 1)))
         # Each batch of columns packs the rows again, which must stay a small part of its work.
@@ -146,56 +141,11 @@ class Evaluator:
         self, rows: Operand, columns: Operand, destination: TileOutput, threads: int
     ) -> None:
         """Run the compiled `sweep` over all panels of `rows`, on up to `threads` threads."""
-        n_vectors = self._packed_vectors(rows)
-        n_slots = rows.rows.n_features if rows.rows.sparse else 0
-        n_outputs = destination.products.shape[1]
 
-        def work(queue: Array) -> None:
-            scratch = self._scratch(n_vectors, n_slots, n_outputs)
-            sweep(self._formula, rows, columns, destination, scratch, queue)
+        def work(queue: Indices) -> None:
+            with_arena(sweep, self._formula, rows, columns, destination, queue)
 
         size = self._panel_size
         n_panels = -(-len(rows.chosen) // size)
         panel_work = size * (len(columns.chosen) + PACKING_COLUMNS) * self.cost_per_value
         run_from_queue(work, n_panels, panel_work, threads)
-
-    def _packed_vectors(self, operand: Operand) -> int:
-        """Return the most vectors that a packed panel of these rows can take.
-
-        That is one for each feature in use, with padding if dense and with the zero slot if sparse.
-        """
-        rows, chosen = operand.rows, operand.chosen
-        if not rows.sparse:
-            return round_up(rows.n_features, SQUARE_BYTES)
-        if rows.n_features < FIXED_SLOTS_BELOW:
-            return rows.n_features + 1
-        longest_row = int((rows.ends[chosen] - rows.starts[chosen]).max(initial=0))
-        return min(rows.n_features, longest_row * min(self._panel_size, len(chosen))) + 1
-
-    def _scratch(self, n_vectors: int, n_slots: int, n_outputs: int) -> Scratch:
-        """Return this thread's scratch memory, which only ever grows.
-
-        It is kept between calls, because the first touch of newly allocated pages is slow.
-        """
-        kept: Scratch | None = getattr(self._local, "scratch", None)
-        size, dtype = self._panel_size, self._dtype
-        if kept is not None:
-            if len(kept.panel) >= n_vectors * size and len(kept.cursors) >= n_outputs:
-                return kept
-            n_vectors = max(n_vectors, len(kept.panel) // size)
-            n_outputs = max(n_outputs, len(kept.cursors))
-        if n_slots < FIXED_SLOTS_BELOW:
-            slots = np.arange(1, n_slots + 1, dtype=np.int32) * size
-        else:
-            slots = np.zeros(n_slots, np.int32)
-        self._local.scratch = scratch = Scratch(
-            panel=aligned(n_vectors * size, dtype, np.zeros),
-            slots=slots,
-            starts=aligned(size, np.intp),
-            terms=aligned(size, dtype),
-            strip=aligned(STRIP_COLUMNS * size, dtype, np.zeros),
-            strip_starts=np.arange(STRIP_COLUMNS) * size,
-            sums=aligned(max(n_outputs, 1) * size, np.float64),
-            cursors=aligned(max(n_outputs, 1), np.intp),
-        )
-        return scratch

@@ -10,11 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Floats, Indices, read_only
+from widemargin.core.arrays import (
+    Array,
+    Floats,
+    Indices,
+    Reals,
+)
 from widemargin.core.jit import compiled
 from widemargin.core.simd import SQUARE_BYTES, element
 from widemargin.data.products import row_norms
-from widemargin.data.rows import NO_FEATURES, Rows, for_row_ranges
+from widemargin.data.rows import NO_FEATURES, DoubleRows, Rows, for_row_ranges
 from widemargin.data.statistics import centre
 from widemargin.kernels.base import Kernel, RoundingInputs
 from widemargin.kernels.tiles.shapes import Operand, TileFormula
@@ -89,7 +94,7 @@ class EvaluationPlan:
             values = source.values
             if len(self.centre):
                 values = values - self.centre[source.features]
-            return source._replace(values=read_only(values, self.precision.dtype))
+            return source._replace(values=np.ascontiguousarray(values, self.precision.dtype))
         n_samples, n_features = source.shape
         # Differences need no centring, and subtracting the centre would round the rows.
         is_centred = len(self.centre) and self.precision is not Precision.DIRECT
@@ -99,7 +104,7 @@ class EvaluationPlan:
         for_row_ranges(_subtract, source, shift, values, threads=threads)
         starts = np.arange(n_samples) * n_features
         ends = starts + n_features
-        return Rows(read_only(values, None), NO_FEATURES, starts, ends, n_features, False)
+        return Rows(values, NO_FEATURES, starts, ends, n_features, False)
 
 
 @dataclass(frozen=True)
@@ -167,7 +172,7 @@ def prepare_rows(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) ->
 
 
 @compiled
-def _subtract(source: Rows, shift: Floats, out: Array, first: int, last: int) -> None:
+def _subtract(source: DoubleRows, shift: Floats, out: Reals, first: int, last: int) -> None:
     """out[row] = source[row] - shift, for dense rows, rounded once to the type of `out`."""
     n_features = source.n_features
     for row in range(first, last):

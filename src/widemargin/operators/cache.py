@@ -4,7 +4,13 @@ from abc import abstractmethod
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Floats, Indices, round_up
+from widemargin.core.arrays import (
+    Array,
+    Floats,
+    Indices,
+    Reals2D,
+    round_up,
+)
 from widemargin.core.jit import compiled
 from widemargin.operators.base import BLOCK_PADDING, BlockBuffer, Operator, WrappingOperator
 from widemargin.operators.stored import (
@@ -158,7 +164,9 @@ class CachedOperator(RowCache):
 
 
 @compiled
-def _complete_by_symmetry(block: Array, found: Indices, missing: Indices, computed: Array) -> None:
+def _complete_by_symmetry(
+    block: Reals2D, found: Indices, missing: Indices, computed: Reals2D
+) -> None:
     """Fill block[missing] from the rows block[found], and from computed = K[missing, missing]."""
     for i in range(len(missing)):
         row = block[missing[i]]

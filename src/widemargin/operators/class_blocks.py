@@ -8,7 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Indices
+from widemargin.core.arrays import (
+    Array,
+    Indices,
+    Reals2D,
+)
 from widemargin.core.jit import compiled
 from widemargin.core.simd import SQUARE_BYTES, element, put, transpose
 from widemargin.operators.base import BlockBuffer, Operator, WrappingOperator, empty_block
@@ -76,7 +80,7 @@ class PairOperator(WrappingOperator):
 
 
 @compiled
-def _mirror(block: Array, split: int, row_starts: Indices) -> None:
+def _mirror(block: Reals2D, split: int, row_starts: Indices) -> None:
     """block[:split, split:] = block[split:, :split].T, in SIMD squares where whole ones fit."""
     size, stride, side = len(row_starts), block.shape[1], SQUARE_BYTES // block.itemsize
     whole_rows, whole_columns = size - (size - split) % side, split - split % side

@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from widemargin.core.arrays import EPS, Array, Floats, Indices, read_only
+from widemargin.core.arrays import EPS, Array, Floats, Indices
 from widemargin.operators.base import Operator, error_growth
 from widemargin.operators.stored import GATHER_WORK, gather, gathered_sums
 
@@ -15,7 +15,7 @@ class PrecomputedOperator(Operator):
     cost_per_value = GATHER_WORK
 
     def __init__(self, matrix: Floats, threads: int) -> None:
-        self._matrix = read_only(matrix, np.float64)
+        self._matrix = np.ascontiguousarray(matrix, np.float64)
         self._chosen = np.arange(len(matrix))
         self.size, self.threads = len(matrix), threads
 

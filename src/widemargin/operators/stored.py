@@ -5,7 +5,12 @@ Throughout, `stored` is a C-ordered matrix, `slots` picks its rows and `position
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.arrays import (
+    Array,
+    Floats,
+    Indices,
+    Reals2D,
+)
 from widemargin.core.jit import compiled
 from widemargin.core.simd import element, fma, lanes, load, load_double, store
 from widemargin.core.threads import for_ranges
@@ -31,7 +36,7 @@ def gathered_sums(
     stored: Array, slots: Indices, weights: Floats, positions: Indices, threads: int
 ) -> Floats:
     """weights @ stored[slots][:, positions], in float64."""
-    sums = np.zeros(len(positions))
+    sums, weights = np.zeros(len(positions)), np.ascontiguousarray(weights)
 
     def add_range(first: int, last: int) -> None:
         _add_gathered(stored, slots, weights, positions[first:last], sums[first:last])
@@ -42,7 +47,7 @@ def gathered_sums(
 
 def streamed_sums(stored: Array, slots: Indices, weights: Floats, threads: int) -> Floats:
     """weights @ stored[slots], in float64, for a padded block."""
-    sums = np.zeros(stored.shape[1])
+    sums, weights = np.zeros(stored.shape[1]), np.ascontiguousarray(weights)
 
     def add_range(first: int, last: int) -> None:
         _add_streamed(stored, slots, weights, sums, first * BLOCK_PADDING, last * BLOCK_PADDING)
@@ -54,7 +59,7 @@ def streamed_sums(stored: Array, slots: Indices, weights: Floats, threads: int) 
 
 @compiled
 def _gather(
-    block: Array, stored: Array, slots: Indices, positions: Indices, first: int, last: int
+    block: Reals2D, stored: Reals2D, slots: Indices, positions: Indices, first: int, last: int
 ) -> None:
     for row in range(first, last):
         if slots[row] >= 0:
@@ -65,7 +70,7 @@ def _gather(
 
 @compiled
 def _add_gathered(
-    stored: Array, slots: Indices, weights: Floats, positions: Indices, sums: Floats
+    stored: Reals2D, slots: Indices, weights: Floats, positions: Indices, sums: Floats
 ) -> None:
     for term in range(len(slots)):
         start, weight = slots[term] * stored.shape[1], weights[term]
@@ -75,7 +80,7 @@ def _add_gathered(
 
 @compiled
 def _add_streamed(
-    stored: Array, slots: Indices, weights: Floats, sums: Floats, first: int, last: int
+    stored: Reals2D, slots: Indices, weights: Floats, sums: Floats, first: int, last: int
 ) -> None:
     for begin in range(first, last, STREAMED_SUMS):
         for term in range(len(slots)):

@@ -7,11 +7,15 @@ import math
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Floats, read_only
+from widemargin.core.arrays import (
+    Floats,
+    Int16s,
+)
+from widemargin.core.instruction_sets import AVX2, AVX512, INSTRUCTION_SET
 from widemargin.core.jit import compiled
-from widemargin.core.simd import FEATURES, SQUARE_BYTES, element
+from widemargin.core.simd import SQUARE_BYTES, element
 from widemargin.data.products import row_norms
-from widemargin.data.rows import NO_FEATURES, Rows, for_row_ranges
+from widemargin.data.rows import NO_FEATURES, DoubleRows, Rows, for_row_ranges
 from widemargin.data.statistics import centre
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.records import LOG2_E, RBF
@@ -28,7 +32,7 @@ FEWEST_FEATURES = 12
 def suits_integers(kernel: Kernel, vectors: Rows) -> bool:
     """Whether the integer tiles can evaluate this kernel, and faster than float32."""
     is_wide = not vectors.sparse and vectors.n_features >= FEWEST_FEATURES
-    return isinstance(kernel, RBF) and is_wide and "+avx2" in FEATURES
+    return isinstance(kernel, RBF) and is_wide and INSTRUCTION_SET in (AVX2, AVX512)
 
 
 class Quantiser:
@@ -60,7 +64,7 @@ class Quantiser:
         scale = 1 / self._step
         for_row_ranges(_round, source, self._centre, scale, integers, norms, threads=threads)
         starts = np.arange(n_samples) * n_pairs
-        values = read_only(integers.view(np.float32), np.float32)
+        values = integers.view(np.float32)
         rows = Rows(values, NO_FEATURES, starts, starts + n_pairs, n_pairs, False)
         operand = Operand(rows, (norms * self._exponent).astype(np.float32), np.arange(n_samples))
         return operand, np.where(norms < LONGEST_ROW**2, self.error, np.inf)
@@ -68,7 +72,13 @@ class Quantiser:
 
 @compiled
 def _round(
-    source: Rows, origin: Floats, scale: float, out: Array, norms: Floats, first: int, last: int
+    source: DoubleRows,
+    origin: Floats,
+    scale: float,
+    out: Int16s,
+    norms: Floats,
+    first: int,
+    last: int,
 ) -> None:
     """out = round((x - origin) * scale), padded to an even length, and its squared norm.
 

@@ -12,7 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.core.arrays import Floats, Indices, Mask, Matrix
+from widemargin.core.arrays import (
+    Floats,
+    Floats2D,
+    Indices,
+    Mask,
+    Matrix,
+)
 from widemargin.core.jit import compiled
 from widemargin.data.rows import RowFormat, Rows
 from widemargin.data.statistics import first_duplicates
@@ -217,7 +223,7 @@ def _integer_error_growth(weights: Any) -> Floats:
 
 @compiled
 def _keep_sure_signs(
-    products: Floats, intercepts: Floats, by_row: Floats, by_output: Floats
+    products: Floats2D, intercepts: Floats, by_row: Floats, by_output: Floats
 ) -> None:
     """Add the intercepts, and put NaN where the error by_row * by_output could flip the sign."""
     for row in range(len(products)):
@@ -230,7 +236,7 @@ def _keep_sure_signs(
 
 @compiled
 def _add_intercepts_and_flag(
-    products: Floats, intercepts: Floats, errors: _ErrorEstimate, tol: float, is_doubtful: Mask
+    products: Floats2D, intercepts: Floats, errors: _ErrorEstimate, tol: float, is_doubtful: Mask
 ) -> None:
     """Add the intercepts, and flag the rows that might be off by `tol` or in sign."""
     for row in range(len(products)):

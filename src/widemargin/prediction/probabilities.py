@@ -7,7 +7,10 @@ the distribution over all classes that agrees best with those.
 import numpy as np
 from scipy.special import expit
 
-from widemargin.core.arrays import Floats
+from widemargin.core.arrays import (
+    Floats,
+    Floats2D,
+)
 from widemargin.core.jit import compiled, inlined
 
 # These three are LIBSVM's, so that a model gives the same probabilities in both libraries.
@@ -31,7 +34,7 @@ def probabilities(f: Floats, slopes: Floats, offsets: Floats, classes: int) -> F
 
 
 @compiled
-def _couple(pairwise: Floats, probabilities: Floats, Q: Floats, Qp: Floats) -> None:
+def _couple(pairwise: Floats2D, probabilities: Floats2D, Q: Floats2D, Qp: Floats) -> None:
     """Improve each row p of `probabilities` in place, by pairwise coupling.
 
     It minimises p'Qp = sum over pairs of (r_ji p_i - r_ij p_j)^2 subject to sum(p) = 1, one

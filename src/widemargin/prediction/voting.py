@@ -6,7 +6,11 @@
 
 import numpy as np
 
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arrays import (
+    Floats,
+    Floats2D,
+    Indices,
+)
 from widemargin.core.jit import compiled
 
 
@@ -36,12 +40,12 @@ def one_vs_rest(values: Floats, classes: int) -> Floats:
 def _votes_and_confidences(values: Floats, n_classes: int) -> tuple[Floats, Floats]:
     """Return each class's votes, and the sum of its pairs' values, signed in its favour."""
     votes, confidences = np.zeros((2, len(values), n_classes))
-    _count_votes(values, votes, confidences)
+    _count_votes(np.ascontiguousarray(values), votes, confidences)
     return votes, confidences
 
 
 @compiled
-def _count_votes(values: Floats, votes: Floats, confidences: Floats) -> None:
+def _count_votes(values: Floats2D, votes: Floats2D, confidences: Floats2D) -> None:
     n_classes = votes.shape[1]
     for row in range(len(values)):
         first_pair = 0

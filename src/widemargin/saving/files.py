@@ -7,9 +7,10 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.core.atomic import atomic_output
 from widemargin.core.errors import ModelFileError
 from widemargin.core.public import public
-from widemargin.core.streams import ByteStream, PathLike, TextStream, atomic_output, text_output
+from widemargin.core.streams import ByteStream, PathLike, TextStream, text_output
 from widemargin.core.text import printable
 from widemargin.saving.archive import ZIP_SIGNATURE, read_archive, write_archive
 from widemargin.saving.libsvm import is_libsvm_model, libsvm_lines, read_libsvm_model

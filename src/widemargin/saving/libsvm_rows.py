@@ -17,7 +17,12 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.io import mmread
 
-from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.arrays import (
+    Array,
+    Bytes,
+    Floats,
+    Indices,
+)
 from widemargin.core.errors import DataError
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.streams import TextStream
@@ -146,10 +151,10 @@ def _to_floats(text: bytes, count: int) -> Floats:
 
 @compiled
 def _scan(
-    chars: Array,
+    chars: Bytes,
     max_leading: int,
-    leading_text: Array,
-    value_text: Array,
+    leading_text: Bytes,
+    value_text: Bytes,
     n_pairs: Indices,
     starts: Indices,
     indices: Floats,

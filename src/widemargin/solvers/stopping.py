@@ -1,5 +1,6 @@
 """When a solver stops: at its tolerance, at a limit on steps or time, or when it is cancelled."""
 
+import math
 import sys
 import threading
 import time
@@ -7,8 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from widemargin.core.certificate import Status
+from widemargin.core.jit import callback, record, subroutine
 
 NO_STEP_LIMIT = sys.maxsize
+# Compiled code looks at the clock after this many multiply-adds, which take about 10 ms.
+WORK_PER_POLL = 5e8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,3 +46,43 @@ class Stopping:
 
     def is_out_of_time(self) -> bool:
         return time.monotonic() >= self.deadline or self.cancelled.is_set()
+
+
+@record
+@dataclass
+class Clock:
+    """How one call of compiled code sees the time limit, cancellation and Ctrl-C.
+
+    Attributes
+    ----------
+    is_out_of_time : bool
+        What `stopping` last said.
+    progress : float
+        What the next poll passes to `stopping.report`.
+    work : float
+        The multiply-adds since the last poll.
+    """
+
+    stopping: Stopping
+    is_out_of_time: bool
+    progress: float = math.inf
+    work: float = 0.0
+
+    @classmethod
+    def of(cls, stopping: Stopping) -> "Clock":
+        return cls(stopping, stopping.is_out_of_time())
+
+
+@subroutine
+def count_work(clock: Clock, multiply_adds: float) -> None:
+    """Count work that has been done, and poll Python if enough has. On Ctrl-C this raises."""
+    clock.work += multiply_adds
+    if clock.work > WORK_PER_POLL:
+        clock.work = 0.0
+        clock.is_out_of_time = _poll(clock.stopping, clock.progress)
+
+
+@callback
+def _poll(stopping: Stopping, progress: float) -> bool:
+    stopping.report(progress)
+    return stopping.is_out_of_time()

@@ -2,27 +2,27 @@
 
 import numpy as np
 import pytest
-from numba import njit
 
-from widemargin.core.jit import NUMBA_OPTIONS
+from widemargin.core.arrays import Floats, Floats2D
+from widemargin.core.jit import compiled
 from widemargin.solvers.qp import cholesky
 
 SIZE = 21
 
 
 # Only compiled code can call the functions under test.
-@njit(**NUMBA_OPTIONS)
-def append(factor, size, column, min_pivot):
+@compiled
+def append(factor: cholesky.Cholesky, size: int, column: Floats, min_pivot: float):
     return cholesky.append(factor, size, column, min_pivot)
 
 
-@njit(**NUMBA_OPTIONS)
-def remove(factor, size, position):
+@compiled
+def remove(factor: cholesky.Cholesky, size: int, position: int):
     cholesky.remove(factor, size, position)
 
 
-@njit(**NUMBA_OPTIONS)
-def solve(upper, size, b):
+@compiled
+def solve(upper: Floats2D, size: int, b: Floats):
     cholesky.solve(upper, size, b)
 
 

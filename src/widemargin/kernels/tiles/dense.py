@@ -59,16 +59,15 @@ def measure_dense(combine: int, n_rows: int, columns: Operand, scratch: Scratch)
         for lane in range(0, n_rows, lanes(values, TILE_REGISTERS)):
             packed = scratch.panel[lane * padded_features :]
             # Each call has a constant code, so LLVM removes the choice from the inner loop.
-            # "+ 0" makes it a plain integer: Numba would compile the helper again for each literal.
             if combine == PRODUCT:
-                sums = _micro_kernel(PRODUCT + 0, packed, values, starts, n_features)
+                sums = _micro_kernel(PRODUCT, packed, values, starts, n_features)
             elif combine == PAIR_PRODUCT and values.itemsize == 4:
-                sums = _micro_kernel(PAIR_PRODUCT + 0, packed, values, starts, n_features)
+                sums = _micro_kernel(PAIR_PRODUCT, packed, values, starts, n_features)
                 sums = _as_floats(sums)
             elif combine == SQUARED_DIFFERENCE:
-                sums = _micro_kernel(SQUARED_DIFFERENCE + 0, packed, values, starts, n_features)
+                sums = _micro_kernel(SQUARED_DIFFERENCE, packed, values, starts, n_features)
             elif combine == ABSOLUTE_DIFFERENCE:
-                sums = _micro_kernel(ABSOLUTE_DIFFERENCE + 0, packed, values, starts, n_features)
+                sums = _micro_kernel(ABSOLUTE_DIFFERENCE, packed, values, starts, n_features)
             else:
                 raise ValueError("The dense tiles do not implement this combine code.")
             for offset in range(TILE_COLUMNS):

@@ -24,13 +24,12 @@ TANH_SATURATION = 59
 def apply_link(formula: TileFormula, n_rows: int, columns: Operand, scratch: Scratch) -> None:
     """Replace each sum s in the strip by link(scale * s + term(x) + term(z))."""
     # Each call has a constant code, so LLVM removes the choice from the inner loop.
-    # "+ 0" makes it a plain integer: Numba would compile the helper again for each literal.
     if formula.link == EXP2:
-        _link_strip(EXP2 + 0, formula, n_rows, columns, scratch)
+        _link_strip(EXP2, formula, n_rows, columns, scratch)
     elif formula.link == POWER:
-        _link_strip(POWER + 0, formula, n_rows, columns, scratch)
+        _link_strip(POWER, formula, n_rows, columns, scratch)
     elif formula.link == TANH2:
-        _link_strip(TANH2 + 0, formula, n_rows, columns, scratch)
+        _link_strip(TANH2, formula, n_rows, columns, scratch)
     else:
         raise ValueError("The tiles do not implement this link code.")
 

@@ -2,9 +2,16 @@
 
 from typing import NamedTuple
 
-from widemargin.core.arrays import Array, Indices
-from widemargin.core.jit import inlined
-from widemargin.core.simd import REGISTER_BYTES, REGISTER_COUNT, lanes
+import numpy as np
+
+from widemargin.core.arena import Arena, fill, new_array, new_floats, new_indices
+from widemargin.core.arrays import (
+    Array,
+    Indices,
+    Reals,
+)
+from widemargin.core.jit import inlined, subroutine
+from widemargin.core.simd import REGISTER_BYTES, REGISTER_COUNT, SQUARE_BYTES, lanes
 from widemargin.data.rows import Rows
 
 # The dense register tile is TILE_REGISTERS vectors of rows by TILE_COLUMNS columns. Its sums take
@@ -54,14 +61,14 @@ class Operand(NamedTuple):
     """
 
     rows: Rows
-    terms: Array
+    terms: Reals
     chosen: Indices
 
 
 class Scratch(NamedTuple):
     """One thread's work arrays. Below, P is the number of rows in a panel.
 
-    Between sparse panels `panel` is all zero, and so is `slots` unless the slots are fixed.
+    Between sparse panels `slots` is all zero, unless the slots are fixed.
     """
 
     panel: Array  # the packed rows: P values for each feature or slot
@@ -72,6 +79,46 @@ class Scratch(NamedTuple):
     strip_starts: Indices  # (STRIP_COLUMNS,): column * P, for transposing the strip
     sums: Array  # (n_outputs * P,): the panel's part of K @ weights so far, in float64
     cursors: Indices  # (n_outputs,): each output's next unused weight
+
+
+@subroutine
+def new_scratch(arena: Arena, operand: Operand, n_outputs: int) -> Scratch:
+    """Work arrays for packing these rows, and for a product with this many outputs."""
+    rows, dtype = operand.rows, operand.terms.dtype
+    size = panel_rows(operand.terms)
+    slots = new_array(arena, rows.n_features if rows.sparse else 0, np.int32)
+    step = size if rows.n_features < FIXED_SLOTS_BELOW else 0
+    for feature in range(len(slots)):
+        slots[feature] = (feature + 1) * step
+    strip, strip_starts = (
+        new_array(arena, STRIP_COLUMNS * size, dtype),
+        new_indices(arena, STRIP_COLUMNS),
+    )
+    fill(strip, 0)  # lanes past the last row are never computed, and must hold no slow subnormals
+    for column in range(STRIP_COLUMNS):
+        strip_starts[column] = column * size
+    panel = new_array(arena, _packed_vectors(operand) * size, dtype)
+    starts, terms = new_indices(arena, size), new_array(arena, size, dtype)
+    sums, cursors = new_floats(arena, n_outputs * size), new_indices(arena, n_outputs)
+    return Scratch(panel, slots, starts, terms, strip, strip_starts, sums, cursors)
+
+
+@inlined
+def _packed_vectors(operand: Operand) -> int:
+    """Return the most vectors that a packed panel of these rows can take.
+
+    That is one for each feature in use, with padding if dense and with the zero slot if sparse.
+    """
+    rows, chosen, size = operand.rows, operand.chosen, panel_rows(operand.terms)
+    if not rows.sparse or rows.n_features < FIXED_SLOTS_BELOW:
+        return rows.n_features + SQUARE_BYTES
+    most_entries = 0
+    for first in range(0, len(chosen), size):
+        entries = 0
+        for row in chosen[first : first + size]:
+            entries += rows.ends[row] - rows.starts[row]
+        most_entries = max(most_entries, entries)
+    return min(rows.n_features, most_entries) + 1
 
 
 @inlined

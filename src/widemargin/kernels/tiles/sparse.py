@@ -25,8 +25,11 @@ from widemargin.kernels.tiles.shapes import (
 
 @inlined
 def pack_sparse(rows: Rows, chosen: Indices, scratch: Scratch) -> None:
-    """Scatter rows[chosen] into the all-zero panel, giving a slot to each feature without one."""
-    panel, slots = scratch.panel, scratch.slots
+    """Scatter rows[chosen] into the panel, giving a slot to each feature without one."""
+    panel, slots, zeros = scratch.panel, scratch.slots, filled(scratch.panel, 0, PANEL_REGISTERS)
+    n_fixed = rows.n_features if rows.n_features < FIXED_SLOTS_BELOW else 0
+    for slot in range(n_fixed + 1):
+        store(panel, slot * panel_rows(panel), zeros)
     last_slot = 0
     for lane in range(len(chosen)):
         for at in range(rows.starts[chosen[lane]], rows.ends[chosen[lane]]):
@@ -34,23 +37,17 @@ def pack_sparse(rows: Rows, chosen: Indices, scratch: Scratch) -> None:
             if element(slots, feature) == 0:
                 last_slot += panel_rows(panel)
                 put(slots, feature, last_slot)
+                store(panel, last_slot, zeros)
             put(panel, element(slots, feature) + lane, element(rows.values, at))
 
 
 @inlined
 def clear_sparse(rows: Rows, chosen: Indices, scratch: Scratch) -> None:
-    """Undo `pack_sparse`: zero the panel, and free its slots unless they are fixed."""
-    panel, slots = scratch.panel, scratch.slots
-    last_slot = len(panel) - 1
+    """Free the slots that `pack_sparse` gave out, unless they are fixed."""
     if rows.n_features >= FIXED_SLOTS_BELOW:
-        last_slot = 0
         for row in chosen:
             for at in range(rows.starts[row], rows.ends[row]):
-                feature = element(rows.features, at)
-                last_slot = max(last_slot, element(slots, feature))
-                put(slots, feature, 0)
-    for slot in range(0, last_slot + 1, panel_rows(panel)):
-        store(panel, slot, filled(panel, 0, PANEL_REGISTERS))
+                put(scratch.slots, element(rows.features, at), 0)
 
 
 @inlined

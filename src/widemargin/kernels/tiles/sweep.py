@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.arena import Arena
+from widemargin.core.arrays import (
+    Floats,
+    Floats2D,
+    Indices,
+    Reals2D,
+)
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import (
     SQUARE_BYTES,
@@ -32,6 +38,7 @@ from widemargin.kernels.tiles.shapes import (
     Operand,
     Scratch,
     TileFormula,
+    new_scratch,
     panel_rows,
 )
 from widemargin.kernels.tiles.sparse import (
@@ -69,26 +76,27 @@ class TileOutput(NamedTuple):
     is computed, and the rest is copied from that.
     """
 
-    block: Array
+    block: Reals2D
     mirrored: bool
     weights: SparseWeights
-    products: Floats
+    products: Floats2D
 
 
 @compiled
 def sweep(
+    arena: Arena,
     formula: TileFormula,
     rows: Operand,
     columns: Operand,
     destination: TileOutput,
-    scratch: Scratch,
     queue: Indices,
 ) -> None:
     """Evaluate panels of `rows` against all `columns`, until the queue of panels is empty.
 
-    `queue` is [next panel, end]. Several threads may share it, each with its own `scratch`.
+    `queue` is [next panel, end]. Several threads may share it.
     """
-    multiplying = len(destination.weights.pointers) > 1
+    n_outputs = len(destination.weights.pointers) - 1
+    scratch, multiplying = new_scratch(arena, rows, n_outputs), n_outputs > 0
     while True:
         panel_number = claim(queue)
         if panel_number >= queue[1]:

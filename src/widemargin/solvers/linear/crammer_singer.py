@@ -12,10 +12,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from widemargin.core.arrays import Floats, Indices, Mask
+from widemargin.core.arrays import (
+    Floats,
+    Floats2D,
+    Indices,
+    Mask,
+)
 from widemargin.core.jit import compiled, inlined
 from widemargin.data.design import DesignMatrix, add_row, row_dot
-from widemargin.data.rows import Rows
+from widemargin.data.rows import DoubleRows, Rows
 from widemargin.solvers.linear.problem import CoordinatePass, Loss, Smoothing
 
 
@@ -160,7 +165,12 @@ def _restore_zero_sum(work: SimplexWorkspace, row: int, a: Floats) -> None:
 
 @compiled
 def _multipliers(
-    work: SimplexWorkspace, f: Floats, centre: Floats, width: float, a: Floats, curvature: Floats
+    work: SimplexWorkspace,
+    f: Floats2D,
+    centre: Floats2D,
+    width: float,
+    a: Floats2D,
+    curvature: Floats2D,
 ) -> None:
     """Write a = the projection of centre - (cost / width) scores, and the curvature.
 
@@ -186,7 +196,7 @@ def _multipliers(
 @compiled
 def _coordinate_pass(
     work: SimplexWorkspace,
-    rows: Rows,
+    rows: DoubleRows,
     intercept_scaling: float,
     squared_norms: Floats,
     state: CoordinatePass,

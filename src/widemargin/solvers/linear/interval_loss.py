@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.core.arrays import Floats, Mask
+from widemargin.core.arrays import (
+    Floats,
+    Mask,
+)
 from widemargin.core.jit import compiled, inlined
 from widemargin.data.design import DesignMatrix, add_row, row_dot
-from widemargin.data.rows import Rows
+from widemargin.data.rows import DoubleRows
 from widemargin.solvers.linear.problem import CoordinatePass, Loss, Smoothing
 
 
@@ -152,7 +155,7 @@ def _active_mask(loss: Intervals, f: Floats, a: Floats, threshold: float, active
 @compiled
 def _coordinate_pass(
     loss: Intervals,
-    rows: Rows,
+    rows: DoubleRows,
     intercept_scaling: float,
     squared_norms: Floats,
     state: CoordinatePass,

@@ -11,11 +11,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.core.arrays import (
+    Floats,
+    Indices,
+    Matrix,
+)
 from widemargin.core.jit import compiled
 from widemargin.data.design import add_row, row_dot
 from widemargin.data.products import row_norms
-from widemargin.data.rows import RowFormat, Rows
+from widemargin.data.rows import DoubleRows, RowFormat
 from widemargin.solvers.linear.options import LinearOptions
 from widemargin.solvers.linear.problem import LinearProblem
 from widemargin.solvers.qp.newton import newton
@@ -32,7 +36,7 @@ class QuadraticModel(NamedTuple):
     The other fields have an entry per feature.
     """
 
-    columns: Rows
+    columns: DoubleRows
     damping: Floats
     negative_gradient: Floats
     penalised: Floats

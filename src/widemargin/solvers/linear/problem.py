@@ -20,7 +20,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.core.arrays import Floats, Indices, Mask
+from widemargin.core.arrays import (
+    Floats,
+    Floats2D,
+    Indices,
+    Mask,
+    Mask2D,
+)
 from widemargin.data.design import DesignMatrix
 
 
@@ -45,9 +51,9 @@ class CoordinatePass(NamedTuple):
     """
 
     order: Indices
-    u: Floats
-    a: Floats
-    active: Mask
+    u: Floats2D
+    a: Floats2D
+    active: Mask2D
     threshold: float
 
 

@@ -7,7 +7,10 @@ solve of H x = b needs only the back substitution. These functions run only insi
 import math
 from typing import NamedTuple
 
-from widemargin.core.arrays import Floats
+from widemargin.core.arrays import (
+    Floats,
+    Floats2D,
+)
 from widemargin.core.blas import add_scaled, dot
 from widemargin.core.jit import inlined
 from widemargin.core.simd import element, put
@@ -24,8 +27,8 @@ class Cholesky(NamedTuple):
         U^-T b for each right-hand side b.
     """
 
-    upper: Floats
-    right_sides: Floats
+    upper: Floats2D
+    right_sides: Floats2D
 
 
 @inlined

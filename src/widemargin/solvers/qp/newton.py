@@ -20,7 +20,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.core.arrays import EPS, Floats, Indices, Mask
+from widemargin.core.arrays import (
+    EPS,
+    Floats,
+    Floats2D,
+    Indices,
+    Mask,
+)
 from widemargin.core.blas import add_scaled, dot
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.threads import WORK_PER_CALL
@@ -125,7 +131,7 @@ def _empty_free_set(block: Floats, size: int) -> FreeSet:
 
 @compiled
 def _add_variables(
-    block: Floats,
+    block: Floats2D,
     variables: Variables,
     free_set: FreeSet,
     ridge: float,
@@ -148,7 +154,7 @@ def _add_variables(
 
 @compiled
 def _take_steps(
-    block: Floats,
+    block: Floats2D,
     variables: Variables,
     free_set: FreeSet,
     ridge: float,

@@ -21,7 +21,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.core.arrays import Array, aligned
+from widemargin.core.arrays import (
+    Array,
+    Reals2D,
+    aligned,
+)
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import (
     REGISTER_BYTES,
@@ -78,7 +82,7 @@ def smo(
 
 @compiled
 def _smo(
-    block: Array,
+    block: Reals2D,
     variables: Variables,
     biases: tuple[float, float],
     tol: float,
@@ -86,7 +90,7 @@ def _smo(
     eps: float,
     overshoot: float,
     overshoot_after: float,
-    scratch: Array,
+    scratch: Reals2D,
 ) -> int:
     """The SMO loop. Two groups take turns, until both have m - M < tol."""
     a, _, low, high, split = variables

@@ -7,7 +7,11 @@ selection of each pair inside the working set is in smo.py.
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Indices, Mask
+from widemargin.core.arrays import (
+    Indices,
+    Int16s,
+    Mask,
+)
 from widemargin.core.jit import compiled
 from widemargin.solvers.qp.kkt import Group
 from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
@@ -53,7 +57,7 @@ def working_set(
 
 @compiled
 def _bin_by_violation(
-    variables: Variables, group: Group, is_up: bool, n_bins: int, bins: Array
+    variables: Variables, group: Group, is_up: bool, n_bins: int, bins: Int16s
 ) -> None:
     """Write a bin for each of the group's variables, ranking its I_up or else its I_low.
 
@@ -72,7 +76,9 @@ def _bin_by_violation(
 
 
 @compiled
-def _select_lowest(bins: Array, first_bin: int, quota: int, counts: Indices, selected: Mask) -> int:
+def _select_lowest(
+    bins: Int16s, first_bin: int, quota: int, counts: Indices, selected: Mask
+) -> int:
     """Mark up to `quota` more variables as selected, lowest bins first, and return how many.
 
     The bins under `first_bin` are merged into it. The last bin needed is sampled evenly. `counts`

@@ -1,0 +1,123 @@
+"""From an entry point to an object file, which holds one function that CPython can call."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from widemargin.core.compiler.boundary import LONG, OBJECT, VOID, Boundary
+from widemargin.core.compiler.functions import UnlinkedLibrary, declare_records, dispatcher
+from widemargin.core.compiler.typing import parameter_types
+from widemargin.core.instruction_sets import INSTRUCTION_SET
+from widemargin.core.jit import EntryPoint
+from widemargin.core.machine_code import RAISE_SYMBOL
+
+# What the code may ask of the C library. It may also use CPython, LLVM's intrinsics and callbacks.
+C_FUNCTIONS = {"exp", "log", "log1p", "pow", "sqrt"}
+
+
+def object_code(entry: EntryPoint) -> bytes:
+    """Compile the entry point for this process's instruction set."""
+    with global_compiler_lock:
+        declare_records()
+        signatures = (parameter_types(entry.function, real) for real in (np.float64, np.float32))
+        variants = [_compiled_for(entry, signature) for signature in dict.fromkeys(signatures)]
+        module = llvm.parse_assembly(str(_wrapper(entry, variants)))
+        for library in _libraries_behind([variant.library for variant in variants]):
+            module.link_in(library._get_module_for_linking(), preserve=True)
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        machine = target.create_target_machine(
+            INSTRUCTION_SET.cpu, opt=3, reloc="pic", codemodel="small"
+        )
+        _optimise(module, entry.name, machine)
+        _refuse_unknown_symbols(module, entry)
+        return bytes(machine.emit_object(module))
+
+
+def _compiled_for(entry: EntryPoint, signature: tuple[Any, ...]) -> Any:
+    function = dispatcher(entry)
+    function.compile(signature)
+    return function.overloads[signature]
+
+
+def _libraries_behind(roots: list[Any]) -> list[Any]:
+    """These libraries and all that they call, each before its callees.
+
+    That order matters, because the linker leaves out a function that nothing has asked for yet.
+    """
+    callees_first: dict[Any, None] = {}
+
+    def visit(library: Any) -> None:
+        if library not in callees_first:
+            for callee in library._linking_libraries if type(library) is UnlinkedLibrary else ():
+                visit(callee)
+            callees_first[library] = None
+
+    for root in roots:
+        visit(root)
+    return list(reversed(callees_first))
+
+
+def _optimise(module: Any, exported: str, machine: Any) -> None:
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != exported:
+            value.linkage = "internal"
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.slp_vectorization = False  # as in Numba: it is slow, and the hot loops are explicit
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+
+
+def _refuse_unknown_symbols(module: Any, entry: EntryPoint) -> None:
+    """Loading code that needs a part of Numba would crash a process that has not imported it."""
+    for value in (*module.functions, *module.global_variables):
+        is_known = (
+            value.name.startswith(("llvm.", "Py", "widemargin.")) or value.name in C_FUNCTIONS
+        )
+        if value.is_declaration and not is_known:
+            raise TypeError(f"{entry.name} needs {value.name}, which compiled code may not use.")
+
+
+def _wrapper(entry: EntryPoint, variants: list[Any]) -> Any:
+    """The IR of a PyCFunction that calls the first variant whose types its arguments have."""
+    context = cpu_target.target_context
+    module = context.create_module(entry.name)
+    function = ir.Function(module, ir.FunctionType(OBJECT, [OBJECT, OBJECT]), entry.name)
+    builder = ir.IRBuilder(function.append_basic_block())
+    python = Boundary(context, builder)
+    for variant in variants:
+        mismatch = function.append_basic_block()
+        kinds = types.Tuple(variant.signature.args)
+        arguments = python.from_python(kinds, function.args[1], mismatch)
+        _emit_call(python, variant, cgutils.unpack_tuple(builder, arguments))
+        builder.position_at_end(mismatch)
+        python.call("PyErr_Clear", VOID)
+    python.set_type_error(f"The arguments of {entry.name} are not of the annotated types.")
+    builder.ret(OBJECT(None))
+    return module
+
+
+def _emit_call(python: Boundary, variant: Any, arguments: list[Any]) -> None:
+    """Call the variant without the GIL, and return its result or raise its exception."""
+    context, builder, signature = python.context, python.builder, variant.signature
+    callee = context.declare_function(builder.module, variant.fndesc)
+    thread_state = python.call("PyEval_SaveThread", OBJECT)
+    status, result = context.call_conv.call_function(
+        builder, callee, signature.return_type, signature.args, arguments
+    )
+    python.call("PyEval_RestoreThread", VOID, thread_state)
+    with builder.if_then(status.is_ok):
+        builder.ret(python.to_python(signature.return_type, result))
+    with builder.if_then(status.is_user_exc):
+        exception = builder.load(status.excinfoptr)
+        pickled, size = (builder.extract_value(exception, field) for field in (0, 1))
+        text = python.call("PyBytes_FromStringAndSize", OBJECT, pickled, builder.sext(size, LONG))
+        raising = python.symbol(RAISE_SYMBOL)
+        python.call("PyObject_CallFunction", OBJECT, raising, python.text("N"), text, n_fixed=2)
+    builder.ret(OBJECT(None))

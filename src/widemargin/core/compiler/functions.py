@@ -1,0 +1,169 @@
+"""Shows Numba the functions and records that `core/jit.py` has marked."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.core import cgutils
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.compiler_machinery import register_pass
+from numba.core.registry import cpu_target
+from numba.core.typed_passes import NopythonTypeInference
+from numba.core.typing.templates import infer_global
+from numba.extending import intrinsic, typeof_impl
+
+from widemargin.core.compiler import memory, vectors
+from widemargin.core.compiler.boundary import INT, OBJECT, VOID, Boundary
+from widemargin.core.compiler.typing import numba_type
+from widemargin.core.jit import RECORD_CLASSES, Callback, Inlined, Intrinsic, Subroutine
+
+# "_nrt": False turns Numba's runtime off. It would have to be loaded with the code, and its atomic
+# reference counts make threads that share an array contend.
+NUMBA_OPTIONS = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+# Where the intrinsics of each module are implemented, under the same names.
+IMPLEMENTATIONS = {"widemargin.core.arena": memory, "widemargin.core.simd": vectors}
+
+
+class UnlinkedLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """Keeps one function as LLVM IR, with a list of the libraries that it calls.
+
+    By default Numba links all callees into each function, optimises that and emits machine code
+    for it, at every level of calls. Here that happens once, for the entry point.
+    """
+
+    def _optimize_functions(self, _module: Any) -> None:
+        pass
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        codegen = copy.copy(self._codegen)
+        codegen.set_env = lambda *_: None  # there is no machine code to give an environment
+        return codegen
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _TypeInference(NopythonTypeInference):  # type: ignore[misc]
+    """Lets a function return an array. Numba forbids that where its runtime is off."""
+
+    _name = "widemargin_type_inference"
+
+    def run_pass(self, state: Any) -> Any:
+        context = state.targetctx
+        state.targetctx = context.subtarget(enable_nrt=True)
+        try:
+            return super().run_pass(state)
+        finally:
+            state.targetctx = context
+
+
+class _FrontEnd(Compiler):  # type: ignore[misc]
+    """Numba's usual pipeline, compiling into an `UnlinkedLibrary`."""
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [
+            (_TypeInference if step is NopythonTypeInference else step, description)
+            for step, description in pipeline.passes
+        ]
+        pipeline.finalize()
+        return [pipeline]
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = UnlinkedLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+@functools.cache
+def dispatcher(marked: Subroutine) -> Any:
+    """Numba's function for a subroutine. It is compiled for the types that it is called with."""
+    options = {**NUMBA_OPTIONS, "forceinline": isinstance(marked, Inlined)}
+    function = njit(pipeline_class=_FrontEnd, **options)(marked.function)
+    for_types = function.get_call_template
+    # Numba would compile it again for each constant that it is called with.
+    function.get_call_template = lambda arguments, keywords: for_types(
+        tuple(map(types.unliteral, arguments)),
+        {name: types.unliteral(kind) for name, kind in keywords.items()},
+    )
+    return function
+
+
+@functools.cache
+def _intrinsic_type(definition: Callable[..., Any]) -> Any:
+    """`definition` maps a typing context and argument types to a signature and a code generator."""
+    operation = intrinsic(prefer_literal=True)(definition)
+    cpu_target.typing_context.refresh()
+    return cpu_target.typing_context.resolve_value_type(operation)
+
+
+@typeof_impl.register(Subroutine)  # type: ignore[untyped-decorator]
+def _type_of_subroutine(marked: Subroutine, _: Any) -> Any:
+    return types.Dispatcher(dispatcher(marked))
+
+
+@typeof_impl.register(Intrinsic)  # type: ignore[untyped-decorator]
+def _type_of_intrinsic(marked: Intrinsic, _: Any) -> Any:
+    function = marked.function
+    return _intrinsic_type(getattr(IMPLEMENTATIONS[function.__module__], function.__name__))
+
+
+@typeof_impl.register(Callback)  # type: ignore[untyped-decorator]
+def _type_of_callback(marked: Callback, _: Any) -> Any:
+    return _intrinsic_type(_callback_definition(marked))
+
+
+@functools.cache
+def _callback_definition(marked: Callback) -> Any:
+    result = numba_type(marked.function.__annotations__["return"], np.float64)
+
+    def call(_: Any, *arguments: Any) -> Any:
+        return result(*map(types.unliteral, arguments)), functools.partial(_emit_callback, marked)
+
+    return memory.with_parameters_of(marked.function, call)
+
+
+def _emit_callback(
+    marked: Callback, context: Any, builder: Any, signature: Any, values: Any
+) -> Any:
+    """Take the GIL, call the function, and pass any exception up through the compiled callers."""
+    python, failure = Boundary(context, builder), builder.append_basic_block()
+    gil = python.call("PyGILState_Ensure", INT)
+    kinds = types.BaseTuple.from_types(signature.args)
+    arguments = python.to_python(kinds, context.make_tuple(builder, kinds, values))
+    returned = python.call("PyObject_CallObject", OBJECT, python.symbol(marked.symbol), arguments)
+    python.call("Py_DecRef", VOID, arguments)
+    with builder.if_then(cgutils.is_null(builder, returned), likely=False):
+        builder.branch(failure)
+    result = python.from_python(signature.return_type, returned, failure)
+    python.call("Py_DecRef", VOID, returned)
+    python.call("PyGILState_Release", VOID, gil)
+    with builder.goto_block(failure):
+        with builder.if_then(cgutils.is_not_null(builder, returned)):
+            python.set_type_error(f"The result of {marked.name} is not of the annotated type.")
+            python.call("Py_DecRef", VOID, returned)
+        python.call("PyGILState_Release", VOID, gil)
+        context.call_conv.return_exc(builder)
+    return result
+
+
+def declare_records() -> None:
+    """Let compiled code call the classes of the records that have been defined so far."""
+    for cls in RECORD_CLASSES:
+        _declare_record(cls)
+
+
+@functools.cache
+def _declare_record(cls: type) -> None:
+    if not issubclass(cls, tuple):
+        infer_global(cls, _intrinsic_type(memory.constructor(cls)))

@@ -1,0 +1,67 @@
+"""The instruction sets that machine code is built for, and the choice among them."""
+
+import os
+import platform
+from typing import NamedTuple
+
+from llvmlite import binding as llvm
+
+# Set to a name below, it overrides the choice. The processor must be able to run that code.
+OVERRIDE_VARIABLE = "WIDEMARGIN_INSTRUCTION_SET"
+
+
+class InstructionSet(NamedTuple):
+    """A family of processors.
+
+    Attributes
+    ----------
+    cpu : str
+        LLVM's name for it.
+    features : str
+        What a processor must have to belong to it, in LLVM's names and separated by spaces.
+    register_bytes, register_count : int
+        The size and the number of its SIMD registers.
+    """
+
+    name: str
+    cpu: str
+    features: str
+    register_bytes: int
+    register_count: int
+
+
+_X86_V3 = "avx avx2 bmi bmi2 cx16 f16c fma lzcnt movbe popcnt sahf sse3 sse4.1 sse4.2 ssse3 xsave"
+_X86_V4 = f"{_X86_V3} avx512bw avx512cd avx512dq avx512f avx512vl"
+
+AVX512 = InstructionSet("avx512", "x86-64-v4", _X86_V4, 64, 32)
+AVX2 = InstructionSet("avx2", "x86-64-v3", _X86_V3, 32, 16)
+NEON = InstructionSet("neon", "generic", "", 16, 32)
+GENERIC = InstructionSet("generic", "generic", "", 16, 16)
+INSTRUCTION_SETS = {each.name: each for each in (AVX512, AVX2, NEON, GENERIC)}
+
+
+def supported_instruction_sets() -> list[InstructionSet]:
+    """Those that this processor can run, the fastest first."""
+    machine = platform.machine().lower()
+    if machine in ("arm64", "aarch64"):
+        return [NEON, GENERIC]
+    if machine not in ("x86_64", "amd64"):
+        return [GENERIC]
+    present = llvm.get_host_cpu_features()
+    return [
+        each for each in (AVX512, AVX2, GENERIC) if all(map(present.get, each.features.split()))
+    ]
+
+
+def _chosen() -> InstructionSet:
+    name = os.environ.get(OVERRIDE_VARIABLE)
+    if not name:
+        return supported_instruction_sets()[0]
+    if name not in INSTRUCTION_SETS:
+        known = ", ".join(INSTRUCTION_SETS)
+        raise ValueError(f"{OVERRIDE_VARIABLE} is {name!r}. Unset it, or use one of: {known}.")
+    return INSTRUCTION_SETS[name]
+
+
+# Block sizes depend on it, so it is fixed for the life of the process.
+INSTRUCTION_SET = _chosen()
