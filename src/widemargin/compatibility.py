@@ -41,12 +41,12 @@ class _OldKernel(SimpleNamespace):
         return KERNELS["linear"]() if record.is_linear else record
 
 
-def _decision_function(kernel: Any, *arguments: Any) -> Any:
+def _decision_function(kernel: Any, vectors: Any, weights: Any, *arguments: Any) -> Any:
+    from widemargin.kernels.evaluator import weight_matrix
     from widemargin.prediction.decision import DecisionFunction
 
-    return DecisionFunction(
-        kernel.record() if isinstance(kernel, _OldKernel) else kernel, *arguments
-    )
+    kernel = kernel.record() if isinstance(kernel, _OldKernel) else kernel
+    return DecisionFunction(kernel, vectors, weight_matrix(weights), *arguments)
 
 
 REPLACED = {

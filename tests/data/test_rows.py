@@ -62,9 +62,14 @@ def test_selecting_columns_takes_no_memory_for_the_unused_ones():
     assert peak < WIDE / 10
 
 
-@pytest.mark.parametrize(("function", "sparse"), [(centre, False), (centre_of_full_columns, True)])
-def test_a_centre_copies_only_a_sample_of_the_rows(function, sparse):
-    rows = RowFormat(sparse).rows(mostly_zeros(5000, 8))
+def test_the_centre_of_dense_rows_is_that_of_a_sample():
+    X = mostly_zeros(5000, 8)
+    sample = X[:: len(X) // SAMPLED_ROWS + 1]
+    np.testing.assert_allclose(centre(RowFormat(False).rows(X)), sample.mean(axis=0))
+
+
+def test_the_centre_of_sparse_rows_copies_only_a_sample():
+    rows = RowFormat(True).rows(mostly_zeros(5000, 8))
     with mock.patch.object(Rows, "to_matrix", autospec=True, side_effect=Rows.to_matrix) as copy:
-        function(rows)
+        centre_of_full_columns(rows)
     assert 0 < sum(call.args[0].n_samples for call in copy.call_args_list) <= SAMPLED_ROWS

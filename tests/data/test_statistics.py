@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from widemargin.data.products import compensated_row_sum
+from widemargin.data import statistics
+from widemargin.data.products import affine_map, compensated_row_sum, project
 from widemargin.data.rows import RowFormat
-from widemargin.data.statistics import first_duplicates, mean_and_variance
+from widemargin.data.statistics import centre, first_duplicates, mean_and_variance
 from widemargin.diagnostics.sums import exact_direction
 
 
@@ -37,6 +38,7 @@ def test_both_compensated_sums_match_rational_arithmetic(sparse):
     X, a = 1e9 + rng.normal(size=(60, 3)), 1e4 * rng.normal(size=60)
     basis = np.linalg.qr(np.column_stack([np.ones(60), X - 1e9]))[0]
     a -= (1 - 1e-6) * basis @ (basis.T @ a)  # so that the sum nearly cancels
+    X = np.tile(X, 7)  # wide enough for whole SIMD vectors and a remainder
     origin = X.mean(axis=0)
     expected = [
         float(
@@ -49,3 +51,30 @@ def test_both_compensated_sums_match_rational_arithmetic(sparse):
     )
     vectors = sp.csr_array(X) if sparse else X
     np.testing.assert_allclose(exact_direction(vectors, a, origin), expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("features", [1, 8, 37])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_passes_over_rows_match_numpy(sparse, features):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, features)) * (rng.random((200, features)) < 0.7)
+    rows, W, b = RowFormat(sparse).rows(X), rng.normal(size=(5, features)), rng.normal(size=5)
+    np.testing.assert_allclose(affine_map(rows, W, b, 2), X @ W.T + b, atol=1e-13)
+    np.testing.assert_allclose(project(rows, W[0], 2, absolute=True), abs(X) @ abs(W[0]))
+    np.testing.assert_allclose(mean_and_variance(rows, np.ones(200), features), (X.mean(), X.var()))
+    np.testing.assert_allclose(centre(rows), [] if sparse else X.mean(axis=0))
+
+
+def test_wide_rows_are_hashed_whole_only_where_a_sample_of_their_entries_agrees(monkeypatch):
+    X, entries, hashes = np.random.default_rng(0).normal(size=(100, 4000)), [], statistics._hashes
+    X[7] = X[50] = X[3]
+    X[7, 1] += 1
+
+    def counted(rows, labels, step, threads):
+        entries.append(rows.n_samples * rows.n_features / step)
+        return hashes(rows, labels, step, threads)
+
+    monkeypatch.setattr(statistics, "_hashes", counted)
+    first = first_duplicates(RowFormat(False).rows(X), np.zeros(100), 1)
+    assert first.tolist() == [3 if row == 50 else row for row in range(100)]
+    assert sum(entries) < 0.05 * X.size

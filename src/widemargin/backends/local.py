@@ -62,9 +62,10 @@ def validated(X: Any, request: FitRequest) -> Any:
     Those are X in float64, unless it is so already, and in float32 for a built-in kernel.
     """
     if not callable(request.kernel) and len(getattr(X, "shape", ())) == 2:
-        n_entries = X.nnz if sp.issparse(X) else X.shape[0] * X.shape[1]
+        is_sparse = not isinstance(X, np.ndarray) and sp.issparse(X)
+        n_entries = X.nnz if is_sparse else X.shape[0] * X.shape[1]
         is_float64 = getattr(X, "dtype", None) == np.float64
-        is_ready = is_float64 and (sp.issparse(X) or np.asarray(X).flags.c_contiguous)
+        is_ready = is_float64 and (is_sparse or np.asarray(X).flags.c_contiguous)
         bytes_per_entry = 4 * request.has_built_in_kernel + 8 * (not is_ready)
         refuse_too_large(X.shape, n_entries * bytes_per_entry)
     return request.validate(X)
@@ -78,15 +79,12 @@ class LocalData(TrainingData):
         self.shape = X.shape if hasattr(X, "shape") else (len(X),)
 
     @cached_property
-    def _row_format(self) -> RowFormat:
-        return RowFormat.for_matrix(self._X)
-
-    @cached_property
-    def _rows(self) -> Rows:
-        return self._row_format.rows(self._X, self._threads)
+    def _formatted(self) -> tuple[RowFormat, Rows]:
+        row_format = RowFormat.for_matrix(self._X)
+        return row_format, row_format.rows(self._X, self._threads)
 
     def variance(self, weights: Floats) -> float:
-        return mean_and_variance(self._rows, weights, self.shape[1])[1]
+        return mean_and_variance(self._formatted[1], weights, self.shape[1])[1]
 
     def kernel_source(
         self, kernel: AnyKernel, distance_cache: DistanceCache | None = None
@@ -95,10 +93,11 @@ class LocalData(TrainingData):
             return PrecomputedSource(symmetric_kernel_matrix(self._X), self._threads)
         if not isinstance(kernel, Kernel):
             return CallableSource(kernel, self._X, self._threads)
-        return FeatureSource(self._row_format, self._rows, kernel, self._threads, distance_cache)
+        return FeatureSource(*self._formatted, kernel, self._threads, distance_cache)
 
     def take(self, rows: Indices) -> Any:
-        return take_samples(self._X, rows)
+        X = self._X
+        return X.take(rows, axis=0) if type(X) is np.ndarray else take_samples(X, rows)
 
     def in_memory(self) -> Any:
         return self._X

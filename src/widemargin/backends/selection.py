@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from widemargin.backends.base import Backend
 from widemargin.backends.dask.backend import DaskBackend, current_client, is_dask_collection
 from widemargin.backends.local import LocalBackend
@@ -17,7 +19,7 @@ def uses_device(device: str | None) -> bool:
 
 def backend_for(X: Any, device: str | None = None) -> Backend:
     """The back end that X lives on, or else the one that `device` asks for."""
-    if not is_dask_collection(X):
+    if type(X) is np.ndarray or not is_dask_collection(X):
         return TorchBackend(str(device)) if uses_device(device) else LOCAL
     if uses_device(device):
         raise ValueError("A Dask collection needs a built-in kernel, and device=None.")
@@ -31,4 +33,4 @@ def default_backend() -> Backend:
 
 def in_memory(value: Any) -> Any:
     """The value in this process's memory, such as the labels of a fit on a cluster."""
-    return backend_for(value).gather(value)
+    return None if value is None else backend_for(value).gather(value)

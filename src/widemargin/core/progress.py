@@ -4,23 +4,25 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 # report(part, fraction) says that this fraction of that part of the work is done.
 ProgressCallback = Callable[[int, float], None]
+_NO_BAR: AbstractContextManager[ProgressCallback] = nullcontext(lambda _part, _fraction: None)
 
 
-@contextmanager
 def progress_bar(
     title: str, parts: int, shown: bool, time_left: bool = False
-) -> Iterator[ProgressCallback]:
+) -> AbstractContextManager[ProgressCallback]:
     """Show a bar for `parts` equal subproblems, and yield the function that advances it.
 
     Any thread may call that function. The bar never moves backwards.
     """
-    if not shown:
-        yield lambda _part, _fraction: None
-        return
+    return _shown_bar(title, parts, time_left) if shown else _NO_BAR
+
+
+@contextmanager
+def _shown_bar(title: str, parts: int, time_left: bool) -> Iterator[ProgressCallback]:
     # Rich takes longer to import than most fits take to run.
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn

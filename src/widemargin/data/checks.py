@@ -4,26 +4,40 @@ import warnings
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from widemargin.core.arrays import Floats, Matrix
+from widemargin.core.arrays import Floats, Floats2D, Matrix
+from widemargin.core.blas import add_scaled, dot
+from widemargin.core.jit import compiled
+from widemargin.core.simd import element
 
 # A precomputed kernel may differ from its transpose by this much: rounding, even in float32.
 ASYMMETRY_TOLERANCE = 1e-5
 
 
+def all_finite(values: Floats) -> bool:
+    """`np.isfinite(values).all()`, in one pass with no temporary array."""
+    return _count_finite(np.asarray(values, np.float64).ravel("K")) == values.size
+
+
+@compiled
+def _count_finite(values: Floats) -> int:
+    count = 0
+    for at in range(len(values)):
+        count += abs(element(values, at)) < np.inf
+    return count
+
+
 def refuse_non_finite_features(X: Matrix, first_row: int, names: Any = None) -> None:
     """Raise at the first NaN or infinity. The message counts X's rows from `first_row`."""
-    values = X.data if sp.issparse(X) else X.reshape(-1)
-    with np.errstate(over="ignore", invalid="ignore"):
-        # The sum needs no temporary array, and is finite unless a value is not or it overflows.
-        if np.isfinite(values.sum()) or np.isfinite(values).all():
-            return
+    is_dense = isinstance(X, np.ndarray)
+    values = X.reshape(-1) if is_dense else X.data
+    if all_finite(values):
+        return
     at = int(np.argmin(np.isfinite(values)))
-    if sp.issparse(X):
-        row, column = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
-    else:
+    if is_dense:
         row, column = divmod(at, X.shape[1])
+    else:
+        row, column = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
     name = "" if names is None else f" ({names[column]!r})"
     raise ValueError(
         f"Input X contains {nan_or_infinity(values[at])} at row {first_row + row}, column "
@@ -44,13 +58,28 @@ def symmetric_kernel_matrix(matrix: Floats) -> Floats:
             "K(X, X_train) to predict."
         )
     # One product from each side shows any asymmetry that matters, without a transposed copy.
-    probe = np.cos(np.arange(len(matrix)))
-    right, left = matrix @ probe, probe @ matrix
-    scale = max(np.abs(right).max(), np.abs(matrix.diagonal()).max())
-    if np.abs(right - left).max() <= ASYMMETRY_TOLERANCE * scale:
+    probe, left = np.cos(np.arange(float(len(matrix)))), np.zeros(len(matrix))
+    difference, scale = _asymmetry(matrix, probe, left, np.empty(len(matrix)))
+    if difference <= ASYMMETRY_TOLERANCE * scale:
         return matrix
     warnings.warn(
         "The precomputed kernel is not symmetric, so (K + K.T) / 2 is used in its place.",
         stacklevel=2,
     )
     return (matrix + matrix.T) / 2
+
+
+@compiled
+def _asymmetry(matrix: Floats2D, probe: Floats, left: Floats, right: Floats) -> tuple[float, float]:
+    """Form right = K probe and left += probe K in one pass over K.
+
+    Returns their largest difference, and the largest size on K's diagonal or in `right`.
+    """
+    n_samples, difference, scale = len(probe), 0.0, 0.0
+    for row in range(n_samples):
+        right[row] = dot(matrix[row], 0, probe, 0, n_samples)
+        add_scaled(probe[row], matrix[row], 0, left, 0, n_samples)
+    for row in range(n_samples):
+        difference = max(difference, abs(right[row] - left[row]))
+        scale = max(scale, abs(right[row]), abs(matrix[row, row]))
+    return difference, scale

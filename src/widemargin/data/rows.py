@@ -29,6 +29,8 @@ SPARSE_BELOW_DENSITY = 0.3
 # The density and the centre of the data affect only speed and rounding, so this many rows are
 # enough to estimate them.
 SAMPLED_ROWS = 256
+# For the density of wide data, as many rows as hold this many entries, down to this few.
+SAMPLED_ENTRIES, FEWEST_SAMPLED_ROWS = 2**18, 16
 # The sparse tiles keep a lookup table with an entry per feature. With more features than this,
 # those that no training row uses are squeezed out.
 MAX_FEATURES_UNSQUEEZED = 2**20
@@ -66,12 +68,14 @@ class Rows(NamedTuple):
 
     def take(self, indices: Indices | slice) -> "Rows":
         """Return these rows, without copying their values."""
-        starts, ends = (np.ascontiguousarray(v[indices]) for v in (self.starts, self.ends))
+        starts = np.ascontiguousarray(self.starts[indices])
+        ends = np.ascontiguousarray(self.ends[indices])
         return Rows(self.values, self.features, starts, ends, self.n_features, self.sparse)
 
     def sample(self) -> "Rows":
         """Return at most SAMPLED_ROWS evenly spaced rows."""
-        return self.take(slice(None, None, self.n_samples // SAMPLED_ROWS + 1))
+        step = len(self.starts) // SAMPLED_ROWS + 1
+        return self if step == 1 else self.take(slice(None, None, step))
 
     def to_matrix(self) -> Matrix:
         """Return a copy as a NumPy array, or as a CSR array if sparse."""
@@ -84,7 +88,7 @@ class Rows(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.n_samples, self.n_features
+        return len(self.starts), self.n_features
 
 
 DoubleRows: TypeAlias = Annotated[Rows, np.float64]
@@ -104,18 +108,17 @@ class RowFormat(NamedTuple):
     def for_matrix(cls, matrix: Matrix) -> "RowFormat":
         """Choose the format for a matrix by its density, whether its type is dense or sparse."""
         n_samples, n_features = matrix.shape
-        if sp.issparse(matrix):
-            density = matrix.nnz / max(n_samples * n_features, 1)
-        else:
-            sample = matrix[:: n_samples // SAMPLED_ROWS + 1]
-            density = np.count_nonzero(sample) / max(sample.size, 1)
-        sparse = bool(density < SPARSE_BELOW_DENSITY)
-        squeeze = sparse and sp.issparse(matrix) and n_features > MAX_FEATURES_UNSQUEEZED
+        if isinstance(matrix, np.ndarray):
+            n_sampled = max(SAMPLED_ENTRIES // max(n_features, 1), FEWEST_SAMPLED_ROWS)
+            sample = matrix[:: n_samples // min(n_sampled, SAMPLED_ROWS) + 1]
+            return cls(int(np.count_nonzero(sample != 0)) < SPARSE_BELOW_DENSITY * sample.size)
+        sparse = bool(matrix.nnz / max(n_samples * n_features, 1) < SPARSE_BELOW_DENSITY)
+        squeeze = sparse and n_features > MAX_FEATURES_UNSQUEEZED
         return cls(sparse, np.unique(matrix.indices) if squeeze else None)
 
     def rows(self, matrix: Matrix, threads: int = 1) -> Rows:
         """Return a float64 array or a canonical CSR matrix in this format; a view if possible."""
-        if not sp.issparse(matrix):
+        if isinstance(matrix, np.ndarray):
             dense = _dense_rows(matrix)
             rows = _compressed(dense, threads) if self.sparse else dense
         elif self.sparse:
@@ -127,15 +130,23 @@ class RowFormat(NamedTuple):
 
 
 def for_row_ranges(
-    function: Callable[..., None], rows: Rows, *arguments: object, threads: int
+    function: Callable[..., None], rows: Rows, *arguments: object, threads: int, passes: float = 1
 ) -> None:
     """Run a pass over the rows in parallel, as `function(rows, *arguments, first, last)`.
 
-    The half-open ranges [first, last) cover each row once.
+    The half-open ranges [first, last) cover each row once. `passes` scales the estimated work.
     """
-    entries = min(rows.n_features, len(rows.values) / max(rows.n_samples, 1))
+    n_samples = len(rows.starts)
+    entries = min(rows.n_features, len(rows.values) / (n_samples or 1))
     work = partial(function, rows, *arguments)
-    for_ranges(work, rows.n_samples, PASS_WORK_PER_ENTRY * (1 + entries), threads)
+    for_ranges(work, n_samples, PASS_WORK_PER_ENTRY * passes * (1 + entries), threads)
+
+
+def consecutive_rows(values: Array, n_samples: int, n_features: int) -> Rows:
+    """Dense rows that follow one another in the flat array `values`."""
+    end = (n_samples + 1) * n_features
+    bounds = np.arange(0, end, n_features) if n_features else np.zeros(n_samples + 1, np.intp)
+    return Rows(values, NO_FEATURES, bounds[:-1], bounds[1:], n_features, False)
 
 
 def select_columns(matrix: Matrix, ascending: Array) -> Matrix:
@@ -152,10 +163,7 @@ def select_columns(matrix: Matrix, ascending: Array) -> Matrix:
 
 
 def _dense_rows(array: Floats) -> Rows:
-    n_samples, n_features = array.shape
-    starts = np.arange(n_samples) * n_features
-    values = np.ascontiguousarray(array, np.float64).reshape(-1)
-    return Rows(values, NO_FEATURES, starts, starts + n_features, n_features, False)
+    return consecutive_rows(np.ascontiguousarray(array, np.float64).ravel(), *array.shape)
 
 
 def _sparse_rows(values: Floats, features: Array, indptr: Array, n_features: int) -> Rows:

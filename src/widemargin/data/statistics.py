@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from widemargin.core.arrays import (
-    Floats,
-    Indices,
-    UInt64s,
-)
-from widemargin.core.jit import compiled, inlined
-from widemargin.core.simd import element
+from widemargin.core.arena import fill
+from widemargin.core.arrays import Floats, Indices, UInt64s
+from widemargin.core.blas import add_scaled
+from widemargin.core.jit import compiled, inlined, subroutine
+from widemargin.core.simd import element, filled, fma, lanes, load, total
 from widemargin.data.rows import DoubleRows, Rows, for_row_ranges
 
 # 2**64 over the golden ratio (Fibonacci hashing): multiplying by it spreads low bits to high ones.
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 HALF_WORD = np.uint64(32)
+# Dense rows this wide are first told apart by a hash of about so many of their entries.
+WIDE_FEATURES, SAMPLED_FEATURES = 1024, 32
 
 
 def mean_and_variance(rows: Rows, weights: Floats, n_features: int) -> tuple[float, float]:
@@ -22,11 +22,7 @@ def mean_and_variance(rows: Rows, weights: Floats, n_features: int) -> tuple[flo
     Row i counts weights[i] times, and the zeros of sparse rows count too. `n_features` is that of
     the original data, which differs from `rows.n_features` if unused columns were squeezed out.
     """
-    entry_weights = weights / weights.sum() / n_features
-    # Measuring from one entry makes the variance of constant data exactly zero.
-    origin = 0.0 if rows.sparse else float(rows.values[rows.starts[0]])
-    mean = origin + _moments(rows, entry_weights, origin, n_features)[0]
-    return mean, _moments(rows, entry_weights, mean, n_features)[1]
+    return _mean_and_variance(rows, np.ascontiguousarray(weights), n_features)
 
 
 def centre(rows: Rows) -> Floats:
@@ -34,7 +30,11 @@ def centre(rows: Rows) -> Floats:
 
     For sparse rows it is empty, because subtracting a mean would make them dense.
     """
-    return np.empty(0) if rows.sparse else np.asarray(rows.sample().to_matrix().mean(axis=0))
+    if rows.sparse:
+        return np.empty(0)
+    mean = np.zeros(rows.n_features)
+    _mean_of_rows(rows.sample(), mean)
+    return mean
 
 
 def centre_of_full_columns(rows: Rows) -> Floats:
@@ -56,31 +56,79 @@ def first_duplicates(rows: Rows, labels: Floats, threads: int) -> Indices:
     That is its own index if no earlier row equals it. `labels` is float64, of shape (n_samples,).
     """
     labels = np.ascontiguousarray(labels)
-    hashes = labels.view(np.uint64).copy()
-    for_row_ranges(_hash_rows, rows, hashes, threads=threads)
-    table = np.full(2 << rows.n_samples.bit_length(), -1, np.intp)
-    first = np.empty(rows.n_samples, np.intp)
+    hashes, n_samples = _distinguishing_hashes(rows, labels, threads), len(labels)
+    table, first = np.empty(2 << n_samples.bit_length(), np.intp), np.empty(n_samples, np.intp)
     _find_first_duplicates(rows, labels, hashes, table, first)
     return first
 
 
+def _distinguishing_hashes(rows: Rows, labels: Floats, threads: int) -> UInt64s:
+    """Hashes that agree on equal rows. Wide rows are read whole only if a few entries agree."""
+    if rows.sparse or rows.n_features < WIDE_FEATURES:
+        return _hashes(rows, labels, 1, threads)
+    hashes = _hashes(rows, labels, rows.n_features // SAMPLED_FEATURES, threads)
+    _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+    alike = np.flatnonzero(sizes[groups] > 1)
+    hashes[alike] = _hashes(rows.take(alike), labels[alike], 1, threads)
+    return hashes
+
+
+def _hashes(rows: Rows, labels: Floats, step: int, threads: int) -> UInt64s:
+    """A hash of each row's label and of every `step`-th of its entries."""
+    hashes = labels.view(np.uint64).copy()
+    for_row_ranges(_hash_rows, rows, step, hashes, threads=threads, passes=1 / step)
+    return hashes
+
+
 @compiled
+def _mean_of_rows(rows: DoubleRows, mean: Floats) -> None:
+    """`mean` starts at zero."""
+    for start in rows.starts:
+        add_scaled(1.0, rows.values, start, mean, 0, len(mean))
+    for column in range(len(mean)):
+        mean[column] /= len(rows.starts)
+
+
+@compiled
+def _mean_and_variance(rows: DoubleRows, weights: Floats, n_features: int) -> tuple[float, float]:
+    total_weight = 0.0
+    for weight in weights:
+        total_weight += weight
+    # Measuring from one entry makes the variance of constant data exactly zero.
+    origin = 0.0 if rows.sparse else rows.values[rows.starts[0]]
+    mean = origin + _moments(rows, weights, total_weight, origin, n_features)[0]
+    return mean, _moments(rows, weights, total_weight, mean, n_features)[1]
+
+
+@subroutine
 def _moments(
-    rows: DoubleRows, entry_weights: Floats, origin: float, n_features: int
+    rows: Rows, weights: Floats, total_weight: float, origin: float, n_features: int
 ) -> tuple[float, float]:
-    """Return the weighted sums of (x - origin) and (x - origin)^2 over all entries x."""
+    """Return the weighted means of (x - origin) and (x - origin)^2 over all entries x."""
     first_moment = second_moment = 0.0
-    for row in range(len(entry_weights)):
-        zeros = n_features - (rows.ends[row] - rows.starts[row])
-        row_sum = -zeros * origin
-        row_squares = zeros * origin * origin
-        for at in range(rows.starts[row], rows.ends[row]):
-            deviation = element(rows.values, at) - origin
-            row_sum += deviation
-            row_squares += deviation * deviation
-        first_moment += entry_weights[row] * row_sum
-        second_moment += entry_weights[row] * row_squares
+    for row in range(len(weights)):
+        start, end = rows.starts[row], rows.ends[row]
+        zeros, entry_weight = n_features - (end - start), weights[row] / total_weight / n_features
+        row_sum, row_squares = _deviations(rows.values, start, end, origin)
+        first_moment += entry_weight * (row_sum - zeros * origin)
+        second_moment += entry_weight * (row_squares + zeros * origin * origin)
     return first_moment, second_moment
+
+
+@inlined
+def _deviations(values: Floats, start: int, end: int, origin: float) -> tuple[float, float]:
+    """Return the sums of (x - origin) and (x - origin)^2 over x in values[start:end]."""
+    vectorised = end - (end - start) % lanes(values, 2)
+    sums = squares = filled(values, 0, 2)
+    for at in range(start, vectorised, lanes(values, 2)):
+        x = load(values, at, 2) - origin
+        sums, squares = sums + x, fma(x, x, squares)
+    whole_sum, whole_squares = total(sums), total(squares)
+    for at in range(vectorised, end):
+        deviation = element(values, at) - origin
+        whole_sum += deviation
+        whole_squares += deviation * deviation
+    return whole_sum, whole_squares
 
 
 @inlined
@@ -89,17 +137,26 @@ def _mix_bits(bits: np.uint64) -> np.uint64:
     return product ^ (product >> HALF_WORD)
 
 
+@inlined
+def _hash_entry(rows: Rows, start: int, at: int) -> np.uint64:
+    column = element(rows.features, at) if rows.sparse else at - start
+    # Adding zero turns -0.0 into 0.0.
+    bits = np.float64(element(rows.values, at) + 0.0).view(np.uint64)
+    return _mix_bits(bits + np.uint64(column) * HASH_MULTIPLIER)
+
+
 @compiled
-def _hash_rows(rows: DoubleRows, hashes: UInt64s, first: int, last: int) -> None:
+def _hash_rows(rows: DoubleRows, step: int, hashes: UInt64s, first: int, last: int) -> None:
     """Mix each row's entries and their columns into hashes[row], which holds its label's bits."""
     for row in range(first, last):
         start = rows.starts[row]
         digest = hashes[row]
-        for at in range(start, rows.ends[row]):
-            column = element(rows.features, at) if rows.sparse else at - start
-            # Adding zero turns -0.0 into 0.0.
-            bits = np.float64(element(rows.values, at) + 0.0).view(np.uint64)
-            digest += _mix_bits(bits + np.uint64(column) * HASH_MULTIPLIER)
+        if step == 1:  # a loop with a constant step is vectorised
+            for at in range(start, rows.ends[row]):
+                digest += _hash_entry(rows, start, at)
+        else:
+            for at in range(start, rows.ends[row], step):
+                digest += _hash_entry(rows, start, at)
         hashes[row] = _mix_bits(digest)
 
 
@@ -123,8 +180,9 @@ def _find_first_duplicates(
 ) -> None:
     """Fill `first` by looking each row up in a hash table with linear probing.
 
-    `table` starts as all -1, and its size is a power of two greater than the number of rows.
+    The size of `table` is a power of two greater than the number of rows.
     """
+    fill(table, -1)
     for row in range(len(first)):
         slot = np.intp(hashes[row]) & (len(table) - 1)
         while table[slot] >= 0:

@@ -5,6 +5,7 @@ classifiers             `SVC` and `NuSVC`
 regressors, outliers    `SVR`, `NuSVR` and `OneClassSVM`
 linear                  `LinearSVC` and `LinearSVR`
 least_squares, bases    `KernelRegressor`, `BasisRegressor` and its basis functions
+parameters              checks on the parameters
 validation, labels      checks on X, the weights and y
 fitting                 what every `fit` does around its own work
 """

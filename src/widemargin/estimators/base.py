@@ -40,9 +40,11 @@ from widemargin.estimators.validation import (
 from widemargin.formulations.base import Formulation
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.records import KERNELS
+from widemargin.kernels.tiles.sweep import SparseWeights
 from widemargin.operators.sources import KernelSource
-from widemargin.prediction.decision import AnyKernel, DecisionFunction, weights_by_output
+from widemargin.prediction.decision import AnyKernel, DecisionFunction
 from widemargin.prediction.expansion import Expansion
+from widemargin.prediction.weights import weights_by_output
 from widemargin.solvers.qp.options import QPSettings
 from widemargin.training.context import FitContext
 from widemargin.training.model import KernelModel
@@ -50,6 +52,8 @@ from widemargin.training.single_output import single_output
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+# `n_iter_` is int32, as in scikit-learn.
+MOST_STEPS = np.iinfo(np.int32).max
 KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
     "kernel": [StrOptions({*KERNELS, "precomputed"}), callable],
     "degree": [Interval(Integral, 0, None, closed="left")],
@@ -140,7 +144,7 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _kernel(self, fitted_with: dict[str, Any] | None = None) -> AnyKernel:
         """The kernel that the parameters describe, with those of `fitted_with` in their place."""
-        parameters = vars(self) | (fitted_with or {})
+        parameters = vars(self) | fitted_with if fitted_with else vars(self)
         kernel: Any = parameters["kernel"]
         if callable(kernel):
             return cast(AnyKernel, kernel)
@@ -149,7 +153,12 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         return KERNELS[kernel](self.gamma_, float(parameters["coef0"]), int(parameters["degree"]))
 
     def _decision_function(
-        self, data: TrainingData, support: Indices, weights: Any, intercepts: Floats, tol: float
+        self,
+        data: TrainingData,
+        support: Indices,
+        weights: SparseWeights,
+        intercepts: Floats,
+        tol: float,
     ) -> DecisionFunction:
         kernel = self._kernel()
         vectors = support if kernel is None else data.take(support)
@@ -288,14 +297,15 @@ class SupportVectorMachine(KernelEstimator):
         certificate = model.certificate
         if len(model.origin):
             certificate = certificate.with_rounding(decision.uncentre(model.origin), self.tol)
-        steps = np.minimum(model.steps, np.iinfo(np.int32).max).astype(np.int32)
+        steps = np.minimum(model.steps, MOST_STEPS).astype(np.int32)
         self.n_support_ = model.n_support.astype(np.int32)
         self.n_iter_ = steps if hasattr(self, "classes_") else int(steps[0])
         self.support_ = model.support.astype(np.int32)
         self.support_vectors_, self.dual_coef_ = np.empty((0, 0)), model.dual_coef
         if isinstance(decision.kernel, Kernel):
-            self.support_vectors_ = _as_configured(decision.vectors)
-            if sp.issparse(decision.vectors):
+            self.support_vectors_ = decision.vectors
+            if not isinstance(decision.vectors, np.ndarray):
+                self.support_vectors_ = _as_configured(decision.vectors)
                 self.dual_coef_ = _as_configured(sp.csr_array(model.dual_coef))
         self._decision, self.intercept_ = decision, decision.intercepts
         # |w|^2 for each output. With a precomputed kernel, nothing else that is kept can give it.

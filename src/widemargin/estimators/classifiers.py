@@ -97,7 +97,8 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
 
     def _set_fitted_attributes(self, data: TrainingData, model: KernelModel) -> None:
         super()._set_fitted_attributes(data, model)
-        self.probA_, self.probB_ = model.sigmoids.T.copy() if self.probability else np.empty((2, 0))
+        sigmoids = model.sigmoids.T.copy() if self.probability else np.empty((2, 0))
+        self.probA_, self.probB_ = sigmoids[0], sigmoids[1]
 
     def _has_probabilities(self) -> bool:
         if not self.probability:

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 
 from widemargin.core.certificate import Certificate
+from widemargin.estimators.parameters import check_parameters
 from widemargin.solvers.stopping import NO_STEP_LIMIT, Stopping
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -47,7 +48,7 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
     before = estimator.__dict__
     try:
         estimator.__dict__ = {name: value for name, value in before.items() if name[-1] != "_"}
-        estimator._validate_params()
+        check_parameters(estimator)
         yield
     except BaseException:
         estimator.__dict__ = before

@@ -8,7 +8,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from widemargin.core.arrays import Array, Floats, Indices
-from widemargin.estimators.validation import refuse_non_finite, refuse_other_length
+from widemargin.estimators.validation import plain_vector, refuse_non_finite, refuse_other_length
 from widemargin.operators.sources import LARGEST_VALUE
 
 
@@ -17,7 +17,9 @@ def target_vector(estimator: Any, y: Any, n_samples: int) -> Array:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-    vector: Array = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
+    vector = y if type(y) is np.ndarray and y.ndim == 1 else plain_vector(y, "fiubU")
+    if vector is None:
+        vector = np.asarray(column_or_1d(y, warn=True))
     if vector.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
     refuse_other_length(vector, "y", n_samples)
@@ -51,18 +53,30 @@ def encode_labels(y: Array) -> tuple[Array, Indices]:
     """The sorted classes, and each row's number among them."""
     if y.dtype.kind == "f":
         refuse_non_finite(y, "y")
-    elif y.dtype.kind == "O":
+    elif y.dtype.kind == "O" and set(map(type, y)) != {str}:
         _refuse_missing(y)
     try:
-        classes = np.unique(y)
+        classes = _distinct(y)
     except TypeError as error:
         raise ValueError(
             f"Unknown label type: y mixes labels that cannot be ordered ({error}). "
             "Convert them to one type, for example with y.astype(str)."
         ) from None
-    if y.dtype.kind == "f" and (classes != np.round(classes)).any():
+    if y.dtype.kind == "f" and np.count_nonzero(classes != np.rint(classes)):
         check_classification_targets(y)  # scikit-learn's own error for a regression target
-    return classes, np.searchsorted(classes, y)
+    return classes, classes.searchsorted(y)
+
+
+def _distinct(y: Array) -> Array:
+    """`np.unique(y)`, whose hash table is slow to set up for a few numbers."""
+    if y.dtype.kind not in "fiub":
+        return np.unique(y)
+    ascending = y.copy()
+    ascending.sort()
+    is_first = np.empty(len(y), np.bool_)
+    is_first[0] = True
+    np.not_equal(ascending[1:], ascending[:-1], out=is_first[1:])
+    return ascending[is_first]
 
 
 def _refuse_missing(y: Array) -> None:
@@ -82,8 +96,8 @@ def class_weights(class_weight: Any, classes: Array, codes: Indices, weights: Fl
         np.divide(totals.sum() / np.count_nonzero(totals), totals, factors, where=totals > 0)
     elif class_weight:
         factors = _listed_weights(class_weight, classes)
-    weighted = classes[totals * factors > 0]
-    if len(weighted) < 2:
+    if np.count_nonzero(totals * factors > 0) < 2:
+        weighted = classes[totals * factors > 0]
         which = f"only class {weighted.tolist()[0]!r}" if len(weighted) else "no class"
         cause = "" if len(classes) == 1 else " with sample_weight and class_weight above 0"
         raise ValueError(
@@ -95,7 +109,8 @@ def class_weights(class_weight: Any, classes: Array, codes: Indices, weights: Fl
 
 def _listed_weights(class_weight: dict[Any, float], classes: Array) -> Floats:
     labels = classes.tolist()
-    unknown = [label for label in class_weight if label not in labels]
+    known = set(labels)
+    unknown = [label for label in class_weight if label not in known]
     unlisted = [label for label in labels if label not in class_weight]
     # A fold may lack a class, so extra keys alone are fine. If some are missing too, they
     # are misspellings.

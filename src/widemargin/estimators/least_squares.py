@@ -31,6 +31,7 @@ from widemargin.estimators.fitting import (
 )
 from widemargin.estimators.labels import target_columns
 from widemargin.estimators.validation import basis_values, feature_matrix, sample_weights
+from widemargin.kernels.evaluator import weight_matrix
 from widemargin.operators.callable import KernelFunction
 from widemargin.prediction.decision import DecisionFunction
 from widemargin.solvers.ridge.exact import solve_exactly
@@ -299,7 +300,7 @@ class KernelRegressor(LeastSquares, KernelEstimator):
             self.dual_coef_[rows] = beta.reshape(y[rows].shape)
             tol, intercepts = PREDICTION_TOL * float(np.abs(y).max()), np.zeros(beta.shape[1])
             self._decision = self._decision_function(
-                data, rows, sp.csc_array(beta), intercepts, tol
+                data, rows, weight_matrix(sp.csc_array(beta)), intercepts, tol
             )
         self._warn_unless_optimal(settings)
         return self
@@ -315,7 +316,7 @@ class KernelRegressor(LeastSquares, KernelEstimator):
         if not hasattr(self, "_decision"):
             return {}
         decision = self._decision
-        expansion = decision.vectors, decision.weights.toarray(), decision.tol
+        expansion = decision.vectors, decision.dense_weights(), decision.tol
         return {**super()._extras(), "expansion": expansion}
 
     def _restore(self, extras: dict[str, Any]) -> None:
@@ -325,7 +326,7 @@ class KernelRegressor(LeastSquares, KernelEstimator):
             self._decision = DecisionFunction(
                 kernel,
                 vectors,
-                sp.csc_array(beta),
+                weight_matrix(sp.csc_array(beta)),
                 intercepts,
                 float(tol),
                 weights_sum_to_zero=False,

@@ -10,11 +10,12 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from widemargin.core.arrays import Array, Floats, Matrix
-from widemargin.data.checks import nan_or_infinity, refuse_non_finite_features
+from widemargin.data.checks import all_finite, nan_or_infinity, refuse_non_finite_features
 from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import mean_and_variance
 
 MOST_FEATURES = np.iinfo(np.int32).max
+PLAIN_MATRICES = np.ndarray, sp.csr_array, sp.csr_matrix
 # A fingerprint reads about this many entries of X. A prime, so that they fall in all columns.
 FINGERPRINT_VALUES = 4099
 
@@ -24,21 +25,36 @@ def feature_matrix(estimator: Any, X: Any, reset: bool) -> Matrix:
 
     With `reset` it records the number and names of the features, and otherwise it checks them.
     """
-    # For such an array scikit-learn's checks do nothing, and take longer than predicting a row.
-    is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
-    options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
-    matrix = X if is_plain else check_array(X, estimator=estimator, input_name="X", **options)
-    matrix = _canonical(matrix) if sp.issparse(matrix) else np.ascontiguousarray(matrix)
-    refuse_non_finite_features(matrix, 0, getattr(X, "columns", None))
+    is_plain = _is_plain_matrix(X)
+    matrix = X
+    if not is_plain:
+        options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
+        matrix = check_array(X, estimator=estimator, input_name="X", **options)
+    is_dense = isinstance(matrix, np.ndarray)
+    matrix = np.ascontiguousarray(matrix, np.float64) if is_dense else _canonical(matrix)
+    refuse_non_finite_features(matrix, 0, None if is_plain else getattr(X, "columns", None))
     if is_plain and reset:
         estimator.n_features_in_ = X.shape[1]
     elif (
         not is_plain
-        or X.shape[1] != estimator.n_features_in_
+        or X.shape[1] != getattr(estimator, "n_features_in_", None)
         or hasattr(estimator, "feature_names_in_")
     ):
         validate_data(estimator, X, reset=reset, skip_check_array=True)
     return matrix
+
+
+def _is_plain_matrix(X: Any) -> bool:
+    """Whether scikit-learn's checks would only convert X. They take longer than a small fit."""
+    return type(X) in PLAIN_MATRICES and X.dtype.kind in "fiub" and X.ndim == 2 and all(X.shape)
+
+
+def plain_vector(values: Any, kinds: str) -> Array | None:
+    """A vector or a flat list as an array, if its dtype is of one of these kinds, and else None."""
+    if type(values) not in (np.ndarray, list):
+        return None
+    vector = np.asarray(values)
+    return vector if vector.ndim == 1 and len(vector) and vector.dtype.kind in kinds else None
 
 
 def _canonical(X: Matrix) -> Matrix:
@@ -46,7 +62,7 @@ def _canonical(X: Matrix) -> Matrix:
     if X.shape[1] > MOST_FEATURES:
         raise ValueError(f"X has {X.shape[1]} features, and at most {MOST_FEATURES} are supported.")
     # A new object, because SciPy's checks write to the matrix and trust flags that may be stale.
-    X = sp.csr_array((X.data, X.indices, X.indptr), X.shape)
+    X = sp.csr_array((np.ascontiguousarray(X.data, np.float64), X.indices, X.indptr), X.shape)
     X.check_format(full_check=True)
     if not X.has_canonical_format:
         X = X.copy()
@@ -55,7 +71,7 @@ def _canonical(X: Matrix) -> Matrix:
 
 
 def refuse_non_finite(values: Floats, name: str) -> None:
-    if not np.isfinite(values).all():
+    if not all_finite(values):
         row = int(np.argwhere(~np.isfinite(values))[0, 0])
         kind = nan_or_infinity(values[row].sum())
         raise ValueError(f"Input {name} contains {kind} at row {row}. Drop or correct that row.")
@@ -75,8 +91,10 @@ def sample_weights(sample_weight: Any, n_samples: int) -> Floats:
         return np.ones(n_samples)
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_samples, sample_weight)
-    options = {"ensure_2d": False, "ensure_all_finite": False, "input_name": "sample_weight"}
-    weights: Floats = check_array(sample_weight, dtype=np.float64, **options)
+    if (vector := plain_vector(sample_weight, "fiub")) is None:
+        options = {"ensure_2d": False, "ensure_all_finite": False, "input_name": "sample_weight"}
+        vector = check_array(sample_weight, dtype=np.float64, **options)
+    weights = np.asarray(vector, np.float64)
     if weights.ndim != 1:
         raise ValueError(f"sample_weight must have one dimension, and has shape {weights.shape}.")
     refuse_other_length(weights, "sample_weight", n_samples)
@@ -94,7 +112,7 @@ def sample_weights(sample_weight: Any, n_samples: int) -> Floats:
 
 def refuse_huge_bounds(C: float, weights: Floats) -> None:
     """Raise if the sum of the bounds C * weight could overflow."""
-    if np.inf > C and not float(C) * float(weights.max()) * len(weights) < 1e306:
+    if np.inf > C and not float(C) * float(weights[weights.argmax()]) * len(weights) < 1e306:
         raise ValueError(
             "C times the weights is too large for float64. "
             "Lower them; for no slack at all, use C=inf."
@@ -152,9 +170,8 @@ def fingerprint(shape: tuple[int, ...], X: Any, targets: Array | None) -> tuple[
 
     A warm start uses it to tell whether the last fit had the same rows. Only speed depends on it.
     """
-    values = np.empty(0)
-    if sp.issparse(X) or isinstance(X, np.ndarray):
-        values = X.data if sp.issparse(X) else X.reshape(-1)
-    sample = values[:: len(values) // FINGERPRINT_VALUES + 1]
-    parts = sample, np.empty(0) if targets is None else targets
-    return *shape, *(zlib.crc32(part.tobytes()) for part in parts)
+    sample = b""
+    if isinstance(X, np.ndarray) or sp.issparse(X):
+        values = X.reshape(-1) if isinstance(X, np.ndarray) else X.data
+        sample = values[:: len(values) // FINGERPRINT_VALUES + 1].tobytes()
+    return *shape, zlib.crc32(sample), zlib.crc32(b"" if targets is None else targets.tobytes())

@@ -80,7 +80,7 @@ class RoundingInputs(NamedTuple):
     ----------
     norms : array of shape (n_samples,)
         The measure's norm of each row, after any centring.
-    summation : array of shape (n_samples,)
+    summation : array of shape (n_samples,), or one number for all
         The relative error of a sum over the row's entries, in units of roundoff.
     expanded : bool
         Whether the measure is computed in its expanded form.
@@ -89,7 +89,7 @@ class RoundingInputs(NamedTuple):
     """
 
     norms: Floats
-    summation: Floats
+    summation: Floats | float
     expanded: bool
     rows_are_rounded: bool
 

@@ -4,7 +4,8 @@ float32 only accelerates. Everything that uses it estimates its error from the `
 up through `EvaluationPlan.at_higher_precision` where that error comes near the tolerance.
 """
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -18,8 +19,8 @@ from widemargin.core.arrays import (
 )
 from widemargin.core.jit import compiled
 from widemargin.core.simd import SQUARE_BYTES, element
-from widemargin.data.products import row_norms
-from widemargin.data.rows import NO_FEATURES, DoubleRows, Rows, for_row_ranges
+from widemargin.data.products import norm_of, row_norms
+from widemargin.data.rows import DoubleRows, Rows, consecutive_rows, for_row_ranges
 from widemargin.data.statistics import centre
 from widemargin.kernels.base import Kernel, RoundingInputs
 from widemargin.kernels.tiles.shapes import Operand, TileFormula
@@ -46,6 +47,7 @@ class Precision(IntEnum):
 WORST_USEFUL_ERROR = {Precision.SINGLE: 1e-4, Precision.DOUBLE: 1e-12, Precision.DIRECT: np.inf}
 # Norms, factors and kernel values in this range neither overflow nor underflow in float32.
 SINGLE_RANGE = 1e-12, 1e12
+NO_CENTRE = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -72,39 +74,39 @@ class EvaluationPlan:
         """The next plan up, or None if there is none that is more accurate."""
         if self.precision is not Precision.SINGLE and not self.is_expanded:
             return None
-        return replace(self, precision=Precision(self.precision + 1))
+        return EvaluationPlan(self.kernel, Precision(self.precision + 1), self.sparse, self.centre)
 
     def formula(self) -> TileFormula:
         return self.kernel.tile_formula(self.is_expanded)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def prepare(self, source: Rows, threads: int = 1) -> "PreparedRows":
         """Centre and round float64 rows. Values too large for the precision become infinite."""
-        kernel, expanded = self.kernel, self.is_expanded
-        with np.errstate(over="ignore", invalid="ignore"):
-            rows = self._centred_and_rounded(kernel.transformed(source), threads)
-            norms = row_norms(rows, np.empty(0), kernel.measure.has_l1_norm, threads)
-            terms = kernel.tile_terms(norms, expanded).astype(self.precision.dtype)
-            # The rounding errors of a sum mostly cancel, and so grow as the root of its length.
-            summation = 1 + np.sqrt(source.ends - source.starts) / 4
-            inputs = RoundingInputs(norms, summation, expanded, self.precision is Precision.SINGLE)
-            return PreparedRows(self, norms, kernel.sensitivity(inputs), source, rows, terms)
+        kernel, expanded, dtype = self.kernel, self.is_expanded, self.precision.dtype
+        convert = self._sparse_rows_and_norms if source.sparse else self._dense_rows_and_norms
+        rows, norms = convert(kernel.transformed(source), dtype, threads)
+        terms = np.asarray(kernel.tile_terms(norms, expanded), dtype)
+        # The rounding errors of a sum mostly cancel, and so grow as the root of its length.
+        root = np.sqrt(rows.ends - rows.starts) if rows.sparse else math.sqrt(rows.n_features)
+        inputs = RoundingInputs(norms, 1 + root / 4, expanded, dtype is np.float32)
+        return PreparedRows(self, norms, kernel.sensitivity(inputs), source, rows, terms)
 
-    def _centred_and_rounded(self, source: Rows, threads: int) -> Rows:
-        if source.sparse:
-            values = source.values
-            if len(self.centre):
-                values = values - self.centre[source.features]
-            return source._replace(values=np.ascontiguousarray(values, self.precision.dtype))
-        n_samples, n_features = source.shape
+    def _sparse_rows_and_norms(self, source: Rows, dtype: Any, threads: int) -> tuple[Rows, Floats]:
+        values = source.values
+        if len(self.centre):
+            values = values - self.centre[source.features]
+        rows = source._replace(values=np.ascontiguousarray(values, dtype))
+        return rows, row_norms(rows, NO_CENTRE, self.kernel.measure.has_l1_norm, threads)
+
+    def _dense_rows_and_norms(self, source: Rows, dtype: Any, threads: int) -> tuple[Rows, Floats]:
+        n_samples, n_features = len(source.starts), source.n_features
         # Differences need no centring, and subtracting the centre would round the rows.
-        is_centred = len(self.centre) and self.precision is not Precision.DIRECT
-        shift = self.centre if is_centred else np.zeros(n_features)
+        shift = NO_CENTRE if self.precision is Precision.DIRECT else self.centre
         # Packing reads whole squares, and so a little past the last row.
-        values = np.empty(n_samples * n_features + SQUARE_BYTES, self.precision.dtype)
-        for_row_ranges(_subtract, source, shift, values, threads=threads)
-        starts = np.arange(n_samples) * n_features
-        ends = starts + n_features
-        return Rows(values, NO_FEATURES, starts, ends, n_features, False)
+        values, norms = np.empty(n_samples * n_features + SQUARE_BYTES, dtype), np.empty(n_samples)
+        is_l1 = self.kernel.measure.has_l1_norm
+        for_row_ranges(_subtract, source, shift, is_l1, values, norms, threads=threads)
+        return consecutive_rows(values, n_samples, n_features), norms
 
 
 @dataclass(frozen=True)
@@ -129,13 +131,18 @@ class RowNorms:
     def has_useful_precision(self) -> bool:
         """Whether the plan can represent these rows' kernel well enough for a solver to start."""
         kernel, precision = self.plan.kernel, self.plan.precision
-        worst = float(self.sensitivity.max(initial=0))
+        worst = _largest(self.sensitivity)
         if precision is Precision.SINGLE:
             gamma = kernel.gamma if "gamma" in kernel.parameters else 1.0
-            sizes = float(self.norms.max(initial=0)), gamma, worst
+            sizes = _largest(self.norms), gamma, worst
             if not all(SINGLE_RANGE[0] < size < SINGLE_RANGE[1] for size in sizes):
                 return False
         return not kernel.is_local or worst * precision.roundoff < WORST_USEFUL_ERROR[precision]
+
+
+def _largest(sizes: Floats) -> float:
+    """NaN if any size is. On a short array `argmax` is several times faster than `max`."""
+    return float(sizes[sizes.argmax()]) if len(sizes) else 0.0
 
 
 @dataclass(frozen=True)
@@ -163,7 +170,7 @@ class PreparedRows(RowNorms):
 
 def prepare_rows(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) -> PreparedRows:
     """Prepare the rows at the first precision, from `lowest` up, that is useful for them."""
-    origin = centre(rows) if kernel.allows_centring else np.empty(0)
+    origin = centre(rows) if kernel.allows_centring else NO_CENTRE
     prepared = EvaluationPlan(kernel, lowest, rows.sparse, origin).prepare(rows, threads)
     while not prepared.has_useful_precision() and (plan := prepared.plan.at_higher_precision()):
         del prepared  # so that two copies of the rows are never held at once
@@ -172,10 +179,17 @@ def prepare_rows(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) ->
 
 
 @compiled
-def _subtract(source: DoubleRows, shift: Floats, out: Reals, first: int, last: int) -> None:
-    """out[row] = source[row] - shift, for dense rows, rounded once to the type of `out`."""
+def _subtract(
+    source: DoubleRows, shift: Floats, is_l1: bool, out: Reals, norms: Floats, first: int, last: int
+) -> None:
+    """out[row] = source[row] - shift, rounded once to the type of `out`, and the norm of that.
+
+    The rows are dense. An empty `shift` stands for zero.
+    """
     n_features = source.n_features
     for row in range(first, last):
-        start, target = source.starts[row], out[row * n_features :]
+        start, target = source.starts[row], out[row * n_features : (row + 1) * n_features]
         for column in range(n_features):
-            target[column] = element(source.values, start + column) - shift[column]
+            offset = element(shift, column) if len(shift) else 0.0
+            target[column] = element(source.values, start + column) - offset
+        norms[row] = norm_of(target, shift[:0], is_l1)

@@ -172,7 +172,7 @@ class _DistanceKernel(Kernel):
         return self.measure.tile_formula(expanded, shapes.EXP2, -self.gamma * LOG2_E)
 
     def tile_terms(self, norms: Floats, expanded: bool) -> Floats:
-        return norms * -self.gamma * LOG2_E if expanded else np.zeros(len(norms))
+        return norms * (-self.gamma * LOG2_E) if expanded else np.zeros(len(norms))
 
     def diagonal(self, norms: Floats) -> Floats:
         return np.ones(len(norms))
@@ -182,10 +182,11 @@ class _DistanceKernel(Kernel):
 
         From differences it has only a relative error, which costs little: t exp(-t) <= 1 / e.
         """
-        size = self.gamma * inputs.norms
         if inputs.expanded:
-            return 1 + inputs.summation * size
-        return inputs.summation + size if inputs.rows_are_rounded else inputs.summation
+            return inputs.norms * (self.gamma * inputs.summation) + 1.0
+        if inputs.rows_are_rounded:
+            return inputs.norms * self.gamma + inputs.summation
+        return np.zeros(len(inputs.norms)) + inputs.summation
 
 
 class RBF(_DistanceKernel):

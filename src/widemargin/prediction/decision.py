@@ -1,26 +1,29 @@
 """A fitted kernel model as a function of new rows."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.core.arrays import EPS, Array, Floats, Matrix
-from widemargin.data.products import compensated_row_sum
-from widemargin.data.rows import RowFormat, select_columns
+from widemargin.core.arrays import EPS, Floats, Matrix
+from widemargin.data.products import compensated_row_sums
+from widemargin.data.rows import RowFormat, Rows, select_columns
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.tiles.sweep import SparseWeights
 from widemargin.operators.callable import KernelFunction
 from widemargin.prediction.expansion import (
+    ENTRIES_PER_BATCH,
     CallableExpansion,
     ConstantExpansion,
     Expansion,
     LinearExpansion,
     PrecomputedExpansion,
+    count_rows,
 )
 from widemargin.prediction.precision import AdaptiveExpansion
+from widemargin.prediction.weights import as_csc
 
 # A built-in kernel, a Python function, or None for a precomputed kernel.
 AnyKernel: TypeAlias = Kernel | KernelFunction | None
@@ -33,7 +36,7 @@ class DecisionFunction:
     ----------
     vectors
         The support vectors. For a precomputed kernel, their column numbers in X.
-    weights : CSC matrix of shape (n_support_vectors, n_outputs)
+    weights : SparseWeights of shape (n_support_vectors, n_outputs)
     intercepts : array of shape (n_outputs,)
     tol : float
         How far a predicted value may be from its float64 value.
@@ -47,7 +50,7 @@ class DecisionFunction:
         self,
         kernel: AnyKernel,
         vectors: Any,
-        weights: Any,
+        weights: SparseWeights,
         intercepts: Floats,
         tol: float,
         weights_sum_to_zero: bool,
@@ -61,18 +64,23 @@ class DecisionFunction:
         function = self.kernel, self.vectors, self.weights, self.intercepts
         return DecisionFunction, (*function, self.tol, self.weights_sum_to_zero)
 
+    def dense_weights(self) -> Floats:
+        """The weights as an array of shape (n_support_vectors, n_outputs)."""
+        return np.asarray(as_csc(self.weights, count_rows(self.vectors)).toarray())
+
     def local_expansion(self, threads: int) -> Expansion:
         """Prepare to evaluate f on this process's own cores."""
         kernel, intercepts = self.kernel, np.array(self.intercepts)
-        if not self.weights.nnz:
+        if not len(self.weights.values):
             return ConstantExpansion(self.weights, intercepts)
-        if kernel is None:
-            return PrecomputedExpansion(self.vectors, self.weights, intercepts)
-        if not isinstance(kernel, Kernel):
-            return CallableExpansion(kernel, self.vectors, self.weights, intercepts)
-        if kernel.is_linear:
+        if isinstance(kernel, Kernel) and kernel.is_linear:
             return LinearExpansion(self.coef, intercepts)
-        return AdaptiveExpansion(kernel, self.vectors, self.weights, intercepts, self.tol, threads)
+        vectors, weights = self.vectors, as_csc(self.weights, count_rows(self.vectors))
+        if kernel is None:
+            return PrecomputedExpansion(vectors, weights, intercepts)
+        if not isinstance(kernel, Kernel):
+            return CallableExpansion(kernel, vectors, weights, intercepts)
+        return AdaptiveExpansion(kernel, vectors, weights, intercepts, self.tol, threads)
 
     def uncentre(self, origin: Floats) -> float:
         """Turn a linear model of x - origin into one of x, by b -= w.origin.
@@ -90,42 +98,22 @@ class DecisionFunction:
     def coef(self) -> Matrix:
         """The linear kernel's w, of shape (n_outputs, n_features). It is sparse if `vectors` is."""
         if not sp.issparse(self.vectors):
-            return np.array(list(self._w_of_each_output(self.vectors)))
+            rows, origin = self._rows_and_origin(self.vectors)
+            return compensated_row_sums(rows, self.weights, origin)
         used = np.unique(self.vectors.indices)
-        each = self._w_of_each_output(select_columns(self.vectors, used))
-        compact = sp.vstack([sp.csr_array(w[None]) for w in each], format="csr")
+        rows, origin = self._rows_and_origin(select_columns(self.vectors, used))
+        pointers, step = self.weights.pointers, ENTRIES_PER_BATCH // max(len(used), 1) + 1
+        parts = []
+        for first in range(0, len(pointers) - 1, step):
+            weights = self.weights._replace(pointers=pointers[first : first + step + 1])
+            parts.append(sp.csr_array(compensated_row_sums(rows, weights, origin)))
+        compact = sp.vstack(parts, format="csr")
         shape = compact.shape[0], self.vectors.shape[1]
         return sp.csr_array((compact.data, used[compact.indices], compact.indptr), shape)
 
-    def _w_of_each_output(self, vectors: Matrix) -> Iterator[Floats]:
-        rows, weights = RowFormat(sp.issparse(vectors)).rows(vectors), self.weights
-        # Weights sum to 0 only to rounding, and an offset in the data would magnify what they miss.
-        mean = np.asarray(vectors.sum(axis=0)).ravel() / max(rows.n_samples, 1)
-        origin = mean * self.weights_sum_to_zero
-        for first, last in pairwise(weights.indptr):
-            a = np.array(weights.data[first:last])
-            yield compensated_row_sum(rows.take(weights.indices[first:last]), a, origin)
-
-
-def weights_by_output(dual_coef: Floats, n_support: Array) -> Any:
-    """From LIBSVM's layout to a CSC matrix of shape (n_support_vectors, n_outputs).
-
-    `dual_coef` has shape (n_classes - 1, n_support_vectors), with the vectors sorted by class. A
-    vector of class i has its coefficient against class j in row j if j < i, and else in row j - 1.
-    The outputs are the pairs (0, 1), (0, 2) and so on.
-    """
-    n_vectors = dual_coef.shape[1]
-    if len(dual_coef) == 1:
-        arrays = dual_coef[0].copy(), np.arange(n_vectors), np.array([0, n_vectors])
-        return sp.csc_array(arrays, (n_vectors, 1))
-    n_classes = len(n_support)
-    coef_rows, vectors = np.nonzero(dual_coef)
-    own_class = np.repeat(np.arange(n_classes), n_support)[vectors]
-    other_class = coef_rows + (coef_rows >= own_class)
-    i, j = np.minimum(own_class, other_class), np.maximum(own_class, other_class)
-    pairs = i * (2 * n_classes - i - 1) // 2 + j - i - 1
-    order = np.lexsort((vectors, pairs))
-    n_pairs = n_classes * (n_classes - 1) // 2
-    pointers = np.searchsorted(pairs[order], np.arange(n_pairs + 1))
-    arrays = dual_coef[coef_rows, vectors][order], vectors[order], pointers
-    return sp.csc_array(arrays, (n_vectors, n_pairs))
+    def _rows_and_origin(self, vectors: Matrix) -> tuple[Rows, Floats]:
+        """Weights sum to 0 only to rounding, and an offset in the data would magnify the rest."""
+        rows = RowFormat(sp.issparse(vectors)).rows(vectors)
+        if not self.weights_sum_to_zero:
+            return rows, np.empty(0)
+        return rows, np.asarray(vectors.sum(axis=0)).ravel() / max(rows.n_samples, 1)

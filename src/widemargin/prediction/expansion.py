@@ -24,6 +24,11 @@ SMALLEST_BATCH = 256
 VotingRule = Callable[[Floats], Indices]
 
 
+def count_rows(X: Any) -> int:
+    """The length of a matrix, dense or sparse, or of any sequence of samples."""
+    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
+
+
 def refuse_non_finite_values(values: Floats, row_numbers: Indices | range) -> None:
     if not np.isfinite(values).all():
         row = row_numbers[np.argwhere(~np.isfinite(values))[0, 0]]
@@ -50,7 +55,7 @@ class Expansion(ABC):
         return np.concatenate([rule(values) for values in self.batches(X, threads)])
 
     def _batch_slices(self, X: Any) -> Iterator[slice]:
-        n_samples = X.shape[0] if hasattr(X, "shape") else len(X)
+        n_samples = count_rows(X)
         entries = self._entries_per_row(X) + len(self._intercepts)
         count = -(-n_samples // max(SMALLEST_BATCH, ENTRIES_PER_BATCH // entries))
         return (slice(n_samples * k // count, n_samples * (k + 1) // count) for k in range(count))
@@ -66,6 +71,9 @@ class Expansion(ABC):
 
 class ConstantExpansion(Expansion):
     """A model without support vectors: f(x) = b."""
+
+    def _entries_per_row(self, X: Any) -> int:
+        return 0
 
     def _values(self, X: Any, batch: slice, threads: int) -> Floats:
         return np.tile(self._intercepts, (batch.stop - batch.start, 1))

@@ -10,8 +10,9 @@ from sklearn.base import clone
 from widemargin.backends.base import TrainingData
 from widemargin.core.arrays import Array, Floats, Indices, union
 from widemargin.estimators.base import SupportVectorMachine
-from widemargin.prediction.decision import weights_by_output
+from widemargin.kernels.evaluator import weight_matrix
 from widemargin.prediction.voting import most_voted
+from widemargin.prediction.weights import as_csc, weights_by_output
 from widemargin.training.context import FitContext
 from widemargin.training.model import KernelModel
 
@@ -54,7 +55,7 @@ class RegularisationPath:
         weights.sort_indices()
         intercepts = np.concatenate([model.intercepts for model in self.models])
         joint = estimator._decision_function(
-            self._data, support, weights, intercepts, estimator.tol
+            self._data, support, weight_matrix(weights), intercepts, estimator.tol
         )
         by_batch = [
             [self._predictions_from(own) for own in np.hsplit(f, n_models)]
@@ -69,6 +70,6 @@ class RegularisationPath:
 
 def _weights_on(support: Indices, model: KernelModel) -> Any:
     """The model's weights, with a row for each of `support`, an ascending superset of its own."""
-    weights = weights_by_output(model.dual_coef, model.n_support)
+    weights = as_csc(weights_by_output(model.dual_coef, model.n_support), len(model.support))
     rows = np.searchsorted(support, model.support)[weights.indices]
     return sp.csc_array((weights.data, rows, weights.indptr), (len(support), weights.shape[1]))

@@ -20,7 +20,7 @@ class KernelModel:
         Rows of the caller's X, sorted by class.
     n_support : array of shape (n_classes,)
     dual_coef : array of shape (n_classes - 1, n_support_vectors)
-        See `prediction.decision.weights_by_output`. Without classes it has one row.
+        See `prediction.weights.weights_by_output`. Without classes it has one row.
     intercepts, squared_norms, steps : arrays of shape (n_outputs,)
     origin : array of shape (n_features,), or empty
         For the linear kernel, the intercepts are those of x - origin.

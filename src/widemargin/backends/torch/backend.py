@@ -29,7 +29,7 @@ class TorchBackend(LocalBackend):
         return nullcontext(DeviceData(X, self.device, request.memory, request.threads))
 
     def _new_expansion(self, decision: DecisionFunction, threads: int) -> Expansion:
-        if not (isinstance(decision.kernel, Kernel) and decision.weights.nnz):
+        if not (isinstance(decision.kernel, Kernel) and len(decision.weights.values)):
             return decision.local_expansion(threads)
         self._check_device()
         from widemargin.backends.torch.rows import DeviceExpansion

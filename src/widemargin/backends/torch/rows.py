@@ -146,10 +146,10 @@ class DeviceExpansion(Expansion):
         super().__init__(decision.weights, np.array(decision.intercepts))
         n_vectors, n_features = decision.vectors.shape
         self._device = Device(device)
-        self._device.refuse_too_large(n_vectors, n_features + decision.weights.shape[1])
+        self._device.refuse_too_large(n_vectors, n_features + len(decision.intercepts))
         vectors = prepare_rows(kernel, DENSE.rows(decision.vectors), Precision.DOUBLE, threads=1)
         self._vectors = self._device.tensor_rows(vectors)
-        self._dense_weights = self._device.tensor(decision.weights.toarray())
+        self._dense_weights = self._device.tensor(decision.dense_weights())
 
     def _entries_per_row(self, X: Matrix) -> int:
         return int(X.shape[1])
