@@ -78,9 +78,9 @@ class Backend(ABC):
 
     def expansion(self, decision: DecisionFunction, threads: int) -> Expansion:
         """What evaluates this decision function here. It is prepared once, on first use."""
-        if self not in decision.expansions:
-            decision.expansions[self] = self._new_expansion(decision, threads)
-        return decision.expansions[self]
+        if (expansion := decision.expansions.get(self)) is None:
+            expansion = decision.expansions[self] = self._new_expansion(decision, threads)
+        return expansion
 
     def _new_expansion(self, decision: DecisionFunction, threads: int) -> Expansion:
         return decision.local_expansion(threads)

@@ -19,7 +19,7 @@ DEKKER_SPLITTER = 2.0**27 + 1
 HAS_FMA = "fma" in INSTRUCTION_SET.features
 # `project` takes as many rows at a time as hold this many entries, which stay in the CPU's cache
 # while every direction passes over them.
-PROJECTED_ENTRIES = 2**12
+PROJECTED_ENTRIES, FEWEST_PROJECTED_ROWS = 2**12, 16
 # The cost of a further direction in `project`, as a share of a scalar pass over the rows.
 DIRECTION_PASSES = 0.25
 
@@ -185,7 +185,9 @@ def _project(
     first: int,
     last: int,
 ) -> None:
-    step = max(PROJECTED_ENTRIES // max(rows.n_features, len(offsets)), 8)
+    step = max(PROJECTED_ENTRIES // max(rows.n_features, len(offsets)), FEWEST_PROJECTED_ROWS)
+    if rows.sparse:  # their gathers need the direction in the cache more than the rows
+        step = PROJECTED_ENTRIES
     for begin in range(first, last, step):
         for output in range(len(offsets)):
             direction, offset = directions[output], offsets[output]

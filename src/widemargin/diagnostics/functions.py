@@ -75,9 +75,9 @@ class NaiveKernelFunction(NaiveFunction):
     def scores(self, X: Any, rows: Indices) -> tuple[Floats, Floats]:
         values, variances = np.zeros((2, len(rows)))
         for columns in _spans(len(self.a), _rows_per_block(self.vectors)):
-            vectors = _safe_indexing(self.vectors, np.arange(columns.start, columns.stop))
+            vectors = take_rows(self.vectors, np.arange(columns.start, columns.stop))
             for span in _spans(len(rows), _rows_per_block(X)):
-                block, sizes = self.kernel(_safe_indexing(X, rows[span]), vectors)
+                block, sizes = self.kernel(take_rows(X, rows[span]), vectors)
                 values[span] += (block * self.a[columns]).sum(axis=1)
                 # The errors of the terms are taken to be independent, so their squares add up.
                 variances[span] += np.square(sizes) @ np.square(self.a[columns])
@@ -99,6 +99,11 @@ def _rows_per_block(X: Any) -> int:
     """Return how many rows of X to take at once. For a callable kernel X may be any sequence."""
     entries = X.size / max(X.shape[0], 1) if isinstance(X, np.ndarray) or sp.issparse(X) else 1
     return max(1, min(BLOCK_SIDE, int(MAX_ENTRIES_PER_BLOCK_SIDE / max(entries, 1))))
+
+
+def take_rows(X: Any, rows: Indices) -> Any:
+    """Return these rows of an array, a sparse matrix, a data frame or any sequence."""
+    return X[rows] if type(X) is np.ndarray else _safe_indexing(X, rows)
 
 
 def dense(values: Any) -> Floats:

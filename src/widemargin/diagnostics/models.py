@@ -18,6 +18,7 @@ from widemargin.diagnostics.functions import (
     NaiveLinearFunction,
     dense,
     kernel_block,
+    take_rows,
 )
 from widemargin.diagnostics.kernels import NaiveKernel, naive_kernel
 from widemargin.diagnostics.sums import exact_direction
@@ -94,10 +95,13 @@ def outputs_of(model: Any, X_train: Any = None) -> Iterator[ModelOutput]:
     if not hasattr(model, "support_"):
         yield from _linear_outputs(np.atleast_2d(dense(model.coef_)), intercepts)
         return
-    vectors = _support_vectors(model, X_train)
+    vectors, mean = _support_vectors(model, X_train), np.empty(0)
+    if model.kernel == "linear":
+        mean = np.asarray(vectors.sum(axis=0)).ravel() / max(vectors.shape[0], 1)
     for number, (positive, negative, positions, a) in enumerate(_pair_coefficients(model)):
         positions, a = positions[a != 0], a[a != 0]
-        function = _decision_function(model, vectors, positions, a, float(intercepts[number]))
+        own_vectors = take_rows(vectors, positions)
+        function = _decision_function(model, own_vectors, mean, a, float(intercepts[number]))
         if model.kernel == "precomputed" and hasattr(model, "_squared_norms"):
             function = replace(function, known_squared_norm=float(model._squared_norms[number]))
         yield ModelOutput(function, positive, negative, positions, a)
@@ -138,20 +142,19 @@ def _support_vectors(model: Any, X_train: Any) -> Any:
     return _safe_indexing(model._BaseLibSVM__Xfit if X_train is None else X_train, model.support_)
 
 
-def _decision_function(
-    model: Any, vectors: Any, positions: Indices, a: Floats, intercept: float
-) -> Any:
-    """Return f(x) = sum_j a[j] K(x, vectors[positions[j]]) + intercept."""
-    own_vectors = _safe_indexing(vectors, positions)
+def _decision_function(model: Any, vectors: Any, mean: Floats, a: Floats, intercept: float) -> Any:
+    """Return f(x) = sum_j a[j] K(x, vectors[j]) + intercept.
+
+    `mean` is that of all the model's support vectors, if its kernel is linear.
+    """
     if model.kernel == "linear":
         # The coefficients sum to 0 only up to rounding, which an offset in the data would magnify.
         # So centre the vectors, except in a one-class SVM: its coefficients are all positive.
-        mean = np.asarray(vectors.sum(axis=0)).ravel() / max(vectors.shape[0], 1)
-        return NaiveLinearFunction(exact_direction(own_vectors, a, mean * (a < 0).any()), intercept)
+        return NaiveLinearFunction(exact_direction(vectors, a, mean * (a < 0).any()), intercept)
     gamma = float(model.gamma_ if hasattr(model, "gamma_") else model._gamma)
     allowance = model.tol / max(float(np.abs(a).sum()), 1.0)
     kernel = kernel_block(model.kernel, gamma, model.coef0, model.degree, allowance)
-    return NaiveKernelFunction(kernel, own_vectors, a, intercept)
+    return NaiveKernelFunction(kernel, vectors, a, intercept)
 
 
 def class_numbers(classes: Any, y: Any, n_samples: int) -> Indices:

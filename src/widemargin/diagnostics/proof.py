@@ -6,7 +6,7 @@ Each kernel formulation is written as `MarginConstraints`. Linear SVMs go to `li
 import math
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -30,7 +30,6 @@ from widemargin.diagnostics.models import (
     final_step,
     named_kernel,
     outputs_of,
-    signed_rows,
 )
 
 
@@ -62,9 +61,24 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
 
 def _verify_kernel(model: Any, X: Any, targets: Any, weights: Floats) -> Iterator[Verification]:
     """Verify each problem that a kernel SVM solved: one per class pair, or a single one."""
-    support = _support_rows(model, X, weights)
+    support, parameters = _support_rows(model, X, weights), model.get_params()
+    if not is_classifier(model):
+        (output,) = outputs_of(model, X)
+        rows, signs = np.arange(len(weights)), np.ones(len(weights))
+        problem = _evaluated(output, X, rows, signs, weights, support)
+        yield _verify_single_output(model, problem, targets, output.function.intercept)
+        return
+    # scikit-learn's NuSVC ignores class weights.
+    if hasattr(model, "certificate_") or "nu" not in parameters:
+        weights = weights * model.class_weight_[targets]
+    members = [np.flatnonzero(targets == number) for number in range(len(model.classes_))]
     for output in outputs_of(model, X):
-        yield _verify_output(model, output, X, targets, weights, support)
+        assert output.negative is not None
+        rows = np.sort(np.concatenate([members[output.positive], members[output.negative]]))
+        signs = np.where(targets[rows] == output.positive, 1.0, -1.0)
+        problem = _evaluated(output, X, rows, signs, weights, support)
+        constraints = _classification_constraints(parameters, problem.unit)
+        yield constraints.verify(problem.squared_norm, model.tol, dual_constant=0.0)
 
 
 def _reported_status(model: Any) -> Status:
@@ -133,36 +147,46 @@ def _is_indefinite(model: Any) -> bool:
     return bool(certificate and not certificate.convex)
 
 
-def _verify_output(
-    model: Any, output: ModelOutput, X: Any, targets: Any, weights: Floats, support: Indices
-) -> Verification:
-    """Check the KKT conditions of one decision function. `support` is from `_support_rows`."""
-    rows, signs = np.arange(len(weights)), np.ones(len(weights))
-    if is_classifier(model):
-        rows, signs = signed_rows(output, targets)
-        # scikit-learn's NuSVC ignores class weights.
-        if hasattr(model, "certificate_") or "nu" not in model.get_params():
-            weights = weights * model.class_weight_[targets]
-    a = np.zeros(len(weights))
-    a[support[output.positions]] = output.a
+class _EvaluatedProblem(NamedTuple):
+    """One decision function on the `rows` of X that it was fitted to.
+
+    `unit` has the constraints of a classifier with C = 1. Each formulation's derive from them.
+    """
+
+    rows: Indices
+    unit: MarginConstraints
+    squared_norm: float
+
+
+def _evaluated(
+    output: ModelOutput, X: Any, rows: Indices, signs: Floats, weights: Floats, support: Indices
+) -> _EvaluatedProblem:
+    """`signs` has y = ±1 for each of `rows`. `support` is from `_support_rows`."""
+    coefficient_of_row = dict(
+        zip(support[output.positions].tolist(), output.a.tolist(), strict=True)
+    )
+    a = np.array([coefficient_of_row.get(row, 0.0) for row in rows.tolist()])
     # Coefficients on rows that should have none stay in, so that they count against the model.
-    relevant = (weights[rows] > 0) | (a[rows] != 0)
-    rows, signs = rows[relevant], signs[relevant]
+    relevant = (weights[rows] > 0) | (a != 0)
+    rows, signs, a = rows[relevant], signs[relevant], a[relevant]
     f, errors = output.function.scores(X, rows)
     if isinstance(output.function, NaiveLinearFunction):
         squared_norm = output.function.squared_norm()
     else:
-        squared_norm = math.fsum(a[rows] * (f - output.function.intercept))
-    # The constraints of a classifier with C = 1, from which each formulation's are derived.
-    unit = MarginConstraints(signs, np.ones(len(rows)), f, errors, a[rows] * signs, weights[rows])
-    if is_classifier(model):
-        constraints = _classification_constraints(model.get_params(), unit)
-    elif is_regressor(model):
-        constraints = _regression_constraints(model.get_params(), unit, targets[rows])
-    else:
-        constraints = _one_class_constraints(model.nu, unit, output.function.intercept)
-    dual_constant = constraints.constant if is_regressor(model) else 0.0
-    return constraints.verify(squared_norm, model.tol, dual_constant)
+        squared_norm = math.fsum(a * (f - output.function.intercept))
+    unit = MarginConstraints(signs, np.ones(len(rows)), f, errors, a * signs, weights[rows])
+    return _EvaluatedProblem(rows, unit, squared_norm)
+
+
+def _verify_single_output(
+    model: Any, problem: _EvaluatedProblem, targets: Any, intercept: float
+) -> Verification:
+    """Check the KKT conditions of a regressor or a one-class model."""
+    if not is_regressor(model):
+        constraints = _one_class_constraints(model.nu, problem.unit, intercept)
+        return constraints.verify(problem.squared_norm, model.tol, dual_constant=0.0)
+    constraints = _regression_constraints(model.get_params(), problem.unit, targets[problem.rows])
+    return constraints.verify(problem.squared_norm, model.tol, constraints.constant)
 
 
 def _classification_constraints(

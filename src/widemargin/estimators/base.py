@@ -184,6 +184,11 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         expansion, X, threads = self._prepare_prediction(X, decision)
         return expansion.batches(X, threads)
 
+    def _decision_values(self, X: Any) -> Floats:
+        """f(X), of shape (n_samples, n_outputs)."""
+        expansion, X, threads = self._prepare_prediction(X)
+        return expansion.values(X, threads)
+
     def _extras(self) -> dict[str, Any]:
         """`fitted_with` has any parameter of the kernel that `set_params` changed since the fit."""
         if not hasattr(self, "_decision"):

@@ -26,7 +26,7 @@ from widemargin.formulations.hulls import HardMargin, NuMargin
 from widemargin.operators.callable import KernelFunction
 from widemargin.operators.sources import KernelSource
 from widemargin.prediction.probabilities import probabilities
-from widemargin.prediction.voting import most_voted, one_vs_rest
+from widemargin.prediction.voting import one_vs_rest
 from widemargin.training.calibration import Calibration, stratified_folds
 from widemargin.training.conflicts import conflicting_rows
 from widemargin.training.context import FitContext
@@ -112,15 +112,15 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
 
         Near the boundary, and under class weights, the most probable class may not be `predict`'s.
         """
-        batches, n_classes = self._batches(X), len(self.classes_)
+        expansion, X, threads = self._prepare_prediction(X)
         if not len(self.probA_):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False. Fit again."
             )
-        parts = [
-            probabilities(self._sign * f, self.probA_, self.probB_, n_classes) for f in batches
-        ]
-        return np.concatenate(parts)
+        slopes, offsets, n_classes = self._sign * self.probA_, self.probB_, len(self.classes_)
+        return expansion.mapped(
+            X, lambda f: probabilities(f, slopes, offsets, n_classes, threads), threads
+        )
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     @row_wise
@@ -135,12 +135,13 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         For more, a column per class, or under `decision_function_shape="ovo"` per pair (i, j),
         where f >= 0 means class i. Each f is within `tol` of its float64 value, and has its sign.
         """
-        batches = self._batches(X)
-        if len(self.classes_) == 2:
-            return np.concatenate(list(batches))[:, 0]
+        expansion, X, threads = self._prepare_prediction(X)
+        n_classes = len(self.classes_)
+        if n_classes == 2:
+            return expansion.values(X, threads)[:, 0]
         if self.decision_function_shape == "ovo":
-            return np.concatenate(list(batches))
-        return np.concatenate([one_vs_rest(f, len(self.classes_)) for f in batches])
+            return expansion.values(X, threads)
+        return expansion.mapped(X, lambda f: one_vs_rest(f, n_classes, threads), threads)
 
     @row_wise
     def predict(self, X: Any) -> Array:
@@ -150,10 +151,11 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         expansion, X, threads = self._prepare_prediction(X)
         n_classes = len(self.classes_)
         if self.break_ties and n_classes > 2:
-            scores = (one_vs_rest(f, n_classes) for f in expansion.batches(X, threads))
-            winners = np.concatenate([score.argmax(axis=1) for score in scores])
+            winners = expansion.mapped(
+                X, lambda f: one_vs_rest(f, n_classes, threads).argmax(axis=1), threads
+            )
         else:
-            winners = expansion.classify(X, partial(most_voted, classes=n_classes), threads)
+            winners = expansion.classify(X, n_classes, threads)
         return self.classes_.take(winners)
 
 

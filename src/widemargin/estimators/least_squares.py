@@ -308,7 +308,7 @@ class KernelRegressor(LeastSquares, KernelEstimator):
     @row_wise
     def predict(self, X: Any) -> Floats:
         """f(x), in float64."""
-        f = np.concatenate(list(self._batches(X)))
+        f = self._decision_values(X)
         return f if self.dual_coef_.ndim == 2 else f[:, 0]
 
     def _extras(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ from widemargin.formulations.linear import (
     epsilon_insensitive_loss,
     one_vs_rest_loss,
 )
-from widemargin.prediction.expansion import LinearExpansion
+from widemargin.prediction.expansion import linear_expansion
 from widemargin.training.linear import LinearTrainer, LinearWarmStart, LossBuilder
 
 
@@ -114,11 +114,14 @@ class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _decision_values(self, X: Any) -> Floats:
         """Return X coef_' + intercept_, of shape (n_samples, n_outputs)."""
-        check_is_fitted(self)
+        if "coef_" not in vars(self):
+            check_is_fitted(self)
         X, coef = feature_matrix(self, X, reset=False), self.coef_
-        coef = sp.csr_array(coef) if sp.issparse(coef) else np.atleast_2d(coef).astype(np.float64)
-        expansion = LinearExpansion(coef, np.broadcast_to(self.intercept_, coef.shape[0]))
-        return np.concatenate(list(expansion.batches(X, thread_count(self.n_jobs))))
+        is_sparse = sp.issparse(coef)
+        coef = sp.csr_array(coef) if is_sparse else np.array(coef, np.float64, copy=None, ndmin=2)
+        intercepts = np.empty(coef.shape[0])
+        intercepts[:] = self.intercept_
+        return linear_expansion(coef, intercepts).values(X, thread_count(self.n_jobs))
 
 
 def _warm_start_from(fitted: dict[str, Any]) -> LinearWarmStart:

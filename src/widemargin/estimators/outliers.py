@@ -92,7 +92,7 @@ class OneClassSVM(OutlierMixin, SingleOutputSVM):  # type: ignore[misc]
     @row_wise
     def decision_function(self, X: Any) -> Floats:
         """f(x), which is negative for an outlier."""
-        return np.concatenate(list(self._batches(X)))[:, 0]
+        return self._decision_values(X)[:, 0]
 
     @row_wise
     def score_samples(self, X: Any) -> Floats:

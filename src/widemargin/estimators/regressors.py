@@ -28,7 +28,7 @@ class TubeRegressor(RegressorMixin, SingleOutputSVM):  # type: ignore[misc]
     @row_wise
     def predict(self, X: Any) -> Floats:
         """f(x), within `tol` of its float64 value."""
-        return np.concatenate(list(self._batches(X)))[:, 0]
+        return self._decision_values(X)[:, 0]
 
 
 @public

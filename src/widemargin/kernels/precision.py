@@ -80,16 +80,26 @@ class EvaluationPlan:
         return self.kernel.tile_formula(self.is_expanded)
 
     @np.errstate(over="ignore", invalid="ignore")
+    def operand(self, source: Rows, threads: int = 1) -> Operand:
+        """All the rows as `prepare` makes them, without the estimates of their errors."""
+        rows, norms, terms = self._for_tiles(source, threads)
+        return Operand(rows, terms, np.arange(len(norms)))
+
+    @np.errstate(over="ignore", invalid="ignore")
     def prepare(self, source: Rows, threads: int = 1) -> "PreparedRows":
         """Centre and round float64 rows. Values too large for the precision become infinite."""
-        kernel, expanded, dtype = self.kernel, self.is_expanded, self.precision.dtype
-        convert = self._sparse_rows_and_norms if source.sparse else self._dense_rows_and_norms
-        rows, norms = convert(kernel.transformed(source), dtype, threads)
-        terms = np.asarray(kernel.tile_terms(norms, expanded), dtype)
+        rows, norms, terms = self._for_tiles(source, threads)
         # The rounding errors of a sum mostly cancel, and so grow as the root of its length.
         root = np.sqrt(rows.ends - rows.starts) if rows.sparse else math.sqrt(rows.n_features)
-        inputs = RoundingInputs(norms, 1 + root / 4, expanded, dtype is np.float32)
-        return PreparedRows(self, norms, kernel.sensitivity(inputs), source, rows, terms)
+        inputs = RoundingInputs(norms, 1 + root / 4, self.is_expanded, terms.itemsize == 4)
+        return PreparedRows(self, norms, self.kernel.sensitivity(inputs), source, rows, terms)
+
+    def _for_tiles(self, source: Rows, threads: int) -> tuple[Rows, Floats, Array]:
+        """The centred and rounded rows, their norms, and their terms in the tile formula."""
+        kernel, dtype = self.kernel, self.precision.dtype
+        convert = self._sparse_rows_and_norms if source.sparse else self._dense_rows_and_norms
+        rows, norms = convert(kernel.transformed(source), dtype, threads)
+        return rows, norms, np.asarray(kernel.tile_terms(norms, self.is_expanded), dtype)
 
     def _sparse_rows_and_norms(self, source: Rows, dtype: Any, threads: int) -> tuple[Rows, Floats]:
         values = source.values

@@ -18,9 +18,9 @@ from widemargin.prediction.expansion import (
     CallableExpansion,
     ConstantExpansion,
     Expansion,
-    LinearExpansion,
     PrecomputedExpansion,
     count_rows,
+    linear_expansion,
 )
 from widemargin.prediction.precision import AdaptiveExpansion
 from widemargin.prediction.weights import as_csc
@@ -71,15 +71,15 @@ class DecisionFunction:
     def local_expansion(self, threads: int) -> Expansion:
         """Prepare to evaluate f on this process's own cores."""
         kernel, intercepts = self.kernel, np.array(self.intercepts)
-        if not len(self.weights.values):
-            return ConstantExpansion(self.weights, intercepts)
-        if isinstance(kernel, Kernel) and kernel.is_linear:
-            return LinearExpansion(self.coef, intercepts)
-        vectors, weights = self.vectors, as_csc(self.weights, count_rows(self.vectors))
+        vectors, weights = self.vectors, self.weights
+        if not len(weights.values):
+            return ConstantExpansion(intercepts)
         if kernel is None:
             return PrecomputedExpansion(vectors, weights, intercepts)
         if not isinstance(kernel, Kernel):
             return CallableExpansion(kernel, vectors, weights, intercepts)
+        if kernel.is_linear:
+            return linear_expansion(self.coef, intercepts)
         return AdaptiveExpansion(kernel, vectors, weights, intercepts, self.tol, threads)
 
     def uncentre(self, origin: Floats) -> float:

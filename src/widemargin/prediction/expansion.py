@@ -10,18 +10,22 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.core.arrays import Floats, Indices, Matrix
-from widemargin.data.products import project
+from widemargin.core.arrays import Array, Floats, Indices, Matrix
+from widemargin.data.checks import all_finite
+from widemargin.data.products import affine_map
 from widemargin.data.rows import RowFormat, select_columns
+from widemargin.kernels.tiles.sweep import SparseWeights
 from widemargin.operators.callable import KernelFunction, kernel_blocks
+from widemargin.prediction.products import block_products
+from widemargin.prediction.voting import most_voted
 
 # Rows are predicted in batches of about this many entries, in and out, to bound the memory.
 ENTRIES_PER_BATCH = 2**21
+# Each batch reads the whole model, so it has at least this many rows, however wide they are.
 SMALLEST_BATCH = 256
-
-# From f, of shape (n_samples, n_outputs), to a class number for each row, using only signs.
-# f is NaN where its sign is not known yet. The rule answers -1 for a row that depends on that.
-VotingRule = Callable[[Floats], Indices]
+# But with many classes it has fewer, down to this number, to keep the results within that bound.
+SMALLEST_BATCH_OF_MANY_OUTPUTS = 32
+DENSE, SPARSE = RowFormat(sparse=False), RowFormat(sparse=True)
 
 
 def count_rows(X: Any) -> int:
@@ -29,8 +33,23 @@ def count_rows(X: Any) -> int:
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
+def rows_of(X: Matrix, batch: slice) -> Matrix:
+    """X[batch]. SciPy would copy a sparse matrix even for all of its rows."""
+    return X if batch.stop - batch.start == X.shape[0] else X[batch]
+
+
+def batch_slices(n_samples: int, entries_per_row: int, results_per_row: int) -> list[slice]:
+    """Cut range(n_samples) into batches of about equal size."""
+    if n_samples <= SMALLEST_BATCH_OF_MANY_OUTPUTS:
+        return [slice(0, n_samples)] if n_samples else []
+    size = max(SMALLEST_BATCH, ENTRIES_PER_BATCH // (entries_per_row + results_per_row))
+    size = min(size, max(SMALLEST_BATCH_OF_MANY_OUTPUTS, ENTRIES_PER_BATCH // results_per_row))
+    count = -(-n_samples // size)
+    return [slice(n_samples * k // count, n_samples * (k + 1) // count) for k in range(count)]
+
+
 def refuse_non_finite_values(values: Floats, row_numbers: Indices | range) -> None:
-    if not np.isfinite(values).all():
+    if not all_finite(values):
         row = row_numbers[np.argwhere(~np.isfinite(values))[0, 0]]
         raise ValueError(
             f"The kernel overflows on row {row} of X. Scale it like the training data."
@@ -38,31 +57,47 @@ def refuse_non_finite_values(values: Floats, row_numbers: Indices | range) -> No
 
 
 class Expansion(ABC):
-    """`weights` is a SciPy CSC matrix of shape (n_support_vectors, n_outputs)."""
+    """Evaluates f on batches of rows. `intercepts` has shape (n_outputs,)."""
 
-    def __init__(self, weights: Any, intercepts: Floats) -> None:
-        self._weights, self._intercepts = weights, intercepts
+    def __init__(self, intercepts: Floats) -> None:
+        self._intercepts = intercepts
 
     def batches(self, X: Any, threads: int) -> Iterator[Floats]:
         """Yield f, of shape (n_rows, n_outputs), for consecutive batches of X's rows."""
         for batch in self._batch_slices(X):
-            values = self._values(X, batch, threads)
-            refuse_non_finite_values(values, range(batch.start, batch.stop))
-            yield values
+            yield self._finite_values(X, batch, threads)
 
-    def classify(self, X: Any, rule: VotingRule, threads: int) -> Indices:
-        """The class number of each row of X."""
-        return np.concatenate([rule(values) for values in self.batches(X, threads)])
+    def values(self, X: Any, threads: int) -> Floats:
+        """f(X), of shape (n_samples, n_outputs)."""
+        return self.mapped(X, lambda f: f, threads)
 
-    def _batch_slices(self, X: Any) -> Iterator[slice]:
-        n_samples = count_rows(X)
-        entries = self._entries_per_row(X) + len(self._intercepts)
-        count = -(-n_samples // max(SMALLEST_BATCH, ENTRIES_PER_BATCH // entries))
-        return (slice(n_samples * k // count, n_samples * (k + 1) // count) for k in range(count))
+    def mapped(self, X: Any, function: Callable[[Floats], Array], threads: int) -> Array:
+        """function(f(X)) for a function that works row by row, with one batch of f at a time."""
+        first, *others = self._batch_slices(X)
+        part = function(self._finite_values(X, first, threads))
+        if not others:
+            return part
+        whole = np.empty((others[-1].stop, *part.shape[1:]), part.dtype)
+        whole[first] = part
+        for batch in others:
+            whole[batch] = function(self._finite_values(X, batch, threads))
+        return whole
+
+    def classify(self, X: Any, n_classes: int, threads: int) -> Indices:
+        """The number of the `most_voted` class for each row of X."""
+        return self.mapped(X, lambda f: most_voted(f, n_classes, threads), threads)
+
+    def _finite_values(self, X: Any, batch: slice, threads: int) -> Floats:
+        values = self._values(X, batch, threads)
+        refuse_non_finite_values(values, range(batch.start, batch.stop))
+        return values
+
+    def _batch_slices(self, X: Any) -> list[slice]:
+        return batch_slices(count_rows(X), self._entries_per_row(X), len(self._intercepts))
 
     def _entries_per_row(self, X: Any) -> int:
-        """How many numbers one row of a batch holds in memory while it is evaluated."""
-        return int(self._weights.shape[0])
+        """How many numbers one row of a batch holds in memory, besides its results."""
+        return 0
 
     @abstractmethod
     def _values(self, X: Any, batch: slice, threads: int) -> Floats:
@@ -72,9 +107,6 @@ class Expansion(ABC):
 class ConstantExpansion(Expansion):
     """A model without support vectors: f(x) = b."""
 
-    def _entries_per_row(self, X: Any) -> int:
-        return 0
-
     def _values(self, X: Any, batch: slice, threads: int) -> Floats:
         return np.tile(self._intercepts, (batch.stop - batch.start, 1))
 
@@ -82,50 +114,76 @@ class ConstantExpansion(Expansion):
 class PrecomputedExpansion(Expansion):
     """X holds K against all training samples, of which `support` picks the support vectors."""
 
-    def __init__(self, support: Indices, weights: Any, intercepts: Floats) -> None:
-        super().__init__(weights, intercepts)
-        self._support = support
+    def __init__(self, support: Indices, weights: SparseWeights, intercepts: Floats) -> None:
+        super().__init__(intercepts)
+        self._support, self._weights = np.ascontiguousarray(support, np.intp), weights
+        self._fewest_columns = int(self._support.max()) + 1
 
     def _values(self, X: Floats, batch: slice, threads: int) -> Floats:
-        return np.asarray(X[batch][:, self._support] @ self._weights + self._intercepts, order="C")
+        if X.shape[1] < self._fewest_columns:  # compiled code checks no bounds
+            raise ValueError(f"X has {X.shape[1]} columns, too few for the support vectors.")
+        block = X[batch]
+        values = block_products(block, len(block), self._support, self._weights, threads)
+        values += self._intercepts
+        return values
 
 
 class CallableExpansion(Expansion):
     """K comes from a Python function, given rows of X and the support vectors."""
 
     def __init__(
-        self, function: KernelFunction, vectors: Any, weights: Any, intercepts: Floats
+        self, function: KernelFunction, vectors: Any, weights: SparseWeights, intercepts: Floats
     ) -> None:
-        super().__init__(weights, intercepts)
-        self._function, self._vectors = function, vectors
+        super().__init__(intercepts)
+        self._function, self._vectors, self._weights = function, vectors, weights
+        self._columns = np.arange(count_rows(vectors))
 
     def _values(self, X: Any, batch: slice, threads: int) -> Floats:
-        rows, columns = np.arange(batch.start, batch.stop), np.arange(self._weights.shape[0])
-        values = np.tile(self._intercepts, (len(rows), 1))
+        rows, columns = np.arange(batch.start, batch.stop), self._columns
+        values = np.empty((len(rows), len(self._intercepts)))
         for span, block in kernel_blocks(self._function, X, rows, self._vectors, columns):
-            values[span] += block @ self._weights
+            contiguous = np.ascontiguousarray(block)
+            products = block_products(contiguous, len(block), columns, self._weights, threads)
+            np.add(products, self._intercepts, out=values[span])
         return values
 
 
 class LinearExpansion(Expansion):
-    """f(x) = w.x + b, for `coef` of shape (n_outputs, n_features), dense or CSR."""
+    """f(x) = w.x + b. It reads `coef`, of shape (n_outputs, n_features), in place."""
+
+    def __init__(self, coef: Floats, intercepts: Floats) -> None:
+        super().__init__(intercepts)
+        self._coef = coef
+
+    def values(self, X: Matrix, threads: int) -> Floats:
+        """One batch is enough, because nothing but the result takes memory."""
+        return self._finite_values(X, slice(0, X.shape[0]), threads)
+
+    def _values(self, X: Matrix, batch: slice, threads: int) -> Floats:
+        if self._coef.shape != (len(self._intercepts), X.shape[1]):
+            raise ValueError(f"coef_ has shape {self._coef.shape}, and X {X.shape[1]} features.")
+        rows = (DENSE if isinstance(X, np.ndarray) else SPARSE).rows(rows_of(X, batch))
+        return affine_map(rows, self._coef, self._intercepts, threads)
+
+
+class SparseLinearExpansion(Expansion):
+    """f(x) = w.x + b, for a CSR `coef` of shape (n_outputs, n_features)."""
 
     def __init__(self, coef: Matrix, intercepts: Floats) -> None:
+        super().__init__(intercepts)
         # A sparse w may have billions of columns, so only those that it uses are kept.
-        self._used = np.unique(coef.indices) if sp.issparse(coef) else None
-        compact = coef if self._used is None else select_columns(coef, self._used)
-        super().__init__(compact.T, intercepts)
+        self._used = np.unique(coef.indices)
+        self._weights = select_columns(coef, self._used).T.tocsr()
 
     def _entries_per_row(self, X: Matrix) -> int:
         return int(X.size // X.shape[0])
 
     def _values(self, X: Matrix, batch: slice, threads: int) -> Floats:
-        X = X if batch.stop - batch.start == X.shape[0] else X[batch]
-        if self._used is not None:
-            products = (select_columns(sp.csr_array(X), self._used) @ self._weights).toarray()
-        elif sp.issparse(X):
-            products = X @ self._weights
-        else:
-            rows = RowFormat(sparse=False).rows(X)
-            products = np.column_stack([project(rows, w, threads) for w in self._weights.T])
-        return np.asarray(products + self._intercepts, order="C")
+        rows = select_columns(sp.csr_array(rows_of(X, batch)), self._used)
+        return np.asarray((rows @ self._weights).toarray() + self._intercepts, order="C")
+
+
+def linear_expansion(coef: Matrix, intercepts: Floats) -> Expansion:
+    """f(x) = w.x + b, for a float64 array or a CSR matrix of shape (n_outputs, n_features)."""
+    is_dense = isinstance(coef, np.ndarray)
+    return (LinearExpansion if is_dense else SparseLinearExpansion)(coef, intercepts)

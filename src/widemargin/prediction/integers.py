@@ -15,7 +15,7 @@ from widemargin.core.instruction_sets import AVX2, AVX512, INSTRUCTION_SET
 from widemargin.core.jit import compiled
 from widemargin.core.simd import SQUARE_BYTES, element
 from widemargin.data.products import row_norms
-from widemargin.data.rows import NO_FEATURES, DoubleRows, Rows, for_row_ranges
+from widemargin.data.rows import DoubleRows, Rows, consecutive_rows, for_row_ranges
 from widemargin.data.statistics import centre
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.records import LOG2_E, RBF
@@ -63,9 +63,7 @@ class Quantiser:
         norms = np.empty(n_samples)
         scale = 1 / self._step
         for_row_ranges(_round, source, self._centre, scale, integers, norms, threads=threads)
-        starts = np.arange(n_samples) * n_pairs
-        values = integers.view(np.float32)
-        rows = Rows(values, NO_FEATURES, starts, starts + n_pairs, n_pairs, False)
+        rows = consecutive_rows(integers.view(np.float32), n_samples, n_pairs)
         operand = Operand(rows, (norms * self._exponent).astype(np.float32), np.arange(n_samples))
         return operand, np.where(norms < LONGEST_ROW**2, self.error, np.inf)
 

@@ -7,30 +7,47 @@ the distribution over all classes that agrees best with those.
 import numpy as np
 from scipy.special import expit
 
-from widemargin.core.arrays import (
-    Floats,
-    Floats2D,
-)
+from widemargin.core.arrays import Floats, Floats2D
+from widemargin.core.blas import dot
 from widemargin.core.jit import compiled, inlined
+from widemargin.core.threads import for_ranges
 
 # These three are LIBSVM's, so that a model gives the same probabilities in both libraries.
 MIN_PROBABILITY = 1e-7
 COUPLING_TOL = 0.005
 MAX_COUPLING_ITERATIONS = 100
+# The cost of one pair's sigmoid and its part in the coupling, in SIMD multiply-adds.
+PAIR_WORK = 400
 
 
-def probabilities(f: Floats, slopes: Floats, offsets: Floats, classes: int) -> Floats:
+def probabilities(
+    f: Floats, slopes: Floats, offsets: Floats, classes: int, threads: int = 1
+) -> Floats:
     """Return the class probabilities, of shape (n_samples, n_classes).
 
     `f` has shape (n_samples, n_pairs), and is positive for class i of the pair (i, j).
     `slopes` and `offsets` are Platt's A and B for each pair: r_ij = 1 / (1 + exp(A f + B)).
     """
-    pairwise = np.clip(expit(-(slopes * f + offsets)), MIN_PROBABILITY, 1 - MIN_PROBABILITY)
-    if classes == 2:
-        return np.hstack([pairwise, 1 - pairwise])
     p = np.full((len(f), classes), 1 / classes)
-    _couple(np.ascontiguousarray(pairwise), p, np.empty((classes, classes)), np.empty(classes))
+
+    def fill_rows(first: int, last: int) -> None:
+        pairwise = _sigmoids(f[first:last], slopes, offsets)
+        if classes == 2:
+            p[first:last, :1], p[first:last, 1:] = pairwise, 1 - pairwise
+        else:
+            _couple(pairwise, p[first:last], np.empty((classes, classes)), np.empty(classes))
+
+    for_ranges(fill_rows, len(f), PAIR_WORK * f.shape[1], threads)
     return p
+
+
+def _sigmoids(f: Floats, slopes: Floats, offsets: Floats) -> Floats:
+    """r_ij, kept away from 0 and 1."""
+    r = np.multiply(f, -slopes, order="C")
+    r -= offsets
+    expit(r, out=r)
+    np.maximum(r, MIN_PROBABILITY, out=r)
+    return np.asarray(np.minimum(r, 1 - MIN_PROBABILITY, out=r))
 
 
 @compiled
@@ -58,9 +75,10 @@ def _couple(pairwise: Floats2D, probabilities: Floats2D, Q: Floats2D, Qp: Floats
                 step = (pQp - Qp[k]) / Q[k, k]
                 pQp = (pQp + step * (step * Q[k, k] + 2 * Qp[k])) / (1 + step) ** 2
                 p[k] += step
+                shrink, couplings = 1 / (1 + step), Q[k]
                 for other in range(n_classes):
-                    Qp[other] = (Qp[other] + step * Q[k, other]) / (1 + step)
-                    p[other] /= 1 + step
+                    Qp[other] = (Qp[other] + step * couplings[other]) * shrink
+                    p[other] *= shrink
 
 
 @inlined
@@ -83,8 +101,6 @@ def _quadratic_form(Q: Floats, p: Floats, Qp: Floats) -> float:
     """Set Qp = Q @ p, and return p'Qp."""
     pQp = 0.0
     for i in range(len(Q)):
-        Qp[i] = 0
-        for j in range(len(Q)):
-            Qp[i] += Q[i, j] * p[j]
+        Qp[i] = dot(Q[i], 0, p, 0, len(p))
         pQp += p[i] * Qp[i]
     return pQp

@@ -143,7 +143,7 @@ class DeviceExpansion(Expansion):
     """Prediction on the device. It is always in float64, so no row needs a second pass."""
 
     def __init__(self, kernel: Kernel, decision: DecisionFunction, device: str) -> None:
-        super().__init__(decision.weights, np.array(decision.intercepts))
+        super().__init__(np.array(decision.intercepts))
         n_vectors, n_features = decision.vectors.shape
         self._device = Device(device)
         self._device.refuse_too_large(n_vectors, n_features + len(decision.intercepts))
