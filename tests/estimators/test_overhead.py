@@ -98,3 +98,14 @@ def test_a_subclass_keeps_its_own_defaults_and_checks():
         with pytest.raises(InvalidParameterError, match=message):
             cls().fit(X, y)
     BadDefault(C=1).fit(X, y)
+
+
+def test_the_first_prediction_of_a_tiny_model_estimates_no_errors():
+    model = wm.SVC().fit(np.vstack([X, X]), np.tile(y, 2))
+
+    def predict_afresh():
+        model._decision.expansions.clear()
+        model.predict(X)
+
+    names = {name for _, name in calls_of(predict_afresh)}
+    assert not names & {"first_duplicates", "centre", "error_growth", "as_csc"}

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.core.arena import Arena, fill, new_floats, with_arena
+from widemargin.core.arena import Arena, fill, new_floats, new_zeros, with_arena
 from widemargin.core.arrays import Floats, Floats2D, Indices, Reals
 from widemargin.core.blas import two_sum
 from widemargin.core.instruction_sets import INSTRUCTION_SET
-from widemargin.core.jit import compiled, inlined, subroutine
+from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import element, filled, fma, lanes, load, load_double, put, store, total
 from widemargin.core.threads import for_ranges
 from widemargin.data.rows import PASS_WORK_PER_ENTRY, DoubleRows, Rows, for_row_ranges
@@ -22,6 +22,9 @@ HAS_FMA = "fma" in INSTRUCTION_SET.features
 PROJECTED_ENTRIES, FEWEST_PROJECTED_ROWS = 2**12, 16
 # The cost of a further direction in `project`, as a share of a scalar pass over the rows.
 DIRECTION_PASSES = 0.25
+# A short dot product is mostly the sum across its lanes. So with narrow rows and several directions
+# each lane takes a direction, in vectors of this many registers.
+MOST_NARROW_FEATURES, FEWEST_DIRECTIONS_IN_LANES, DIRECTION_REGISTERS = 64, 3, 2
 
 
 def compensated_row_sum(rows: Rows, weights: Floats, origin: Floats) -> Floats:
@@ -70,9 +73,18 @@ def affine_map(
     Each row is summed in a fixed order. BLAS's result would depend on the other rows of the batch.
     """
     out = np.empty((len(rows.starts), len(directions)))
-    arguments = np.ascontiguousarray(directions), offsets, absolute, out
+    directions = np.ascontiguousarray(directions)
     passes = 1 + DIRECTION_PASSES * (len(directions) - 1)
-    for_row_ranges(_project, rows, *arguments, threads=threads, passes=passes)
+    is_narrow = not rows.sparse and rows.n_features <= MOST_NARROW_FEATURES
+    in_lanes = is_narrow and len(directions) >= FEWEST_DIRECTIONS_IN_LANES and not absolute
+
+    def work(rows: Rows, first: int, last: int) -> None:
+        if in_lanes:
+            with_arena(_project_in_lanes, rows, directions, offsets, out, first, last)
+        else:
+            _project(rows, directions, offsets, absolute, out, first, last)
+
+    for_row_ranges(work, rows, threads=threads, passes=passes)
     return out
 
 
@@ -101,19 +113,19 @@ def _add_product(x: float, y: float, high: Floats, low: Floats, at: int) -> None
     put(low, at, element(low, at) + (sum_error + _product_error(x, y, product)))
 
 
-@subroutine
-def _add_dense_row(weight: float, row: Floats, high: Floats, low: Floats) -> None:
-    """`_add_product` of the weight and each entry of the row."""
-    vectorised, weights = len(row) - len(row) % lanes(row, 1), filled(row, weight, 1)
-    for at in range(0, vectorised, lanes(row, 1)):
-        x = load(row, at, 1)
+@inlined
+def _add_dense_row(weight: float, values: Floats, start: int, high: Floats, low: Floats) -> None:
+    """`_add_product` of the weight and each entry of the row that begins at values[start]."""
+    vectorised, weights = len(high) - len(high) % lanes(high, 1), filled(high, weight, 1)
+    for at in range(0, vectorised, lanes(high, 1)):
+        x = load(values, start + at, 1)
         product = x * weights
         error = fma(x, weights, product * -1.0) if HAS_FMA else _product_error(weights, x, product)
         rounded, sum_error = two_sum(load(high, at, 1), product)
         store(high, at, rounded)
         store(low, at, load(low, at, 1) + (sum_error + error))
-    for at in range(vectorised, len(row)):
-        _add_product(weight, element(row, at), high, low, at)
+    for at in range(vectorised, len(high)):
+        _add_product(weight, element(values, start + at), high, low, at)
 
 
 @inlined
@@ -123,17 +135,18 @@ def _add_rows(
     """Add sum_j weights[j] * x_chosen[j] - sum(weights) * origin to the vector high + low."""
     weight_sum = weight_sum_error = 0.0
     for term in range(len(weights)):
-        start, end, weight = rows.starts[chosen[term]], rows.ends[chosen[term]], weights[term]
+        row, weight = element(chosen, term), element(weights, term)
+        start = element(rows.starts, row)
         if rows.sparse:
-            for at in range(start, end):
+            for at in range(start, element(rows.ends, row)):
                 feature = element(rows.features, at)
                 _add_product(weight, element(rows.values, at), high, low, feature)
         elif weight != 0:
-            _add_dense_row(weight, rows.values[start:end], high, low)
+            _add_dense_row(weight, rows.values, start, high, low)
         weight_sum, error = two_sum(weight_sum, weight)
         weight_sum_error += error
-    _add_dense_row(-weight_sum, origin, high, low)
     for column in range(len(origin)):
+        _add_product(-weight_sum, origin[column], high, low, column)
         low[column] -= weight_sum_error * origin[column]
 
 
@@ -160,17 +173,21 @@ def _sum_rows(
 
 @inlined
 def _row_dot(rows: Rows, row: int, direction: Floats, absolute: bool) -> float:
-    start, end, values = rows.starts[row], rows.ends[row], rows.values
-    vectorised, dot = start, 0.0
-    if not rows.sparse and rows.n_features >= lanes(values, 2):
+    start, end = element(rows.starts, row), element(rows.ends, row)
+    values, vectorised, dot = rows.values, start, 0.0
+    if rows.sparse:
+        for at in range(start, end):
+            term = element(values, at) * element(direction, element(rows.features, at))
+            dot += abs(term) if absolute else term
+        return dot
+    if rows.n_features >= lanes(values, 2):
         vectorised, sums = end - rows.n_features % lanes(values, 2), filled(values, 0, 2)
         for at in range(start, vectorised, lanes(values, 2)):
             x, w = load(values, at, 2), load(direction, at - start, 2)
             sums = sums + abs(x * w) if absolute else fma(x, w, sums)
         dot = total(sums)
     for at in range(vectorised, end):
-        column = element(rows.features, at) if rows.sparse else at - start
-        term = element(values, at) * element(direction, column)
+        term = element(values, at) * element(direction, at - start)
         dot += abs(term) if absolute else term
     return dot
 
@@ -194,6 +211,35 @@ def _project(
             for row in range(begin, min(begin + step, last)):
                 dot = _row_dot(rows, row, direction, absolute)
                 put(out, row * len(offsets) + output, dot + offset)
+
+
+@compiled
+def _project_in_lanes(
+    arena: Arena,
+    rows: DoubleRows,
+    directions: Floats2D,
+    offsets: Floats,
+    out: Floats2D,
+    first: int,
+    last: int,
+) -> None:
+    """`_project` for dense rows, with a SIMD lane for each direction."""
+    (n_outputs, n_features), width = directions.shape, lanes(offsets, DIRECTION_REGISTERS)
+    padded = (n_outputs + width - 1) // width * width
+    transposed, products = new_zeros(arena, n_features * padded), new_floats(arena, padded)
+    for output in range(n_outputs):
+        for column in range(n_features):
+            transposed[column * padded + output] = directions[output, column]
+    for row in range(first, last):
+        start = rows.starts[row]
+        for lane in range(0, padded, width):
+            sums = filled(offsets, 0, DIRECTION_REGISTERS)
+            for column in range(n_features):
+                w = load(transposed, column * padded + lane, DIRECTION_REGISTERS)
+                sums = fma(w, element(rows.values, start + column), sums)
+            store(products, lane, sums)
+        for output in range(n_outputs):
+            put(out, row * n_outputs + output, element(products, output) + element(offsets, output))
 
 
 def row_norms(rows: Rows, origin: Floats, absolute: bool, threads: int) -> Floats:

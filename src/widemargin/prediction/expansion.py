@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.data.checks import all_finite
 from widemargin.data.products import affine_map
-from widemargin.data.rows import RowFormat, select_columns
+from widemargin.data.rows import MAX_FEATURES_UNSQUEEZED, RowFormat, select_columns
 from widemargin.kernels.tiles.sweep import SparseWeights
 from widemargin.operators.callable import KernelFunction, kernel_blocks
 from widemargin.prediction.products import block_products
@@ -171,16 +171,20 @@ class SparseLinearExpansion(Expansion):
 
     def __init__(self, coef: Matrix, intercepts: Floats) -> None:
         super().__init__(intercepts)
-        # A sparse w may have billions of columns, so only those that it uses are kept.
-        self._used = np.unique(coef.indices)
-        self._weights = select_columns(coef, self._used).T.tocsr()
+        # SciPy's product takes memory for every column, and a sparse w may have billions.
+        is_too_wide = coef.shape[1] > MAX_FEATURES_UNSQUEEZED
+        self._used = np.unique(coef.indices) if is_too_wide else None
+        self._coef = coef if self._used is None else select_columns(coef, self._used)
 
     def _entries_per_row(self, X: Matrix) -> int:
         return int(X.size // X.shape[0])
 
     def _values(self, X: Matrix, batch: slice, threads: int) -> Floats:
-        rows = select_columns(sp.csr_array(rows_of(X, batch)), self._used)
-        return np.asarray((rows @ self._weights).toarray() + self._intercepts, order="C")
+        rows = sp.csr_array(rows_of(X, batch))
+        if self._used is not None:
+            rows = select_columns(rows, self._used)
+        # In this order SciPy transposes the rows, and reads `coef` in place.
+        return np.asarray((self._coef @ rows.T).toarray().T + self._intercepts, order="C")
 
 
 def linear_expansion(coef: Matrix, intercepts: Floats) -> Expansion:

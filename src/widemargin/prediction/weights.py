@@ -21,7 +21,8 @@ def weights_by_output(dual_coef: Floats, n_support: Array) -> SparseWeights:
     dual_coef = np.ascontiguousarray(dual_coef, np.float64)
     n_rows, n_vectors = dual_coef.shape
     sizes = np.ascontiguousarray((n_vectors, 0) if n_rows == 1 else n_support, np.intp)
-    count, pointers = np.count_nonzero(dual_coef), np.empty(n_rows * (n_rows + 1) // 2 + 1, np.intp)
+    count, n_pairs = np.count_nonzero(dual_coef != 0), n_rows * (n_rows + 1) // 2
+    pointers = np.empty(n_pairs + 1, np.intp)
     weights = SparseWeights(pointers, np.empty(count, np.intp), np.empty(count))
     with_arena(_gather_pairs, dual_coef, sizes, weights)
     return weights
