@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.core.arrays import EPS, Floats, Matrix
-from widemargin.data.products import compensated_row_sums
+from widemargin.data.products import compensated_row_sums, project
 from widemargin.data.rows import RowFormat, Rows, select_columns
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.tiles.sweep import SparseWeights
@@ -87,9 +87,11 @@ class DecisionFunction:
 
         Returns the largest rounding error that this adds to an intercept.
         """
-        sizes = abs(self.coef) @ np.abs(origin)
+        # BLAS would wake its threads for a wide w, and they would then spin beside ours.
+        w = RowFormat(sp.issparse(self.coef)).rows(self.coef)
+        sizes = project(w, origin, threads=1, absolute=True)
         errors = EPS * (1 + np.sqrt(len(origin))) * sizes
-        self.intercepts = self.intercepts - self.coef @ origin
+        self.intercepts = self.intercepts - project(w, origin, threads=1)
         if not self.weights_sum_to_zero:  # one class, whose inliers must stay inliers
             self.intercepts += errors
         return float(errors.max())
