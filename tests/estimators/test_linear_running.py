@@ -21,11 +21,22 @@ def text_like(n_samples, classes):
     return words, (words @ np.random.default_rng(0).normal(size=(20_000, classes))).argmax(axis=1)
 
 
-@pytest.mark.parametrize("data", [noisy_classes(0, 40_000, 30, 3), text_like(3000, 4)])
+@pytest.mark.parametrize(
+    "data",
+    [
+        noisy_classes(0, 40_000, 30, 3),
+        noisy_classes(0, 40_000, 30),
+        noisy_classes(0, 600, 16, 26),
+        text_like(3000, 4),
+    ],
+)
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
 def test_the_model_is_the_same_for_any_n_jobs(data, loss):
     one, other = (wm.LinearSVC(loss=loss, n_jobs=n_jobs).fit(*data) for n_jobs in (1, 3))
     np.testing.assert_array_equal(one.coef_, other.coef_)
+    np.testing.assert_array_equal(one.intercept_, other.intercept_)
+    np.testing.assert_array_equal(one.dual_coef_.toarray(), other.dual_coef_.toarray())
+    assert one.certificate_ == other.certificate_
 
 
 @pytest.mark.parametrize("data", [noisy_classes(0, 20_000, 60), text_like(20_000, 3)])
@@ -47,6 +58,20 @@ def test_max_time_leaves_a_usable_model_and_a_true_certificate(estimator):
         model = estimator(max_time=1e-9, tol=1e-9).fit(X, Y)
     assert model.certificate_.status == wm.verify(model, X, Y).status == "max_time"
     assert np.isfinite(model.predict(X)).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"penalty": "l1"}, {"multi_class": "crammer_singer"}])
+@pytest.mark.parametrize("shape", [(20_000, 100), (2000, 2000)])
+def test_max_time_ends_a_running_fit_within_a_second(shape, options):
+    model = wm.LinearSVC(loss="hinge", **options).fit(X[:300], Y[:300])  # which compiles
+    model.set_params(C=1e3, tol=1e-12, max_time=0.3, n_jobs=2)
+    endless = noisy_classes(0, *shape, 40, noise=3)
+    # The first of these may also compile what only large problems use.
+    for _ in range(2):
+        start = time.monotonic()
+        with pytest.warns(ConvergenceWarning, match="max_time"):
+            model.fit(*endless)
+    assert time.monotonic() - start < 1.3
 
 
 def test_verbose_shows_progress(capsys):

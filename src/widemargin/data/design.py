@@ -1,137 +1,157 @@
-"""The design matrix of the linear SVMs, Z = [X, constant], and the products that solvers need.
+"""The design matrix of the linear SVMs, Z = [X, constant], and its products with vectors.
 
 X is dense or sparse, and is read in place: the constant column, for the intercept, is never stored.
-Work is counted in entries, where a pass reads each stored entry of Z once.
+Work is counted in entries, where a pass reads each stored entry of Z once. A small pass runs in the
+compiled caller. A large one goes through a callback, which spreads the same code over threads.
+
+Vectors are flat. With several outputs, weights are laid out as (n_outputs, n_columns), and values
+on the samples as (n_samples, n_outputs).
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from widemargin.core.arrays import (
-    Floats,
-    Floats2D,
-    Indices,
-)
+from widemargin.core.arena import Arena, fill, taken
+from widemargin.core.arrays import Floats, Indices
 from widemargin.core.blas import add_scaled, dot
-from widemargin.core.jit import compiled, inlined
+from widemargin.core.jit import callback, compiled, inlined, record, subroutine
 from widemargin.core.simd import element, put
-from widemargin.core.threads import parallel_map
-from widemargin.data.products import row_norms
-from widemargin.data.rows import DoubleRows, Rows, for_row_ranges
+from widemargin.core.threads import for_ranges, parallel_map
+from widemargin.data.rows import PASS_WORK_PER_ENTRY, DoubleRows, Rows
 
+# From this many entries on, a product with a value per row repays waking a thread.
+THREADED_ENTRIES = 2**18
 # A sum over rows is split into parts of at least this many entries. Their number follows from the
 # data alone, so that the result does not depend on the threads.
 ENTRIES_PER_PART, MAX_PARTS = 2**19, 16
 # The entries of one compiled call, which keeps it short enough for Ctrl-C.
 ENTRIES_PER_CALL = 2**24
-# Dense rows go to BLAS this many entries at a time, which stay in the second-level cache; but
-# never so few rows that adding up the results would outweigh the products.
-GRAM_CHUNK, MIN_GRAM_ROWS = 2**16, 256
-# BLAS does this many multiply-adds in the time that a pass spends on one entry.
-BLAS_SPEED = 12
 
 
+@record
+@dataclass
 class DesignMatrix:
-    """X with a last column equal to `intercept_scaling`, of shape (n_samples, n_columns)."""
+    """X with a last column equal to `intercept_scaling`, of shape (n_samples, n_columns).
 
-    def __init__(self, rows: Rows, intercept_scaling: float, threads: int) -> None:
-        self.rows = rows
-        self.intercept_scaling = intercept_scaling
-        self.threads = threads
-        self.n_samples, self.n_columns = rows.n_samples, rows.n_features + 1
+    Attributes
+    ----------
+    squared_norms : array of shape (n_samples,)
+        |z|^2 for each row z, with its constant.
+    entries : float
+        The number of stored entries, with the constant column: the work of one pass.
+    """
 
-    @cached_property
-    def entries(self) -> float:
-        """The number of stored entries, with the constant column: the work of one pass."""
-        return self.n_samples * (self.rows.entries_per_row + 1)
+    arena: Arena
+    rows: DoubleRows
+    intercept_scaling: float
+    squared_norms: Floats
+    threads: int
+    n_samples: int
+    n_columns: int
+    entries: float
 
-    @cached_property
-    def squared_norms(self) -> Floats:
-        """|z|^2 for each row z, with its constant."""
-        return row_norms(self.rows, np.empty(0), False, self.threads) + self.intercept_scaling**2
 
-    @cached_property
-    def gram_work(self) -> float:
-        """The work of `gram` on all rows, in entries of a pass."""
-        if not self.rows.sparse:
-            return self.entries * (1 + self.n_columns / 2 / BLAS_SPEED)
-        return float(np.square(self.rows.ends - self.rows.starts + 1).sum()) / 2
+@subroutine
+def new_design(
+    arena: Arena, rows: Rows, intercept_scaling: float, squared_norms: Floats, threads: int
+) -> DesignMatrix:
+    n_samples, entries = len(rows.starts), 0
+    for row in range(n_samples):
+        entries += rows.ends[row] - rows.starts[row] + 1
+    n_columns = rows.n_features + 1
+    return DesignMatrix(
+        arena, rows, intercept_scaling, squared_norms, threads, n_samples, n_columns, entries
+    )
 
-    def take(self, chosen: Indices) -> "DesignMatrix":
-        """Return these rows, without copying their values."""
-        return DesignMatrix(self.rows.take(chosen), self.intercept_scaling, self.threads)
 
-    def times(self, u: Floats) -> Floats:
-        """Return u Z': from (n_outputs, n_columns) weights to (n_outputs, n_samples) values."""
-        f = np.empty((len(u), self.n_samples))
-        for weights, values in zip(u, f, strict=True):
-            arguments = self.intercept_scaling, weights, values
-            for_row_ranges(_row_products, self.rows, *arguments, threads=self.threads)
-        return f
+@subroutine
+def take_samples(design: DesignMatrix, ascending: Indices) -> DesignMatrix:
+    """Return these rows, without copying their values. The result lives in the arena."""
+    if len(ascending) == design.n_samples:
+        return design
+    arena, rows = design.arena, design.rows
+    starts, ends = taken(arena, rows.starts, ascending), taken(arena, rows.ends, ascending)
+    rows = Rows(rows.values, rows.features, starts, ends, rows.n_features, rows.sparse)
+    squared_norms = taken(arena, design.squared_norms, ascending)
+    return new_design(arena, rows, design.intercept_scaling, squared_norms, design.threads)
 
-    def transposed_times(self, a: Floats, squared: bool = False) -> Floats:
-        """Return a Z, for a of shape (n_outputs, n_samples).
 
-        If `squared`, Z's entries are squared first. A sample whose a is zero costs next to nothing.
-        """
+@subroutine
+def times(design: DesignMatrix, u: Floats, f: Floats) -> None:
+    """Write f = Z u': the value of each output on each sample."""
+    rows, scaling = design.rows, design.intercept_scaling
+    work = design.entries * (len(u) // design.n_columns)
+    if work < THREADED_ENTRIES:
+        _row_products(rows, scaling, u, f, 0, design.n_samples)
+    else:
+        _threaded_times(rows, scaling, u, f, work, design.threads)
 
-        def add(first: int, last: int, sums: Floats) -> None:
-            for weights, out in zip(a, sums, strict=True):
-                _add_rows(self.rows, self.intercept_scaling, weights, squared, out, first, last)
 
-        return self._sum_over_rows(add, (len(a), self.n_columns), self.entries * len(a))
+@subroutine
+def transposed_times(design: DesignMatrix, a: Floats, squared: bool, sums: Floats) -> None:
+    """Write sums = a' Z. If `squared`, Z's entries are squared first.
 
-    def gram(self, weights: Floats) -> Floats:
-        """Return Z' diag(weights) Z, for weights >= 0. Rows of zero weight are not read."""
-        chosen = np.flatnonzero(weights)
-        part, weights = self.take(chosen), weights[chosen]
+    A sample whose a is zero costs next to nothing.
+    """
+    rows, scaling = design.rows, design.intercept_scaling
+    work = design.entries * (len(sums) // design.n_columns)
+    fill(sums, 0.0)
+    if work < 2 * ENTRIES_PER_PART:
+        _add_rows(rows, scaling, a, squared, sums, 0, design.n_samples)
+    else:
+        _threaded_add_rows(rows, scaling, a, squared, sums, work, design.threads)
 
-        def add(first: int, last: int, sums: Floats) -> None:
-            if self.rows.sparse:
-                _add_outer_products(part.rows, self.intercept_scaling, weights, sums, first, last)
-                return
-            chunk_rows = max(GRAM_CHUNK // self.n_columns, MIN_GRAM_ROWS)
-            chunk = np.empty((min(chunk_rows, last - first), self.n_columns))
-            for start in range(first, last, len(chunk)):
-                scaled = chunk[: last - start]
-                _gather_scaled(part.rows, self.intercept_scaling, weights, start, scaled)
-                sums += scaled.T @ scaled
 
-        work = self.gram_work * len(chosen) / self.n_samples
-        sums = part._sum_over_rows(add, (self.n_columns, self.n_columns), work)
-        if self.rows.sparse:  # only the upper triangle was filled
-            sums = sums + sums.T
-            sums.flat[:: self.n_columns + 1] /= 2
+@callback
+def _threaded_times(
+    rows: Rows, intercept_scaling: float, u: Floats, f: Floats, work: float, threads: int
+) -> None:
+    products = partial(_row_products, rows, intercept_scaling, u, f)
+    for_ranges(products, rows.n_samples, PASS_WORK_PER_ENTRY * work / rows.n_samples, threads)
+
+
+@callback
+def _threaded_add_rows(
+    rows: Rows,
+    intercept_scaling: float,
+    a: Floats,
+    squared: bool,
+    sums: Floats,
+    work: float,
+    threads: int,
+) -> None:
+    sum_over_rows(
+        partial(_add_rows, rows, intercept_scaling, a, squared), rows, sums, work, threads
+    )
+
+
+def sum_over_rows(
+    add: Callable[[Floats, int, int], None], rows: Rows, total: Floats, work: float, threads: int
+) -> None:
+    """Add to `total` what `add(sums, first, last)` adds to sums, over ranges that cover the rows.
+
+    The ranges run in threads. `work` is that of all rows, in entries.
+    """
+    # Each part has sums of its own, and together they may take half the size of the data.
+    affordable = rows.n_samples * (rows.entries_per_row + 1) / (2 * total.size)
+    parts = max(1, int(min(work / ENTRIES_PER_PART, MAX_PARTS, affordable)))
+    step = max(1, int(rows.n_samples * ENTRIES_PER_CALL / max(work, 1)))
+    stopped: list[bool] = []
+
+    def part_sum(span: tuple[int, int]) -> Floats:
+        sums = np.zeros(total.shape)
+        for first in range(*span, step):
+            if not stopped:
+                add(sums, first, min(first + step, span[1]))
         return sums
 
-    def _sum_over_rows(
-        self, add: Callable[[int, int, Floats], None], shape: tuple[int, int], work: float
-    ) -> Floats:
-        """Run `add(first, last, sums)` in threads, on ranges that cover the rows. Return the total.
-
-        `work` is that of all rows, in entries.
-        """
-        # Each part has sums of its own, and together they may take half the size of the data.
-        affordable = self.entries / (2 * shape[0] * shape[1])
-        parts = max(1, int(min(work / ENTRIES_PER_PART, MAX_PARTS, affordable)))
-        step = max(1, int(self.n_samples * ENTRIES_PER_CALL / max(work, 1)))
-        stopped: list[bool] = []
-
-        def part_sum(span: tuple[int, int]) -> Floats:
-            sums = np.zeros(shape)
-            for first in range(*span, step):
-                if not stopped:
-                    add(first, min(first + step, span[1]), sums)
-            return sums
-
-        spans = list(pairwise(self.n_samples * k // parts for k in range(parts + 1)))
-        total, *others = parallel_map(part_sum, spans, self.threads, lambda: stopped.append(True))
-        for other in others:
-            total += other
-        return total
+    spans = list(pairwise(rows.n_samples * k // parts for k in range(parts + 1)))
+    for sums in parallel_map(part_sum, spans, threads, lambda: stopped.append(True)):
+        total += sums
 
 
 @inlined
@@ -172,69 +192,47 @@ def add_row(scale: float, rows: Rows, row: int, vector: Floats) -> None:
 def _row_products(
     rows: DoubleRows, intercept_scaling: float, u: Floats, f: Floats, first: int, last: int
 ) -> None:
-    constant = intercept_scaling * u[rows.n_features]
-    for row in range(first, last):
-        put(f, row, row_dot(rows, row, u) + constant)
+    n_columns = rows.n_features + 1
+    n_outputs = len(u) // n_columns
+    for output in range(n_outputs):
+        weights = u[output * n_columns :]
+        constant = intercept_scaling * weights[rows.n_features]
+        for row in range(first, last):
+            put(f, row * n_outputs + output, row_dot(rows, row, weights) + constant)
 
 
 @compiled
 def _add_rows(
     rows: DoubleRows,
     intercept_scaling: float,
-    weights: Floats,
+    a: Floats,
     squared: bool,
     sums: Floats,
     first: int,
     last: int,
 ) -> None:
-    """sums += weights Z over a range of rows; if `squared`, with Z's entries squared."""
-    total = 0.0
-    for row in range(first, last):
-        weight = element(weights, row)
-        if weight == 0:
-            continue
-        total += weight
-        if not squared:
-            add_row(weight, rows, row, sums)
-            continue
-        for at in range(rows.starts[row], rows.ends[row]):
-            feature = element(rows.features, at) if rows.sparse else at - rows.starts[row]
-            sums[feature] += weight * element(rows.values, at) ** 2
+    """sums += a' Z over a range of rows; if `squared`, with Z's entries squared."""
+    n_columns = rows.n_features + 1
+    n_outputs = len(sums) // n_columns
     constant = intercept_scaling * intercept_scaling if squared else intercept_scaling
-    sums[rows.n_features] += total * constant
+    for output in range(n_outputs):
+        target, total = sums[output * n_columns :], 0.0
+        for row in range(first, last):
+            weight = element(a, row * n_outputs + output)
+            if weight == 0:
+                continue
+            total += weight
+            if squared:
+                _add_squared_row(weight, rows, row, target)
+            else:
+                add_row(weight, rows, row, target)
+        target[rows.n_features] += total * constant
 
 
-@compiled
-def _gather_scaled(
-    rows: DoubleRows, intercept_scaling: float, weights: Floats, first: int, out: Floats2D
-) -> None:
-    """Fill `out` with dense rows of Z from `first` on, each times the root of its weight."""
-    for row in range(len(out)):
-        root = np.sqrt(weights[first + row])
-        start, target = rows.starts[first + row], out[row]
-        for column in range(rows.n_features):
-            target[column] = root * element(rows.values, start + column)
-        target[rows.n_features] = root * intercept_scaling
-
-
-@compiled
-def _add_outer_products(
-    rows: DoubleRows,
-    intercept_scaling: float,
-    weights: Floats,
-    upper: Floats2D,
-    first: int,
-    last: int,
-) -> None:
-    """Add weight * z z' to the upper triangle, for each sparse row z of Z in a range."""
-    n_features = rows.n_features
-    for row in range(first, last):
-        end = rows.ends[row]
-        for at in range(rows.starts[row], end):
-            scale = weights[row] * element(rows.values, at)
-            line = upper[element(rows.features, at)]
-            for other in range(at, end):
-                feature = element(rows.features, other)
-                put(line, feature, element(line, feature) + scale * element(rows.values, other))
-            put(line, n_features, element(line, n_features) + scale * intercept_scaling)
-        upper[n_features, n_features] += weights[row] * intercept_scaling * intercept_scaling
+@inlined
+def _add_squared_row(scale: float, rows: Rows, row: int, vector: Floats) -> None:
+    start = element(rows.starts, row)
+    for at in range(start, element(rows.ends, row)):
+        feature = element(rows.features, at) if rows.sparse else at - start
+        value = element(rows.values, at)
+        put(vector, feature, element(vector, feature) + scale * value * value)

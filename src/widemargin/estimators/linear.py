@@ -4,7 +4,6 @@ The losses are in `formulations/linear.py`, and `training/linear.py` fits them.
 """
 
 from abc import ABC, abstractmethod
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -36,12 +35,13 @@ from widemargin.estimators.validation import (
     sample_weights,
 )
 from widemargin.formulations.linear import (
+    LossTable,
     crammer_singer_loss,
     epsilon_insensitive_loss,
-    one_vs_rest_loss,
+    one_vs_rest_losses,
 )
 from widemargin.prediction.expansion import linear_expansion
-from widemargin.training.linear import LinearTrainer, LinearWarmStart, LossBuilder
+from widemargin.training.linear import LinearTrainer, LinearWarmStart
 
 
 class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
@@ -73,11 +73,11 @@ class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
             weights = sample_weights(sample_weight, X.shape[0])
             refuse_huge_bounds(self.C, weights)
             losses, targets = self._losses(target_vector(self, y, len(weights)), weights)
-            self._fingerprint = *fingerprint(X.shape, X, targets), len(losses)
+            self._fingerprint = *fingerprint(X.shape, X, targets), losses.n_losses
             is_same_data = earlier.get("_fingerprint") == self._fingerprint
             warm_start = _warm_start_from(earlier) if is_same_data else None
             trainer = LinearTrainer(X, weights, self._constant_feature, thread_count(self.n_jobs))
-            with progress_bar(type(self).__name__, len(losses), self.verbose) as report:
+            with progress_bar(type(self).__name__, losses.n_losses, self.verbose) as report:
                 model = trainer.fit(losses, self._has_l1_penalty, stopping, report, warm_start)
             self.coef_, self.intercept_ = model.coefficients, model.intercepts
             self.dual_coef_, self.n_iter_ = model.multipliers, model.steps
@@ -94,7 +94,7 @@ class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
             self._fingerprint = extras["fingerprint"]
 
     @abstractmethod
-    def _losses(self, y: Array, weights: Floats) -> tuple[list[LossBuilder], Array]:
+    def _losses(self, y: Array, weights: Floats) -> tuple[LossTable, Array]:
         """Return the loss of each problem to solve, and y as numbers."""
 
     @abstractmethod
@@ -226,18 +226,14 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):  # type: ign
     def _has_l1_penalty(self) -> bool:
         return self.penalty == "l1" and self.multi_class == "ovr"
 
-    def _losses(self, y: Array, weights: Floats) -> tuple[list[LossBuilder], Array]:
+    def _losses(self, y: Array, weights: Floats) -> tuple[LossTable, Array]:
         self.classes_, codes = encode_labels(y)
         factors = class_weights(self.class_weight, self.classes_, codes, weights)
         self.class_weight_ = factors
         costs = self.C * weights
-        n_classes = len(self.classes_)
         if self.multi_class == "crammer_singer":
-            return [partial(crammer_singer_loss, codes, costs * factors[codes], n_classes)], codes
-        loss = partial(one_vs_rest_loss, squared=self.loss == "squared_hinge")
-        if n_classes == 2:
-            return [partial(loss, 1, codes, costs, (factors[1], factors[0]))], codes
-        return [partial(loss, k, codes, costs, (factors[k], 1.0)) for k in range(n_classes)], codes
+            return crammer_singer_loss(codes, costs * factors[codes], len(factors)), codes
+        return one_vs_rest_losses(codes, costs, factors, self.loss == "squared_hinge"), codes
 
     def _reshape_attributes(self) -> None:
         if len(self.coef_) == 2:  # Crammer-Singer on two classes, which becomes f_1 - f_0
@@ -312,17 +308,16 @@ class LinearSVR(RegressorMixin, LinearEstimator):  # type: ignore[misc]
         self.max_time = max_time
         self.warm_start = warm_start
 
-    def _losses(self, y: Array, weights: Floats) -> tuple[list[LossBuilder], Array]:
+    def _losses(self, y: Array, weights: Floats) -> tuple[LossTable, Array]:
         y = real_targets(y)
-        loss = partial(
-            epsilon_insensitive_loss,
+        loss = epsilon_insensitive_loss(
             y,
             float(self.epsilon),
             costs=self.C * weights,
             squared=self.loss.startswith("squared"),
             free_intercept=self._constant_feature is None,
         )
-        return [loss], y
+        return loss, y
 
     def _reshape_attributes(self) -> None:
         self.coef_ = self.coef_[0]

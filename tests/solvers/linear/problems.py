@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from tests.solvers.linear.harness import Problem
 from tests.truth import dense, noisy_classes, noisy_curve, quadratic_program
-from widemargin.data.design import DesignMatrix
-from widemargin.data.rows import RowFormat
 from widemargin.formulations.linear import (
     crammer_singer_loss,
     epsilon_insensitive_loss,
-    one_vs_rest_loss,
+    one_vs_rest_losses,
 )
-from widemargin.solvers.linear.problem import LinearProblem
+from widemargin.training.linear_data import linear_data
 
 BINARY_LOSSES = ["hinge", "squared_hinge", "epsilon", "squared_epsilon"]
 LOSSES = [*BINARY_LOSSES, "crammer_singer"]
@@ -25,7 +24,7 @@ class Case(NamedTuple):
     """A problem, beside the plain arrays that define it. Z is X with the constant column."""
 
     name: str
-    problem: LinearProblem
+    problem: Problem
     Z: np.ndarray
     y: np.ndarray
     costs: np.ndarray
@@ -34,13 +33,13 @@ class Case(NamedTuple):
 def make_problem(name, X, y, costs, l1=False, free=True, intercept_scaling=INTERCEPT_SCALING):
     squared = name.startswith("squared")
     if name == "crammer_singer":
-        loss = crammer_singer_loss(y, costs, y.max() + 1).loss
+        loss = crammer_singer_loss(y, costs, y.max() + 1)
     elif name.endswith("hinge"):
-        loss = one_vs_rest_loss(1, y, costs, (1.0, 1.0), squared).loss
+        loss = one_vs_rest_losses(y, costs, np.ones(2), squared)
     else:
-        loss = epsilon_insensitive_loss(y, EPSILON, costs, squared, free_intercept=False).loss
-    design = DesignMatrix(RowFormat(sp.issparse(X)).rows(X), intercept_scaling, 1)
-    return LinearProblem(design, loss, l1, free)
+        loss = epsilon_insensitive_loss(y, EPSILON, costs, squared, free_intercept=False)
+    data = linear_data(X, None, costs, intercept_scaling, 0.0)._replace(free_intercept=free)
+    return Problem(data, loss, l1)
 
 
 @cache

@@ -3,26 +3,21 @@
 A bound here lies between the count with the optimisation and the count without it.
 """
 
-from functools import partial
+import sys
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 from tests.solvers.calls import recorded_calls
+from tests.solvers.linear import harness
 from tests.solvers.linear.problems import make_case, make_problem
-from widemargin.data.design import DesignMatrix
-from widemargin.formulations.linear import one_vs_rest_loss
-from widemargin.solvers.linear import l1_direction, primal_newton
-from widemargin.solvers.linear.bounds import PrimalDualBounds
-from widemargin.solvers.linear.coordinate_descent import DualCoordinateDescent
-from widemargin.solvers.linear.l2_direction import CholeskyDirection, cg_direction
-from widemargin.solvers.linear.options import LinearOptions
-from widemargin.solvers.linear.solve import solve_linear
+from tests.truth import noisy_classes
+from widemargin.formulations.linear import one_vs_rest_losses
+from widemargin.solvers.linear import l1_direction
+from widemargin.solvers.linear.options import L1Options
 from widemargin.solvers.stopping import Stopping
 from widemargin.training import linear as training
-
-STOPPING = Stopping(tol=1e-4)
 
 
 def text_like(n_samples, n_features, density):
@@ -31,10 +26,17 @@ def text_like(n_samples, n_features, density):
     return X, (scores > np.median(scores)).astype(int), np.ones(n_samples)
 
 
-def solve(problem, **options):
-    bounds = solve_linear(problem, STOPPING, options=LinearOptions(**options))
-    assert bounds.certificate().optimal
-    return bounds
+def solve(problem, method=harness.SOLVE, start=None, **options):
+    result = harness.solve(problem.with_options(**options), method, start)
+    assert result.certificate.optimal
+    return result
+
+
+def train(X, y, squared=True, threads=1):
+    costs = np.ones(len(y))
+    losses = one_vs_rest_losses(y, costs, np.ones(y.max() + 1), squared)
+    trainer = training.LinearTrainer(X, costs, None, threads)
+    return trainer.fit(losses, False, Stopping(tol=1e-4), lambda *_: None, None)
 
 
 @pytest.mark.parametrize("name", ["hinge", "crammer_singer"])
@@ -42,52 +44,45 @@ def test_shrinking_saves_visits_in_coordinate_descent(name):
     problem = make_case(name, shape=(600, 10)).problem
 
     def visits(**options):
-        bounds = PrimalDualBounds(problem, STOPPING)
-        DualCoordinateDescent(bounds, 1e6, LinearOptions(**options)).run(STOPPING.tol)
-        assert bounds.certificate().optimal
-        return bounds.steps
+        return solve(problem, harness.COORDINATE_DESCENT, **options).steps
 
     assert visits() < 0.2 * visits(shrinking_margin=np.inf)
 
 
 def test_the_hessian_is_updated_from_the_samples_that_changed():
     problem = make_case("squared_hinge", shape=(3000, 10)).problem
-
-    def samples_in_hessians(**options):
-        with recorded_calls(DesignMatrix, "gram") as calls:
-            solve(problem, **options)
-        return sum(np.count_nonzero(weights) for _, weights in calls)
-
-    assert samples_in_hessians() < 0.7 * samples_in_hessians(hessian_update_share=0)
+    afresh = solve(problem, hessian_update_share=0)
+    assert solve(problem).hessian_samples < 0.7 * afresh.hessian_samples
 
 
 def test_conjugate_gradients_read_only_the_samples_with_curvature():
     problem = make_case("squared_hinge", shape=(3000, 10)).problem
+    problem = problem.with_options(small_hessian_order=0, max_hessian_order=0)
     curvature, u = (np.arange(3000) % 30 == 0)[None] * 1.0, np.ones(problem.shape)
-    with recorded_calls(DesignMatrix, "times") as calls:
-        cg_direction(problem, STOPPING, LinearOptions(), u, 0 * u, curvature)
-    assert {design.n_samples for design, _ in calls} == {100}
+    _, steps, samples = harness.directions(problem, u, 0 * u, [curvature])
+    assert 0 < samples == 100 * steps
+
+
+def test_the_line_search_interpolates():
+    lengths = []
+    harness.line_search(lambda length: lengths.append(length) or length - 1e-6, True)
+    assert len(lengths) <= 4  # bisection would take 20
 
 
 @pytest.mark.parametrize(
     ("is_wide", "options", "expected"),
     [
-        (False, {}, {"cholesky"}),
-        (True, {}, {"coordinate descent"}),
-        (True, {"coordinate_share": 0.02}, {"coordinate descent", "cg"}),
+        (False, {}, {"factorisations"}),
+        (True, {}, {"coordinate_visits"}),
+        (True, {"coordinate_share": 0.02}, {"coordinate_visits", "cg_steps"}),
     ],
 )
 def test_the_method_follows_from_the_shape_and_then_from_progress(is_wide, options, expected):
     tall = make_case("squared_hinge", shape=(3000, 10)).problem
     problem = make_problem("squared_hinge", *text_like(1000, 3000, 0.01)) if is_wide else tall
-    with (
-        recorded_calls(DualCoordinateDescent, "run") as descents,
-        recorded_calls(CholeskyDirection, "__call__") as factorisations,
-        recorded_calls(primal_newton, "cg_direction") as cg_solves,
-    ):
-        solve(problem, **options)
-    calls = {"coordinate descent": descents, "cholesky": factorisations, "cg": cg_solves}
-    assert {method for method in calls if calls[method]} == expected
+    result = solve(problem, **options)
+    counts = "coordinate_visits", "factorisations", "cg_steps"
+    assert {count for count in counts if getattr(result, count)} == expected
 
 
 def test_the_l1_working_set_leaves_out_most_violators():
@@ -95,26 +90,53 @@ def test_the_l1_working_set_leaves_out_most_violators():
 
     def largest_working_set(**options):
         with recorded_calls(l1_direction, "_scaled_columns") as calls:
-            solve(problem, **options)
-        return max(len(features) for _, features, _ in calls)
+            solve(problem, l1=L1Options(**options))
+        return max(len(features) for _, _, features, _ in calls)
 
-    assert largest_working_set() < 0.3 * largest_working_set(l1_new_features=2000)
+    assert largest_working_set() < 0.3 * largest_working_set(new_features=2000)
 
 
 def test_a_warm_start_saves_newton_steps():
     case = make_case("hinge", shape=(3000, 10))
-    earlier = solve(case.problem)
     problem = make_problem("hinge", case.Z[:, :-1], case.y, 1.5 * case.costs)
-    cold, warm = solve(problem), solve_linear(problem, STOPPING, (earlier.u, earlier.a))
-    assert warm.certificate().optimal
-    assert warm.steps < cold.steps / 2
+    assert solve(problem, start=solve(case.problem)).steps < solve(problem).steps / 2
 
 
 def test_unused_sparse_columns_never_reach_the_solver():
-    X, y, costs = text_like(100, 200_000, 5e-5)
-    loss = partial(one_vs_rest_loss, 1, y, costs, (1.0, 1.0), squared=True)
-    trainer = training.LinearTrainer(X, costs, None, 1)
-    with recorded_calls(training, "solve_linear") as calls:
-        model = trainer.fit([loss], False, STOPPING, lambda *_: None, None)
-    assert calls[0][0].design.n_columns <= X.nnz + 2
+    X, y, _ = text_like(100, 200_000, 5e-5)
+    with recorded_calls(training, "_solve_on_threads") as calls:
+        model = train(X, y)
+    assert calls[0][0].data.rows.n_features <= X.nnz + 1
     np.testing.assert_allclose(model.coefficients, (model.multipliers @ X).toarray(), atol=0.02)
+
+
+def python_calls(function):
+    """The result of the function, and how many calls a second run makes to Python code of ours."""
+    function()
+    files = []
+    sys.setprofile(lambda frame, event, _: event == "call" and files.append(frame.f_globals))
+    try:
+        result = function()
+    finally:
+        sys.setprofile(None)
+    return result, sum(names.get("__name__", "").startswith("widemargin") for names in files)
+
+
+def test_the_python_calls_of_a_small_fit_do_not_grow_with_its_steps():
+    X, y = noisy_classes(0, 200, 10)
+    smooth, few = python_calls(lambda: train(X, y, squared=True))
+    kinked, as_few = python_calls(lambda: train(X, y, squared=False))
+    assert kinked.steps > 3 * smooth.steps
+    assert few == as_few < 100
+
+
+@pytest.mark.parametrize(("n_samples", "n_classes", "calls"), [(60, 3, 1), (1000, 30, 2)])
+def test_all_classes_take_one_compiled_call_per_thread_worth_waking(n_samples, n_classes, calls):
+    X, y = noisy_classes(0, n_samples, 10, n_classes)
+    with (
+        recorded_calls(training, "run_on_threads") as runs,
+        recorded_calls(training, "solve_tasks") as solves,
+    ):
+        assert train(X, y, threads=2).certificate.optimal
+    assert [threads for _, threads, _ in runs] == [calls]
+    assert len(solves) <= calls

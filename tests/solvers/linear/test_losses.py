@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from tests.solvers.linear.harness import bounds_from, examine, hessian, multipliers
 from tests.solvers.linear.problems import (
     BINARY_LOSSES,
     EPSILON,
@@ -16,19 +17,17 @@ from tests.solvers.linear.problems import (
     optimum,
 )
 from tests.truth import col, quadratic_program
-from widemargin.solvers.linear.bounds import PrimalDualBounds
 from widemargin.solvers.linear.problem import Smoothing
-from widemargin.solvers.stopping import Stopping
 
 WIDTH = 0.7
 
 
 def random_point(case, seed=0):
     """Random u, its f, and a smoothing about multipliers that are within their bounds."""
-    rng, loss = np.random.default_rng(seed), case.problem.loss
+    rng = np.random.default_rng(seed)
     u = rng.normal(size=case.problem.shape) / 2
     f = u @ case.Z.T
-    centre = loss.multipliers(rng.normal(size=f.shape), Smoothing(0 * f, 3.0))[0]
+    centre = multipliers(case.problem, rng.normal(size=f.shape), Smoothing(0 * f, 3.0))[0]
     return u, f, Smoothing(centre, WIDTH)
 
 
@@ -45,7 +44,7 @@ def test_the_loss_and_its_dual_term(name):
     case = make_case(name)
     _, f, (a, _) = random_point(case)
     expected = naive_loss(case, f), naive_dual_term(case, a)
-    assert case.problem.loss.objective_terms(f, a) == pytest.approx(expected, rel=1e-12)
+    assert examine(case.problem, f, a).objective_terms == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize("name", BINARY_LOSSES)
@@ -64,7 +63,7 @@ def test_the_multipliers_of_an_interval_loss(name):
         "epsilon": soft_threshold(centre + step * (case.y - f), step * EPSILON).clip(-costs, costs),
         "squared_epsilon": 2 * costs * soft_threshold(case.y - f, EPSILON),
     }[name]
-    np.testing.assert_allclose(case.problem.loss.multipliers(f, smoothing)[0], expected, atol=1e-13)
+    np.testing.assert_allclose(multipliers(case.problem, f, smoothing)[0], expected, atol=1e-13)
 
 
 def test_crammer_singer_multipliers_are_a_projection_onto_the_simplex():
@@ -75,7 +74,7 @@ def test_crammer_singer_multipliers_are_a_projection_onto_the_simplex():
     eye, sums = sp.eye_array(f.size), np.tile(np.eye(len(case.y)), N_CLASSES)
     bounds = (is_true * case.costs).ravel()
     nearest = quadratic_program(eye, -stepped.ravel(), sums, 0 * case.costs, eye, bounds)[0]
-    a = case.problem.loss.multipliers(f, smoothing)[0]
+    a = multipliers(case.problem, f, smoothing)[0]
     np.testing.assert_allclose(a.ravel(), nearest, atol=1e-6)
 
 
@@ -83,37 +82,48 @@ def test_crammer_singer_multipliers_are_a_projection_onto_the_simplex():
 @pytest.mark.parametrize("name", LOSSES)
 def test_the_generalised_hessian_is_the_derivative_of_the_gradient(name, sparse):
     case = make_case(name, sparse=sparse)
-    (u, f, smoothing), loss = random_point(case), case.problem.loss
+    u, f, smoothing = random_point(case)
     direction = np.random.default_rng(1).normal(size=u.shape)
     f_change = direction @ case.Z.T
-    a, curvature = loss.multipliers(f, smoothing)
-    derivative = (a - loss.multipliers(f + 1e-7 * f_change, smoothing)[0]) / 1e-7
+    a, curvature = multipliers(case.problem, f, smoothing)
+    derivative = (a - multipliers(case.problem, f + 1e-7 * f_change, smoothing)[0]) / 1e-7
     assert derivative.any()
-    np.testing.assert_allclose(loss.hessian_times(curvature, f_change), derivative, atol=1e-6)
-    in_u = loss.hessian(case.problem.design, curvature) @ direction.ravel()
-    np.testing.assert_allclose(in_u, (derivative @ case.Z).ravel(), atol=1e-5)
+    in_u, in_f = hessian(case.problem, curvature, f_change)
+    np.testing.assert_allclose(in_f, derivative, atol=1e-6)
+    np.testing.assert_allclose(in_u @ direction.ravel(), (derivative @ case.Z).ravel(), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_multipliers_get_a_zero_sum_by_moving_towards_zero(name):
     case = make_case(name)
     a = random_point(case)[2].centre
-    balanced = case.problem.loss.with_zero_sum(a)
+    balanced = examine(case.problem, a, a).with_zero_sum
     np.testing.assert_allclose(balanced.sum(axis=1), 0, atol=1e-12)
     assert ((balanced * a >= 0) & (np.abs(balanced) <= np.abs(a))).all()
     assert np.abs(balanced).sum() > np.abs(a).sum() / 2
 
 
 def test_the_shrinking_rule_keeps_free_multipliers_and_those_near_the_margin():
-    loss = make_problem("hinge", np.zeros((6, 1)), np.ones(6, int), np.ones(6)).loss
+    problem = make_problem("hinge", np.zeros((6, 1)), np.ones(6, int), np.ones(6))
     f, a = col(2, 1.2, -1, 0.8, 2, -1).T.copy(), col(0, 0, 1, 1, 0.5, 0).T.copy()
-    assert loss.active_mask(f, a, 0.5)[0].tolist() == [False, True, False, True, True, True]
+    active = examine(problem, f, a, 0.5).active
+    assert active[0].tolist() == [False, True, False, True, True, True]
 
 
 def test_the_best_shift_is_the_middle_of_the_optimal_intercepts():
-    loss = make_problem("hinge", np.zeros((2, 1)), np.array([0, 1]), np.ones(2)).loss
+    problem = make_problem("hinge", np.zeros((2, 1)), np.array([0, 1]), np.ones(2))
     # No loss for any b in [-6, -3].
-    assert loss.best_shift(np.array([[2.0, 7.0]])) == -4.5
+    assert examine(problem, [[2, 7]], [[0, 0]]).best_shift == -4.5
+
+
+@pytest.mark.parametrize("name", ["hinge", "epsilon"])
+def test_the_best_shift_minimises_the_loss_over_all_kinks(name):
+    case = make_case(name)
+    _, f, (a, _) = random_point(case)
+    ends = np.append(case.y - EPSILON, case.y + EPSILON) if name == "epsilon" else [-1, 1]
+    least = min(naive_loss(case, f + kink) for kink in np.subtract.outer(ends, f[0]).ravel())
+    shift = examine(case.problem, f, a).best_shift
+    assert naive_loss(case, f + shift) == pytest.approx(least, rel=1e-12)
 
 
 @pytest.mark.parametrize("free", [False, True])
@@ -122,29 +132,25 @@ def test_the_best_shift_is_the_middle_of_the_optimal_intercepts():
 )
 def test_the_bounds_keep_the_best_points_and_enclose_the_optimum(name, l1, free):
     case = make_case(name, l1, free)
-    bounds, truth = PrimalDualBounds(case.problem, Stopping(tol=1e-4)), optimum(case)
-    primals = [naive_primal(case, bounds.u)]
+    truth, points, dual = optimum(case), [], 0.0
+    primals = [naive_primal(case, np.zeros(case.problem.shape))]
     for seed in range(20):
         u, _, (a, _) = random_point(case, seed)
-        last_dual = bounds.dual
-        np.testing.assert_allclose(bounds.update_primal(u / 4), u / 4 @ case.Z.T, atol=1e-12)
-        bounds.update_dual(a / 50)
+        points.append((u / 4, a / 50))
+        bounds, last_dual = bounds_from(case.problem, points), dual
+        primal, dual = bounds.certificate.primal, bounds.certificate.dual
+        np.testing.assert_allclose(bounds.f, u / 4 @ case.Z.T, atol=1e-12)
         primals.append(naive_primal(case, u / 4))
-        assert last_dual <= bounds.dual <= truth <= bounds.primal == pytest.approx(min(primals))
+        assert last_dual <= dual <= truth <= primal == pytest.approx(min(primals))
     v = bounds.a @ case.Z
     assert not free or np.abs(v[:, -1]).max() < 1e-12
     assert not l1 or np.abs(v).max() <= 1 + 1e-12
-    assert (
-        0
-        < bounds.dual
-        == pytest.approx(naive_dual_term(case, bounds.a) - (not l1) * (v**2).sum() / 2)
-    )
-    assert bounds.certificate().status == "stalled"
+    assert 0 < dual == pytest.approx(naive_dual_term(case, bounds.a) - (not l1) * (v**2).sum() / 2)
+    assert bounds.certificate.status == "stalled"
 
 
 def test_the_l1_dual_bound_scales_multipliers_into_its_constraint():
     problem = make_problem("hinge", col(-4, 4), np.array([0, 1]), np.ones(2), l1=True)
-    bounds = PrimalDualBounds(problem, Stopping(tol=1e-9))
-    bounds.update_dual(np.array([[-1.0, 1.0]]))
-    bounds.update_primal(np.array([[0.25, 0.0]]))
-    assert (bounds.primal, bounds.dual, bounds.certificate().status) == (0.25, 0.25, "optimal")
+    point = np.array([[0.25, 0.0]]), np.array([[-1.0, 1.0]])
+    result = bounds_from(problem._replace(tol=1e-9), [point]).certificate
+    assert (result.primal, result.dual, result.status) == (0.25, 0.25, "optimal")

@@ -1,21 +1,29 @@
 """Solvers for linear SVMs. They work on the weights themselves and stop on the duality gap.
 
 The problem
-    problem.py             min penalty(u) + loss(f), its dual, the notation and the `Loss` interface
+    problem.py             min penalty(u) + loss(f), its dual, the notation and the records
+    loss.py                what the methods ask of a loss
     interval_loss.py       the hinge and ε-insensitive losses, plain or squared
     crammer_singer.py      the multiclass loss of Crammer and Singer
 The methods
     coordinate_descent.py  dual coordinate descent with shrinking, as in LIBLINEAR
-    primal_newton.py       semismooth Newton on the primal, with its line search
+    primal_newton.py       semismooth Newton on the primal
     l2_direction.py        its direction under the L2 penalty: Cholesky or conjugate gradients
     l1_direction.py        its direction under the L1 penalty: proximal Newton on a working set
+    line_search.py         its step length
+    cholesky.py            the exact solve of its system
 What they share
-    solve.py               the entry point, `solve_linear`, which chooses among the methods
+    solve.py               `solve_linear`, which chooses among the methods
     bounds.py              the best primal and dual points, the stopping test and the certificate
     options.py             every tuning constant, with its reason
+    vectors.py             sums and norms
 
 `solve_linear` estimates from the shape of the data how many passes over it Newton's method would
 take. With few features that is cheap, and Newton runs alone. With many, coordinate descent goes
 first and gets half that many passes, and Newton finishes if the gap is still open. The L1 penalty
 and very small problems always go to Newton.
+
+All of it is compiled into its caller's entry point. Python is called back for passes large enough
+to share among threads, for BLAS and LAPACK on a large Hessian, for the L1 direction and for one
+small SVD. Which of them happen follows from the problem alone, never from the threads or the clock.
 """

@@ -1,7 +1,7 @@
 """Dual coordinate descent with shrinking: the fastest method on wide, well-scaled data like text.
 
 It maximises the dual of the L2 problem in one sample's multipliers a at a time, and keeps the
-weights u = a Z up to date, so a step reads one row of Z. This file has the outer loops; the step
+weights u = a' Z up to date, so a step reads one row of Z. This file has the outer loops; the step
 itself is each loss's `coordinate_pass`. See Hsieh, Chang, Lin, Keerthi and Sundararajan, "A dual
 coordinate descent method for large-scale linear SVM", ICML 2008.
 
@@ -11,89 +11,215 @@ is an augmented Lagrangian for the constraint.
 """
 
 import math
+from dataclasses import dataclass
 
-import numpy as np
-
-from widemargin.core.arrays import Mask
+from widemargin.core.arena import (
+    Arena,
+    fill,
+    mark,
+    new_copy,
+    new_floats,
+    new_mask,
+    new_range,
+    release,
+)
+from widemargin.core.arrays import Floats, Indices, Mask
+from widemargin.core.jit import record, subroutine
+from widemargin.core.simd import element, put
 from widemargin.data.design import ENTRIES_PER_CALL
-from widemargin.solvers.linear.bounds import PrimalDualBounds
-from widemargin.solvers.linear.options import DEFAULT_LINEAR_OPTIONS, LinearOptions
-from widemargin.solvers.linear.problem import CoordinatePass
+from widemargin.solvers.linear.bounds import (
+    PrimalDualBounds,
+    gap_is_within,
+    update_dual,
+    update_primal,
+)
+from widemargin.solvers.linear.loss import coordinate_pass, mark_active, primal_and_loss_gap
+from widemargin.solvers.linear.problem import (
+    CoordinatePass,
+    LinearProblem,
+    count_entries,
+    limit_reached,
+    new_values,
+    new_weights,
+    report_gap,
+    weighted_row_sum,
+)
+from widemargin.solvers.linear.vectors import max_norm
+
+# Park and Miller's "minimal standard" generator, which is random enough to order the samples.
+RANDOM_MULTIPLIER, RANDOM_BITS = 48271, 31
+RANDOM_MODULUS = 2**RANDOM_BITS - 1
 
 
-class DualCoordinateDescent:
-    """Improves `bounds`, starting from its multipliers.
+@record
+@dataclass
+class CoordinateDescent:
+    """The state of the method.
 
-    It gives up after the work of `max_passes` passes over the data, so that a method that does not
-    depend on conditioning can take over.
+    Attributes
+    ----------
+    centres : array of shape (n_outputs,)
+        With a free intercept, u[:, -1] = centres + intercept_scaling * sum(a).
+    active : mask in the shape of a
+    order : array of shape (n_samples,)
+        Its first `n_ordered` entries include every sample with an active multiplier.
+    passes_left : float
+        The work that may still be done, in passes over the data.
     """
 
-    def __init__(
-        self,
-        bounds: PrimalDualBounds,
-        max_passes: float,
-        options: LinearOptions = DEFAULT_LINEAR_OPTIONS,
-    ) -> None:
-        self._bounds = bounds
-        self._problem = bounds.problem
-        self._max_passes = max_passes
-        self._options = options
-        self.u, self.a = np.zeros(bounds.u.shape), bounds.a.copy()
-        if self.a.any():
-            self.u = self._problem.design.transposed_times(self.a)
-            self.u[:, -1] += self._problem.free_intercept * bounds.u[:, -1]
-        # All the work so far, in passes; and the mean number of visits to a multiplier.
-        self._passes = self._visits = 0.0
-        self._shrinking_threshold = math.inf
-        self._random = np.random.default_rng(0)
+    arena: Arena
+    problem: LinearProblem
+    u: Floats
+    a: Floats
+    centres: Floats
+    active: Mask
+    order: Indices
+    n_ordered: int
+    passes_left: float
+    shrinking_threshold: float = math.inf
+    random_state: int = 1
 
-    def run(self, tol: float) -> None:
-        """Alternate passes over the active set with checks of all samples, which rebuild it."""
-        bounds, options = self._bounds, self._options
-        active = np.ones(self.a.shape, np.bool_)
-        primal, gap = bounds.primal, bounds.gap
-        while not bounds.gap_is_within(tol) and self._may_go_on():
-            final_target = min(options.loss_gap_share * tol * primal, gap / 2)
-            self._descend_until(max(options.gap_reduction_per_check * gap, final_target), active)
-            f = bounds.update_primal(self.u)
-            primal, gap = self._problem.primal_and_loss_gap(self.u, f, self.a)
-            # The dual bound costs another pass, so it waits until it may end the solve.
-            if gap <= tol * primal or not self._may_go_on():
-                bounds.update_dual(self.a)
-            bounds.report(gap, primal)
-            active = self._problem.loss.active_mask(f, self.a, self._shrinking_threshold)
-            self._passes += 1
 
-    def _may_go_on(self) -> bool:
-        return self._passes < self._max_passes and not self._bounds.limit_reached()
+@subroutine
+def dual_coordinate_descent(bounds: PrimalDualBounds, max_passes: float) -> None:
+    """Improve `bounds`, starting from its multipliers.
 
-    def _descend_until(self, target_gap: float, active: Mask) -> None:
-        """Make passes until the duality gap of the active multipliers is at most `target_gap`."""
-        gap = math.inf
-        while gap > target_gap and self._may_go_on():
-            gap = self._pass(active)
-            if self._problem.free_intercept:  # the update of the augmented Lagrangian
-                self.u[:, -1] += self._problem.design.intercept_scaling * self.a.sum(axis=1)
+    Passes over the active set alternate with checks of all samples, which rebuild it. The method
+    gives up after the work of `max_passes` passes over the data, so that one that does not depend
+    on conditioning can take over.
+    """
+    problem, context, start = bounds.problem, bounds.problem.context, mark(bounds.arena)
+    options, tol = context.options, context.tol
+    state, f = _start_from(bounds, max_passes), new_values(problem)
+    primal, gap = bounds.primal, bounds.primal - bounds.dual
+    while not gap_is_within(bounds, tol) and _may_go_on(state):
+        final_target = min(options.loss_gap_share * tol * primal, gap / 2)
+        _descend_until(state, max(options.gap_reduction_per_check * gap, final_target))
+        update_primal(bounds, state.u, f)
+        primal, gap = primal_and_loss_gap(problem, state.u, f, state.a)
+        state.passes_left -= 1
+        # The dual bound costs another pass, so it waits until it may end the solve.
+        if gap <= tol * primal or not _may_go_on(state):
+            update_dual(bounds, state.a)
+        report_gap(context, gap, primal)
+        mark_active(problem.loss, f, state.a, state.shrinking_threshold, state.active)
+        state.n_ordered = len(state.order)
+    release(bounds.arena, start)
 
-    def _pass(self, active: Mask) -> float:
-        """Visit the active samples in random order, shrink `active`, and return their gap."""
-        design, options = self._problem.design, self._options
-        n_active, n_outputs = int(np.count_nonzero(active)), len(active)
-        order = self._random.permutation(np.flatnonzero(active.any(axis=0)))
-        per_call = max(1, int(design.n_samples * ENTRIES_PER_CALL / design.entries / n_outputs))
-        totals = np.zeros(2)
-        for first in range(0, len(order), per_call):
-            samples = order[first : first + per_call]
-            state = CoordinatePass(samples, self.u, self.a, active, self._shrinking_threshold)
-            totals += self._problem.loss.coordinate_pass(design, state)
-            if self._bounds.stopping.is_out_of_time():
-                break
-        gap, squared_changes = totals
-        typical_change = math.sqrt(squared_changes / max(n_active, 1))
-        self._shrinking_threshold = options.shrinking_margin * typical_change
-        active_share = n_active / active.size
-        # A step reads its row twice: for f, and to update u.
-        self._passes += 2 * active_share + options.pass_overhead / design.entries / n_outputs
-        self._visits += active_share
-        self._bounds.steps = math.ceil(self._visits)
-        return float(gap)
+
+@subroutine
+def _start_from(bounds: PrimalDualBounds, max_passes: float) -> CoordinateDescent:
+    arena, problem, design = bounds.arena, bounds.problem, bounds.problem.design
+    u, a = new_weights(problem), new_copy(arena, bounds.a)
+    if max_norm(a):
+        weighted_row_sum(problem, a, u)
+        for intercept in range(design.n_columns - 1, len(u), design.n_columns):
+            u[intercept] += problem.free_intercept * bounds.u[intercept]
+    active, order = new_mask(arena, len(a)), new_range(arena, design.n_samples)
+    fill(active, True)
+    centres = new_floats(arena, problem.loss.n_outputs)
+    return CoordinateDescent(arena, problem, u, a, centres, active, order, len(order), max_passes)
+
+
+@subroutine
+def _may_go_on(state: CoordinateDescent) -> bool:
+    return state.passes_left > 0 and not limit_reached(state.problem.context)
+
+
+@subroutine
+def _descend_until(state: CoordinateDescent, target_gap: float) -> None:
+    """Make passes until the duality gap of the active multipliers is at most `target_gap`."""
+    gap, is_free = math.inf, state.problem.free_intercept
+    if is_free:
+        _find_centres(state)
+    while gap > target_gap and _may_go_on(state):
+        gap = _pass(state)
+        if is_free:
+            _move_centres(state)
+
+
+@subroutine
+def _find_centres(state: CoordinateDescent) -> None:
+    """Set the centres from the multipliers, which clears the rounding errors of the last passes."""
+    design, n_outputs = state.problem.design, len(state.centres)
+    for output in range(n_outputs):
+        total = 0.0
+        for row in range(design.n_samples):
+            total += element(state.a, row * n_outputs + output)
+        intercept = state.u[(output + 1) * design.n_columns - 1]
+        state.centres[output] = intercept - design.intercept_scaling * total
+
+
+@subroutine
+def _move_centres(state: CoordinateDescent) -> None:
+    """Take the outer step of the augmented Lagrangian: centre on the intercepts. sum(a) stays."""
+    for output in range(len(state.centres)):
+        at = (output + 1) * state.problem.design.n_columns - 1
+        distance = state.u[at] - state.centres[output]
+        state.centres[output] = state.u[at]
+        state.u[at] += distance
+
+
+@subroutine
+def _pass(state: CoordinateDescent) -> float:
+    """Visit the active samples in random order, shrink the active set, and return their gap."""
+    problem, design, context = state.problem, state.problem.design, state.problem.context
+    n_active = _drop_inactive(state)
+    _shuffle(state)
+    order, threshold = state.order[: state.n_ordered], state.shrinking_threshold
+    per_sample = design.entries / design.n_samples * problem.loss.n_outputs
+    overhead = context.options.step_overhead * problem.loss.n_outputs
+    per_poll = int(ENTRIES_PER_CALL / (per_sample + overhead)) + 1
+    gap = squared_changes = 0.0
+    for first in range(0, len(order), per_poll):
+        samples = order[first : first + per_poll]
+        arguments = CoordinatePass(samples, state.u, state.a, state.active, threshold)
+        part_gap, part_changes = coordinate_pass(problem, arguments)
+        gap, squared_changes = gap + part_gap, squared_changes + part_changes
+        count_entries(context, (2 * per_sample + overhead) * len(samples))
+        if context.clock.is_out_of_time:
+            break
+    typical_change = math.sqrt(squared_changes / max(n_active, 1))
+    state.shrinking_threshold = context.options.shrinking_margin * typical_change
+    _count_pass(state, n_active / len(state.active))
+    return gap
+
+
+@subroutine
+def _count_pass(state: CoordinateDescent, active_share: float) -> None:
+    design, context = state.problem.design, state.problem.context
+    # A pass over an empty active set must use up something too.
+    overhead = context.options.step_overhead * (state.n_ordered + 1)
+    # A step reads its row twice: for f, and to update u.
+    state.passes_left -= 2 * active_share + overhead / design.entries
+    count_entries(context, context.options.step_overhead)
+    context.coordinate_visits += active_share
+    context.steps = math.ceil(context.coordinate_visits)
+
+
+@subroutine
+def _drop_inactive(state: CoordinateDescent) -> int:
+    """Move the samples with an active multiplier to the front. Return how many those have."""
+    order, active, n_outputs = state.order, state.active, state.problem.loss.n_outputs
+    n_kept = n_active = 0
+    for at in range(state.n_ordered):
+        row, count = element(order, at), 0
+        for output in range(n_outputs):
+            count += active[row * n_outputs + output]
+        put(order, at, element(order, n_kept))
+        put(order, n_kept, row)
+        n_kept, n_active = n_kept + (count > 0), n_active + count
+    state.n_ordered = n_kept
+    return n_active
+
+
+@subroutine
+def _shuffle(state: CoordinateDescent) -> None:
+    """Fisher and Yates's shuffle of the active samples."""
+    order, random = state.order, state.random_state
+    for at in range(1, state.n_ordered):
+        random = random * RANDOM_MULTIPLIER % RANDOM_MODULUS
+        other, row = random * (at + 1) >> RANDOM_BITS, element(order, at)
+        put(order, at, element(order, other))
+        put(order, other, row)
+    state.random_state = random

@@ -1,90 +1,44 @@
 """The hinge and ε-insensitive losses, plain or squared, as the distance from f to an interval.
 
+    loss(f) = sum(cost * distance(f, [lower, upper]) ** p),  with p = 1, or 2 if smooth
+    p = 1:  dual_term(a) = sum(a * (lower if a > 0 else upper)),  for |a| <= cost
+    p = 2:  dual_term(a) = the same - sum(a^2 / (4 cost)),        with no bound on |a|
+
 The interval is [1, inf) for a positive sample, (-inf, -1] for a negative one, and [y - ε, y + ε] in
 regression. A sample's multiplier a is positive where its decision value f presses on the lower end,
-and negative where it presses on the upper. Arrays of f and a have the shape (1, n_samples).
+and negative where it presses on the upper. f and a have an entry per sample.
+`loss.py` says what each public function must do, and releases what they take from the arena.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.core.arrays import (
-    Floats,
-    Mask,
-)
-from widemargin.core.jit import compiled, inlined
+from widemargin.core.arena import new_floats, new_indices
+from widemargin.core.arrays import Floats, Floats2D, Mask
+from widemargin.core.jit import inlined, subroutine
+from widemargin.core.simd import element, put
 from widemargin.data.design import DesignMatrix, add_row, row_dot
-from widemargin.data.rows import DoubleRows
-from widemargin.solvers.linear.problem import CoordinatePass, Loss, Smoothing
+from widemargin.solvers.linear.problem import (
+    CoordinatePass,
+    LinearProblem,
+    Loss,
+    Smoothing,
+    add_weighted_gram,
+)
+from widemargin.solvers.linear.vectors import accurate_sum
+
+# Stands for infinity where a midpoint must be taken.
+UNBOUNDED = 1e300
 
 
-class Intervals(NamedTuple):
-    """The data of an `IntervalLoss`, for compiled code. The arrays have an entry per sample."""
+class Interval(NamedTuple):
+    """One sample's part of the loss."""
 
-    lower: Floats
-    upper: Floats
-    costs: Floats
+    lower: float
+    upper: float
+    cost: float
     squared: bool
-
-
-class IntervalLoss(Loss):
-    """loss(f) = sum(cost * distance(f, [lower, upper]) ** p), with p = 1, or 2 if squared.
-
-    p = 1:  dual_term(a) = sum(a * (lower if a > 0 else upper)),  for |a| <= cost
-    p = 2:  dual_term(a) = the same - sum(a^2 / (4 cost)),        with no bound on |a|
-    """
-
-    def __init__(self, intervals: Intervals, scale: float) -> None:
-        self.intervals = intervals
-        self.scale = scale
-        self.costs = intervals.costs
-        self.is_smooth = intervals.squared
-
-    def multipliers(self, f: Floats, smoothing: Smoothing) -> tuple[Floats, Floats]:
-        a, curvature = np.empty(f.shape), np.empty(f.shape)
-        _multipliers(self.intervals, f[0], smoothing.centre[0], smoothing.width, a[0], curvature[0])
-        return a, curvature
-
-    def objective_terms(self, f: Floats, a: Floats) -> tuple[float, float]:
-        # NumPy's pairwise sum is more accurate than a running total in the compiled loop.
-        losses, dual_terms = np.empty((2, f.shape[1]))
-        _objective_terms(self.intervals, f[0], a[0], losses, dual_terms)
-        return float(losses.sum()), float(dual_terms.sum())
-
-    def with_zero_sum(self, a: Floats) -> Floats:
-        """Scale down the multipliers of the sign that has the larger total."""
-        positive = np.maximum(a, 0)
-        positive_total, negative_total = positive.sum(), (positive - a).sum()
-        total = min(positive_total, negative_total)
-        return np.asarray(
-            positive * (total / (positive_total or 1))
-            + (a - positive) * (total / (negative_total or 1))
-        )
-
-    def coordinate_pass(self, design: DesignMatrix, state: CoordinatePass) -> tuple[float, float]:
-        return _coordinate_pass(
-            self.intervals, design.rows, design.intercept_scaling, design.squared_norms, state
-        )
-
-    def active_mask(self, f: Floats, a: Floats, threshold: float) -> Mask:
-        active = np.empty(f.shape, np.bool_)
-        _active_mask(self.intervals, f[0], a[0], threshold, active[0])
-        return active
-
-    def best_shift(self, f: Floats) -> float:
-        """Return the middle of the constants b that minimise the plain loss of f + b.
-
-        That is a weighted median of the kinks. It is 0 if the minimisers are not bounded.
-        """
-        lower, upper, costs, _ = self.intervals
-        kinks = np.concatenate([lower - f[0], upper - f[0]])
-        order = np.argsort(kinks)
-        # The slope in b starts at -sum(costs), and each kink adds its sample's cost.
-        slopes = np.cumsum(np.tile(costs, 2)[order]) - costs.sum()
-        rounding = 1e-12 * costs.sum()
-        ends = kinks[order[np.searchsorted(slopes, [-rounding, rounding])]]
-        return float(ends.mean()) if np.isfinite(ends).all() else 0.0
 
 
 @inlined
@@ -93,15 +47,14 @@ def _clip(value: float, low: float, high: float) -> float:
     return value if value < high else high
 
 
-@compiled
-def _multipliers(
-    loss: Intervals, f: Floats, centre: Floats, width: float, a: Floats, curvature: Floats
-) -> None:
+@subroutine
+def multipliers(loss: Loss, f: Floats, smoothing: Smoothing, a: Floats, curvature: Floats) -> None:
     """Write a = centre + (cost / width) (end - f), clipped to its bounds, and its slope in -f.
 
     A squared loss needs no smoothing: there a = 2 cost (end - f) outside the interval.
     """
-    lower, upper, costs, squared = loss
+    lower, upper, costs, squared = loss.lower, loss.upper, loss.costs, loss.is_smooth
+    centre, width = smoothing
     slope_per_cost = 2.0 if squared else 1 / width
     bound_per_cost = np.inf if squared else 1.0
     centre_weight = 0.0 if squared else 1.0
@@ -118,72 +71,137 @@ def _multipliers(
 
 
 @inlined
-def _sample_terms(loss: Intervals, row: int, f: float, a: float) -> tuple[float, float]:
+def _terms(interval: Interval, f: float, a: float) -> tuple[float, float]:
     """Return one sample's loss and dual term."""
-    lower, upper, cost = loss.lower[row], loss.upper[row], loss.costs[row]
+    lower, upper, cost, squared = interval
     distance = _clip(lower - f, 0.0, np.inf) + _clip(f - upper, 0.0, np.inf)
     dual_term = a * (lower if a > 0 else 0.0) + a * (upper if a < 0 else 0.0)
-    if loss.squared:
+    if squared:
         return cost * distance * distance, dual_term - a * (a / (4 * cost))
     return cost * distance, dual_term
 
 
-@compiled
-def _objective_terms(
-    loss: Intervals, f: Floats, a: Floats, losses: Floats, dual_terms: Floats
-) -> None:
+@subroutine
+def sample_terms(loss: Loss, f: Floats, a: Floats, losses: Floats, dual_terms: Floats) -> None:
+    lower, upper, costs, squared = loss.lower, loss.upper, loss.costs, loss.is_smooth
     for row in range(len(f)):
-        losses[row], dual_terms[row] = _sample_terms(loss, row, f[row], a[row])
+        interval = Interval(lower[row], upper[row], costs[row], squared)
+        losses[row], dual_terms[row] = _terms(interval, f[row], a[row])
+
+
+@subroutine
+def make_zero_sum(loss: Loss, a: Floats) -> None:
+    """Scale down the multipliers of the sign that has the larger total."""
+    positive, negative = new_floats(loss.arena, len(a)), new_floats(loss.arena, len(a))
+    for row in range(len(a)):
+        positive[row], negative[row] = _clip(a[row], 0.0, np.inf), _clip(-a[row], 0.0, np.inf)
+    positive_total, negative_total = accurate_sum(positive), accurate_sum(negative)
+    total = min(positive_total, negative_total)
+    positive_scale = total / positive_total if total else 0.0
+    negative_scale = total / negative_total if total else 0.0
+    for row in range(len(a)):
+        a[row] = positive[row] * positive_scale - negative[row] * negative_scale
+
+
+@subroutine
+def add_hessian_change(problem: LinearProblem, new: Floats, old: Floats, upper: Floats2D) -> None:
+    """The Hessian is Z' diag(curvature) Z."""
+    samples, changes = new_indices(problem.arena, len(new)), new_floats(problem.arena, len(new))
+    count = 0
+    for row in range(len(new)):
+        change = new[row] - old[row]
+        put(samples, count, row)
+        put(changes, count, change)
+        count += change != 0
+    add_weighted_gram(problem, samples[:count], changes[:count], upper)
+
+
+@subroutine
+def hessian_times(curvature: Floats, f_change: Floats) -> None:
+    for row in range(len(curvature)):
+        f_change[row] *= curvature[row]
 
 
 @inlined
-def _can_shrink(loss: Intervals, row: int, f: float, a: float, threshold: float) -> bool:
+def _can_shrink(interval: Interval, f: float, a: float, threshold: float) -> bool:
     """The shrinking rule: a is 0 with f well inside the interval, or ±cost with f well outside."""
-    below, above = loss.lower[row] - f, f - loss.upper[row]
-    bound = np.inf if loss.squared else loss.costs[row]
+    below, above = interval.lower - f, f - interval.upper
+    bound = np.inf if interval.squared else interval.cost
     stays_at_zero = (a == 0) & (below < -threshold) & (above < -threshold)
     stays_at_bound = ((a == bound) & (below > threshold)) | ((a == -bound) & (above > threshold))
-    return bool(stays_at_zero | stays_at_bound)
+    return stays_at_zero | stays_at_bound
 
 
-@compiled
-def _active_mask(loss: Intervals, f: Floats, a: Floats, threshold: float, active: Mask) -> None:
+@subroutine
+def mark_active(loss: Loss, f: Floats, a: Floats, threshold: float, active: Mask) -> None:
+    lower, upper, costs, squared = loss.lower, loss.upper, loss.costs, loss.is_smooth
     for row in range(len(f)):
-        active[row] = not _can_shrink(loss, row, f[row], a[row], threshold)
+        interval = Interval(lower[row], upper[row], costs[row], squared)
+        active[row] = not _can_shrink(interval, f[row], a[row], threshold)
 
 
-@compiled
-def _coordinate_pass(
-    loss: Intervals,
-    rows: DoubleRows,
-    intercept_scaling: float,
-    squared_norms: Floats,
-    state: CoordinatePass,
-) -> tuple[float, float]:
-    """Maximise the dual in each multiplier in turn (Hsieh et al., 2008), and keep u = a Z.
+@subroutine
+def coordinate_pass(loss: Loss, design: DesignMatrix, state: CoordinatePass) -> tuple[float, float]:
+    """Maximise the dual in each multiplier in turn (Hsieh et al., 2008), and keep u = a' Z.
 
     The step is a += (end - f - D a) / (|z|^2 + D), clipped to the bounds, where z is the sample's
     row of Z, and D is 1 / (2 cost) for a squared loss and 0 otherwise.
     """
-    u, a, active = state.u[0], state.a[0], state.active[0]
+    lower, upper, costs, squared = loss.lower, loss.upper, loss.costs, loss.is_smooth
+    rows, scaling, squared_norms = design.rows, design.intercept_scaling, design.squared_norms
+    order, u, a, active, threshold = state
     gap = squared_changes = 0.0
-    for row in state.order:
-        f = row_dot(rows, row, u) + intercept_scaling * u[rows.n_features]
-        old = a[row]
-        if _can_shrink(loss, row, f, old, state.threshold):
+    for row in order:
+        interval = Interval(element(lower, row), element(upper, row), element(costs, row), squared)
+        f, old = row_dot(rows, row, u) + scaling * u[rows.n_features], element(a, row)
+        if _can_shrink(interval, f, old, threshold):
             active[row] = False
             continue
-        sample_loss, dual_term = _sample_terms(loss, row, f, old)
+        sample_loss, dual_term = _terms(interval, f, old)
         gap += sample_loss - dual_term + old * f
-        diagonal = 0.5 / loss.costs[row] if loss.squared else 0.0
-        bound = np.inf if loss.squared else loss.costs[row]
-        curvature = squared_norms[row] + diagonal + 1e-300  # above 0 for a row of zeros too
+        diagonal = 0.5 / interval.cost if squared else 0.0
+        bound = np.inf if squared else interval.cost
+        curvature = element(squared_norms, row) + diagonal + 1e-300  # above 0 for zero rows too
         shifted_f = f + diagonal * old
-        to_lower = (loss.lower[row] - shifted_f) / curvature
-        to_upper = (loss.upper[row] - shifted_f) / curvature
-        a[row] = _clip(old + to_lower, 0.0, bound) + _clip(old + to_upper, -bound, 0.0)
-        if a[row] != old:
-            add_row(a[row] - old, rows, row, u)
-            u[rows.n_features] += intercept_scaling * (a[row] - old)
-            squared_changes += ((a[row] - old) * curvature) ** 2
+        to_lower = (interval.lower - shifted_f) / curvature
+        to_upper = (interval.upper - shifted_f) / curvature
+        new = _clip(old + to_lower, 0.0, bound) + _clip(old + to_upper, -bound, 0.0)
+        if new != old:
+            put(a, row, new)
+            add_row(new - old, rows, row, u)
+            u[rows.n_features] += scaling * (new - old)
+            squared_changes += ((new - old) * curvature) ** 2
     return gap, squared_changes
+
+
+@subroutine
+def best_shift(loss: Loss, f: Floats) -> float:
+    """Return the middle of the constants b that minimise the plain loss of f + b.
+
+    That is a weighted median of the kinks. It is 0 if the minimisers are not bounded.
+    """
+    # The slope in b starts at -sum(costs), and each kink adds its sample's cost.
+    total = accurate_sum(loss.costs)
+    left = _first_kink_reaching(loss, f, total * (1 - 1e-12))
+    right = _first_kink_reaching(loss, f, total * (1 + 1e-12))
+    return (left + right) / 2 if left > -UNBOUNDED and right < UNBOUNDED else 0.0
+
+
+@subroutine
+def _first_kink_reaching(loss: Loss, f: Floats, level: float) -> float:
+    """Return the least kink at which the costs of the kinks so far reach `level`, by bisection.
+
+    Each end of the bracket moves on to the nearest kink, so about log(n_samples) rounds do.
+    """
+    low, high = -UNBOUNDED, UNBOUNDED
+    while low < high:
+        middle = low / 2 + high / 2
+        middle = middle if low <= middle < high else low
+        reached, below, above = 0.0, low, high
+        for row in range(len(f)):
+            for kink in (loss.lower[row] - f[row], loss.upper[row] - f[row]):
+                reached += loss.costs[row] if kink <= middle else 0.0
+                below = kink if below < kink <= middle else below
+                above = kink if middle < kink < above else above
+        low, high = (low, below) if reached >= level else (above, high)
+    return low

@@ -3,28 +3,27 @@
 The model of the loss is taken on a working set of features. Coordinate descent minimises it on
 well-scaled data (Yuan, Ho and Lin, "An improved GLMNET for L1-regularized logistic regression",
 JMLR 13, 2012). Where that is slow, the active-set method of the kernel SVMs solves it exactly.
+The compiled Newton loop reaches both through one callback.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.core.arrays import (
-    Floats,
-    Indices,
-    Matrix,
-)
-from widemargin.core.jit import compiled
-from widemargin.data.design import add_row, row_dot
+from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.core.jit import callback, compiled, subroutine
+from widemargin.core.threads import one_blas_thread
+from widemargin.data.design import add_row, row_dot, transposed_times
 from widemargin.data.products import row_norms
-from widemargin.data.rows import DoubleRows, RowFormat
-from widemargin.solvers.linear.options import LinearOptions
-from widemargin.solvers.linear.problem import LinearProblem
+from widemargin.data.rows import DoubleRows, RowFormat, Rows
+from widemargin.solvers.linear.options import L1Options
+from widemargin.solvers.linear.problem import LinearProblem, new_values, new_weights
 from widemargin.solvers.qp.newton import newton
 from widemargin.solvers.qp.problem import Variables
-from widemargin.solvers.stopping import NO_STEP_LIMIT, Stopping
+from widemargin.solvers.stopping import NO_STEP_LIMIT, Stopping, count_work
 
 
 class QuadraticModel(NamedTuple):
@@ -43,76 +42,103 @@ class QuadraticModel(NamedTuple):
     start: Floats
 
 
-def l1_direction(
-    problem: LinearProblem,
-    stopping: Stopping,
-    options: LinearOptions,
-    u: Floats,
-    negative_gradient: Floats,
-    curvature: Floats,
-) -> Floats:
-    """Return the step from the weights u to the minimum of the model, for a loss with one output.
+class L1Point(NamedTuple):
+    """Where the model is taken. `curvature` has an entry per sample, and the others per column."""
 
-    u, the step and the loss's negative gradient have the shape (1, n_features + 1), and the loss's
-    curvature in the decision values (1, n_samples). The step is 0 outside the working set.
+    u: Floats
+    negative_gradient: Floats
+    curvature: Floats
+    damping: Floats
+
+
+@subroutine
+def l1_damping(problem: LinearProblem) -> Floats:
+    """Return a little curvature for each feature, for when no sample with curvature uses it."""
+    design, loss = problem.design, problem.loss
+    damping, weights = new_weights(problem), new_values(problem)
+    share = problem.context.options.damping / (loss.scale * design.n_samples)
+    for row in range(design.n_samples):
+        weights[row] = share * loss.costs[row]
+    transposed_times(design, weights, True, damping)
+    for column in range(design.n_columns):
+        damping[column] += 1e-300
+    return damping
+
+
+@subroutine
+def l1_direction(problem: LinearProblem, point: L1Point, direction: Floats) -> None:
+    """Write the step from the weights u to the minimum of the model, for a loss with one output.
+
+    The step is 0 outside the working set.
     """
-    features = _working_set(problem, u[0], negative_gradient[0], options.l1_new_features)
-    columns = _scaled_columns(problem, features, curvature[0])
-    model = QuadraticModel(
-        RowFormat(sp.issparse(columns)).rows(columns),
-        _damping(problem, options)[features],
-        negative_gradient[0, features],
-        problem.penalised[features],
-        u[0, features],
-    )
-    can_be_exact = len(features) <= options.l1_max_exact_features
-    max_passes = options.l1_max_passes if can_be_exact else options.l1_max_passes_alone
-    w, is_done = _coordinate_descent(model, max_passes, options.l1_rtol, stopping)
-    if can_be_exact and not is_done:
-        w = _active_set_solve(model, columns @ columns.T, w, stopping)
-    direction = np.zeros(u.shape)
-    direction[0, features] = w - model.start
-    return direction
+    design, context = problem.design, problem.context
+    rows, scaling, is_free = design.rows, design.intercept_scaling, problem.free_intercept
+    stopping = context.clock.stopping
+    _minimise_model(rows, scaling, is_free, point, context.options.l1, stopping, direction)
+    # The callback's work is not counted, so the clock is read each time.
+    count_work(context.clock, math.inf)
 
 
-def _working_set(
-    problem: LinearProblem, w: Floats, negative_gradient: Floats, new_features: int
-) -> Indices:
+@callback
+def _minimise_model(
+    rows: Rows,
+    intercept_scaling: float,
+    free_intercept: bool,
+    point: L1Point,
+    options: L1Options,
+    stopping: Stopping,
+    direction: Floats,
+) -> None:
+    u, negative_gradient, curvature, damping = point
+    penalised = np.append(np.ones(rows.n_features), not free_intercept)
+    with np.errstate(all="ignore"):
+        features = _working_set(u, np.abs(negative_gradient) - penalised, options.new_features)
+        columns = _scaled_columns(rows, intercept_scaling, features, curvature)
+        model = QuadraticModel(
+            RowFormat(rows.sparse).rows(columns),
+            damping[features],
+            negative_gradient[features],
+            penalised[features],
+            u[features],
+        )
+        can_be_exact = len(features) <= options.max_exact_features
+        max_passes = options.max_passes if can_be_exact else options.max_passes_alone
+        w, is_done = _coordinate_descent(model, max_passes, options.rtol, stopping)
+        if can_be_exact and not is_done:
+            with one_blas_thread():
+                w = _active_set_solve(model, columns @ columns.T, w, stopping)
+        direction[:] = 0
+        direction[features] = w - model.start
+
+
+def _working_set(w: Floats, violation: Floats, new_features: int) -> Indices:
     """Return the nonzero weights, the worst violators of |gradient| <= 1, and the intercept."""
     chosen = w != 0
     chosen[-1] = True
-    violation = np.abs(negative_gradient) - problem.penalised
     violators = np.flatnonzero((violation > 0) & ~chosen)
     quota = max(new_features, np.count_nonzero(chosen))
     chosen[violators[np.argsort(-violation[violators])[:quota]]] = True
     return np.flatnonzero(chosen)
 
 
-def _damping(problem: LinearProblem, options: LinearOptions) -> Floats:
-    """Return a little curvature for each feature, for when no sample with curvature uses it."""
-    design, loss = problem.design, problem.loss
-    mean_weights = loss.costs[None] / (loss.scale * design.n_samples)
-    of_one_sample = design.transposed_times(mean_weights, squared=True)[0]
-    return np.asarray(options.damping * of_one_sample + 1e-300)
-
-
-def _scaled_columns(problem: LinearProblem, features: Indices, curvature: Floats) -> Matrix:
+def _scaled_columns(
+    rows: Rows, intercept_scaling: float, features: Indices, curvature: Floats
+) -> Matrix:
     """Return (sqrt(curvature) Z)', for these features and the samples that have curvature."""
-    design = problem.design
     # One more sample, scaled to zero, so that the matrix is never empty.
     samples = np.append(np.flatnonzero(curvature), 0)
     roots = np.append(np.sqrt(curvature[samples[:-1]]), 0)
-    if design.rows.sparse:
-        columns = design.rows.take(samples).to_matrix()[:, features[:-1]].T
-        constant = np.full((1, len(samples)), design.intercept_scaling)
+    if rows.sparse:
+        columns = rows.take(samples).to_matrix()[:, features[:-1]].T
+        constant = np.full((1, len(samples)), intercept_scaling)
         columns = sp.vstack([columns, constant], format="csr")
         columns.data *= roots[columns.indices]
         return columns
     columns = np.empty((len(features), len(samples)))
-    starts = design.rows.starts[samples]
+    starts = rows.starts[samples]
     for column, feature in zip(columns, features[:-1], strict=False):
-        column[:] = design.rows.values[starts + feature]
-    columns[-1] = design.intercept_scaling
+        column[:] = rows.values[starts + feature]
+    columns[-1] = intercept_scaling
     columns *= roots
     return columns
 

@@ -1,125 +1,214 @@
 """Newton's direction under the L2 penalty: by Cholesky for few weights, else conjugate gradients.
 
-The direction d solves (I + Z' D Z) d = a Z - u, where u are the weights, a Z is the negative
+The direction d solves (I + Z' D Z) d = a' Z - u, where u are the weights, a' Z is the negative
 gradient of the loss in u, and D is its curvature in the decision values. Z' D Z is the generalised
 Hessian. A free intercept has no part in I or in the last term.
 """
 
 import math
+from dataclasses import dataclass
 
-import numpy as np
-import scipy.linalg
-from scipy.sparse.linalg import LinearOperator, cg
+from widemargin.core.arena import (
+    Arena,
+    copy_into,
+    fill,
+    mark,
+    new_copy,
+    new_floats,
+    new_indices,
+    release,
+)
+from widemargin.core.arrays import Floats, Floats2D
+from widemargin.core.jit import record, subroutine
+from widemargin.core.simd import element, put
+from widemargin.data.design import DesignMatrix, take_samples, times, transposed_times
+from widemargin.data.design_gram import clear_triangle, new_triangle
+from widemargin.solvers.linear.cholesky import cholesky_solve
+from widemargin.solvers.linear.loss import add_hessian_change, hessian_times
+from widemargin.solvers.linear.problem import (
+    LinearProblem,
+    count_entries,
+    n_weights,
+    new_values,
+    new_weights,
+)
+from widemargin.solvers.linear.vectors import axpy, inner, max_norm
+from widemargin.solvers.stopping import count_work
 
-from widemargin.core.arrays import Floats
-from widemargin.solvers.linear.options import LinearOptions
-from widemargin.solvers.linear.problem import LinearProblem
-from widemargin.solvers.stopping import Stopping
+
+@record
+@dataclass
+class LossHessian:
+    """The loss's generalised Hessian for `curvature`, kept from one Newton step to the next.
+
+    `upper` is empty where it would not fit. It is formed afresh unless `may_update`.
+    """
+
+    arena: Arena
+    upper: Floats2D
+    curvature: Floats
+    may_update: bool = False
 
 
-def hessian_fits(problem: LinearProblem, options: LinearOptions) -> bool:
+@subroutine
+def hessian_fits(problem: LinearProblem) -> bool:
     """Whether the Hessian is small enough to form and factorise."""
+    options = problem.context.options
     within_data = min(math.sqrt(problem.design.entries / 2), options.max_hessian_order)
-    return math.prod(problem.shape) <= max(options.small_hessian_order, within_data)
+    return n_weights(problem) <= max(options.small_hessian_order, within_data)
 
 
-def _penalty_curvature(problem: LinearProblem, curvature: Floats, options: LinearOptions) -> Floats:
-    """Return 1 for each penalised column of u, and a little damping for a free intercept."""
-    loss = problem.loss
-    of_one_sample = max(float(curvature.max()), float(loss.costs.max()) / loss.scale)
-    damping = options.damping * of_one_sample * problem.design.intercept_scaling**2
-    return problem.penalised + damping * (1 - problem.penalised)
+@subroutine
+def new_hessian(problem: LinearProblem) -> LossHessian:
+    order = n_weights(problem) if hessian_fits(problem) and not problem.l1_penalty else 0
+    return LossHessian(problem.arena, new_triangle(problem.arena, order), new_values(problem))
 
 
-class CholeskyDirection:
-    """Solves the Newton system exactly, and keeps the loss's Hessian from one step to the next."""
-
-    def __init__(self, problem: LinearProblem, options: LinearOptions) -> None:
-        self._problem = problem
-        self._options = options
-        # The curvature at the last step, and the Hessian for it.
-        self._last: tuple[Floats, Floats] | None = None
-
-    def __call__(self, u: Floats, negative_gradient: Floats, curvature: Floats) -> Floats:
-        """Return the direction, in the shape of u."""
-        problem = self._problem
-        hessian = self._loss_hessian(curvature)
-        right_side = negative_gradient - u * problem.penalised
-        of_penalty = np.tile(_penalty_curvature(problem, curvature, self._options), len(u))
-        diagonal = np.abs(hessian.diagonal()) + of_penalty
-        # Dependent columns leave the matrix singular but for the penalty, which rounding can
-        # swamp. So the diagonal gets a relative shift, which grows until Cholesky succeeds.
-        shift = 1e-15
-        while shift < 1:
-            system = hessian.copy()
-            np.fill_diagonal(system, diagonal * (1 + shift))
-            factor, failed = scipy.linalg.lapack.dpotrf(system.T, 1, clean=0, overwrite_a=1)
-            if not failed:
-                solved: Floats = scipy.linalg.lapack.dpotrs(factor, right_side.ravel(), 1)[0]
-                return solved.reshape(u.shape)
-            shift *= self._options.shift_growth
-            self._last = None  # the rounding errors of updates may be the cause
-        return np.asarray(right_side / diagonal.reshape(u.shape))
-
-    def _loss_hessian(self, curvature: Floats) -> Floats:
-        hessian = self._updated_hessian(curvature)
-        if hessian is None:
-            hessian = self._problem.loss.hessian(self._problem.design, curvature)
-        self._last = curvature, hessian
-        return hessian
-
-    def _updated_hessian(self, curvature: Floats) -> Floats | None:
-        """Update the last Hessian from the samples whose curvature changed, if those are few."""
-        if self._last is None:
-            return None
-        last_curvature, hessian = self._last
-        changed = np.flatnonzero((curvature != last_curvature).any(axis=0))
-        if len(changed) > self._options.hessian_update_share * np.count_nonzero(curvature > 0):
-            return None
-        if len(changed):
-            loss, design = self._problem.loss, self._problem.design.take(changed)
-            hessian += loss.hessian(design, curvature[:, changed])
-            hessian -= loss.hessian(design, last_curvature[:, changed])
-        return hessian
-
-
-class _OutOfTimeError(Exception):
-    """Breaks out of SciPy's conjugate gradients, which have no other way to stop early."""
-
-
-def cg_direction(
+@subroutine
+def l2_direction(
     problem: LinearProblem,
-    stopping: Stopping,
-    options: LinearOptions,
+    hessian: LossHessian,
     u: Floats,
     negative_gradient: Floats,
     curvature: Floats,
-) -> Floats:
-    """Solve the Newton system roughly, by conjugate gradients with a diagonal preconditioner.
+    direction: Floats,
+) -> None:
+    """Write the direction, in the shape of u."""
+    start = mark(problem.arena)
+    of_penalty, n_columns = _penalty_curvature(problem, curvature), problem.design.n_columns
+    for at in range(len(u)):
+        direction[at] = negative_gradient[at] - u[at]
+    if problem.free_intercept:
+        for intercept in range(n_columns - 1, len(u), n_columns):
+            direction[intercept] = negative_gradient[intercept]
+    if len(hessian.upper):
+        _update_hessian(problem, hessian, curvature)
+        _solve_by_cholesky(problem, hessian, of_penalty, direction)
+    else:
+        _solve_by_cg(problem, curvature, of_penalty, direction)
+    release(problem.arena, start)
+
+
+@subroutine
+def _penalty_curvature(problem: LinearProblem, curvature: Floats) -> Floats:
+    """Return 1 for each penalised weight, and a little damping for a free intercept."""
+    design, loss, of_penalty = problem.design, problem.loss, new_weights(problem)
+    fill(of_penalty, 1.0)
+    if problem.free_intercept:
+        of_one_sample = max(max_norm(curvature), max_norm(loss.costs) / loss.scale)
+        damping = problem.context.options.damping * of_one_sample * design.intercept_scaling**2
+        for intercept in range(design.n_columns - 1, len(of_penalty), design.n_columns):
+            of_penalty[intercept] = damping
+    return of_penalty
+
+
+@subroutine
+def _update_hessian(problem: LinearProblem, hessian: LossHessian, curvature: Floats) -> None:
+    """Update the last Hessian from the samples whose curvature changed, if those are few."""
+    last, n_changed, n_curved = hessian.curvature, 0, 0
+    for at in range(len(curvature)):
+        n_changed += curvature[at] != last[at]
+        n_curved += curvature[at] > 0
+    are_few = n_changed <= problem.context.options.hessian_update_share * n_curved
+    if not (hessian.may_update and are_few):
+        clear_triangle(hessian.upper)
+        fill(last, 0.0)
+    add_hessian_change(problem, curvature, last, hessian.upper)
+    copy_into(last, curvature)
+    hessian.may_update = True
+
+
+@subroutine
+def _solve_by_cholesky(
+    problem: LinearProblem, hessian: LossHessian, of_penalty: Floats, b: Floats
+) -> None:
+    """Replace the right side b by the exact solution.
+
+    Dependent columns leave the matrix singular but for the penalty, which rounding can swamp. So
+    the diagonal gets a relative shift, which grows until Cholesky succeeds.
+    """
+    context, order, upper = problem.context, len(b), hessian.upper
+    system, shift = new_triangle(problem.arena, order), 1e-15
+    while shift < 1 and not context.clock.is_out_of_time:
+        for at in range(upper.size):
+            put(system, at, element(upper, at))
+        for at in range(order):
+            system[at, at] = (abs(upper[at, at]) + of_penalty[at]) * (1 + shift)
+        context.factorisations += 1
+        count_work(context.clock, order**3 / 3)
+        if cholesky_solve(system, b, context.options.max_compiled_cholesky_order):
+            return
+        shift *= context.options.shift_growth
+        hessian.may_update = False  # the rounding errors of updates may be the cause
+    for at in range(order):
+        b[at] /= abs(upper[at, at]) + of_penalty[at]
+
+
+@subroutine
+def _solve_by_cg(problem: LinearProblem, curvature: Floats, of_penalty: Floats, b: Floats) -> None:
+    """Replace b by a rough solution, from conjugate gradients with a diagonal preconditioner.
 
     This is truncated Newton: the Hessian is never formed. Its products read only the samples with
-    curvature, and near the optimum those are few. The direction is zero if time runs out.
+    curvature, and near the optimum those are few.
     """
-    of_penalty = _penalty_curvature(problem, curvature, options)
-    curved = np.flatnonzero(curvature.any(axis=0))
-    design, curvature = problem.design.take(curved), np.ascontiguousarray(curvature[:, curved])
-    of_loss = design.transposed_times(curvature, squared=True)
-    diagonal = (of_penalty + options.preconditioner_share * of_loss).ravel()
+    arena, context, options = problem.arena, problem.context, problem.context.options
+    design, curvature = _curved_samples(problem, curvature)
+    inverse, scaled = new_weights(problem), new_weights(problem)
+    transposed_times(design, curvature, True, inverse)
+    for at in range(len(b)):
+        inverse[at] = 1 / (of_penalty[at] + options.preconditioner_share * inverse[at])
+    residual, search, product = new_copy(arena, b), new_weights(problem), new_weights(problem)
+    target, last_size = options.cg_rtol**2 * inner(b, b), math.inf
+    fill(b, 0.0)
+    for _ in range(options.max_cg_steps):
+        if not inner(residual, residual) > target or context.clock.is_out_of_time:
+            return
+        for at in range(len(b)):
+            scaled[at] = inverse[at] * residual[at]
+        size = inner(residual, scaled)
+        kept, last_size = size / last_size, size
+        for at in range(len(b)):
+            search[at] = scaled[at] + kept * search[at]
+        _system_times(problem, design, curvature, of_penalty, search, product)
+        length = size / inner(search, product)
+        axpy(length, search, b)
+        axpy(-length, product, residual)
 
-    def hessian_times(flat: Floats) -> Floats:
-        if stopping.is_out_of_time():
-            raise _OutOfTimeError
-        vector = flat.reshape(u.shape)
-        per_sample = problem.loss.hessian_times(curvature, design.times(vector))
-        return (of_penalty * vector + design.transposed_times(per_sample)).ravel()
 
-    hessian = LinearOperator((u.size, u.size), hessian_times, dtype=np.float64)
-    inverse = LinearOperator(hessian.shape, lambda flat: flat / diagonal, dtype=np.float64)
-    right_side = (negative_gradient - u * problem.penalised).ravel()
-    try:
-        solved, _ = cg(
-            hessian, right_side, rtol=options.cg_rtol, maxiter=options.max_cg_steps, M=inverse
-        )
-    except _OutOfTimeError:
-        return np.zeros(u.shape)
-    return np.asarray(solved.reshape(u.shape))
+@subroutine
+def _curved_samples(problem: LinearProblem, curvature: Floats) -> tuple[DesignMatrix, Floats]:
+    """Return the rows of Z that have curvature, and theirs."""
+    n_outputs, n_samples, count = problem.loss.n_outputs, problem.design.n_samples, 0
+    samples, kept = new_indices(problem.arena, n_samples), new_values(problem)
+    for row in range(n_samples):
+        total = 0.0
+        for output in range(n_outputs):
+            value = element(curvature, row * n_outputs + output)
+            put(kept, count * n_outputs + output, value)
+            total += value
+        put(samples, count, row)
+        count += total > 0
+    return take_samples(problem.design, samples[:count]), kept[: count * n_outputs]
+
+
+@subroutine
+def _system_times(
+    problem: LinearProblem,
+    design: DesignMatrix,
+    curvature: Floats,
+    of_penalty: Floats,
+    vector: Floats,
+    product: Floats,
+) -> None:
+    """Write (diag(of_penalty) + Z' D Z) vector, where Z is `design`."""
+    context, start = problem.context, mark(problem.arena)
+    f_change = new_floats(problem.arena, len(curvature))
+    times(design, vector, f_change)
+    hessian_times(problem.loss, curvature, f_change)
+    transposed_times(design, f_change, False, product)
+    for at in range(len(vector)):
+        product[at] += of_penalty[at] * vector[at]
+    context.cg_steps += 1
+    context.cg_samples += design.n_samples
+    count_entries(context, 2 * (design.entries * problem.loss.n_outputs + len(vector)))
+    release(problem.arena, start)

@@ -5,8 +5,31 @@ of reading the data once.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from widemargin.core.jit import record
 
 
+class L1Options(NamedTuple):
+    """How the direction under the L1 penalty is found. A tuple, so that a callback can take it."""
+
+    # The working set takes in at most this many new features in a step, or as many as are nonzero
+    # already. Most violators at the start are zero at the optimum.
+    new_features: int = 64
+    # Coordinate descent on the quadratic model stops when its violation has fallen by this factor.
+    rtol: float = 0.03
+    # After this many passes it hands over to the exact active-set method. That method's matrix has
+    # twice the order of the working set, so past `max_exact_features` it is not used, and
+    # coordinate descent gets more passes instead.
+    max_passes: int = 60
+    max_exact_features: int = 1200
+    max_passes_alone: int = 2000
+
+
+DEFAULT_L1_OPTIONS = L1Options()
+
+
+@record
 @dataclass(frozen=True, kw_only=True)
 class LinearOptions:
     """How `solve_linear` chooses a method, and how each method runs."""
@@ -28,6 +51,10 @@ class LinearOptions:
     # penalty's part and for rounding.
     loss_gap_share: float = 0.7
 
+    # Even an easy problem takes about this many passes. It tells whether a table of problems has
+    # enough work to share among threads.
+    least_passes: float = 20
+
     # --- Dual coordinate descent ---
     # A check of all samples costs a pass, so between checks the gap among the active ones must
     # fall by this factor.
@@ -35,8 +62,9 @@ class LinearOptions:
     # A multiplier at a bound is shrunk once its gradient points outward by this many typical
     # changes of f in the last pass: it is then unlikely to move. Infinity turns shrinking off.
     shrinking_margin: float = 1.0
-    # Python's own time in a pass, in entries of the data. It makes tiny passes count too.
-    pass_overhead: float = 2e4
+    # What a visit to a sample costs per output besides reading the row, in entries of the data: the
+    # shuffle, the divisions and the mispredicted branches.
+    step_overhead: float = 30
     # The constant feature of a free intercept, as a share of a typical sample's norm. A larger one
     # holds sum(a) nearer to 0, and makes every coordinate step shorter. Newton is not affected.
     free_intercept_scaling: float = 0.3
@@ -66,6 +94,9 @@ class LinearOptions:
     line_search_overshoot: float = 1e-3
     # The relative accuracy of the length, for a minimum at a kink where no slope is that small.
     line_search_rtol: float = 1e-3
+    # The search ends at this length, or after this many trials: by then only rounding is at work.
+    max_step_length: float = 1e9
+    max_line_search_trials: int = 130
     # A step that a nearby kink cuts short says little of what is left to gain. So the decrease is
     # estimated as for a step of at least this length.
     min_credited_length: float = 0.1
@@ -81,9 +112,12 @@ class LinearOptions:
     # at most `max_hessian_order`, so that its factorisation is short enough for Ctrl-C.
     small_hessian_order: int = 1024
     max_hessian_order: int = 4096
-    # An update adds and subtracts each changed sample, so it beats forming the Hessian afresh while
-    # they are at most this share of the samples with curvature. 0 turns updates off.
-    hessian_update_share: float = 0.5
+    # Up to this order the factor stays in the second-level cache, and compiled code finds it as
+    # fast as LAPACK, without the interpreter lock.
+    max_compiled_cholesky_order: int = 320
+    # An update reads each changed sample once, so it beats forming the Hessian afresh while they
+    # are at most this share of the samples with curvature. 0 turns updates off.
+    hessian_update_share: float = 0.9
     # Where Cholesky fails, the shift of the diagonal grows by this factor: eleven tries cover all
     # sizes from rounding error to the diagonal itself.
     shift_growth: float = 30
@@ -100,17 +134,7 @@ class LinearOptions:
     max_cg_steps: int = 1000
 
     # --- Newton's direction under the L1 penalty ---
-    # The working set takes in at most this many new features in a step, or as many as are nonzero
-    # already. Most violators at the start are zero at the optimum.
-    l1_new_features: int = 64
-    # Coordinate descent on the quadratic model stops when its violation has fallen by this factor.
-    l1_rtol: float = 0.03
-    # After this many passes it hands over to the exact active-set method. That method's matrix has
-    # twice the order of the working set, so past `l1_max_exact_features` it is not used, and
-    # coordinate descent gets more passes instead.
-    l1_max_passes: int = 60
-    l1_max_exact_features: int = 1200
-    l1_max_passes_alone: int = 2000
+    l1: L1Options = DEFAULT_L1_OPTIONS
 
 
 DEFAULT_LINEAR_OPTIONS = LinearOptions()

@@ -6,198 +6,284 @@ smoothed problem is nearly solved, its multipliers become the new centre and the
 Niu et al., "A sparse semismooth Newton based augmented Lagrangian method for large-scale support
 vector machines", describe the scheme for the hinge loss.
 
-u are the weights, f = u Z' the decision values, and a the multipliers, as in `problem.py`.
+u are the weights, f = Z u' the decision values, and a the multipliers, as in `problem.py`.
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 
-import numpy as np
-from scipy.optimize import brentq
-
+from widemargin.core.arena import Arena, copy_into, mark, new_copy, new_floats, release
 from widemargin.core.arrays import Floats
-from widemargin.solvers.linear.bounds import PrimalDualBounds
-from widemargin.solvers.linear.l1_direction import l1_direction
-from widemargin.solvers.linear.l2_direction import CholeskyDirection, cg_direction, hessian_fits
-from widemargin.solvers.linear.options import DEFAULT_LINEAR_OPTIONS, LinearOptions
-from widemargin.solvers.linear.problem import LinearProblem, Smoothing
-from widemargin.solvers.stopping import Stopping
+from widemargin.core.jit import record, subroutine
+from widemargin.solvers.linear.bounds import (
+    PrimalDualBounds,
+    gap_is_within,
+    update_dual,
+    update_primal,
+)
+from widemargin.solvers.linear.l1_direction import L1Point, l1_damping, l1_direction
+from widemargin.solvers.linear.l2_direction import LossHessian, l2_direction, new_hessian
+from widemargin.solvers.linear.line_search import new_line_search, take_slope
+from widemargin.solvers.linear.loss import multipliers, primal_and_loss_gap
+from widemargin.solvers.linear.problem import (
+    LinearProblem,
+    Smoothing,
+    count_entries,
+    decision_values,
+    limit_reached,
+    new_values,
+    new_weights,
+    penalised_inner,
+    penalised_part,
+    penalty,
+    report_gap,
+    weighted_row_sum,
+)
+from widemargin.solvers.linear.vectors import axpy, combine, inner, max_norm
 
 # A few units in the last place of a float64: a relative change this small is rounding error.
 RELATIVE_ROUNDING = 1e-15
 
-# From u, the loss's negative gradient in u and its curvature in f, to a direction in u.
-DirectionMethod = Callable[[Floats, Floats, Floats], Floats]
+
+@record
+@dataclass
+class Point:
+    """Decision values, with the multipliers and the curvature of the smoothed loss there."""
+
+    arena: Arena
+    f: Floats
+    a: Floats
+    curvature: Floats
 
 
+@record
+@dataclass
 class PrimalNewton:
-    """Improves `bounds`, starting from the weights u, with the smoothing centred on a.
+    """The state of the method.
 
-    `width` is the first width of the smoothing, in units of the loss's `scale`.
+    Attributes
+    ----------
+    point, trial : Point
+        At u, and at the last length that the line search tried.
+    negative_gradient : array in the shape of u
+        a' Z, that of the smoothed loss at u.
+    hessian, damping
+        What the direction keeps between steps, under the L2 and under the L1 penalty.
     """
 
-    def __init__(
-        self,
-        bounds: PrimalDualBounds,
-        u: Floats,
-        a: Floats,
-        width: float,
-        options: LinearOptions = DEFAULT_LINEAR_OPTIONS,
-    ) -> None:
-        self._bounds = bounds
-        self._problem = problem = bounds.problem
-        self._options = options
-        self._direction = _direction_method(problem, bounds.stopping, options)
-        self._smoothing = Smoothing(a, width * problem.loss.scale)
-        self.u = u.copy()
-        self._recompute_from(problem.design.times(u) if u.any() else np.zeros(a.shape))
-
-    def run(self, tol: float) -> None:
-        """Take steps until the relative gap is within `tol`, progress stalls or a limit is hit."""
-        bounds, options = self._bounds, self._options
-        best_gap, last_progress, futile_steps = math.inf, bounds.steps, 0
-        while not bounds.gap_is_within(tol):
-            decrease = self._step()
-            bounds.steps += 1
-            primal, loss_gap = self._problem.primal_and_loss_gap(self.u, self.f, self.a)
-            gap = max(loss_gap + self._penalty_gap(), 0.0)
-
-            if gap < options.progress_ratio * best_gap:
-                best_gap, last_progress, futile_steps = gap, bounds.steps, 0
-            rounding = RELATIVE_ROUNDING * primal
-            if not (decrease > rounding or self._can_narrow(loss_gap, rounding)):
-                futile_steps += 1
-            gives_up = (
-                futile_steps >= options.max_futile_steps
-                or bounds.steps > last_progress + options.max_stalled_steps + self.u.size
-                or bounds.limit_reached()
-            )
-
-            # True bounds cost two passes, so they wait until the estimated gap is small enough.
-            if gives_up or gap <= tol * primal:
-                self._update_bounds()
-            bounds.report(loss_gap + decrease, primal)
-            if gives_up:
-                return
-            is_solved = decrease <= options.subproblem_accuracy * loss_gap
-            if is_solved and self._can_narrow(loss_gap, options.loss_gap_share * tol * primal):
-                self._narrow_smoothing()
-
-    def polish(self) -> None:
-        """Take one more step: a gap at rounding level still leaves u off by its square root."""
-        self._step()
-        self._bounds.update_primal(self.u)
-
-    def _can_narrow(self, loss_gap: float, target_gap: float) -> bool:
-        """Whether the smoothing keeps the loss's gap above the target, and may still narrow."""
-        loss = self._problem.loss
-        is_wide = self._smoothing.width > self._options.min_width * loss.scale
-        return is_wide and not loss.is_smooth and loss_gap > target_gap
-
-    def _narrow_smoothing(self) -> None:
-        """Take the outer step of the augmented Lagrangian: centre on a, and reduce the width."""
-        self._smoothing = Smoothing(self.a, self._options.width_reduction * self._smoothing.width)
-        self._move_to(self.f, *self._problem.loss.multipliers(self.f, self._smoothing))
-
-    def _update_bounds(self) -> None:
-        """Pass u and a to the bounds. If that does not end the solve, clear the drift in f."""
-        f = self._bounds.update_primal(self.u)
-        self._bounds.update_dual(self.a)
-        if not self._bounds.gap_is_within(self._bounds.stopping.tol):
-            self._recompute_from(f)
-
-    def _recompute_from(self, f: Floats) -> None:
-        """Set a, the curvature and the smoothed loss's negative gradient a Z from scratch."""
-        self.f = f
-        self.a, self._curvature = self._problem.loss.multipliers(f, self._smoothing)
-        self._negative_gradient = self._problem.design.transposed_times(self.a)
-
-    def _move_to(self, f: Floats, a: Floats, curvature: Floats) -> None:
-        """Update a Z from the change in a, which only samples with curvature on the way have."""
-        self._negative_gradient += self._problem.design.transposed_times(a - self.a)
-        self.f, self.a, self._curvature = f, a, curvature
-
-    def _penalty_gap(self) -> float:
-        """Return the penalty's part of the duality gap, to first order in a's infeasibility."""
-        problem, u = self._problem, self.u
-        negative_gradient = self._negative_gradient * problem.penalised
-        if problem.l1_penalty:
-            infeasibility = max(np.abs(negative_gradient).max(), 1)
-            return problem.penalty(u) - float(np.vdot(u, negative_gradient)) / infeasibility
-        return problem.penalty(u - negative_gradient)
-
-    def _step(self) -> float:
-        """Move to the minimum along Newton's direction, and return the estimated decrease."""
-        problem = self._problem
-        direction = self._direction(self.u, self._negative_gradient, self._curvature)
-        f_change = problem.design.times(direction)
-        # The tiny length gives the slope from the right, where the L1 penalty has a kink at u.
-        first_slope = self._penalty_slope(direction, 1e-300)
-        first_slope -= float(np.vdot(self._negative_gradient, direction))
-        if not first_slope < 0:
-            return 0.0
-        # f, a and the curvature at the last length tried, which is usually the one taken.
-        trial: dict[float, tuple[Floats, Floats, Floats]] = {}
-
-        def slope(length: float) -> float:
-            if length == 0:
-                return first_slope
-            if length not in trial:
-                f = self.f + length * f_change
-                trial.clear()
-                trial[length] = f, *problem.loss.multipliers(f, self._smoothing)
-            a = trial[length][1]
-            return self._penalty_slope(direction, length) - float(np.vdot(a, f_change))
-
-        # Under the L1 penalty, weights are exactly 0 at length 1, and would change sign past it.
-        length = line_search(slope, not problem.l1_penalty, self._options)
-        if not (length and math.isfinite(slope(length))):
-            return 0.0
-        self.u += length * direction
-        self._move_to(*trial[length])
-        return -first_slope * max(length, self._options.min_credited_length) / 2
-
-    def _penalty_slope(self, direction: Floats, length: float) -> float:
-        """Return the penalty's slope at u + length * direction: from the left, if at a kink."""
-        problem = self._problem
-        point = (self.u + length * (1 - RELATIVE_ROUNDING) * direction) * problem.penalised
-        return float(np.vdot(np.sign(point) if problem.l1_penalty else point, direction))
+    arena: Arena
+    problem: LinearProblem
+    bounds: PrimalDualBounds
+    smoothing: Smoothing
+    u: Floats
+    point: Point
+    trial: Point
+    negative_gradient: Floats
+    hessian: LossHessian
+    damping: Floats
 
 
-def _direction_method(
-    problem: LinearProblem, stopping: Stopping, options: LinearOptions
-) -> DirectionMethod:
+@subroutine
+def new_newton(bounds: PrimalDualBounds, is_warm: bool) -> PrimalNewton:
+    """Start at zero, or if `is_warm` at the best u, with the best a as the smoothing's centre."""
+    arena, problem, options = bounds.arena, bounds.problem, bounds.problem.context.options
+    u, centre, point = new_weights(problem), new_values(problem), _new_point(problem)
+    if is_warm:
+        copy_into(u, bounds.u)
+        copy_into(point.f, bounds.f)
+        copy_into(centre, bounds.a)
+    width = options.warm_start_width if is_warm else options.cold_start_width
+    state = PrimalNewton(
+        arena,
+        problem,
+        bounds,
+        Smoothing(centre, width * problem.loss.scale),
+        u,
+        point,
+        _new_point(problem),
+        new_weights(problem),
+        new_hessian(problem),
+        l1_damping(problem) if problem.l1_penalty else u[:0],
+    )
+    _recompute_from_f(state)
+    return state
+
+
+@subroutine
+def _new_point(problem: LinearProblem) -> Point:
+    return Point(problem.arena, new_values(problem), new_values(problem), new_values(problem))
+
+
+@subroutine
+def run_newton(state: PrimalNewton, tol: float) -> None:
+    """Take steps until the relative gap is within `tol`, progress stalls or a limit is hit."""
+    problem, context, options = state.problem, state.problem.context, state.problem.context.options
+    best_gap, last_progress, futile_steps = math.inf, context.steps, 0
+    while not gap_is_within(state.bounds, tol):
+        decrease = _step(state)
+        context.steps += 1
+        primal, loss_gap = primal_and_loss_gap(problem, state.u, state.point.f, state.point.a)
+        gap = max(loss_gap + _penalty_gap(state), 0.0)
+
+        if gap < options.progress_ratio * best_gap:
+            best_gap, last_progress, futile_steps = gap, context.steps, 0
+        rounding = RELATIVE_ROUNDING * primal
+        if not (decrease > rounding or _can_narrow(state, loss_gap, rounding)):
+            futile_steps += 1
+        gives_up = (
+            futile_steps >= options.max_futile_steps
+            or context.steps > last_progress + options.max_stalled_steps + len(state.u)
+            or limit_reached(context)
+        )
+
+        # True bounds cost two passes, so they wait until the estimated gap is small enough.
+        if gives_up or gap <= tol * primal:
+            _update_bounds(state)
+        report_gap(context, loss_gap + decrease, primal)
+        if gives_up:
+            return
+        is_solved = decrease <= options.subproblem_accuracy * loss_gap
+        if is_solved and _can_narrow(state, loss_gap, options.loss_gap_share * tol * primal):
+            _narrow_smoothing(state)
+
+
+@subroutine
+def polish(state: PrimalNewton) -> None:
+    """Take one more step: a gap at rounding level still leaves u off by its square root."""
+    _step(state)
+    update_primal(state.bounds, state.u, state.trial.f)
+
+
+@subroutine
+def _can_narrow(state: PrimalNewton, loss_gap: float, target_gap: float) -> bool:
+    """Whether the smoothing keeps the loss's gap above the target, and may still narrow."""
+    loss = state.problem.loss
+    is_wide = state.smoothing.width > state.problem.context.options.min_width * loss.scale
+    return is_wide and not loss.is_smooth and loss_gap > target_gap
+
+
+@subroutine
+def _narrow_smoothing(state: PrimalNewton) -> None:
+    """Take the outer step of the augmented Lagrangian: centre on a, and reduce the width."""
+    centre, width = state.smoothing
+    copy_into(centre, state.point.a)
+    state.smoothing = Smoothing(centre, state.problem.context.options.width_reduction * width)
+    copy_into(state.trial.f, state.point.f)
+    _evaluate(state, state.trial)
+    _move_to_trial(state)
+
+
+@subroutine
+def _update_bounds(state: PrimalNewton) -> None:
+    """Pass u and a to the bounds. If that does not end the solve, clear the drift in f."""
+    update_primal(state.bounds, state.u, state.trial.f)
+    update_dual(state.bounds, state.point.a)
+    if not gap_is_within(state.bounds, state.problem.context.tol):
+        state.point, state.trial = state.trial, state.point
+        _recompute_from_f(state)
+
+
+@subroutine
+def _evaluate(state: PrimalNewton, point: Point) -> None:
+    """Set a and the curvature from the point's f."""
+    multipliers(state.problem.loss, point.f, state.smoothing, point.a, point.curvature)
+    count_entries(state.problem.context, 4.0 * len(point.f))
+
+
+@subroutine
+def _recompute_from_f(state: PrimalNewton) -> None:
+    _evaluate(state, state.point)
+    weighted_row_sum(state.problem, state.point.a, state.negative_gradient)
+
+
+@subroutine
+def _move_to_trial(state: PrimalNewton) -> None:
+    """Update a' Z from the change in a, which only samples with curvature on the way have."""
+    start = mark(state.arena)
+    a_change, change = new_floats(state.arena, len(state.point.a)), new_weights(state.problem)
+    combine(state.trial.a, -1.0, state.point.a, a_change)
+    weighted_row_sum(state.problem, a_change, change)
+    axpy(1.0, change, state.negative_gradient)
+    state.point, state.trial = state.trial, state.point
+    release(state.arena, start)
+
+
+@subroutine
+def _penalty_gap(state: PrimalNewton) -> float:
+    """Return the penalty's part of the duality gap, to first order in a's infeasibility."""
+    problem, u, negative_gradient = state.problem, state.u, state.negative_gradient
     if problem.l1_penalty:
-        return partial(l1_direction, problem, stopping, options)
-    if hessian_fits(problem, options):
-        return CholeskyDirection(problem, options)
-    return partial(cg_direction, problem, stopping, options)
+        infeasibility = max(max_norm(penalised_part(problem, negative_gradient)), 1.0)
+        return penalty(problem, u) - penalised_inner(problem, u, negative_gradient) / infeasibility
+    start, residual = mark(state.arena), new_copy(state.arena, u)
+    axpy(-1.0, negative_gradient, residual)
+    gap = penalty(problem, residual)
+    release(state.arena, start)
+    return gap
 
 
-def line_search(
-    slope: Callable[[float], float], may_extrapolate: bool, options: LinearOptions
-) -> float:
-    """Return a step length near the minimum of a convex function, given its slope.
+@subroutine
+def _step(state: PrimalNewton) -> float:
+    """Move to the minimum along Newton's direction, and return the estimated decrease."""
+    problem, start, decrease = state.problem, mark(state.arena), 0.0
+    direction = _direction(state)
+    # The tiny length gives the slope from the right, where the L1 penalty has a kink at u.
+    first_slope = _penalty_slope(state, direction, 1e-300)
+    first_slope -= inner(state.negative_gradient, direction)
+    length = _search_line(state, direction, first_slope) if first_slope < 0 else 0.0
+    if length:
+        axpy(length, direction, state.u)
+        _move_to_trial(state)
+        decrease = -first_slope * max(length, problem.context.options.min_credited_length) / 2
+    release(state.arena, start)
+    return decrease
 
-    The slope must be negative at 0. The full step, 1, is tried first, and is the longest unless
-    `may_extrapolate`. A minimum that has been bracketed is found by Brent's method.
-    """
-    tolerance = -options.line_search_slope * slope(0)
-    known: dict[float, float] = {}
 
-    def slope_or_zero(length: float) -> float:
-        """Return 0 for a slope that is flat enough, which ends the search."""
-        if length not in known:
-            value = slope(length)
-            is_flat = -tolerance <= value <= tolerance * options.line_search_overshoot
-            known[length] = 0.0 if is_flat else value
-        return known[length]
+@subroutine
+def _direction(state: PrimalNewton) -> Floats:
+    problem, u, negative_gradient = state.problem, state.u, state.negative_gradient
+    direction, curvature = new_weights(problem), state.point.curvature
+    if problem.l1_penalty:
+        l1_direction(problem, L1Point(u, negative_gradient, curvature, state.damping), direction)
+    else:
+        l2_direction(problem, state.hessian, u, negative_gradient, curvature, direction)
+    return direction
 
-    near, far = 0.0, 1.0
-    while may_extrapolate and slope_or_zero(far) < 0 and far < 1e9:
-        near, far = far, 2 * far
-    if not 0 < slope_or_zero(far) < math.inf:
-        return far
-    rtol = options.line_search_rtol
-    return float(brentq(slope_or_zero, near, far, xtol=1e-30, rtol=rtol, disp=False))
+
+@subroutine
+def _search_line(state: PrimalNewton, direction: Floats, first_slope: float) -> float:
+    """Return the step length, or 0 for none, and leave `trial` there."""
+    problem, f_change = state.problem, new_floats(state.arena, len(state.point.f))
+    decision_values(problem, direction, f_change)
+    # Under the L1 penalty, weights are exactly 0 at length 1, and would change sign past it.
+    may_extrapolate = not problem.l1_penalty
+    search = new_line_search(state.arena, problem.context.options, first_slope, may_extrapolate)
+    tried = slope = 0.0
+    while not search.is_done:
+        tried = search.length
+        slope = _slope_at(state, direction, f_change, tried)
+        take_slope(search, slope)
+    if search.length != tried:
+        slope = _slope_at(state, direction, f_change, search.length)
+    return search.length if math.isfinite(slope) else 0.0
+
+
+@subroutine
+def _slope_at(state: PrimalNewton, direction: Floats, f_change: Floats, length: float) -> float:
+    """Move `trial` to this length, and return the slope of the smoothed objective there."""
+    combine(state.point.f, length, f_change, state.trial.f)
+    _evaluate(state, state.trial)
+    return _penalty_slope(state, direction, length) - inner(state.trial.a, f_change)
+
+
+@subroutine
+def _penalty_slope(state: PrimalNewton, direction: Floats, length: float) -> float:
+    """Return the penalty's slope at u + length * direction: from the left, if at a kink."""
+    start, gradient = mark(state.arena), new_floats(state.arena, len(direction))
+    combine(state.u, length * (1 - RELATIVE_ROUNDING), direction, gradient)
+    if state.problem.l1_penalty:
+        for at in range(len(gradient)):
+            gradient[at] = 1.0 * (gradient[at] > 0) - 1.0 * (gradient[at] < 0)
+    slope = penalised_inner(state.problem, gradient, direction)
+    release(state.arena, start)
+    return slope

@@ -1,97 +1,110 @@
-"""The entry point of the linear solvers: it chooses a method by shape, and then by progress.
+"""The top of the compiled linear solver: it chooses a method by shape, and then by progress.
 
 u are the weights with the intercept last, and a the multipliers, as in `problem.py`.
 """
 
-import math
-
-import numpy as np
-
+from widemargin.core.arena import mark, new_copy, release
 from widemargin.core.arrays import Floats
-from widemargin.core.threads import one_blas_thread
-from widemargin.data.design import BLAS_SPEED
-from widemargin.solvers.linear.bounds import PrimalDualBounds
-from widemargin.solvers.linear.coordinate_descent import DualCoordinateDescent
-from widemargin.solvers.linear.interval_loss import IntervalLoss
+from widemargin.core.jit import subroutine
+from widemargin.data.design_gram import BLAS_SPEED, gram_work
+from widemargin.solvers.linear.bounds import (
+    PrimalDualBounds,
+    gap_is_within,
+    largest_share_of_cost,
+    update_dual,
+    update_primal,
+)
+from widemargin.solvers.linear.coordinate_descent import dual_coordinate_descent
+from widemargin.solvers.linear.interval_loss import best_shift
 from widemargin.solvers.linear.l2_direction import hessian_fits
-from widemargin.solvers.linear.options import DEFAULT_LINEAR_OPTIONS, LinearOptions
-from widemargin.solvers.linear.primal_newton import RELATIVE_ROUNDING, PrimalNewton
-from widemargin.solvers.linear.problem import LinearProblem, Smoothing
-from widemargin.solvers.stopping import Stopping
+from widemargin.solvers.linear.loss import multipliers
+from widemargin.solvers.linear.primal_newton import (
+    RELATIVE_ROUNDING,
+    new_newton,
+    polish,
+    run_newton,
+)
+from widemargin.solvers.linear.problem import (
+    LinearProblem,
+    Smoothing,
+    limit_reached,
+    n_weights,
+    new_values,
+)
+from widemargin.solvers.linear.vectors import max_norm, rescale
 
 
-def solve_linear(
-    problem: LinearProblem,
-    stopping: Stopping,
-    warm_start: tuple[Floats, Floats] | None = None,
-    options: LinearOptions = DEFAULT_LINEAR_OPTIONS,
-) -> PrimalDualBounds:
-    """Reduce the relative duality gap to `stopping.tol`, and return the best points found.
+@subroutine
+def solve_linear(bounds: PrimalDualBounds) -> None:
+    """Improve `bounds` until its relative duality gap is within the context's `tol`.
 
-    `warm_start` is u and a of a similar problem on the same samples. If the solve ends early, the
-    result's `certificate()` says why.
+    They are new, or have been given a `warm_start`. If the solve ends early, `certify` says why.
     """
-    bounds = PrimalDualBounds(problem, stopping)
-    tol = stopping.tol
+    problem, context = bounds.problem, bounds.problem.context
+    options, tol, start = context.options, context.tol, mark(bounds.arena)
+    is_warm = max_norm(bounds.u) > 0
     is_small = problem.design.entries <= options.small_problem_entries
-    newton_passes = _estimated_newton_passes(problem, options)
-    newton_is_costly = newton_passes > options.typical_coordinate_passes
-    with one_blas_thread(), np.errstate(all="ignore"):
-        if warm_start:
-            _start_bounds_from(bounds, *warm_start)
-        if newton_is_costly and not (problem.l1_penalty or is_small):
-            max_passes = options.coordinate_share * newton_passes
-            DualCoordinateDescent(bounds, max_passes, options).run(tol)
-        if not (bounds.gap_is_within(tol) or bounds.limit_reached()):
-            newton = _start_newton(bounds, warm_start is not None, options)
-            newton.run(min(tol, RELATIVE_ROUNDING) if is_small else tol)
-            if is_small and not bounds.limit_reached():
-                newton.polish()
-        if problem.free_intercept and (is_small or problem.loss.n_outputs > 1):
-            _centre_intercept(bounds)
-    return bounds
+    newton_passes = _estimated_newton_passes(problem)
+    if newton_passes > options.typical_coordinate_passes and not (problem.l1_penalty or is_small):
+        dual_coordinate_descent(bounds, options.coordinate_share * newton_passes)
+    if not (gap_is_within(bounds, tol) or limit_reached(context)):
+        is_near = bounds.primal - bounds.dual < options.warm_start_gap * bounds.primal
+        newton = new_newton(bounds, is_warm or is_near)
+        run_newton(newton, min(tol, RELATIVE_ROUNDING) if is_small else tol)
+        if is_small and not limit_reached(context):
+            polish(newton)
+    if problem.free_intercept and (is_small or problem.loss.n_outputs > 1):
+        _centre_intercept(bounds)
+    release(bounds.arena, start)
 
 
-def _start_bounds_from(bounds: PrimalDualBounds, u: Floats, a: Floats) -> None:
-    """Try an earlier solution, with its multipliers as they were and rescaled to the new costs."""
-    loss = bounds.problem.loss
-    f = bounds.update_primal(u)
-    largest_share = (np.abs(a) / loss.costs).max() or 1.0
-    for scale in (1.0, 1 / largest_share):
+@subroutine
+def warm_start(bounds: PrimalDualBounds, u: Floats, a: Floats) -> None:
+    """Try the solution of a similar problem on the same samples.
+
+    Its multipliers are tried as they were, and rescaled to the new costs.
+    """
+    problem, start = bounds.problem, mark(bounds.arena)
+    f, projected, curvature = new_values(problem), new_values(problem), new_values(problem)
+    update_primal(bounds, u, f)
+    centre, largest_share = new_copy(bounds.arena, a), largest_share_of_cost(problem, a)
+    for scale in (1.0, 1 / largest_share if largest_share else 1.0):
+        rescale(centre, scale)
         # Under so wide a smoothing, the multipliers are its centre projected onto the new bounds.
-        projection = Smoothing(scale * a, 1e9 * loss.scale)
-        bounds.update_dual(loss.multipliers(f, projection)[0])
+        projection = Smoothing(centre, 1e9 * problem.loss.scale)
+        multipliers(problem.loss, f, projection, projected, curvature)
+        update_dual(bounds, projected)
+    release(bounds.arena, start)
 
 
-def _start_newton(bounds: PrimalDualBounds, is_warm: bool, options: LinearOptions) -> PrimalNewton:
-    """Set up Newton's method at the best points so far if they are any good, and else at zero."""
-    if bounds.gap < options.warm_start_gap * bounds.primal or (is_warm and bounds.u.any()):
-        return PrimalNewton(bounds, bounds.u, bounds.a, options.warm_start_width, options)
-    return PrimalNewton(bounds, 0 * bounds.u, 0 * bounds.a, options.cold_start_width, options)
-
-
-def _estimated_newton_passes(problem: LinearProblem, options: LinearOptions) -> float:
+@subroutine
+def _estimated_newton_passes(problem: LinearProblem) -> float:
     """Estimate the work of a whole solve by Newton's method, in passes over the data."""
-    design, loss = problem.design, problem.loss
+    design, loss, options = problem.design, problem.loss, problem.context.options
     steps = options.typical_smooth_steps if loss.is_smooth else options.typical_nonsmooth_steps
-    if not hessian_fits(problem, options):
+    if not hessian_fits(problem):
         return steps * options.typical_cg_passes
     # The Hessian is updated between steps, so all of them take about as long as two from scratch.
-    hessians = 2 * design.gram_work * loss.n_outputs * (loss.n_outputs + 1) / 2
-    factorisations = steps * math.prod(problem.shape) ** 3 / 3 / BLAS_SPEED
+    hessians = 2 * gram_work(design) * loss.n_outputs * (loss.n_outputs + 1) / 2
+    factorisations = steps * n_weights(problem) ** 3 / 3 / BLAS_SPEED
     return 2 * steps + (hessians + factorisations) / (design.entries * loss.n_outputs)
 
 
+@subroutine
 def _centre_intercept(bounds: PrimalDualBounds) -> None:
     """Where a free intercept is not unique, take the middle one.
 
     A loss with kinks may be least on an interval of intercepts. Crammer and Singer's is the same
     under a shift of all classes, so its intercepts are made to sum to 0.
     """
-    problem = bounds.problem
-    if not isinstance(problem.loss, IntervalLoss):
-        bounds.u[:, -1] -= bounds.u[:, -1].mean()
-    elif not problem.loss.is_smooth:
-        u = bounds.u.copy()
-        u[0, -1] += problem.loss.best_shift(bounds.f) / problem.design.intercept_scaling
-        bounds.update_primal(u)
+    problem, loss, n_columns = bounds.problem, bounds.problem.loss, bounds.problem.design.n_columns
+    if loss.n_outputs > 1:
+        total = 0.0
+        for intercept in range(n_columns - 1, len(bounds.u), n_columns):
+            total += bounds.u[intercept]
+        for intercept in range(n_columns - 1, len(bounds.u), n_columns):
+            bounds.u[intercept] -= total / loss.n_outputs
+    elif not loss.is_smooth:
+        u = new_copy(bounds.arena, bounds.u)
+        u[-1] += best_shift(loss, bounds.f) / problem.design.intercept_scaling
+        update_primal(bounds, u, new_values(problem))
