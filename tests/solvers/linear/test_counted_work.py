@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.datasets import make_blobs
 
 from tests.solvers.calls import recorded_calls
 from tests.solvers.linear import harness
@@ -83,6 +84,13 @@ def test_the_method_follows_from_the_shape_and_then_from_progress(is_wide, optio
     result = solve(problem, **options)
     counts = "coordinate_visits", "factorisations", "cg_steps"
     assert {count for count in counts if getattr(result, count)} == expected
+
+
+def test_coordinate_descent_spares_a_multiclass_problem_most_newton_steps():
+    X, y = make_blobs(500, 10, centers=15, cluster_std=3, random_state=1)
+    problem = make_problem("crammer_singer", X, y, np.ones(500), intercept_scaling=6.0)
+    as_for_two_classes = solve(problem, typical_multiclass_steps=40)
+    assert solve(problem).factorisations < 0.3 * as_for_two_classes.factorisations
 
 
 def test_the_l1_working_set_leaves_out_most_violators():

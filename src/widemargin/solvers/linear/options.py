@@ -40,6 +40,10 @@ class LinearOptions:
     typical_smooth_steps: int = 6
     typical_nonsmooth_steps: int = 40
     typical_cg_passes: int = 40
+    # Crammer and Singer's loss has a kink for each pair of classes. With few samples per weight,
+    # smoothing does not average those out, and exact Newton steps from zero number 100 to 600.
+    typical_multiclass_steps: int = 300
+    few_samples_per_weight: int = 20
     # What coordinate descent takes where it works well. It is tried if Newton would take more.
     typical_coordinate_passes: float = 120
     # It may then spend this share of Newton's cost, which bounds the waste where it is slow.
@@ -62,9 +66,9 @@ class LinearOptions:
     # A multiplier at a bound is shrunk once its gradient points outward by this many typical
     # changes of f in the last pass: it is then unlikely to move. Infinity turns shrinking off.
     shrinking_margin: float = 1.0
-    # What a visit to a sample costs per output besides reading the row, in entries of the data: the
-    # shuffle, the divisions and the mispredicted branches.
-    step_overhead: float = 30
+    # What a visit to a sample costs per output besides reading the row, in entries of the data. It
+    # makes passes over short rows, or over a tiny active set, count too.
+    step_overhead: float = 8
     # The constant feature of a free intercept, as a share of a typical sample's norm. A larger one
     # holds sum(a) nearer to 0, and makes every coordinate step shorter. Newton is not affected.
     free_intercept_scaling: float = 0.3

@@ -84,6 +84,9 @@ def _estimated_newton_passes(problem: LinearProblem) -> float:
     steps = options.typical_smooth_steps if loss.is_smooth else options.typical_nonsmooth_steps
     if not hessian_fits(problem):
         return steps * options.typical_cg_passes
+    has_few_samples = design.n_samples < options.few_samples_per_weight * n_weights(problem)
+    if loss.n_outputs > 1 and has_few_samples:
+        steps = options.typical_multiclass_steps
     # The Hessian is updated between steps, so all of them take about as long as two from scratch.
     hessians = 2 * gram_work(design) * loss.n_outputs * (loss.n_outputs + 1) / 2
     factorisations = steps * n_weights(problem) ** 3 / 3 / BLAS_SPEED
