@@ -19,6 +19,7 @@ from widemargin.core.arena import new_floats, new_indices, new_range, new_zeros
 from widemargin.core.arrays import Floats, Floats2D, Indices, Mask
 from widemargin.core.jit import callback, inlined, subroutine
 from widemargin.core.simd import element, put
+from widemargin.core.threads import one_blas_thread
 from widemargin.data.design import DesignMatrix, add_row, row_dot
 from widemargin.data.design_gram import clear_triangle, new_triangle
 from widemargin.data.rows import Rows
@@ -161,9 +162,10 @@ def _balancing_factors(sums_by_label: Floats, factors: Floats) -> None:
     factors[:] = 0
     if not np.isfinite(sums_by_label).all():
         return
-    _, singular_values, vectors = np.linalg.svd(sums_by_label.reshape(len(factors), -1))
-    basis = vectors[singular_values <= 1e-13 * singular_values[0]]
-    nearest = basis.sum(axis=1) @ basis
+    with one_blas_thread():
+        _, singular_values, vectors = np.linalg.svd(sums_by_label.reshape(len(factors), -1))
+        basis = vectors[singular_values <= 1e-13 * singular_values[0]]
+        nearest = basis.sum(axis=1) @ basis
     if nearest.any() and nearest.min() >= -1e-12:
         factors[:] = np.maximum(nearest, 0) / nearest.max()
 
