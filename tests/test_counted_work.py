@@ -27,9 +27,10 @@ def test_the_row_cache_computes_each_kernel_row_about_once():
     assert work_of(wm.SVC(C=10).fit, X, y).values("float32") < 1.5 * len(y) ** 2
 
 
-def test_class_pairs_share_their_within_class_blocks():
-    X, y = noisy_classes(0, 2400, WIDE, classes=6)
-    assert work_of(wm.SVC().fit, X, y).values() <= 0.55 * len(y) ** 2
+@pytest.mark.parametrize("cache_size", [None, 40], ids=["a Gram matrix", "within-class blocks"])
+def test_class_pairs_share_their_kernel_values(cache_size):
+    X, y = noisy_classes(0, 2400, 400, classes=6)
+    assert work_of(wm.SVC(cache_size=cache_size).fit, X, y).values() <= 0.55 * len(y) ** 2
 
 
 @pytest.mark.skipif(

@@ -8,6 +8,8 @@ import numpy as np
 
 from widemargin.kernels.evaluator import Evaluator
 from widemargin.kernels.tiles.shapes import PAIR_PRODUCT
+from widemargin.training import table
+from widemargin.training.tasks import run_tasks
 
 
 class Sweep(NamedTuple):
@@ -42,7 +44,19 @@ def counted_work():
         work.append(Sweep(values, number_type, data.sparse, column_bytes))
         run_tiles(evaluator, rows, columns, destination, threads)
 
-    with mock.patch.object(Evaluator, "_sweep", counted):
+    def counted_tasks(*arguments):
+        """The tasks call the tiles themselves, and say how many values they computed."""
+        counts, sparse = (
+            run_tasks(*arguments),
+            arguments[3].double.rows.sparse or arguments[3].single.rows.sparse,
+        )
+        for values, number_type in zip(counts, ("float32", "float64"), strict=True):
+            work.extend([Sweep(values, number_type, sparse, 0)] if values else [])
+
+    with (
+        mock.patch.object(Evaluator, "_sweep", counted),
+        mock.patch.object(table, "run_tasks", counted_tasks),
+    ):
         yield work
 
 

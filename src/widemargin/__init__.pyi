@@ -30,6 +30,12 @@ from .estimators.linear import LinearSVC, LinearSVR, l1_min_c
 from .estimators.outliers import OneClassSVM
 from .estimators.regressors import SVR, NuSVR
 from .saving.files import load, save
+from .search.resampling import (
+    cross_val_predict,
+    cross_val_score,
+    cross_validate,
+    permutation_test_score,
+)
 from .search.searchcv import SearchCV
 
 __version__: str
@@ -59,12 +65,16 @@ __all__ = [
     "Training",
     "Verification",
     "convert_data",
+    "cross_val_predict",
+    "cross_val_score",
+    "cross_validate",
     "describe",
     "distance",
     "evaluate",
     "l1_min_c",
     "load",
     "margins",
+    "permutation_test_score",
     "plot_boundary",
     "plot_calibration",
     "plot_confusion",

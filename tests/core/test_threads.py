@@ -13,6 +13,8 @@ from widemargin.core.threads import (
     one_blas_thread,
     parallel_map,
     run_from_queue,
+    run_on_threads,
+    team_map,
 )
 
 
@@ -65,3 +67,17 @@ def test_blas_gets_its_threads_back_after_nested_limits():
             pass
         assert set(counts()) == {1}
     assert counts() == before
+
+
+def test_a_team_lends_idle_threads_to_the_last_item_and_never_runs_more():
+    seen, both_in = set(), threading.Barrier(2, timeout=60)
+
+    def work():
+        seen.add(threading.get_ident())
+        both_in.wait()
+
+    team_map(
+        lambda item: item and run_on_threads(work, 2, lambda: None), [1, 0, 0], 2, 2, lambda: None
+    )
+    assert len(seen) == 2
+    assert threading.get_ident() not in seen

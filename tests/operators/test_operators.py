@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from tests.truth import naive_kernel
+from tests.work import counted_work
 from widemargin.backends.remote import RemoteSource
 from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import centre
@@ -171,3 +172,15 @@ def test_a_kernel_of_low_rank_is_factored_and_another_is_not():
     np.testing.assert_allclose(factor @ factor.T, K, atol=1e-9)
     assert estimate_rank(operator, 700 * 8 * 10) is None
     assert estimate_rank(computed("laplacian", data=data)[0], 2**24) is None
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("precision", [Precision.SINGLE, Precision.DOUBLE])
+def test_the_gram_matrix_of_very_wide_rows_is_right_and_not_made_by_the_tiles(name, precision):
+    data, chosen = rng.normal(size=(30, 2100)) / 45, rng.permutation(30)[:27]
+    operator, K = computed(name, precision, data=data)
+    with counted_work() as work:
+        block, positions = operator.restrict(chosen).gram()
+    expected, atol = K[np.ix_(chosen, chosen)], 100 * precision.roundoff
+    np.testing.assert_allclose(block[np.ix_(positions, positions)], expected, atol=atol)
+    assert bool(work) == (name == "laplacian")

@@ -150,6 +150,7 @@ def test_a_damaged_model_gives_a_usable_one_or_a_clear_error(tmp_path):
             model = wm.load(write(path, content))
         except wm.ModelFileError:
             continue
-        assert not whole.startswith(content), "a file that is cut short must be refused"
+        is_cut = content != whole and whole.startswith(content)
+        assert not is_cut, "a file that is cut short must be refused"
         if model.n_features_in_ == 4:
             assert len(model.predict(X)) == 15

@@ -9,10 +9,21 @@ from sklearn.metrics import log_loss
 
 import widemargin as wm
 from tests.truth import col, naive_kernel, noisy_classes
+from widemargin.core.arrays import Floats
+from widemargin.core.jit import compiled
 from widemargin.prediction.probabilities import probabilities
-from widemargin.training import calibration
-from widemargin.training.one_vs_one import LabelledClasses
-from widemargin.training.platt import fit_sigmoid
+from widemargin.training import calibration, platt
+from widemargin.training.duplicates import LabelledClasses
+
+
+@compiled
+def _fit_sigmoid(f: Floats, split: int, weights: Floats):
+    return platt.fit_sigmoid(f, split, weights)
+
+
+def fit_sigmoid(f, positive, weights):
+    order = np.argsort(~positive, kind="stable")
+    return _fit_sigmoid(f[order] + 0.0, positive.sum(), weights[order] + 0.0)
 
 
 def logistic_data(seed, rows, offset=0.0):

@@ -10,6 +10,7 @@ An arena hands out arrays from a large block, by moving a pointer. They are free
 All are freed when the entry point returns. Arrays start on a cache line, and hold any values.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -18,6 +19,7 @@ import numpy as np
 
 from widemargin.core.arrays import (
     CACHE_LINE_BYTES,
+    GOLDEN_RATIO,
     MEGABYTE,
     Array,
     Floats,
@@ -81,11 +83,11 @@ def with_arena(
     except IndexError:
         memory = MemoryBlocks()
         arena = Arena(memory, *memory.after(0, 0))
-    try:
-        return entry_point(arena, *arguments, **keywords)
-    finally:
-        arena.memory.drop_from(1)
-        _IDLE_ARENAS.append(arena)
+    # After an error the arena is not reused: the traceback may hold a callback's views of it.
+    result = entry_point(arena, *arguments, **keywords)
+    arena.memory.drop_from(1)
+    _IDLE_ARENAS.append(arena)
+    return result
 
 
 @callback
@@ -199,3 +201,19 @@ def copy_into(target: Array, source: Array) -> None:
     """target[: len(source)] = source."""
     for at in range(len(source)):
         target[at] = source[at]
+
+
+@subroutine
+def new_scattered_order(arena: Arena, size: int) -> Indices:
+    """A fixed permutation of range(size) whose every run is spread over the range.
+
+    It stands in for a random shuffle where results must repeat. It takes steps of about
+    size / golden ratio, which give a low-discrepancy sequence.
+    """
+    order, step, index = new_indices(arena, size), int(size / GOLDEN_RATIO) + 1, 0
+    while size and math.gcd(step, size) != 1:
+        step += 1
+    for at in range(size):
+        order[at] = index
+        index += step - size * (index + step >= size)
+    return order

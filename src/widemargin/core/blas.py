@@ -1,10 +1,10 @@
-"""Level-1 BLAS (dot and axpy) and an error-free sum, for use inside compiled loops.
+"""Level-1 BLAS (dot and axpy) and a few sums, for use inside compiled loops.
 
 A vector is given as a contiguous array, the flat index of its first element, and a count.
 """
 
 from widemargin.core.arrays import Floats
-from widemargin.core.jit import inlined
+from widemargin.core.jit import inlined, subroutine
 from widemargin.core.simd import element, filled, fma, lanes, load, put, store, total
 
 # The SIMD registers that one pass of these loops fills.
@@ -42,3 +42,22 @@ def two_sum(x: float, y: float) -> tuple[float, float]:
     rounded = x + y
     y_part = rounded - x
     return rounded, (x - (rounded - y_part)) + (y - y_part)
+
+
+@subroutine
+def compensated_sum(x: Floats) -> float:
+    """Return sum(x), with the rounding error of each addition carried along."""
+    result = compensation = 0.0
+    for value in x:
+        result, lost = two_sum(result, value)
+        compensation += lost
+    return result + compensation
+
+
+@subroutine
+def extremes(x: Floats) -> tuple[float, float]:
+    """Return min(x) and max(x)."""
+    lowest = highest = x[0]
+    for value in x:
+        lowest, highest = min(lowest, value), max(highest, value)
+    return lowest, highest

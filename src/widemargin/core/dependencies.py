@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from widemargin.core.jit import RECORD_CLASSES, Marked, Subroutine
+from widemargin.core.jit import RECORD_CLASSES, Marked, Subroutine, Unit
 
 PACKAGE_FOLDER = Path(__file__).parents[1]
 # These decide how any function is compiled.
@@ -18,13 +18,22 @@ COMPILER_FILES = "core/arena.py", "core/arrays.py", "core/jit.py", "core/compile
 
 
 class Dependencies:
-    """Follows the global names and the annotations of a function, and of all that it calls."""
+    """Follows the global names and the annotations of a unit, and of all that is compiled into it.
 
-    def __init__(self, entry: Marked) -> None:
+    Attributes
+    ----------
+    units : list
+        The other units that it calls. Only their signatures are compiled into it.
+    """
+
+    def __init__(self, unit: Unit) -> None:
+        self.units: list[Unit] = []
         self._modules: set[str] = set()
         self._constants: set[str] = set()
         self._seen: set[Any] = set()
-        self._add(entry)
+        self._add(unit)
+        self.units.remove(unit)
+        self._add_globals(unit.function)
 
     def digest(self) -> str:
         """A hash of the files of those functions and classes, and of the constants that they read.
@@ -46,7 +55,9 @@ class Dependencies:
             definition = value.function if isinstance(value, Marked) else value
             for annotation in definition.__annotations__.values():
                 self._add(annotation)
-            if isinstance(value, Subroutine):
+            if isinstance(value, Unit):
+                self.units.append(value)
+            elif isinstance(value, Subroutine):
                 self._add_globals(value.function)
 
     def _add_globals(self, function: Any) -> None:

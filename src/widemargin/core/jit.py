@@ -1,7 +1,8 @@
 """The decorators that mark code for compiling. They import no compiler.
 
     compiled    an entry point, which Python calls. Compiled code may call it too.
-    subroutine  a function that only compiled code calls
+    unit        the same, but only compiled code calls it
+    subroutine  a function that is compiled as a part of each unit or entry point that calls it
     inlined     the same, copied into each caller: for small helpers and inner loops
     callback    a Python function that compiled code calls
     record      a class whose instances compiled code passes by reference
@@ -10,10 +11,11 @@
 Compiled code is the subset of Python that Numba understands, without Numba's runtime. So it cannot
 call `np.empty`. It takes its work arrays from an `Arena`, or from its caller.
 
-An entry point is compiled for its annotations, and accepts nothing else: int, float, bool, the
-C-contiguous arrays of `core/arrays.py`, tuples and records of those, and any other class as an
-object to pass on to callbacks. One whose annotations include `Reals` is compiled for float32 and
-for float64. It releases the GIL, and returns None, a number or a plain tuple of numbers.
+A unit or an entry point has an object file of its own, so that large code is compiled only once.
+It is compiled for its annotations, and accepts nothing else: int, float, bool, the C-contiguous
+arrays of `core/arrays.py`, tuples and records of those, and any other class as an object to pass on
+to callbacks. One whose annotations include `Reals` is compiled for float32 and for float64. An
+entry point releases the GIL, and returns None, a number or a plain tuple of numbers.
 """
 
 import functools
@@ -40,7 +42,7 @@ class Marked:
 
 
 class Subroutine(Marked):
-    """Compiled code, which is compiled as a part of each entry point that reaches it."""
+    """Compiled code, which is compiled as a part of each unit that reaches it."""
 
 
 class Inlined(Subroutine):
@@ -51,17 +53,25 @@ class Intrinsic(Marked):
     """An operation with no Python body. `core/compiler` has a function of the same name."""
 
 
-class EntryPoint(Subroutine):
-    """Compiled code that Python calls. The first call loads its machine code."""
+class Unit(Marked):
+    """Compiled code with an object file of its own."""
+
+    def symbol(self, variant: int) -> str:
+        """The name by which machine code calls it. Variant 0 is for float64, and 1 for float32."""
+        return f"widemargin.unit.{self.name}.{variant}"
+
+
+class EntryPoint(Unit):
+    """A unit that Python calls. The first call loads its machine code."""
 
     def __call__(self, *arguments: Any) -> Any:
         return self._machine_code(*arguments)
 
     @functools.cached_property
     def _machine_code(self) -> Callable[..., Any]:
-        from widemargin.core.machine_code import load
+        from widemargin.core.machine_code import python_function
 
-        return load(self)
+        return python_function(self)
 
 
 class Callback(Marked):
@@ -96,6 +106,10 @@ def _unpacked(annotation: Any, packed: Any) -> Any:
 
 def compiled(function: Function) -> Function:
     return cast(Function, EntryPoint(function))
+
+
+def unit(function: Function) -> Function:
+    return cast(Function, Unit(function))
 
 
 def subroutine(function: Function) -> Function:

@@ -1,4 +1,4 @@
-"""Finds an entry point's machine code, or has it compiled, and loads it as a Python function.
+"""Finds a unit's machine code, or has it compiled, and loads it.
 
 The code is an object file, kept in the user's cache. The file starts with a digest of the code and
 of all the source that went into it. So one that is damaged, stale or for another system does not
@@ -23,7 +23,7 @@ from llvmlite import binding as llvm
 from widemargin.core.atomic import atomic_output
 from widemargin.core.dependencies import PACKAGE_FOLDER, Dependencies
 from widemargin.core.instruction_sets import INSTRUCTION_SET
-from widemargin.core.jit import CALLBACKS, EntryPoint
+from widemargin.core.jit import CALLBACKS, EntryPoint, Unit
 
 DIGEST_BYTES = hashlib.sha256().digest_size
 # The names by which machine code refers to three Python objects.
@@ -36,20 +36,43 @@ METH_VARARGS = 1
 _LOCK = threading.RLock()
 
 
-def load(entry: EntryPoint) -> Callable[..., Any]:
+def python_function(entry: EntryPoint) -> Callable[..., Any]:
     """The entry point as a built-in function."""
     with _LOCK:
-        source = Dependencies(entry).digest()
-        key = f"{llvm.get_process_triple()} {INSTRUCTION_SET} {source}".encode()
-        path = _cache_folder() / f"{entry.name}.o"
-        code = _read(path, key)
-        if code is None:
-            _announce_compilation()
-            from widemargin.core.compiler.build import object_code
+        address = _load(entry).get_function_address(entry.name)
+    definition = _MethodDefinition(entry.name.encode(), address, METH_VARARGS)
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
+    new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    # The function holds its `self` argument, and so keeps its definition alive.
+    function: Callable[..., Any] = new_function(ctypes.addressof(definition), definition, __name__)
+    return function
 
-            code = object_code(entry)
-            _write(path, key, code)
-        return _link(entry.name, code)
+
+@functools.cache
+def _load(unit: Unit) -> Any:
+    """Load the unit and those that it calls, and return the LLVM engine that holds its code."""
+    dependencies = Dependencies(unit)
+    for callee in dependencies.units:
+        _load(callee)
+    engine = _link(object_code(unit, dependencies))
+    for symbol in map(unit.symbol, range(2)):
+        if address := engine.get_function_address(symbol):
+            llvm.add_symbol(symbol, address)
+    return engine
+
+
+def object_code(unit: Unit, dependencies: Dependencies) -> bytes:
+    """The unit's object file: from the cache, or else compiled now."""
+    key = f"{llvm.get_process_triple()} {INSTRUCTION_SET} {dependencies.digest()}".encode()
+    path = _cache_folder() / f"{unit.name}.o"
+    code = _read(path, key)
+    if code is None:
+        _announce_compilation()
+        from widemargin.core.compiler.build import compile_unit
+
+        code = compile_unit(unit)
+        _write(path, key, code)
+    return code
 
 
 def _cache_folder() -> Path:
@@ -100,8 +123,8 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def _link(name: str, code: bytes) -> Callable[..., Any]:
-    """Load an object file, and return its function `name`."""
+def _link(code: bytes) -> Any:
+    """Put an object file in memory, with the addresses of all that it refers to."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.add_symbol(ARRAY_CLASS_SYMBOL, id(np.ndarray))
@@ -113,11 +136,4 @@ def _link(name: str, code: bytes) -> Callable[..., Any]:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    definition = _MethodDefinition(name.encode(), engine.get_function_address(name), METH_VARARGS)
-    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
-    new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    # The function holds its `self` argument, and so keeps its definition and its code alive.
-    function: Callable[..., Any] = new_function(
-        ctypes.addressof(definition), (definition, engine), __name__
-    )
-    return function
+    return engine

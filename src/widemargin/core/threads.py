@@ -34,6 +34,10 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_POOL_THREADS, thread_name_prefix="widemargin")
 
 
+# On a thread of `team_map`, `pool` is the team's.
+_TEAM = threading.local()
+
+
 class _BlasLimit:
     """Counts the threads inside `one_blas_thread`, because BLAS has one limit per process."""
 
@@ -82,6 +86,10 @@ def run_on_threads(work: Callable[[], object], threads: int, stop: Callable[[], 
     threads return, and the error is raised once they have.
     """
 
+    if threads <= 1:
+        work()
+        return
+
     def work_or_stop() -> None:
         try:
             work()
@@ -89,7 +97,8 @@ def run_on_threads(work: Callable[[], object], threads: int, stop: Callable[[], 
             stop()
             raise
 
-    helpers = [_pool().submit(work_or_stop) for _ in range(threads - 1)]
+    pool = getattr(_TEAM, "pool", None) or _pool()
+    helpers = [pool.submit(work_or_stop) for _ in range(threads - 1)]
     try:
         work()
         for helper in helpers:
@@ -166,3 +175,27 @@ def parallel_map(
 
     run_on_threads(work, min(threads, len(items)), cancel_and_stop)
     return [results[position] for position in range(len(items))]
+
+
+def team_map(
+    function: Callable[[Item], object],
+    items: Sequence[Item],
+    at_once: int,
+    threads: int,
+    stop: Callable[[], object],
+) -> None:
+    """Like `parallel_map` on `at_once` threads, where each call may ask for `threads` itself.
+
+    No more than `threads` ever run. A call gets its helpers as they run out of items, so the last
+    and longest items do not leave cores idle.
+    """
+    if min(at_once, len(items)) <= 1:
+        parallel_map(function, items, 1, stop)
+        return
+    pool: ThreadPoolExecutor
+    with ThreadPoolExecutor(threads, "widemargin", lambda: setattr(_TEAM, "pool", pool)) as pool:
+        try:
+            pool.submit(parallel_map, function, items, at_once, stop).result()
+        except BaseException:
+            stop()
+            raise

@@ -4,7 +4,6 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -45,10 +44,11 @@ from widemargin.operators.sources import KernelSource
 from widemargin.prediction.decision import AnyKernel, DecisionFunction
 from widemargin.prediction.expansion import Expansion
 from widemargin.prediction.weights import weights_by_output
-from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.stopping import Stopping
 from widemargin.training.context import FitContext
 from widemargin.training.model import KernelModel
 from widemargin.training.single_output import single_output
+from widemargin.training.tasks import Path
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -224,7 +224,7 @@ class SupportVectorMachine(KernelEstimator):
         """
         earlier = dict(vars(self)) if self.warm_start else {}
         with all_or_nothing(self), self._hold(X) as data:
-            context = FitContext(self._solver_settings(cache_bytes(self.cache_size)))
+            context = self._fit_context(stopping_rule(self), cache_bytes(self.cache_size))
             values = [getattr(self, self._path_parameter)]
             y, sample_weight = in_memory(y), in_memory(sample_weight)
             (model,) = self._fit_path(data, y, sample_weight, values, context, earlier)
@@ -247,24 +247,32 @@ class SupportVectorMachine(KernelEstimator):
         """y, checked and as numbers."""
 
     @abstractmethod
+    def _formulation(self) -> Formulation: ...
+
+    @abstractmethod
     def _train(
-        self,
-        values: Sequence[float],
-        source: KernelSource,
-        targets: Any,
-        weights: Floats,
-        context: FitContext,
+        self, path: Path, source: KernelSource, targets: Any, weights: Floats, context: FitContext
     ) -> list[KernelModel]:
-        """A model for each of these values of the path parameter."""
+        """A model for each value on the path."""
 
-    @property
-    def _n_problems(self) -> int:
-        return 1
+    def _may_be_unsolvable(self, value: float) -> bool:
+        """Whether some data has no solution at this value of the path parameter."""
+        return value == np.inf
 
-    def _solver_settings(self, memory: int) -> QPSettings:
-        return QPSettings(
-            **vars(stopping_rule(self)), memory=memory, shrinking=bool(self.shrinking)
-        )
+    def _refuse_unsolvable(
+        self, value: float, source: KernelSource, targets: Any, weights: Floats
+    ) -> None:
+        """Raise if this data is such."""
+
+    def _row_weights(self, targets: Any, weights: Floats) -> Floats:
+        """Each row's weight in the problem, given its sample weight."""
+        return weights
+
+    def _path(self, values: Sequence[float]) -> Path:
+        return Path(self._formulation(), np.array(values, np.float64))
+
+    def _fit_context(self, stopping: Stopping, memory: int) -> FitContext:
+        return FitContext(stopping, memory, bool(self.shrinking))
 
     def _fit_path(
         self,
@@ -283,14 +291,20 @@ class SupportVectorMachine(KernelEstimator):
         for value in values:
             refuse_huge_bounds(value if self._path_parameter == "C" else 1.0, weights)
         self.shape_fit_, targets = data.shape, self._targets(y, weights)
+        row_weights = self._row_weights(targets, weights)
         self._fingerprint = fingerprint(data.shape, data.in_memory(), targets)
         is_same_data = earlier.get("_fingerprint") == self._fingerprint
         initial = self._initial_model(earlier) if is_same_data else None
-        with progress_bar(type(self).__name__, self._n_problems, self.verbose) as report:
-            self._resolve_gamma(data, weights)
-            source = data.kernel_source(self._kernel(), context.distance_cache)
-            context = replace(context, report=report, initial=initial)
-            return self._train(values, source, targets, weights, context)
+        self._resolve_gamma(data, weights)
+        source = data.kernel_source(self._kernel(), context.distance_cache)
+        for value in filter(self._may_be_unsolvable, values):
+            self._refuse_unsolvable(value, source, targets, row_weights)
+        context = context._replace(initial=initial) if initial else context
+        if not self.verbose:
+            return self._train(self._path(values), source, targets, row_weights, context)
+        with progress_bar(type(self).__name__, 1, shown=True) as report:
+            context = context._replace(report=report)
+            return self._train(self._path(values), source, targets, row_weights, context)
 
     def _initial_model(self, earlier: dict[str, Any]) -> tuple[Indices, Floats]:
         return earlier["support_"].astype(np.intp), dense(earlier["dual_coef_"])
@@ -362,21 +376,9 @@ class SupportVectorMachine(KernelEstimator):
 class SingleOutputSVM(SupportVectorMachine):
     """A regressor or a one-class model: one problem on all the samples."""
 
-    @abstractmethod
-    def _formulation(
-        self, value: float, source: KernelSource, targets: Any, weights: Floats
-    ) -> Formulation:
-        """For this value of the path parameter. It raises if the data rules out any solution."""
-
     def _train(
-        self,
-        values: Sequence[float],
-        source: KernelSource,
-        targets: Any,
-        weights: Floats,
-        context: FitContext,
+        self, path: Path, source: KernelSource, targets: Any, weights: Floats, context: FitContext
     ) -> list[KernelModel]:
-        path = [self._formulation(float(value), source, targets, weights) for value in values]
         return single_output(path, source, targets, weights, context)
 
 

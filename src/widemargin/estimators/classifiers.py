@@ -1,9 +1,5 @@
 """The kernel classifiers."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,18 +16,18 @@ from widemargin.core.public import public
 from widemargin.estimators.base import SupportVectorMachine, row_wise
 from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
-from widemargin.formulations.base import Formulation
-from widemargin.formulations.classification import SoftMargin
-from widemargin.formulations.hulls import HardMargin, NuMargin
+from widemargin.formulations.base import C_SVC, NU_SVC, Formulation
 from widemargin.operators.callable import KernelFunction
 from widemargin.operators.sources import KernelSource
 from widemargin.prediction.probabilities import probabilities
 from widemargin.prediction.voting import one_vs_rest
-from widemargin.training.calibration import Calibration, stratified_folds
+from widemargin.training.calibration import plan_calibration
 from widemargin.training.conflicts import conflicting_rows
 from widemargin.training.context import FitContext
+from widemargin.training.duplicates import LabelledClasses
 from widemargin.training.model import KernelModel
-from widemargin.training.one_vs_one import LabelledClasses, one_vs_one
+from widemargin.training.one_vs_one import one_vs_one
+from widemargin.training.tasks import Path
 
 
 class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[misc]
@@ -46,20 +42,13 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         "random_state": ["random_state"],
     }
 
-    @abstractmethod
-    def _formulation(
-        self, value: float, source: KernelSource, classes: LabelledClasses
-    ) -> Formulation:
-        """For this value of C or ν. It raises if the data rules out any solution."""
-
     def _targets(self, y: Any, weights: Floats) -> Indices:
         self.classes_, codes = encode_labels(target_vector(self, y, len(weights)))
-        self.class_weight_ = class_weights(self.class_weight, self.classes_, codes, weights)
         return codes
 
-    @property
-    def _n_problems(self) -> int:
-        return len(self.classes_) * (len(self.classes_) - 1) // 2
+    def _row_weights(self, targets: Indices, weights: Floats) -> Floats:
+        self.class_weight_ = class_weights(self.class_weight, self.classes_, targets, weights)
+        return weights * self.class_weight_[targets]
 
     @property
     def _sign(self) -> float:
@@ -71,29 +60,21 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         return support, self._sign * dual_coef
 
     def _train(
-        self,
-        values: Sequence[float],
-        source: KernelSource,
-        targets: Indices,
-        weights: Floats,
-        context: FitContext,
+        self, path: Path, source: KernelSource, targets: Any, weights: Floats, context: FitContext
     ) -> list[KernelModel]:
-        weights = weights * self.class_weight_[targets]
-        classes = LabelledClasses(targets, self.classes_.tolist(), weights)
-        path = [self._formulation(float(value), source, classes) for value in values]
-        train = partial(one_vs_one, path, source, classes, context)
+        classes, calibration = LabelledClasses(targets, self.classes_.tolist(), weights), None
         if self.probability:
-            groups = source.duplicate_groups(len(targets))
-            folds = stratified_folds(groups, classes, check_random_state(self.random_state))
-            train = partial(train, Calibration(folds, classes, self.class_weight_))
-        sign = self._sign
-        # Adding zero turns -0.0 into 0.0.
-        return [
-            replace(
-                model, dual_coef=sign * model.dual_coef, intercepts=sign * model.intercepts + 0.0
+            groups, random = (
+                source.duplicate_groups(len(targets)),
+                check_random_state(self.random_state),
             )
-            for model in train()
-        ]
+            calibration = plan_calibration(groups, classes, self.class_weight_, random)
+        models = one_vs_one(path, source, classes, context, calibration)
+        for model in models if self._sign < 0 else ():
+            # Subtracting from zero gives no -0.0.
+            np.subtract(0, model.dual_coef, model.dual_coef)
+            np.subtract(0, model.intercepts, model.intercepts)
+        return models
 
     def _set_fitted_attributes(self, data: TrainingData, model: KernelModel) -> None:
         super()._set_fitted_attributes(data, model)
@@ -268,17 +249,17 @@ feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, su
         self.warm_start = warm_start
         self.device = device
 
-    def _formulation(
-        self, value: float, source: KernelSource, classes: LabelledClasses
-    ) -> Formulation:
-        if np.isfinite(value):
-            return SoftMargin(C=value)
+    def _formulation(self) -> Formulation:
+        return Formulation(C_SVC, C=float(self.C))
+
+    def _refuse_unsolvable(
+        self, value: float, source: KernelSource, targets: Indices, weights: Floats
+    ) -> None:
         self._refuse_indefinite_kernel()
-        if rows := conflicting_rows(source, classes.codes.astype(np.float64), classes.weights, 0):
-            weights = np.bincount(rows, minlength=len(classes.weights)).astype(np.float64)
-            first, second = (classes.labels[classes.codes[row]] for row in rows)
-            raise NotSeparableError(weights, (first, second), 0.0)
-        return HardMargin()
+        if rows := conflicting_rows(source, targets.astype(np.float64), weights, 0):
+            evidence = np.bincount(rows, minlength=len(weights)).astype(np.float64)
+            first, second = self.classes_[targets[rows]].tolist()
+            raise NotSeparableError(evidence, (first, second), 0.0)
 
 
 @public
@@ -344,18 +325,23 @@ class NuSVC(KernelClassifier):
         self.warm_start = warm_start
         self.device = device
 
-    def _formulation(
-        self, value: float, source: KernelSource, classes: LabelledClasses
-    ) -> Formulation:
+    def _formulation(self) -> Formulation:
+        return Formulation(NU_SVC, nu=float(self.nu))
+
+    def _may_be_unsolvable(self, value: float) -> bool:
+        return True
+
+    def _refuse_unsolvable(
+        self, value: float, source: KernelSource, targets: Indices, weights: Floats
+    ) -> None:
         """Each class must reach sum(α) = ν W / 2, which the most unequal pair limits."""
-        totals = np.bincount(classes.codes, classes.weights)
-        lightest, heaviest = np.where(totals > 0, totals, np.inf).argmin(), totals.argmax()
-        largest = 2 * totals[lightest] / (totals[lightest] + totals[heaviest])
+        totals = np.bincount(targets, weights).tolist()
+        lightest, heaviest = min(filter(None, totals)), max(totals)
+        largest = 2 * lightest / (lightest + heaviest)
         if value > largest * (1 + 1e-12):
-            light, heavy = (classes.labels[at] for at in (lightest, heaviest))
+            light, heavy = self.classes_[[totals.index(lightest), totals.index(heaviest)]].tolist()
             raise ValueError(
                 f"specified nu is infeasible: nu={value:g}, and the largest possible is "
                 f"{largest:.6g}, twice the share of class {light!r} in its pair with {heavy!r}. "
                 'Lower nu, or pass class_weight="balanced".'
             )
-        return NuMargin(nu=value)

@@ -9,10 +9,8 @@ from widemargin.core.arrays import Floats, Indices
 from widemargin.core.public import public
 from widemargin.estimators.base import SingleOutputSVM, row_wise
 from widemargin.estimators.fitting import FRACTION
-from widemargin.formulations.base import Formulation
-from widemargin.formulations.one_class import OneClass
+from widemargin.formulations.base import ONE_CLASS, Formulation
 from widemargin.operators.callable import KernelFunction
-from widemargin.operators.sources import KernelSource
 
 
 @public
@@ -80,10 +78,8 @@ class OneClassSVM(OutlierMixin, SingleOutputSVM):  # type: ignore[misc]
     def _targets(self, y: Any, weights: Floats) -> None:
         return None
 
-    def _formulation(
-        self, value: float, source: KernelSource, targets: None, weights: Floats
-    ) -> Formulation:
-        return OneClass(nu=value, tol=float(self.tol))
+    def _formulation(self) -> Formulation:
+        return Formulation(ONE_CLASS, nu=float(self.nu))
 
     @property
     def offset_(self) -> Floats:

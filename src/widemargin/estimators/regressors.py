@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.base import RegressorMixin
 
 from widemargin.core.arrays import Floats
@@ -10,8 +9,8 @@ from widemargin.core.public import public
 from widemargin.estimators.base import SingleOutputSVM, row_wise
 from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import real_targets, target_vector
-from widemargin.formulations.base import Formulation
-from widemargin.formulations.regression import HardTube, NuTube, SoftTube, no_tube_error
+from widemargin.formulations.base import EPSILON_SVR, NU_SVR, Formulation
+from widemargin.formulations.regression import no_tube_error
 from widemargin.operators.callable import KernelFunction
 from widemargin.operators.sources import KernelSource
 from widemargin.training.conflicts import conflicting_rows
@@ -87,15 +86,15 @@ class SVR(TubeRegressor):
         self.warm_start = warm_start
         self.device = device
 
-    def _formulation(
-        self, value: float, source: KernelSource, y: Floats, weights: Floats
-    ) -> Formulation:
-        if np.isfinite(value):
-            return SoftTube(C=value, epsilon=float(self.epsilon))
+    def _formulation(self) -> Formulation:
+        return Formulation(EPSILON_SVR, C=float(self.C), epsilon=float(self.epsilon))
+
+    def _refuse_unsolvable(
+        self, value: float, source: KernelSource, targets: Floats, weights: Floats
+    ) -> None:
         self._refuse_indefinite_kernel()
-        if rows := conflicting_rows(source, y, weights, 2 * self.epsilon):
+        if rows := conflicting_rows(source, targets, weights, 2 * self.epsilon):
             raise no_tube_error(self.epsilon, f" (rows {rows[0]} and {rows[1]} differ only in y)")
-        return HardTube(float(self.epsilon))
 
 
 @public
@@ -154,7 +153,5 @@ class NuSVR(TubeRegressor):
         self.warm_start = warm_start
         self.device = device
 
-    def _formulation(
-        self, value: float, source: KernelSource, y: Floats, weights: Floats
-    ) -> Formulation:
-        return NuTube(C=value, nu=float(self.nu))
+    def _formulation(self) -> Formulation:
+        return Formulation(NU_SVR, C=float(self.C), nu=float(self.nu))

@@ -1,60 +1,92 @@
 """What a formulation is given, and what it returns."""
 
-from abc import ABC, abstractmethod
+import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar
+from typing import NamedTuple
 
-import numpy as np
-
+from widemargin.core.arena import Arena, fill, mark, new_floats, new_indices, new_range, release
 from widemargin.core.arrays import Floats
-from widemargin.core.certificate import Certificate
-from widemargin.formulations.objectives import certify
-from widemargin.operators.base import Operator
+from widemargin.core.jit import inlined, record, subroutine
+from widemargin.formulations.objectives import objectives
+from widemargin.operators.matrix import KernelMatrix, diagonal_entry, products
 from widemargin.solvers.qp.problem import Problem, Solution
 
+# The kinds of SVM, in the order of LIBSVM's svm_type.
+C_SVC, NU_SVC, ONE_CLASS, EPSILON_SVR, NU_SVR = range(5)
 # The data's radius is measured from the mean of about this many samples.
 CENTRE_SAMPLES = 32
 
 
-@dataclass(frozen=True)
+class Formulation(NamedTuple):
+    """One kind of SVM, with the parameters that it uses. An infinite C allows no slack."""
+
+    kind: int
+    C: float = 1.0
+    nu: float = 0.0
+    epsilon: float = 0.0
+
+    @property
+    def variables_per_sample(self) -> int:
+        return 2 if self.kind in (EPSILON_SVR, NU_SVR) else 1
+
+
+@inlined
+def on_path(formulation: Formulation, value: float) -> Formulation:
+    """The formulation at a point of its regularisation path: at this ν, or else at this C."""
+    kind, C, nu, epsilon = formulation
+    if kind == NU_SVC or kind == ONE_CLASS:
+        return Formulation(kind, C, value, epsilon)
+    return Formulation(kind, value, nu, epsilon)
+
+
+@record
+@dataclass
 class TrainingSet:
     """The samples of one problem.
 
     Attributes
     ----------
-    operator : Operator
-        Their kernel matrix.
+    matrix : KernelMatrix
+        K between the problem's variables, of which the first n_samples are the samples' own.
     y : array of shape (n_samples,)
-        Regression targets; or for two classes, first all the +1 and then all the -1.
+        Regression targets; or for two classes, first `n_positive` of +1 and then all the -1.
     weights : array of shape (n_samples,)
         Each is above zero.
     """
 
-    operator: Operator
+    arena: Arena
+    matrix: KernelMatrix
     y: Floats
     weights: Floats
-
-    @classmethod
-    def of_two_classes(cls, operator: Operator, n_positive: int, weights: Floats) -> "TrainingSet":
-        y = np.ones(len(weights))
-        y[n_positive:] = -1
-        return cls(operator, y, weights)
-
-    @property
-    def n_positive(self) -> int:
-        return int(np.count_nonzero(self.y > 0))
-
-    @cached_property
-    def squared_radius(self) -> float:
-        """max |φ(x) - c|^2 in the kernel's feature space, with c the mean of some samples."""
-        operator, everything = self.operator, np.arange(self.operator.size)
-        some = everything[:: operator.size // CENTRE_SAMPLES + 1].copy()
-        products = operator.matvec(everything, some, np.full(len(some), 1 / len(some)))
-        return max(float((operator.diagonal() - 2 * products).max() + products[some].mean()), 0.0)
+    n_positive: int
+    known_squared_radius: float = -1.0
 
 
-@dataclass(frozen=True)
+@subroutine
+def squared_radius(data: TrainingSet) -> float:
+    """max |φ(x) - c|^2 in the kernel's feature space, with c the mean of some samples."""
+    if data.known_squared_radius >= 0:
+        return data.known_squared_radius
+    arena, size, start = data.arena, len(data.y), mark(data.arena)
+    step = size // CENTRE_SAMPLES + 1
+    some = new_indices(arena, (size + step - 1) // step)
+    for at in range(len(some)):
+        some[at] = at * step
+    shares = new_floats(arena, len(some))
+    fill(shares, 1 / len(some))
+    with_centre = products(data.matrix, new_range(arena, size), some, shares)
+    furthest, centre_norm = -math.inf, 0.0
+    for at in range(size):
+        furthest = max(furthest, diagonal_entry(data.matrix, at) - 2 * with_centre[at])
+    for at in some:
+        centre_norm += with_centre[at] / len(some)
+    release(arena, start)
+    data.known_squared_radius = max(furthest + centre_norm, 0.0)
+    return data.known_squared_radius
+
+
+@record
+@dataclass
 class BinaryModel:
     """The model of one problem: f(x) = sum_i coefficients[i] K(x, x_i) + intercept.
 
@@ -68,41 +100,39 @@ class BinaryModel:
         that gives the same model.
     squared_norm : float
         |w|^2.
-    sigmoid : tuple
-        Platt's A and B, once calibrated: P(positive) = 1 / (1 + exp(A f + B)).
+    primal, dual, violation, rounding, status
+        Its certificate.
     """
 
+    arena: Arena
     coefficients: Floats
     intercept: float
     C: float
     squared_norm: float
     steps: int
-    certificate: Certificate
-    sigmoid: tuple[float, float] = (0.0, 0.0)
-
-    @classmethod
-    def of(cls, problem: Problem, solution: Solution, C: float) -> "BinaryModel":
-        """For a problem whose variables are the coefficients. |w|^2 = a'Ka = a'(p - g)."""
-        intercept = sum(solution.biases) / len(solution.biases)
-        squared_norm = float((solution.a * (problem.p - solution.g)).sum())
-        certificate = certify(problem, solution)
-        return cls(solution.a, intercept, C, squared_norm, solution.steps, certificate)
+    primal: float
+    dual: float
+    violation: float
+    rounding: float
+    status: int
 
 
-class Formulation(ABC):
-    """One kind of SVM with its parameters, as a `Problem`: min a'Ka / 2 - p'a within a box."""
-
-    # Whether the box and the start are proportional to a parameter C.
-    scales_with_c: ClassVar[bool] = False
-
-    @abstractmethod
-    def build(self, data: TrainingSet) -> Problem:
-        """The dual problem."""
-
-    @abstractmethod
-    def recover(self, data: TrainingSet, problem: Problem, solution: Solution) -> BinaryModel:
-        """The model, from the solution of the problem that `build` gave."""
-
-    def kernel_matrix(self, data: TrainingSet) -> Operator:
-        """K between the problem's variables. Unless overridden, there is one for each sample."""
-        return data.operator
+@subroutine
+def model_of(problem: Problem, solution: Solution, C: float) -> BinaryModel:
+    """For a problem whose variables are the coefficients. |w|^2 = a'Ka = a'(p - g)."""
+    squared_norm, (primal, dual) = 0.0, objectives(problem, solution)
+    for at in range(len(problem.p)):
+        squared_norm += solution.a[at] * (problem.p[at] - solution.g[at])
+    return BinaryModel(
+        solution.arena,
+        coefficients=solution.a,
+        intercept=(solution.biases[0] + solution.biases[1]) / 2,
+        C=C,
+        squared_norm=squared_norm,
+        steps=solution.steps,
+        primal=primal,
+        dual=dual,
+        violation=solution.violation,
+        rounding=solution.rounding,
+        status=solution.status,
+    )

@@ -7,16 +7,28 @@ a soft margin.
 """
 
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.core.arrays import Floats
+from widemargin.core.arena import fill, new_floats, new_zeros, nonzero, taken
+from widemargin.core.arrays import Floats, Indices
+from widemargin.core.blas import compensated_sum
 from widemargin.core.errors import NotSeparableError
-from widemargin.formulations.base import BinaryModel, Formulation, TrainingSet
-from widemargin.formulations.classification import signed_box
-from widemargin.formulations.feasible import vertex_with_sum
-from widemargin.solvers.qp.problem import Problem, Solution
+from widemargin.core.jit import callback, inlined, subroutine
+from widemargin.formulations.base import BinaryModel, TrainingSet, model_of, squared_radius
+from widemargin.formulations.classification import signed_box, soft_margin_problem
+from widemargin.formulations.feasible import put_vertex_with_sum
+from widemargin.operators.requests import TaskOperators, request_definiteness
+from widemargin.operators.task_kernel import operators_of
+from widemargin.solvers.qp.problem import (
+    MAX_ITER,
+    MAX_TIME,
+    OPTIMAL,
+    PRECISION_LIMIT,
+    Problem,
+    Solution,
+)
 
 # Hulls closer than this share of the data's radius count as touching.
 TOUCHING = 1e-7
@@ -24,66 +36,7 @@ TOUCHING = 1e-7
 BELIEVABLE = 100
 
 
-@dataclass(frozen=True)
-class HardMargin(Formulation):
-    """min |w|^2 / 2, with y f(x) >= 1. For nearest points u and v, w = 2 (u - v) / |u - v|^2."""
-
-    def build(self, data: TrainingSet) -> Problem:
-        start = np.zeros(len(data.y))
-        start[0], start[data.n_positive] = 1, -1
-        # Convex weights never pass 1, so a limit of 2 only keeps the problem's bounds finite.
-        return _nearest_points_problem(data, 2.0, start)
-
-    def recover(self, data: TrainingSet, problem: Problem, solution: Solution) -> BinaryModel:
-        hulls = HullDistance(data, problem, solution)
-        if hulls.touch:
-            distance = math.sqrt(max(hulls.squared_distance, 0))
-            raise NotSeparableError(np.abs(solution.a), (0, 1), distance)
-        return _rescaled_model(data, solution, hulls.margin, np.inf)
-
-
-@dataclass(frozen=True)
-class NuMargin(Formulation):
-    """min |w|^2 / 2 - ν W ρ + sum(weight * slack), with y f(x) >= ρ - slack and slack >= 0.
-
-    W is the total weight. In the dual, each class has 0 <= α <= weight and sum(α) = ν W / 2
-    (Schölkopf, Smola, Williamson and Bartlett, "New support vector algorithms", 2000).
-    """
-
-    nu: float
-
-    def build(self, data: TrainingSet) -> Problem:
-        class_sum = self.nu * float(data.weights.sum()) / 2
-        by_class = np.split(data.weights, [data.n_positive])
-        alpha = np.concatenate([vertex_with_sum(limits, class_sum) for limits in by_class])
-        return _nearest_points_problem(data, data.weights, data.y * alpha)
-
-    def recover(self, data: TrainingSet, problem: Problem, solution: Solution) -> BinaryModel:
-        hulls = HullDistance(data, problem, solution)
-        model = _rescaled_model(data, solution, hulls.margin, 1.0)
-        if hulls.touch and not (hulls.has_clear_margin or model.certificate.optimal):
-            raise ValueError(
-                f"nu={self.nu:g} is too small for this data: the classes overlap so much that the "
-                "best solution has w = 0, and separates nothing. Raise nu, or use a more flexible "
-                "kernel."
-            )
-        return model
-
-
-def _nearest_points_problem(data: TrainingSet, limits: Floats | float, start: Floats) -> Problem:
-    """Each class is a group, whose sum is that of `start`."""
-    low, high = signed_box(data.y, limits)
-    # If the hulls meet, |w|^2 <= 2 * class_sum * violation. So this floor is enough to see that.
-    floor = TOUCHING**2 * data.squared_radius * _class_sum(start) / 2
-    p = np.zeros(len(start))
-    return Problem(p, low, high, start, data.n_positive, rescaled=True, floor=floor)
-
-
-def _class_sum(a: Floats) -> float:
-    return float(np.abs(a).sum()) / 2
-
-
-class HullDistance:
+class HullDistance(NamedTuple):
     """What a solution of the nearest-points problem shows.
 
     Attributes
@@ -98,38 +51,128 @@ class HullDistance:
         Whether ρ is well above its own uncertainty.
     """
 
-    def __init__(self, data: TrainingSet, problem: Problem, solution: Solution) -> None:
-        class_sum, touching = _class_sum(problem.start), TOUCHING**2 * data.squared_radius
-        self.squared_distance = -float((solution.a * solution.g).sum()) / class_sum**2
-        error = float((np.abs(solution.a) * solution.errors).sum()) / class_sum**2
-        margin = (solution.biases[1] - solution.biases[0]) / 2
-        if solution.convex:
-            vanishes = self.squared_distance <= touching
-        else:  # an indefinite kernel has no distances, and there only the margin tells
-            has_finished = solution.status not in ("max_iter", "max_time")
-            vanishes = has_finished and margin <= touching * class_sum
-        is_believable = error <= BELIEVABLE * touching or error >= data.squared_radius
-        is_separated = solution.status == "optimal" and margin > 0
-        self.touch = vanishes and is_believable and not is_separated
-        estimate = class_sum * max(self.squared_distance, error, 1e-300) / 2
-        self.margin = margin if margin > 0 else estimate
-        self.has_clear_margin = margin > 4 * (solution.violation + solution.rounding)
+    squared_distance: float
+    touch: bool
+    margin: float
+    has_clear_margin: bool
 
 
+@subroutine
+def hard_margin_problem(data: TrainingSet) -> Problem:
+    """min |w|^2 / 2, with y f(x) >= 1. For nearest points u and v, w = 2 (u - v) / |u - v|^2."""
+    start, limits = new_zeros(data.arena, len(data.y)), new_floats(data.arena, len(data.y))
+    start[0], start[data.n_positive] = 1, -1
+    # Convex weights never pass 1, so a limit of 2 only keeps the problem's bounds finite.
+    fill(limits, 2)
+    return _nearest_points_problem(data, limits, start)
+
+
+@subroutine
+def hard_margin_model(data: TrainingSet, solution: Solution, hulls: HullDistance) -> BinaryModel:
+    if hulls.touch:
+        kernel, distance = data.matrix.kernel, math.sqrt(max(hulls.squared_distance, 0.0))
+        samples = taken(data.arena, kernel.samples, data.matrix.samples)
+        _refuse_hard_margin(kernel.operators, samples, solution.a, distance)
+    return _rescaled_model(data, solution, hulls.margin, math.inf)
+
+
+@callback
+def _refuse_hard_margin(
+    operators: TaskOperators, samples: Indices, a: Floats, distance: float
+) -> None:
+    """The error's weights are on the samples of the whole table, and it knows no labels yet."""
+    weights = np.bincount(samples, np.abs(a), operators.whole.size).astype(np.float64)
+    raise NotSeparableError(weights, (0, 1), distance)
+
+
+@subroutine
+def nu_margin_problem(data: TrainingSet, nu: float) -> Problem:
+    """min |w|^2 / 2 - ν W ρ + sum(weight * slack), with y f(x) >= ρ - slack and slack >= 0.
+
+    W is the total weight. In the dual, each class has 0 <= α <= weight and sum(α) = ν W / 2
+    (Schölkopf, Smola, Williamson and Bartlett, "New support vector algorithms", 2000).
+    """
+    arena, weights, split = data.arena, data.weights, data.n_positive
+    class_sum, start = nu * compensated_sum(weights) / 2, new_floats(arena, len(weights))
+    put_vertex_with_sum(arena, weights[:split], class_sum, start[:split])
+    put_vertex_with_sum(arena, weights[split:], class_sum, start[split:])
+    for at in range(split, len(start)):
+        start[at] = -start[at]
+    return _nearest_points_problem(data, weights, start)
+
+
+@subroutine
+def nu_margin_model(
+    data: TrainingSet, solution: Solution, hulls: HullDistance, nu: float
+) -> BinaryModel:
+    model = _rescaled_model(data, solution, hulls.margin, 1.0)
+    if hulls.touch and not (hulls.has_clear_margin or model.status == OPTIMAL):
+        _refuse_nu(nu)
+    return model
+
+
+@callback
+def _refuse_nu(nu: float) -> None:
+    raise ValueError(
+        f"nu={nu:g} is too small for this data: the classes overlap so much that the best solution "
+        "has w = 0, and separates nothing. Raise nu, or use a more flexible kernel."
+    )
+
+
+@subroutine
+def _nearest_points_problem(data: TrainingSet, limits: Floats, start: Floats) -> Problem:
+    """Each class is a group, whose sum is that of `start`."""
+    (low, high), split = signed_box(data, 1.0, limits), data.n_positive
+    # If the hulls meet, |w|^2 <= 2 * class_sum * violation. So this floor is enough to see that.
+    floor = TOUCHING**2 * squared_radius(data) * compensated_sum(start[:split]) / 2
+    return Problem(new_zeros(data.arena, len(start)), low, high, start, split, True, floor)
+
+
+@subroutine
+def hull_distance(data: TrainingSet, problem: Problem, solution: Solution) -> HullDistance:
+    class_sum, radius = compensated_sum(problem.start[: problem.split]), squared_radius(data)
+    squared_distance = error = 0.0
+    for at in range(len(problem.p)):
+        squared_distance -= solution.a[at] / class_sum * (solution.g[at] / class_sum)
+        error += abs(solution.a[at]) / class_sum * (solution.errors[at] / class_sum)
+    margin, touching = (solution.biases[1] - solution.biases[0]) / 2, TOUCHING**2 * radius
+    is_believable = error <= BELIEVABLE * touching or error >= radius
+    touch = is_believable and not (solution.status == OPTIMAL and margin > 0)
+    if touch and _looks_convex(data, solution.a):
+        touch = squared_distance <= touching
+    elif touch:  # an indefinite kernel has no distances, and there only the margin tells
+        has_finished = solution.status != MAX_ITER and solution.status != MAX_TIME
+        touch = has_finished and margin <= touching * class_sum
+    is_clear = margin > 4 * (solution.violation + solution.rounding)
+    estimate = class_sum * max(squared_distance, error, 1e-300) / 2
+    return HullDistance(squared_distance, touch, margin if margin > 0 else estimate, is_clear)
+
+
+@inlined
+def _looks_convex(data: TrainingSet, a: Floats) -> bool:
+    support = taken(data.arena, data.matrix.samples, nonzero(data.arena, a))
+    return request_definiteness(operators_of(data.matrix.kernel), support)
+
+
+@subroutine
 def _rescaled_model(
     data: TrainingSet, solution: Solution, margin: float, limit: float
 ) -> BinaryModel:
     """Divided by its margin ρ, the solution is that of the soft margin with C = limit / ρ."""
-    scaled = replace(
-        solution,
-        a=solution.a / margin,
-        g=data.y + solution.g / margin,
-        biases=(sum(solution.biases) / 2 / margin,),
+    arena, (first, second), status = data.arena, solution.biases, solution.status
+    a, g = new_floats(arena, len(data.y)), new_floats(arena, len(data.y))
+    for at in range(len(a)):
+        a[at], g[at] = solution.a[at] / margin, data.y[at] + solution.g[at] / margin
+    bias = (first + second) / 2 / margin
+    scaled = Solution(
+        arena,
+        a,
+        g,
+        solution.errors,
+        biases=(bias, bias),
         violation=solution.violation / margin,
         rounding=solution.rounding / margin,
+        status=PRECISION_LIMIT if status == OPTIMAL and second <= first else status,
+        steps=solution.steps,
     )
-    if solution.status == "optimal" and solution.biases[1] <= solution.biases[0]:
-        scaled = replace(scaled, status="precision_limit")
-    C = limit / margin
-    low, high = signed_box(data.y, C * data.weights)
-    return BinaryModel.of(Problem(data.y, low, high, scaled.a, len(data.y)), scaled, C)
+    return model_of(soft_margin_problem(data, limit / margin), scaled, limit / margin)

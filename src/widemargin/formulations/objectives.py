@@ -1,13 +1,14 @@
 """The primal and dual objectives of a solution, which need no more than a and its gradient."""
 
-import numpy as np
+import math
 
-from widemargin.core.certificate import Certificate
+from widemargin.core.jit import subroutine
 from widemargin.solvers.qp.problem import Problem, Solution
 
 
-def certify(problem: Problem, solution: Solution) -> Certificate:
-    """The solution's certificate. With g = p - Ka and e = g - bias:
+@subroutine
+def objectives(problem: Problem, solution: Solution) -> tuple[float, float]:
+    """The primal and the dual. With g = p - Ka and e = g - bias:
 
         dual = p'a - a'Ka / 2 = a'(p + g) / 2
         primal - dual = sum((bound - a) * e), where bound is `high` if e > 0, and else `low`.
@@ -15,15 +16,14 @@ def certify(problem: Problem, solution: Solution) -> Certificate:
     An infinite bound is a constraint that allows no slack. The worst such slack is charged at
     sum(|a|), which is to first order what removing it would cost.
     """
-    a, excess = solution.a, solution.g.copy()
-    for span, bias in zip(problem.spans, solution.biases, strict=True):
-        excess[span] -= bias
-    bounds = np.where(excess > 0, problem.high, problem.low)
-    unbounded = np.isinf(bounds)
-    gap = float(((np.where(unbounded, 0, bounds) - a) * excess).sum())
-    if unbounded.any():
-        gap += float(np.abs(a).sum() * np.abs(excess[unbounded]).max())
-    dual = float((a * (problem.p + solution.g)).sum()) / 2
-    return Certificate(
-        dual + gap, dual, solution.violation, solution.rounding, solution.status, solution.convex
-    )
+    dual = gap = total_size = worst_slack = 0.0
+    for at in range(len(problem.p)):
+        a, g = solution.a[at], solution.g[at]
+        excess = g - (solution.biases[0] if at < problem.split else solution.biases[1])
+        bound = problem.high[at] if excess > 0 else problem.low[at]
+        if math.isinf(bound):
+            bound, worst_slack = 0.0, max(worst_slack, abs(excess))
+        gap += (bound - a) * excess
+        dual += a * (problem.p[at] + g) / 2
+        total_size += abs(a)
+    return dual + (gap + total_size * worst_slack), dual

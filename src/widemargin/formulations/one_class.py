@@ -1,21 +1,22 @@
 """The one-class SVM (Schölkopf and others, "Estimating the support of a high-dimensional
 distribution", 2001)."""
 
-from dataclasses import dataclass, replace
+import math
 
-import numpy as np
-
+from widemargin.core.arena import new_floats, new_zeros
 from widemargin.core.arrays import EPS
-from widemargin.formulations.base import BinaryModel, Formulation, TrainingSet
-from widemargin.formulations.feasible import vertex_with_sum
+from widemargin.core.blas import compensated_sum
+from widemargin.core.jit import inlined, subroutine
+from widemargin.formulations.base import BinaryModel, TrainingSet, model_of
+from widemargin.formulations.feasible import put_vertex_with_sum
 from widemargin.solvers.qp.problem import Problem, Solution
 
 # The offset stays under the lowest inlier's score by at least this share of tol.
 CLEARANCE = 1e-7
 
 
-@dataclass(frozen=True)
-class OneClass(Formulation):
+@subroutine
+def one_class_problem(data: TrainingSet, nu: float) -> Problem:
     """min |w|^2 / 2 - ν W ρ + sum(weight * slack), with w.φ(x) >= ρ - slack and slack >= 0.
 
     W is the total weight. The dual has 0 <= a <= weight and sum(a) = ν W.
@@ -23,33 +24,40 @@ class OneClass(Formulation):
     For the linear kernel on rows centred on c, w = sum(a (x - c)) + sum(a) c. So |w|^2 / 2 gains a
     linear term, which is p, and a constant.
     """
+    arena, size, kernel = data.arena, len(data.y), data.matrix.kernel
+    start, p = new_floats(arena, size), new_zeros(arena, size)
+    put_vertex_with_sum(arena, data.weights, nu * compensated_sum(data.weights), start)
+    total, with_origin = compensated_sum(start), kernel.shared.origin_products
+    for at in range(size if len(with_origin) else 0):
+        p[at] = -total * with_origin[kernel.samples[data.matrix.samples[at]]]
+    return Problem(p, new_zeros(arena, size), data.weights, start, size, False, 0.0)
 
-    nu: float
-    tol: float
 
-    def build(self, data: TrainingSet) -> Problem:
-        start = vertex_with_sum(data.weights, self.nu * float(data.weights.sum()))
-        p = -start.sum() * data.operator.origin_products()
-        return Problem(p=p, low=np.zeros(len(p)), high=data.weights, start=start, split=len(p))
+@subroutine
+def one_class_model(
+    data: TrainingSet, problem: Problem, solution: Solution, tol: float
+) -> BinaryModel:
+    intercept = _intercept(data, solution, tol)
+    solution.biases = intercept, intercept
+    model = model_of(problem, solution, 1.0)
+    constant = compensated_sum(problem.start) ** 2 * data.matrix.kernel.shared.origin_squared_norm
+    model.primal -= constant / 2
+    model.dual -= constant / 2
+    for at in range(len(problem.p)):
+        constant -= 2 * solution.a[at] * problem.p[at]
+    model.squared_norm += constant
+    return model
 
-    def recover(self, data: TrainingSet, problem: Problem, solution: Solution) -> BinaryModel:
-        with_offset = replace(solution, biases=(self._intercept(data, solution),))
-        model = BinaryModel.of(problem, with_offset, 1.0)
-        constant = float(np.square(problem.start.sum() * data.operator.origin).sum())
-        certificate = replace(
-            model.certificate,
-            primal=model.certificate.primal - constant / 2,
-            dual=model.certificate.dual - constant / 2,
-        )
-        squared_norm = model.squared_norm - 2 * float((solution.a * problem.p).sum()) + constant
-        return replace(model, certificate=certificate, squared_norm=squared_norm)
 
-    def _intercept(self, data: TrainingSet, solution: Solution) -> float:
-        """-ρ. A sample with a under its bound is an inlier, and rounding must not say otherwise.
+@inlined
+def _intercept(data: TrainingSet, solution: Solution, tol: float) -> float:
+    """-ρ. A sample with a under its bound is an inlier, and rounding must not say otherwise.
 
-        So ρ goes just below the lowest score among them.
-        """
-        inliers, intercept = solution.a < data.weights, solution.biases[0]
-        if inliers.any():
-            intercept = float((solution.g + solution.errors)[inliers].max())
-        return intercept + (CLEARANCE * self.tol + 4 * EPS * abs(intercept))
+    So ρ goes just below the lowest score among them.
+    """
+    intercept = -math.inf
+    for at in range(len(data.y)):
+        if solution.a[at] < data.weights[at]:
+            intercept = max(intercept, solution.g[at] + solution.errors[at])
+    intercept = intercept if intercept > -math.inf else solution.biases[0]
+    return intercept + (CLEARANCE * tol + 4 * EPS * abs(intercept))

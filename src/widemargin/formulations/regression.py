@@ -5,107 +5,111 @@ sum is its coefficient. The problem has all the α first, so its K is [[K, K], [
 """
 
 import math
-from dataclasses import dataclass, replace
 
-import numpy as np
-
+from widemargin.core.arena import copy_into, fill, new_floats, new_zeros
 from widemargin.core.arrays import Floats
-from widemargin.formulations.base import BinaryModel, Formulation, TrainingSet
-from widemargin.formulations.feasible import vertex_with_sum
+from widemargin.core.blas import compensated_sum, extremes
+from widemargin.core.jit import callback, inlined, subroutine
+from widemargin.formulations.base import BinaryModel, TrainingSet, model_of, squared_radius
+from widemargin.formulations.feasible import put_vertex_with_sum
 from widemargin.formulations.hulls import BELIEVABLE, TOUCHING
-from widemargin.operators.base import Operator
-from widemargin.operators.subset import SubsetOperator
-from widemargin.solvers.qp.problem import Problem, Solution
+from widemargin.solvers.qp.problem import OPTIMAL, PRECISION_LIMIT, Problem, Solution
 
 # The hard tube's box grows by this factor whenever a coefficient reaches it.
 BOX_GROWTH = 100
 
 
-class _Tube(Formulation):
-    def kernel_matrix(self, data: TrainingSet) -> Operator:
-        return SubsetOperator(data.operator, np.tile(np.arange(data.operator.size), 2))
-
-
-@dataclass(frozen=True)
-class SoftTube(_Tube):
+@subroutine
+def tube_problem(data: TrainingSet, C: float, epsilon: float, weights: Floats) -> Problem:
     """ε-SVR: min |w|^2 / 2 + C sum(weight * max(0, |y - f(x)| - ε)).
 
     The dual has p = (y - ε, y + ε), α and α* up to C weight, and sum(α - α*) = 0.
     """
+    arena, size, offset = data.arena, len(data.y), _midrange(data.y)
+    p, low, high = (
+        new_floats(arena, 2 * size),
+        new_zeros(arena, 2 * size),
+        new_zeros(arena, 2 * size),
+    )
+    for at in range(size):
+        p[at], p[size + at] = data.y[at] - offset - epsilon, data.y[at] - offset + epsilon
+        high[at], low[size + at] = C * weights[at], -C * weights[at]
+    return Problem(p, low, high, new_zeros(arena, 2 * size), 2 * size, False, 0.0)
 
-    C: float
-    epsilon: float
-    scales_with_c = True
 
-    def build(self, data: TrainingSet) -> Problem:
-        return _tube_problem(data.y, self.epsilon, self.C * data.weights)
-
-    def recover(self, data: TrainingSet, problem: Problem, solution: Solution) -> BinaryModel:
-        return _tube_model(data.y, problem, solution, self.C)
-
-
-@dataclass(frozen=True)
-class NuTube(_Tube):
+@subroutine
+def nu_tube_problem(data: TrainingSet, C: float, nu: float) -> Problem:
     """ν-SVR: the objective of ε-SVR plus C ν W ε, with ε free and W the total weight.
 
     In the dual, α and α* are two groups that each sum to C ν W / 2, and p = (y, y).
     """
-
-    C: float
-    nu: float
-    scales_with_c = True
-
-    def build(self, data: TrainingSet) -> Problem:
-        limits = self.C * data.weights
-        alpha = vertex_with_sum(limits, self.C * self.nu * float(data.weights.sum()) / 2)
-        problem = _tube_problem(data.y, 0, limits)
-        return replace(problem, start=np.concatenate([alpha, -alpha]), split=len(data.y))
-
-    def recover(self, data: TrainingSet, problem: Problem, solution: Solution) -> BinaryModel:
-        return _tube_model(data.y, problem, solution, self.C)
+    size, (p, low, high, start, _, _, _) = len(data.y), tube_problem(data, C, 0.0, data.weights)
+    group_sum = C * nu * compensated_sum(data.weights) / 2
+    put_vertex_with_sum(data.arena, high[:size], group_sum, start[:size])
+    for at in range(size):
+        start[size + at] = -start[at]
+    return Problem(p, low, high, start, size, False, 0.0)
 
 
-@dataclass(frozen=True)
-class HardTube(_Tube):
-    """min |w|^2 / 2, with |y - f(x)| <= ε.
+@subroutine
+def tube_model(data: TrainingSet, problem: Problem, solution: Solution, C: float) -> BinaryModel:
+    model, size = model_of(problem, solution, C), len(data.y)
+    model.coefficients = new_floats(data.arena, size)
+    for at in range(size):
+        model.coefficients[at] = solution.a[at] + solution.a[size + at]
+    model.intercept += _midrange(data.y)
+    return model
 
-    Its dual is unbounded where no tube exists, so it is solved within a box that grows. A solution
-    that touches no side of the box is the true one.
+
+@subroutine
+def hard_tube_problem(data: TrainingSet, epsilon: float, box: float, start: Floats) -> Problem:
+    """min |w|^2 / 2, with |y - f(x)| <= ε, from `start` or else from 0.
+
+    Its dual is unbounded where no tube exists, so it is solved with α and α* up to `box`, which
+    grows. A solution that touches no side of the box is the true one.
     """
+    ones = new_floats(data.arena, len(data.y))
+    fill(ones, 1)
+    problem = tube_problem(data, box, epsilon, ones)
+    copy_into(problem.start, start)
+    return problem
 
-    epsilon: float
 
-    def build(self, data: TrainingSet) -> Problem:
-        """The problem in the first box, which is on the scale of targets over kernel values."""
-        box = BOX_GROWTH * (float(np.ptp(data.y)) or 1.0) / (data.squared_radius or 1.0)
-        return _tube_problem(data.y, self.epsilon, np.full(len(data.y), box))
+@inlined
+def first_box(data: TrainingSet) -> float:
+    """The hard tube's first box is on the scale of targets over kernel values."""
+    lowest, highest = extremes(data.y)
+    return BOX_GROWTH * (highest - lowest or 1.0) / (squared_radius(data) or 1.0)
 
-    def in_larger_box(
-        self, data: TrainingSet, problem: Problem, solution: Solution
-    ) -> Problem | None:
-        """The next problem to solve, or None if this solution is final.
 
-        Any feasible a proves that a tube would have |w| >= p'a / |sum(a φ(x))|. It raises once that
-        is steeper than the range of the targets over the least distance that counts.
-        """
-        a, radius = solution.a, math.sqrt(data.squared_radius)
-        if not np.abs(a).max() >= problem.high.max():
-            return None
-        steepest = float(np.ptp(data.y)) / (TOUCHING * radius) if radius else 0.0
-        if solution.status == "precision_limit":  # the noise in |w| must not hide the evidence
-            steepest /= BELIEVABLE
-        squared_norm = (a * (problem.p - solution.g) + np.abs(a) * solution.errors).sum()
-        if (a * problem.p).sum() > steepest * math.sqrt(max(squared_norm, 0)):
-            raise no_tube_error(self.epsilon)
-        if solution.status != "optimal":
-            return None
-        return replace(
-            problem, low=BOX_GROWTH * problem.low, high=BOX_GROWTH * problem.high, start=a
-        )
+@subroutine
+def needs_larger_box(
+    data: TrainingSet, problem: Problem, solution: Solution, epsilon: float
+) -> bool:
+    """Whether the hard tube must be solved again, because this optimum touches its box.
 
-    def recover(self, data: TrainingSet, problem: Problem, solution: Solution) -> BinaryModel:
-        unbounded = _tube_problem(data.y, self.epsilon, np.full(len(data.y), np.inf))
-        return _tube_model(data.y, unbounded, solution, np.inf)
+    Any feasible a proves that a tube would have |w| >= p'a / |sum(a φ(x))|. It raises once that is
+    steeper than the range of the targets over the least distance that counts.
+    """
+    largest = linear_term = squared_norm = 0.0
+    for at in range(len(problem.p)):
+        a, p = solution.a[at], problem.p[at]
+        largest, linear_term = max(largest, abs(a)), linear_term + a * p
+        squared_norm += a * (p - solution.g[at]) + abs(a) * solution.errors[at]
+    if not largest >= problem.high[0]:
+        return False
+    (lowest, highest), radius = extremes(data.y), math.sqrt(squared_radius(data))
+    steepest = (highest - lowest) / (TOUCHING * radius) if radius else 0.0
+    if solution.status == PRECISION_LIMIT:  # the noise in |w| must not hide the evidence
+        steepest /= BELIEVABLE
+    if linear_term > steepest * math.sqrt(max(squared_norm, 0.0)):
+        _refuse_hard_tube(epsilon)
+    return solution.status == OPTIMAL
+
+
+@callback
+def _refuse_hard_tube(epsilon: float) -> None:
+    raise no_tube_error(epsilon)
 
 
 def no_tube_error(epsilon: float, reason: str = "") -> ValueError:
@@ -115,19 +119,8 @@ def no_tube_error(epsilon: float, reason: str = "") -> ValueError:
     )
 
 
+@inlined
 def _midrange(y: Floats) -> float:
     """This is subtracted from the targets for the solve, so that an offset costs them no digits."""
-    return float(y.min() / 2 + y.max() / 2)
-
-
-def _tube_problem(y: Floats, epsilon: float, limits: Floats) -> Problem:
-    centred, zeros = y - _midrange(y), np.zeros(len(y))
-    p = np.concatenate([centred - epsilon, centred + epsilon])
-    low, high = np.concatenate([zeros, -limits]), np.concatenate([limits, zeros])
-    return Problem(p=p, low=low, high=high, start=np.zeros(len(p)), split=len(p))
-
-
-def _tube_model(y: Floats, problem: Problem, solution: Solution, C: float) -> BinaryModel:
-    model = BinaryModel.of(problem, solution, C)
-    coefficients = solution.a[: len(y)] + solution.a[len(y) :]
-    return replace(model, coefficients=coefficients, intercept=model.intercept + _midrange(y))
+    lowest, highest = extremes(y)
+    return lowest / 2 + highest / 2

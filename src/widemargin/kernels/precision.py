@@ -112,9 +112,11 @@ class EvaluationPlan:
         n_samples, n_features = len(source.starts), source.n_features
         # Differences need no centring, and subtracting the centre would round the rows.
         shift = NO_CENTRE if self.precision is Precision.DIRECT else self.centre
-        # Packing reads whole squares, and so a little past the last row.
-        values, norms = np.empty(n_samples * n_features + SQUARE_BYTES, dtype), np.empty(n_samples)
         is_l1 = self.kernel.measure.has_l1_norm
+        # Packing reads whole squares, and so past the last row unless the features fill them.
+        if dtype == np.float64 and not len(shift) and not 8 * n_features % SQUARE_BYTES:
+            return source, row_norms(source, NO_CENTRE, is_l1, threads)
+        values, norms = np.empty(n_samples * n_features + SQUARE_BYTES, dtype), np.empty(n_samples)
         for_row_ranges(_subtract, source, shift, is_l1, values, norms, threads=threads)
         return consecutive_rows(values, n_samples, n_features), norms
 

@@ -1,4 +1,4 @@
-"""The kernel operator: all that a solver knows about the kernel matrix K."""
+"""The kernel operator: the interface to the kernel matrix K, wherever its values come from."""
 
 import copy
 import math
@@ -8,7 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices, aligned, round_up, union
+from widemargin.core.jit import compiled
 from widemargin.operators.distributed import DistributedGradient
+from widemargin.operators.levels import EMPTY_LEVELS, Level
 
 # Blocks are padded to whole panels of the widest tile, so that SIMD code needs no remainder loops.
 BLOCK_PADDING = 64
@@ -89,6 +91,26 @@ class Operator(ABC):
         self.fill(block, rows, rows)
         return block
 
+    @property
+    def cost_per_gram_value(self) -> float:
+        """The work for one value of all of K, which by symmetry is half of `cost_per_value`."""
+        return self.cost_per_value / 2
+
+    def level(self) -> Level:
+        """What compiled code can do with K by itself. By default, nothing."""
+        return EMPTY_LEVELS[self.dtype]
+
+    def for_small_problems(self) -> "Operator":
+        """The same K, in the form that suits problems whose whole block fits in a cache."""
+        return self
+
+    def gram(self) -> tuple[Array, Indices]:
+        """All of K: a padded block, and positions such that K = block[positions][:, positions]."""
+        everything, block = np.arange(self.size), empty_block(self.size, self.size, self.dtype)
+        self.fill(block, everything, everything)
+        block[: self.size, self.size :] = 0  # SIMD reads the padding, and subnormals are slow
+        return block, everything
+
     def origin_products(self) -> Floats:
         """(x - origin).origin for each row x."""
         return np.zeros(self.size)
@@ -163,12 +185,19 @@ def precise_matvec(
 
 
 def error_growth(terms: Floats) -> float:
+    return error_growth_of(np.ascontiguousarray(terms))
+
+
+@compiled
+def error_growth_of(terms: Floats) -> float:
     """The absolute error of sum(terms), if each term has a relative error of 1."""
-    sizes = np.abs(terms)
-    # Scaling keeps the squares from overflowing. So would hypot's own reduction, but slowly.
-    largest = float(sizes.max(initial=1e-300))
-    norm = largest * math.sqrt(np.square(sizes / largest).sum())
-    return RANDOM_ERROR_FACTOR * norm + ALIGNED_ERROR_FACTOR * float(sizes.sum())
+    largest, total, squares = 1e-300, 0.0, 0.0
+    for term in terms:
+        largest, total = max(largest, abs(term)), total + abs(term)
+    scale = 1 / largest  # keeps the squares from overflowing
+    for term in terms:
+        squares += (scale * term) * (scale * term)
+    return RANDOM_ERROR_FACTOR * largest * math.sqrt(squares) + ALIGNED_ERROR_FACTOR * total
 
 
 def block_shape(n_rows: int, n_columns: int) -> tuple[int, int]:
@@ -183,7 +212,7 @@ def block_bytes(size: int, dtype: Any) -> int:
 
 def empty_block(n_rows: int, n_columns: int, dtype: Any) -> Array:
     shape = block_shape(n_rows, n_columns)
-    return aligned(math.prod(shape), dtype).reshape(shape)
+    return aligned(shape[0] * shape[1], dtype).reshape(shape)
 
 
 class BlockBuffer:

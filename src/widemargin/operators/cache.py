@@ -13,13 +13,7 @@ from widemargin.core.arrays import (
 )
 from widemargin.core.jit import compiled
 from widemargin.operators.base import BLOCK_PADDING, BlockBuffer, Operator, WrappingOperator
-from widemargin.operators.stored import (
-    GATHER_WORK,
-    STREAM_WORK,
-    gather,
-    gathered_sums,
-    streamed_sums,
-)
+from widemargin.operators.stored import gather, weighted_sum
 
 # Caching a value costs fresh memory and a few reads: about this many multiply-adds.
 CACHING_WORK = 128
@@ -29,6 +23,7 @@ SMALLEST_CACHED_BATCH = 48
 
 
 def is_worth_caching(operator: Operator) -> bool:
+    """Whether a kernel value costs more to compute again than to keep."""
     return operator.cost_per_value > CACHING_WORK
 
 
@@ -123,7 +118,7 @@ class CachedOperator(RowCache):
     def square(self, rows: Indices, buffer: BlockBuffer) -> Array:
         """If the block is all of K and fits, the cache itself is the block."""
         fits = self._n_slots >= round_up(self.size, BLOCK_PADDING)
-        if self._used or len(rows) < self.size or not fits:
+        if self._used or not (fits and np.array_equal(rows, np.arange(self.size))):
             return super().square(rows, buffer)
         self._inner.fill(self._cached, rows, rows)
         self._reset(rows)
@@ -153,9 +148,7 @@ class CachedOperator(RowCache):
         self._inner.fill(self._cached[first_slot:], columns, self._span)
 
     def _weighted_sum(self, slots: Indices, weights: Floats, positions: Indices) -> Floats:
-        if len(positions) * GATHER_WORK < len(self._span) * STREAM_WORK / 4:
-            return gathered_sums(self._cached, slots, weights, positions, self.threads)
-        return streamed_sums(self._cached, slots, weights, self.threads)[positions]
+        return weighted_sum(self._cached, slots, weights, positions, self.threads)
 
     def _hand_over_memory(self, inner: Operator) -> RowCache:
         self._memory = np.empty(0, self.dtype)

@@ -45,6 +45,19 @@ def kernel_blocks(
         yield slice(first, first + len(some_rows)), values
 
 
+def gram_matrix(function: KernelFunction, samples: Any, chosen: Indices) -> Floats:
+    """K on samples[chosen]. If that takes several calls, they cover only one triangle."""
+    matrix, last = np.empty((len(chosen), len(chosen))), 0
+    while (first := last) < len(chosen):
+        last = first + max(1, VALUES_PER_CALL // (len(chosen) - first))
+        ((_, values),) = kernel_blocks(
+            function, samples, chosen[first:last], samples, chosen[first:]
+        )
+        matrix[first:, first:last] = values.T
+        matrix[first:last, first:] = values
+    return matrix
+
+
 def _check_values(values: Floats, rows: Indices, columns: Indices) -> None:
     if values.shape != (len(rows), len(columns)):
         raise ValueError(

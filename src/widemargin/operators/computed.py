@@ -2,10 +2,23 @@
 
 import copy
 
+import numpy as np
+
 from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.threads import WORK_PER_CALL, one_blas_thread, parallel_map
 from widemargin.kernels.evaluator import Evaluator
 from widemargin.kernels.precision import PreparedRows
-from widemargin.operators.base import Operator, error_growth
+from widemargin.kernels.tiles.links import link_block
+from widemargin.kernels.tiles.shapes import PRODUCT
+from widemargin.operators.base import Operator, block_shape, empty_block, error_growth
+from widemargin.operators.levels import Level
+
+# Rows count as very wide with this many features for each sample.
+WIDE_ROWS = 8
+# BLAS takes the rows as they lie in memory, so it is used only if few of them are left out.
+MOST_ROWS_PER_SAMPLE = 1.25
+# The parts of the features that are multiplied side by side.
+FEATURE_PARTS = 8
 
 
 class ComputedOperator(Operator):
@@ -37,6 +50,38 @@ class ComputedOperator(Operator):
         growth = error_growth(self.prepared.column_error(columns) * weights)
         return self.prepared.row_error(rows) * growth
 
+    def level(self) -> Level:
+        prepared, everything = self.prepared, slice(None)
+        errors = prepared.row_error(everything), np.empty(self.size)
+        errors[1][:] = prepared.column_error(everything)
+        no_gram = super().level()[2:4]
+        return Level(*errors, *no_gram, prepared.plan.formula(), prepared.rows, prepared.terms)
+
+    def gram(self) -> tuple[Array, Indices]:
+        """The tiles read all rows again for each panel. For very wide rows that is the whole cost.
+
+        So there the dot products are summed over parts of the features, each read once, by BLAS.
+        """
+        rows, formula = self.prepared.rows, self.prepared.plan.formula()
+        if (
+            rows.sparse
+            or formula.combine != PRODUCT
+            or rows.n_features < WIDE_ROWS * max(self.size, 256)
+        ):
+            return super().gram()
+        positions = rows.starts // rows.n_features
+        if (size := int(positions.max()) + 1) > MOST_ROWS_PER_SAMPLE * self.size:
+            return super().gram()
+        matrix = rows.values[: size * rows.n_features].reshape(size, -1)
+        block, terms = (
+            empty_block(size, size, self.dtype),
+            np.zeros(block_shape(size, size)[1], self.dtype),
+        )
+        block[:size, :size], block[:size, size:] = _dot_products(matrix, self.threads), 0
+        terms[positions] = self.prepared.terms
+        link_block(formula, block, terms[:size], terms)
+        return block, positions
+
     def restrict(self, rows: Indices) -> "ComputedOperator":
         restricted = copy.copy(self)
         restricted.prepared, restricted.size = self.prepared.take(rows), len(rows)
@@ -47,3 +92,17 @@ class ComputedOperator(Operator):
         if plan is None:
             return None
         return ComputedOperator(plan.prepare(self.prepared.source, self.threads), self.threads)
+
+
+def _dot_products(matrix: Array, threads: int) -> Array:
+    """matrix @ matrix.T. The parts are fixed by the shape, so threads do not change the sums."""
+    n_samples, n_features = matrix.shape
+    step = min(-(-n_features // FEATURE_PARTS), max(256, int(2 * WORK_PER_CALL / n_samples**2)))
+    parts = [matrix[:, first : first + step] for first in range(0, n_features, step)]
+    total = np.zeros((n_samples, n_samples))
+    with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
+        for first in range(0, len(parts), FEATURE_PARTS):
+            some = parts[first : first + FEATURE_PARTS]
+            for products in parallel_map(lambda part: part @ part.T, some, threads, lambda: None):
+                total += products
+    return total

@@ -9,8 +9,9 @@ from widemargin.data.products import compensated_row_sum, project
 from widemargin.data.rows import Rows
 from widemargin.kernels.precision import EvaluationPlan, Precision
 from widemargin.kernels.records import Linear
-from widemargin.operators.base import Operator
+from widemargin.operators.base import Operator, WrappingOperator
 from widemargin.operators.computed import ComputedOperator
+from widemargin.operators.levels import Level
 
 
 class LinearKernelOperator(Operator):
@@ -55,6 +56,9 @@ class LinearKernelOperator(Operator):
             errors += abs(math.fsum(weights.tolist())) * lengths[columns].max() * lengths[rows]
         return errors
 
+    def for_small_problems(self) -> Operator:
+        return _LinearByTiles(self, self._tiles)
+
     def restrict(self, rows: Indices) -> "LinearKernelOperator":
         return LinearKernelOperator(self._tiles.on_threads(self.threads).restrict(rows))
 
@@ -70,3 +74,32 @@ class LinearKernelOperator(Operator):
     def _w(self, columns: Indices, weights: Floats) -> Floats:
         """sum(weights_j (x_j - origin)), from the rows before centring rounded them."""
         return compensated_row_sum(self._tiles.prepared.source.take(columns), weights, self.origin)
+
+
+class _LinearByTiles(WrappingOperator):
+    """The linear kernel with its products from kernel values, which a small problem has at hand.
+
+    Their sum cancels where the data is not scaled, so going through w is the next precision up.
+    """
+
+    def __init__(self, linear: LinearKernelOperator, tiles: ComputedOperator) -> None:
+        super().__init__(tiles)
+        self._linear, self.rank, self.origin = linear, linear.rank, linear.origin
+
+    def level(self) -> Level:
+        return self._inner.level()
+
+    def gram(self) -> tuple[Array, Indices]:
+        return self._inner.gram()
+
+    def restrict(self, rows: Indices) -> Operator:
+        return self._linear.restrict(rows).for_small_problems()
+
+    def at_higher_precision(self) -> Operator:
+        return self._linear
+
+    def factor(self) -> Floats:
+        return self._linear.factor()
+
+    def origin_products(self) -> Floats:
+        return self._linear.origin_products()

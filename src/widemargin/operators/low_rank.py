@@ -4,6 +4,7 @@ The interior-point method needs a factor that is exact, and so takes greedy pivo
 solver's preconditioner needs only a good one of a given rank, and takes random pivots in blocks.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from widemargin.core.arrays import Floats, Indices, scattered_order
+from widemargin.core.arena import Arena, new_zeros, with_arena
+from widemargin.core.arrays import Floats, Floats2D, Indices, scattered_order
+from widemargin.core.blas import add_scaled, extremes
+from widemargin.core.jit import compiled
 from widemargin.core.threads import one_blas_thread, parallel_map
 from widemargin.operators.base import Operator
 
@@ -31,6 +35,8 @@ DEPENDENT_RESIDUAL = 1e-12
 COLUMNS_PER_TASK = 2048
 # Definiteness is tested on this many samples, and forgives the rounding of a float32 matrix.
 DEFINITENESS_SAMPLE, DEFINITENESS_SLACK = 512, 1e-6
+# Up to this order, the test's factorisation is compiled code of our own.
+LARGEST_OWN_CHOLESKY = 160
 
 # Writes L^-1 times its first argument into its second, for the Cholesky factor L of some pivots.
 TriangularSolve = Callable[[Floats, Floats], object]
@@ -206,14 +212,49 @@ def low_rank_factor(operator: Operator, memory: int, stop: Callable[[], bool]) -
 
 def looks_definite(operator: Operator, support: Indices) -> bool:
     """Whether a'Ka is not clearly negative for any a with sum(a) = 0, on a sample of these rows."""
+    if operator.definite is not None:
+        return operator.definite
     rows = support[:: len(support) // DEFINITENESS_SAMPLE + 1]
     if len(rows) < 2:
         return True
-    block = np.array(operator.block(rows, rows), np.float64)
-    slack = DEFINITENESS_SLACK * np.abs(block).max() * len(rows) ** 0.5
-    # Centring projects K onto sum(a) = 0.
-    block -= block.mean(axis=0)
-    block -= block.mean(axis=1, keepdims=True)
-    block[np.diag_indices_from(block)] += slack
+    block = np.array(operator.block(rows, rows), np.float64, order="C")
+    if not with_arena(_project_and_shift, block):
+        return True
+    if len(rows) <= LARGEST_OWN_CHOLESKY:
+        return _has_cholesky_factor(block)
     with one_blas_thread():
-        return not slack or not scipy.linalg.lapack.dpotrf(block)[1]
+        return not scipy.linalg.lapack.dpotrf(block.T, overwrite_a=True)[1]
+
+
+@compiled
+def _project_and_shift(arena: Arena, block: Floats2D) -> bool:
+    """Centre K, which projects it onto sum(a) = 0, and add the slack to its diagonal.
+
+    Returns False if K is 0.
+    """
+    size, largest, overall = len(block), 0.0, 0.0
+    means = new_zeros(arena, size)
+    for row in range(size):
+        add_scaled(1 / size, block, row * size, means, 0, size)
+        lowest, highest = extremes(block[row])
+        largest = max(largest, highest, -lowest)
+    for mean in means:
+        overall += mean / size
+    for row in range(size):
+        for column in range(size):
+            block[row, column] += overall - means[row] - means[column]
+        block[row, row] += DEFINITENESS_SLACK * largest * math.sqrt(size)
+    return largest > 0
+
+
+@compiled
+def _has_cholesky_factor(block: Floats2D) -> bool:
+    """Factorise in place, in the upper triangle. For a small matrix LAPACK's set-up costs more."""
+    size = len(block)
+    for row in range(size):
+        if not block[row, row] > 0:
+            return False
+        for below in range(row + 1, size):
+            factor = -block[row, below] / block[row, row]
+            add_scaled(factor, block, row * size + below, block, below * size + below, size - below)
+    return True

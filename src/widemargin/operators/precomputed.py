@@ -6,7 +6,8 @@ import numpy as np
 
 from widemargin.core.arrays import EPS, Array, Floats, Indices
 from widemargin.operators.base import Operator, error_growth
-from widemargin.operators.stored import GATHER_WORK, gather, gathered_sums
+from widemargin.operators.levels import Level
+from widemargin.operators.stored import GATHER_WORK, gather, weighted_sum
 
 
 class PrecomputedOperator(Operator):
@@ -28,10 +29,14 @@ class PrecomputedOperator(Operator):
     def matvec(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         # By symmetry, a column of K can be read as a row, in the order of memory.
         chosen = self._chosen
-        return gathered_sums(self._matrix, chosen[columns], weights, chosen[rows], self.threads)
+        return weighted_sum(self._matrix, chosen[columns], weights, chosen[rows], self.threads)
 
     def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         return summation_error(self.diagonal(), rows, columns, weights)
+
+    def level(self) -> Level:
+        lengths = np.sqrt(np.abs(self.diagonal()))
+        return Level(EPS * lengths, lengths, self._matrix, self._chosen, *super().level()[4:])
 
     def restrict(self, rows: Indices) -> "PrecomputedOperator":
         restricted = copy.copy(self)

@@ -18,7 +18,7 @@ from widemargin.operators.callable import (
     VALUES_PER_CALL,
     CallableOperator,
     KernelFunction,
-    kernel_blocks,
+    gram_matrix,
     take_samples,
 )
 from widemargin.operators.computed import ComputedOperator
@@ -28,6 +28,8 @@ from widemargin.operators.precomputed import PrecomputedOperator
 
 # Sums of squares of larger kernel values or norms would overflow float64.
 LARGEST_VALUE = 1e150
+# While the centre makes up no more of the mean squared norm, centring would save under 5 bits.
+HARMLESS_OFFSET_SHARE = 0.95
 
 
 class KernelSource(ABC):
@@ -53,6 +55,10 @@ class KernelSource(ABC):
             operator = self._operator(chosen, lowest)
             refuse_overflow(operator.diagonal(), chosen)
         return operator
+
+    def shared_operator(self, chosen: Indices, lowest: Precision, memory: int) -> Operator:
+        """The same, for several problems to share. It may keep values in `memory` bytes."""
+        return self.operator(chosen, lowest)
 
     def uncentred_operator(self, chosen: Indices) -> Operator:
         """K in float64 and with no `origin`, so that it suits coefficients of any sum."""
@@ -89,8 +95,9 @@ class FeatureSource(KernelSource):
     def _operator(self, chosen: Indices, lowest: Precision) -> Operator:
         rows = self._rows.take(chosen)
         if self._kernel.is_linear:
-            refuse_overflow(row_norms(rows, np.empty(0), False, self.threads), chosen)
-            return LinearKernelOperator.on(rows, self._linear_origin(rows), self.threads)
+            norms = row_norms(rows, np.empty(0), False, self.threads)
+            refuse_overflow(norms, chosen)
+            return LinearKernelOperator.on(rows, self._linear_origin(rows, norms), self.threads)
         prepared = prepare_rows(self._kernel, rows, lowest, self.threads)
         if not self._kernel.is_local:
             refuse_overflow(prepared.sensitivity, chosen)
@@ -99,10 +106,13 @@ class FeatureSource(KernelSource):
             return self._distance_cache.wrap(operator, chosen)
         return operator
 
-    def _linear_origin(self, rows: Rows) -> Floats:
+    def _linear_origin(self, rows: Rows, norms: Floats) -> Floats:
+        """The point to centre the rows on, or nothing if their offset costs few digits."""
         if self._row_format.used_columns is not None:  # its columns are not those of the model's w
             return np.empty(0)
-        return centre_of_full_columns(rows) if rows.sparse else centre(rows)
+        origin = centre_of_full_columns(rows) if rows.sparse else centre(rows)
+        offset = np.add.reduce(np.square(origin)) * len(norms)
+        return origin if offset > HARMLESS_OFFSET_SHARE * np.add.reduce(norms) else np.empty(0)
 
 
 class PrecomputedSource(KernelSource):
@@ -133,18 +143,24 @@ class CallableSource(KernelSource):
         _, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
         return np.asarray(first[inverse])
 
+    def shared_operator(self, chosen: Indices, lowest: Precision, memory: int) -> Operator:
+        if 8 * len(chosen) ** 2 > memory:
+            return self.operator(chosen, lowest)
+        matrix = gram_matrix(self._function, self._samples, chosen)
+        refuse_overflow(matrix.diagonal(), chosen)
+        return PrecomputedOperator(matrix, self.threads)
+
     def _operator(self, chosen: Indices, lowest: Precision) -> Operator:
         if len(chosen) ** 2 > VALUES_PER_CALL:
             return CallableOperator(self._function, self._samples, chosen)
         # One call, as scikit-learn makes it, spares a slow function every repeated value.
-        ((_, matrix),) = kernel_blocks(self._function, self._samples, chosen, self._samples, chosen)
-        return PrecomputedOperator(matrix, self.threads)
+        return PrecomputedOperator(gram_matrix(self._function, self._samples, chosen), self.threads)
 
 
 def refuse_overflow(sizes: Floats, row_numbers: Indices) -> None:
     """Raise if a kernel value or norm is too large to square. The message names its row."""
-    fits = np.abs(sizes) < LARGEST_VALUE
-    if not fits.all():
+    if not np.maximum.reduce(np.abs(sizes), initial=0) < LARGEST_VALUE:
+        fits = np.abs(sizes) < LARGEST_VALUE
         raise ValueError(
             f"The kernel overflows on row {row_numbers[~fits].min()}: its values are too large or "
             "not finite. Scale the features, or lower gamma or degree."

@@ -28,7 +28,7 @@ NO_ROWS = np.empty(0, np.intp)
 EQUAL_ERRORS = np.empty(0)
 
 
-class Level(ABC):
+class ExpansionLevel(ABC):
     """Output k on row i is off by about the error of that row's kernel values times `growth[k]`."""
 
     growth: Floats
@@ -69,7 +69,7 @@ class Level(ABC):
         return block
 
 
-class IntegerLevel(Level):
+class IntegerLevel(ExpansionLevel):
     """The support vectors as 16-bit integers."""
 
     def __init__(
@@ -99,7 +99,7 @@ class _ErrorEstimate(NamedTuple):
     local_factor: float
 
 
-class FloatLevel(Level):
+class FloatLevel(ExpansionLevel):
     """The support vectors at one floating-point precision. `is_highest` if none is above it."""
 
     def __init__(

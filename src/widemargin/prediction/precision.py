@@ -23,7 +23,12 @@ from widemargin.prediction.expansion import (
     rows_of,
 )
 from widemargin.prediction.integers import Quantiser, suits_integers
-from widemargin.prediction.levels import FloatLevel, IntegerLevel, Level, integer_error_growth
+from widemargin.prediction.levels import (
+    ExpansionLevel,
+    FloatLevel,
+    IntegerLevel,
+    integer_error_growth,
+)
 from widemargin.prediction.voting import UNDECIDED, most_voted
 from widemargin.prediction.weights import as_csc
 
@@ -100,7 +105,7 @@ class AdaptiveExpansion(Expansion):
         return FloatLevel(prepared, self._weights, self._intercepts, threads)
 
     @cached_property
-    def _screen(self) -> Level | None:
+    def _screen(self) -> ExpansionLevel | None:
         """The cheapest precision that can tell most signs, if there is one."""
         vectors, threads = self._vectors, self._threads
         if suits_integers(self._kernel, vectors):

@@ -1,22 +1,46 @@
 """The data of each cross-validation split, and the scores of fitted models on it."""
 
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection._validation import _fit_and_score, _score
+from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import _safe_split
-from sklearn.utils.validation import _check_method_params
+from sklearn.utils.validation import _check_method_params, _num_samples
 
-from widemargin.core.arrays import Array, Indices
+from widemargin.core.arrays import Indices
 from widemargin.operators.distance_cache import DistanceCache
+from widemargin.search.responses import (
+    Responses,
+    StandIn,
+    accuracy_or_r2,
+    is_accuracy_or_r2,
+    needs_only_responses,
+)
 from widemargin.search.wrappers import FittedPreprocessing
 
 Parameters: TypeAlias = dict[str, Any]
 # One cell on one split, in the form that scikit-learn's own searches gather.
 CellResult: TypeAlias = dict[str, Any]
+
+
+class Split(NamedTuple):
+    """The training and the test rows, and the targets of all rows: a permutation has its own."""
+
+    train: Indices
+    test: Indices
+    y: Any
+
+
+def splits_of(splitter: Any, X: Any, y: Any, **params: Any) -> Iterator[Split]:
+    """The splitter's rows as positions that are in range, even if it gives masks or lists."""
+    rows = np.arange(_num_samples(X))
+    return (Split(rows[train], rows[test], y) for train, test in splitter.split(X, y, **params))
 
 
 @dataclass(frozen=True)
@@ -30,31 +54,17 @@ class SplitSide:
 
 @dataclass(frozen=True)
 class CrossValidationContext:
-    """What all cells of a search have in common: the estimator, the data, the splits, the scorer.
-
-    `scoring` is the parameter from which `scorer` was made. `splits` has each one's training and
-    test rows.
-    """
+    """What all cells of a search have in common: estimator, data, splits and scorer."""
 
     estimator: Any
     X: Any
     y: Any
-    splits: list[tuple[Indices, Indices]]
+    splits: list[Split]
     fit_params: Parameters
     score_params: Parameters
-    scoring: Any
     scorer: Any
     error_score: Any
     return_train_score: bool
-
-    @property
-    def has_plain_score(self) -> bool:
-        """Whether the score is accuracy or R², which need no more than the predictions."""
-        if not set(self.score_params) <= {"sample_weight"} or callable(self.scoring):
-            return False
-        if is_classifier(self.estimator):
-            return self.scoring in (None, "accuracy")
-        return is_regressor(self.estimator) and self.scoring in (None, "r2")
 
     def on_split(self, split: int) -> "CrossValidationContext":
         return replace(self, splits=[self.splits[split]])
@@ -62,24 +72,29 @@ class CrossValidationContext:
     def with_parameters(self, parameters: Parameters) -> Any:
         return clone(self.estimator).set_params(**clone(parameters, safe=False))
 
-    def side(self, chosen: Indices, training: Indices, params: Parameters) -> SplitSide:
-        """The chosen rows. A precomputed kernel keeps only the columns of the `training` rows."""
-        X, y = _safe_split(self.estimator, self.X, self.y, chosen, training)
+    def side(self, split: int, chosen: Indices, params: Parameters) -> SplitSide:
+        """The chosen rows. A precomputed kernel keeps only the columns of the training rows."""
+        train, _, y = self.splits[split]
+        X, y = _safe_split(self.estimator, self.X, y, chosen, train)
         return SplitSide(X, y, _check_method_params(self.X, params=params, indices=chosen))
+
+    def scored_rows(self, split: int) -> dict[str, Indices]:
+        """The rows behind "test_scores", and behind "train_scores" if those are wanted."""
+        train, test, _ = self.splits[split]
+        return {"test_scores": test} | ({"train_scores": train} if self.return_train_score else {})
 
     def fit_preprocessing(self, parameters: Parameters, split: int) -> FittedPreprocessing:
         """The steps before the innermost estimator, fitted on a split's training rows alone."""
-        training = self.splits[split][0]
-        side = self.side(training, training, self.fit_params)
+        side = self.side(split, self.splits[split].train, self.fit_params)
         return FittedPreprocessing(self.with_parameters(parameters), side.X, side.y, side.params)
 
     def ordinary_fit(self, parameters: Parameters, split: int) -> CellResult:
         """Exactly what `GridSearchCV` does for a cell, failures included."""
-        train, test = self.splits[split]
+        train, test, y = self.splits[split]
         result: CellResult = _fit_and_score(
             clone(self.estimator),
             self.X,
-            self.y,
+            y,
             scorer=self.scorer,
             train=train,
             test=test,
@@ -96,17 +111,31 @@ class CrossValidationContext:
     def score(self, model: Any, side: SplitSide) -> Any:
         return _score(model, side.X, side.y, self.scorer, side.params, self.error_score)
 
-    def plain_score(self, predictions: Array, side: SplitSide) -> float:
-        """Accuracy or R². scikit-learn's own checks take longer than a small cell's fit."""
-        y, weights = np.asarray(side.y).ravel(), side.params.get("sample_weight")
-        if is_classifier(self.estimator):
-            return float(np.average(predictions == y, weights=weights))
-        y = y.astype(np.float64)
-        level = np.average(y, weights=weights)
-        error, spread = (np.average((y - f) ** 2, weights=weights) for f in (predictions, level))
-        if len(y) < 2:
-            return np.nan
-        return float(1 - error / spread) if spread else float(not error)
+    @cached_property
+    def scorer_needs_models(self) -> bool:
+        """Whether the scorer asks for more than predictions and decision values."""
+        return not needs_only_responses(self.scorer, self.estimator, self.score_params)
+
+    @cached_property
+    def _has_plain_score(self) -> bool:
+        return is_accuracy_or_r2(self.scorer, self.estimator, self.score_params)
+
+    @cached_property
+    def n_classes(self) -> int:
+        """1 for an estimator without classes."""
+        return len(set(np.ravel(self.y).tolist())) if is_classifier(self.estimator) else 1
+
+    def targets(self, split: int, rows: Indices) -> Any:
+        y = self.splits[split].y
+        return None if y is None else y[rows] if type(y) is np.ndarray else _safe_indexing(y, rows)
+
+    def score_responses(self, responses: Responses, split: int, rows: Indices) -> Any:
+        """The score of a model whose responses on these rows of a split are known."""
+        y, params = self.targets(split, rows), self.score_params
+        params = params and _check_method_params(self.X, params=params, indices=rows)
+        if not self._has_plain_score:
+            return self.score(StandIn(self.estimator, responses), SplitSide(None, y, params))
+        return accuracy_or_r2(responses, y, params.get("sample_weight"))
 
 
 class Fold:
@@ -117,12 +146,11 @@ class Fold:
     Attributes
     ----------
     sides : dict
-        For "test_scores", and "train_scores" if those are wanted: the rows, and their features
-        after preprocessing.
+        For "test_scores", and "train_scores" if those are wanted: the rows.
     """
 
     preprocessing: FittedPreprocessing
-    sides: dict[str, tuple[SplitSide, Any]]
+    sides: dict[str, SplitSide]
     distance_cache: DistanceCache | None
 
     def __init__(self, context: CrossValidationContext, parameters: Parameters, split: int) -> None:
@@ -133,14 +161,13 @@ class Fold:
         with self._lock:
             if hasattr(self, "sides"):
                 return
-            context, (train, test) = self._context, self._context.splits[self.split]
-            self.preprocessing = context.fit_preprocessing(self._parameters, self.split)
+            context, split = self._context, self.split
+            self.preprocessing = context.fit_preprocessing(self._parameters, split)
             self.distance_cache = DistanceCache(distance_cache_bytes) if self.n_users > 1 else None
-            sides = {"test_scores": context.side(test, train, context.score_params)}
-            if context.return_train_score:
-                sides["train_scores"] = context.side(train, train, context.score_params)
-            features = self.preprocessing.transform
-            self.sides = {name: (side, features(side.X)) for name, side in sides.items()}
+            rows = context.scored_rows(split)
+            self.sides = {
+                name: context.side(split, rows[name], context.score_params) for name in rows
+            }
 
     def release(self) -> None:
         with self._lock:

@@ -1,34 +1,48 @@
-"""Scores the cells of a grid on every fold: paths on threads, and the rest by ordinary fits."""
+"""Scores the cells of a grid on every split: paths on threads, and the rest by ordinary fits.
 
+A path runs on the task table, for all splits that can share its kernel at once. If its scorer needs
+fitted models, it runs split by split.
+"""
+
+import copy
+import math
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sklearn import config_context, get_config
-from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import _num_samples
 
 from widemargin.backends.selection import uses_device
 from widemargin.core.resources import cache_bytes, thread_count
-from widemargin.core.threads import parallel_map
-from widemargin.estimators.fitting import warn_unless_optimal
+from widemargin.core.threads import team_map
+from widemargin.estimators.fitting import stopping_rule, warn_unless_optimal
+from widemargin.estimators.parameters import check_parameters
+from widemargin.kernels.records import KERNELS
+from widemargin.operators.cache import CACHING_WORK
 from widemargin.search.folds import CellResult, CrossValidationContext, Fold, Parameters
 from widemargin.search.path import RegularisationPath
 from widemargin.search.plan import PathCells, parameters_key, plan_paths
-from widemargin.training.context import FitContext, ThreadBuffers
+from widemargin.search.sharing import SharedFeatures, SplitOutcome, can_share
+from widemargin.search.wrappers import ignores_targets, innermost
+from widemargin.solvers.qp.decomposition import memory_wanted
+from widemargin.training.context import FitContext
 
-# Of `cache_size`, the share for the distance caches of the folds in use.
+# Of `cache_size`, the share for the distance caches of the features in use.
 DISTANCE_CACHE_SHARE = 0.4
+# A task table takes at most about this many training rows, times the values on its path.
+ENTRIES_PER_TABLE = 2**22
 
 
-class _PathResources(NamedTuple):
-    """What one path on one fold gets: threads, and shares of `cache_size`."""
+class _Job(NamedTuple):
+    """One path on some splits that have the same features and the same kernel."""
 
-    threads: int
-    solver_share: float
-    distance_cache_share: float
+    cells: PathCells
+    features: SharedFeatures | Fold
+    splits: list[int]
 
 
 class Runner:
@@ -43,15 +57,26 @@ class Runner:
     ) -> None:
         self._context, self._grid, self._n_jobs, self._deadline = context, grid, n_jobs, deadline
         self.results: dict[tuple[int, int], CellResult] = {}
-        self._cancelled, self._buffers = threading.Event(), ThreadBuffers()
         self._report: Callable[[float], None] = lambda _: None
+        self._is_cancelled = False
+        # Each running job has an event of its own, which an error in that job sets too.
+        self._cancellations: set[threading.Event] = set()
 
     def run(self, report: Callable[[float], None], pre_dispatch: Any) -> None:
         """`report` is told what share of the work is done."""
         self._report = report
-        paths, ordinary = plan_paths(self._context, self._grid)
-        self._run_paths(paths)
-        wanted = [(cell, split) for cell in ordinary for split in range(len(self._context.splits))]
+        if paths := list(filter(_has_valid_parameters, plan_paths(self._context, self._grid)[0])):
+            self._run_jobs(self._jobs(paths))
+        self._run_ordinary_fits(pre_dispatch)
+
+    def _run_ordinary_fits(self, pre_dispatch: Any) -> None:
+        """For the cells on no path, and the failed jobs: they treat errors by `error_score`."""
+        cells, splits = range(len(self._grid)), range(len(self._context.splits))
+        if len(self.results) == len(cells) * len(splits):
+            return
+        wanted = [
+            (cell, split) for cell in cells for split in splits if (cell, split) not in self.results
+        ]
         fits = (
             delayed(self._context.ordinary_fit)(self._grid[cell], split)
             for cell, split in wanted
@@ -63,114 +88,152 @@ class Runner:
 
     @property
     def _has_time(self) -> bool:
-        return time.monotonic() < self._deadline and not self._cancelled.is_set()
+        return time.monotonic() < self._deadline and not self._is_cancelled
 
-    @property
-    def _has_deadline(self) -> bool:
-        return self._deadline < float("inf")
+    def _cancel(self) -> None:
+        self._is_cancelled = True
+        for event in self._cancellations.copy():
+            event.set()
 
     def _record(self, cell: int, split: int, result: CellResult) -> None:
         self.results[cell, split] = result
         self._report(len(self.results) / (len(self._grid) * len(self._context.splits)))
 
-    def _run_paths(self, paths: list[PathCells]) -> None:
-        tasks, threads = self._tasks(paths), thread_count(self._n_jobs)
-        at_once = max(1, min(threads, len(tasks)))
+    def _jobs(self, paths: list[PathCells]) -> list[_Job]:
+        """The jobs that use the same features are together, so that few of those are held at once.
+
+        Under a deadline they go path by path, so that cells get all their scores early.
+        """
+        known: dict[Hashable, SharedFeatures | Fold] = {}
+        jobs = []
+        for path in paths:
+            kind = SharedFeatures if can_share(self._context, path.svm) else Fold
+            for key, splits in self._splits_by_features(path, kind is SharedFeatures).items():
+                new = kind(self._context, path.outer, splits[0])
+                features = known.setdefault((kind, parameters_key(path.outer), key), new)
+                for batch in self._splits_by_table(path, splits):
+                    features.n_users += 1
+                    jobs.append(_Job(path, features, batch))
+        order = {features: place for place, features in enumerate(known.values())}
+        has_deadline = self._deadline < float("inf")
+        return jobs if has_deadline else sorted(jobs, key=lambda job: order[job.features])
+
+    def _splits_by_features(self, path: PathCells, may_share: bool) -> dict[Hashable, list[int]]:
+        """The splits, in groups whose SVM sees the same features."""
+        context, numbers = self._context, range(len(self._context.splits))
+        if may_share and not innermost(context.estimator)[0]:
+            return {None: list(numbers)}
+        if not (may_share and ignores_targets(context.with_parameters(path.outer))):
+            return {number: [number] for number in numbers}
+        groups: dict[Hashable, list[int]] = {}
+        for number, (train, test, _) in enumerate(context.splits):
+            groups.setdefault((train.tobytes(), test.tobytes()), []).append(number)
+        return groups
+
+    def _splits_by_table(self, path: PathCells, splits: list[int]) -> Iterator[list[int]]:
+        """Those with the same gamma, in batches of a bounded size."""
+        groups = {b"": splits}
+        if _has_gamma_from_data(path.svm):
+            groups = {}
+            for split in splits:
+                groups.setdefault(self._context.splits[split].train.tobytes(), []).append(split)
+        entries = _num_samples(self._context.X) * len(path.values) * self._context.n_classes
+        step = max(1, ENTRIES_PER_TABLE // entries)
+        for group in groups.values():
+            yield from (group[first : first + step] for first in range(0, len(group), step))
+
+    def _run_jobs(self, jobs: list[_Job]) -> None:
+        """A job's memory never depends on the threads, so no more run at once than fit."""
+        threads, X = thread_count(self._n_jobs), self._context.X
+        is_wide = math.prod(getattr(X, "shape", ())[1:]) > CACHING_WORK / 2
+        needed = memory_wanted(_num_samples(X)) + is_wide * 4 * _num_samples(X) ** 2
+        at_once = max(1, min(threads, _job_memory(jobs[0].cells.svm) // needed))
         # A kernel function may not be thread-safe, and a device's memory is for one fit.
-        if any(callable(path.svm.kernel) or uses_device(path.svm.device) for path in paths):
+        if any(callable(job.cells.svm.kernel) or uses_device(job.cells.svm.device) for job in jobs):
             at_once = 1
-        folds_in_use = 1 + (len(self._context.splits) if self._has_deadline else at_once)
-        resources = _PathResources(
-            threads=threads // at_once,
-            solver_share=(1 - DISTANCE_CACHE_SHARE) / at_once,
-            distance_cache_share=DISTANCE_CACHE_SHARE / folds_in_use,
-        )
+        in_use = len({job.features for job in jobs})
+        in_use = in_use if self._deadline < float("inf") else min(in_use, 1 + at_once)
         config = get_config()  # scikit-learn's settings, such as metadata routing, are per thread
 
-        def run_task(task: tuple[PathCells, Fold]) -> None:
+        def run_job(job: _Job) -> None:
             with config_context(**config):
-                self._run_path_or_its_cells(*task, resources)
+                self._try_job(job, threads, DISTANCE_CACHE_SHARE / in_use)
 
-        parallel_map(run_task, tasks, at_once, self._cancelled.set)
+        team_map(run_job, jobs, at_once, threads, self._cancel)
 
-    def _tasks(self, paths: list[PathCells]) -> list[tuple[PathCells, Fold]]:
-        """Each path on each fold.
-
-        They go fold by fold, so that few folds are held at once. Under a deadline they go path by
-        path, so that cells get all their scores early.
-        """
-        folds: dict[Hashable, Fold] = {}
-        tasks = []
-        for path in paths:
-            for split in range(len(self._context.splits)):
-                new = Fold(self._context, path.outer, split)
-                fold = folds.setdefault((parameters_key(path.outer), split), new)
-                fold.n_users += 1
-                tasks.append((path, fold))
-        order = {fold: place for place, fold in enumerate(folds.values())}
-        return tasks if self._has_deadline else sorted(tasks, key=lambda task: order[task[1]])
-
-    def _run_path_or_its_cells(
-        self, cells: PathCells, fold: Fold, resources: _PathResources
-    ) -> None:
+    def _try_job(self, job: _Job, threads: int, distance_cache_share: float) -> None:
+        cancelled = threading.Event()
+        self._cancellations.add(cancelled)
         try:
             if self._has_time:
-                self._run_path(cells, fold, resources)
-        except Exception:  # ordinary fits find which cells fail, and treat them by `error_score`
-            for cell in cells.cells:
-                if self._has_time:
-                    result = self._context.ordinary_fit(self._grid[cell], fold.split)
-                    self._record(cell, fold.split, result)
+                self._run_job(job, threads, distance_cache_share, cancelled)
+        except Exception:
+            pass  # its cells get ordinary fits, which find out which of them fail
         finally:
-            fold.release()
+            self._cancellations.discard(cancelled)
+            job.features.release()
 
-    def _run_path(self, cells: PathCells, fold: Fold, resources: _PathResources) -> None:
-        started, svm = time.perf_counter(), self._checked_svm(cells, resources.threads)
-        memory = cache_bytes(svm.cache_size)
-        fold.prepare(int(resources.distance_cache_share * memory))
-        context = self._fit_context(svm, len(cells.values), int(resources.solver_share * memory))
-        context, seen = replace(context, distance_cache=fold.distance_cache), fold.preprocessing
-        with svm._hold(seen.X) as data:
-            path = RegularisationPath(svm, data, seen.y, seen.sample_weight, cells.values, context)
-            fitted = time.perf_counter()
-            scores = {side: self._scores(path, fold, side) for side in fold.sides}
-        seconds = {"fit_time": fitted - started, "score_time": time.perf_counter() - fitted}
-        times = {name: total / len(cells.cells) for name, total in seconds.items()}
-        for at, (cell, model) in enumerate(zip(cells.cells, path.models, strict=True)):
-            if model.certificate.status != "max_time" or self._has_time:
-                warn_unless_optimal(svm, model.certificate)
-                own_scores = {side: values[at] for side, values in scores.items()}
-                self._record(cell, fold.split, {**times, **own_scores, "fit_error": None})
-
-    def _checked_svm(self, cells: PathCells, threads: int) -> Any:
-        """An SVM for one path on one fold, whose parameters are valid at both ends of the path."""
-        svm = clone(cells.svm)
-        for value in (cells.values[0], cells.values[-1]):
-            setattr(svm, svm._path_parameter, value)
-            svm._validate_params()
+    def _run_job(
+        self, job: _Job, threads: int, distance_cache_share: float, cancelled: threading.Event
+    ) -> None:
+        (cells, features, splits), started = job, time.perf_counter()
+        svm, n_fits = copy.copy(cells.svm), len(cells.values) * len(splits)
         svm.n_jobs, svm.verbose = threads, False
-        if self._context.has_plain_score and getattr(svm, "probability", False):
-            svm.probability = False  # accuracy does not need the calibration
-        return svm
+        cache = int(distance_cache_share * cache_bytes(svm.cache_size))
+        context = self._fit_context(svm, n_fits, cancelled)
+        if isinstance(features, SharedFeatures):
+            features.prepare(svm, cache)
+            outcomes = features.outcomes(svm, cells.values, splits, context)
+        else:
+            features.prepare(cache)
+            outcomes = self._outcomes_of_models(svm, cells.values, features, context)
+        # All the fitting is done by the time that the first outcome comes.
+        first, fitted = next(outcomes, None), time.perf_counter()
+        everything = [first, *outcomes] if first else []
+        seconds = {"fit_time": fitted - started, "score_time": time.perf_counter() - fitted}
+        common = {name: total / n_fits for name, total in seconds.items()} | {"fit_error": None}
+        for split, number, scores, certificate in everything:
+            if not certificate or certificate.status != "max_time" or self._has_time:
+                if certificate:
+                    warn_unless_optimal(svm, certificate)
+                self._record(cells.cells[number], split, common | scores)
 
-    def _fit_context(self, svm: Any, n_cells: int, memory: int) -> FitContext:
-        """Each cell may take the SVM's own `max_time`, within the search's deadline."""
-        own_deadline = time.monotonic() + (svm.max_time or float("inf")) * n_cells
-        settings = replace(
-            svm._solver_settings(memory),
-            deadline=min(own_deadline, self._deadline),
-            cancelled=self._cancelled,
-        )
-        return FitContext(settings, self._buffers)
+    def _fit_context(self, svm: Any, n_fits: int, cancelled: threading.Event) -> FitContext:
+        """Each fit may take the SVM's own `max_time`, within the search's deadline."""
+        deadline = min(time.monotonic() + (svm.max_time or float("inf")) * n_fits, self._deadline)
+        stopping = replace(stopping_rule(svm), deadline=deadline, cancelled=cancelled)
+        context: FitContext = svm._fit_context(stopping, _job_memory(svm))
+        return context
 
-    def _scores(self, path: RegularisationPath, fold: Fold, side: str) -> list[Any]:
-        context, preprocessing, (rows, features) = (
-            self._context,
-            fold.preprocessing,
-            fold.sides[side],
-        )
-        if context.has_plain_score:
-            predictions = map(preprocessing.inverse_transform_targets, path.predictions(features))
-            return [context.plain_score(each, rows) for each in predictions]
-        estimators = (preprocessing.around(path.fitted(k)) for k in range(len(path.models)))
-        return [context.score(estimator, rows) for estimator in estimators]
+    def _outcomes_of_models(
+        self, svm: Any, values: list[float], fold: Fold, context: FitContext
+    ) -> Iterator[SplitOutcome]:
+        seen, context = fold.preprocessing, context._replace(distance_cache=fold.distance_cache)
+        with svm._hold(seen.X) as data:
+            path = RegularisationPath(svm, data, seen.y, seen.sample_weight, values, context)
+            for number, model in enumerate(path.models):
+                estimator = seen.around(path.fitted(number))
+                scores = {
+                    name: self._context.score(estimator, side) for name, side in fold.sides.items()
+                }
+                yield SplitOutcome(fold.split, number, scores, model.certificate)
+
+
+def _has_valid_parameters(path: PathCells) -> bool:
+    """Whether they are at both ends of the path. If not, ordinary fits say what is wrong."""
+    try:
+        for value in (path.values[0], path.values[-1]):
+            setattr(path.svm, path.svm._path_parameter, value)
+            check_parameters(path.svm)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _has_gamma_from_data(svm: Any) -> bool:
+    is_built_in = isinstance(svm.kernel, str) and svm.kernel in KERNELS
+    return is_built_in and "gamma" in KERNELS[svm.kernel].parameters and svm.gamma == "scale"
+
+
+def _job_memory(svm: Any) -> int:
+    return int((1 - DISTANCE_CACHE_SHARE) * cache_bytes(svm.cache_size))

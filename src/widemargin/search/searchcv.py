@@ -23,7 +23,7 @@ from widemargin.core.persistence import Persistent
 from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
 from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing, deadline
-from widemargin.search.folds import CellResult, CrossValidationContext, Parameters
+from widemargin.search.folds import CellResult, CrossValidationContext, Parameters, splits_of
 from widemargin.search.grids import Axis, axes_for, search_coarse_to_fine
 from widemargin.search.runner import Runner
 from widemargin.search.workers import run_on_workers
@@ -34,8 +34,8 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
     """`GridSearchCV`, with the same scores in a fraction of the time.
 
     For a kernel SVM, alone or inside `Pipeline` and `TransformedTargetRegressor`, cells share
-    their preprocessing, distances and kernels within each fold, and each C starts from the solution
-    for the last. Every cell is still solved to `tol`. Any other estimator gets ordinary fits.
+    their preprocessing, distances and kernels, and each C starts from the solution for the last.
+    Every cell is still solved to `tol`. Any other estimator gets ordinary fits.
     Where there is a current Dask `distributed` client, the work is spread over its workers.
 
     Parameters
@@ -129,11 +129,9 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
         scorer, (X, y) = self._get_scorers()[0], indexable(X, y)
         routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))
         splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-        splits = [
-            (np.asarray(a), np.asarray(b)) for a, b in splitter.split(X, y, **routed.splitter.split)
-        ]
+        splits = list(splits_of(splitter, X, y, **routed.splitter.split))
         routes = dict(routed.estimator.fit), dict(routed.scorer.score)
-        judging = self.scoring, scorer, self.error_score, self.return_train_score
+        judging = scorer, self.error_score, self.return_train_score
         return CrossValidationContext(self.estimator, X, y, splits, *routes, *judging)
 
     def _choose_best(self, metric: str) -> None:

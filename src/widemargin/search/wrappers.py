@@ -6,9 +6,18 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import (
+    MaxAbsScaler,
+    MinMaxScaler,
+    Normalizer,
+    RobustScaler,
+    StandardScaler,
+)
 from sklearn.utils import get_tags
 
 from widemargin.core.arrays import Array
+
+SCALERS = MaxAbsScaler, MinMaxScaler, Normalizer, RobustScaler, StandardScaler
 
 
 def innermost(estimator: Any) -> tuple[str, Any]:
@@ -24,6 +33,16 @@ def innermost(estimator: Any) -> tuple[str, Any]:
         return "", estimator
     prefix, inner = innermost(inner)
     return f"{name}__{prefix}", inner
+
+
+def ignores_targets(estimator: Any) -> bool:
+    """Whether the wrappers around the innermost estimator are known to learn from X alone."""
+    if not innermost(estimator)[0]:
+        return True
+    if type(estimator) is not Pipeline:
+        return False
+    *steps, last = (step for _, step in estimator.steps)
+    return all(type(step) in SCALERS for step in steps) and ignores_targets(last)
 
 
 class FittedPreprocessing:

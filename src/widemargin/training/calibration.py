@@ -1,27 +1,67 @@
 """Cross-validated decision values of a class pair, to which Platt's sigmoid is then fitted.
 
-As in LIBSVM there are five folds. Here each starts from the pair's own solution and row cache.
+As in LIBSVM there are five folds. Here each starts from the pair's own solution and kernel values.
 """
 
 import warnings
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.core.arena import (
+    mark,
+    new_floats,
+    new_indices,
+    new_mask,
+    new_range,
+    nonzero,
+    release,
+    taken,
+)
 from widemargin.core.arrays import Floats, Indices
-from widemargin.formulations.base import BinaryModel, TrainingSet
-from widemargin.formulations.classification import SoftMargin
-from widemargin.formulations.hulls import HardMargin
-from widemargin.operators.base import Operator, precise_matvec
-from widemargin.operators.subset import SubsetOperator
-from widemargin.solvers.qp.problem import WarmStart
-from widemargin.training.one_vs_one import ClassPair, LabelledClasses
+from widemargin.core.jit import inlined, subroutine
+from widemargin.formulations.base import C_SVC, BinaryModel, Formulation, TrainingSet
+from widemargin.operators.matrix import kernel_matrix, precise_products, products
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.problem import WarmStart, position_of
+from widemargin.solvers.qp.warm_start import full_products
+from widemargin.training.duplicates import LabelledClasses
 from widemargin.training.platt import fit_sigmoid
 from widemargin.training.solving import fit
 
 CALIBRATION_FOLDS = 5
 # An error this large in a held-out decision value is far below what the sigmoid's fit can tell.
 NEGLIGIBLE_SCORE_ERROR = 1e-2
+
+
+class Calibration(NamedTuple):
+    """For each row: its fold, and its weight in the sigmoid's fit divided by that in the SVM's.
+
+    The sigmoid is fitted under the sample weights alone. Class weights move the boundary on
+    purpose, and do not make a class more frequent.
+    """
+
+    folds: Indices
+    weight_factors: Floats
+
+
+def plan_calibration(
+    groups: Indices, classes: LabelledClasses, class_weights: Floats, random: np.random.RandomState
+) -> Calibration:
+    """Draw the folds, and warn of classes that are too small for them."""
+    folds, has_weight = stratified_folds(groups, classes, random), classes.weights > 0
+    is_in_fold = np.zeros((len(classes.labels), CALIBRATION_FOLDS), np.bool_)
+    is_in_fold[classes.codes[has_weight], folds[has_weight]] = True
+    small = np.flatnonzero(is_in_fold.any(axis=1) & ~is_in_fold.all(axis=1))
+    if len(small):
+        labels = ", ".join(repr(classes.labels[code]) for code in small)
+        warnings.warn(
+            f"Too small to cross-validate, with fewer than {CALIBRATION_FOLDS} distinct rows: "
+            f"class {labels}. Such a class's probabilities come from training scores, and are "
+            "rough. Add rows, or merge it with another.",
+            stacklevel=5,
+        )
+    return Calibration(folds, 1 / np.where(class_weights > 0, class_weights, 1)[classes.codes])
 
 
 def stratified_folds(
@@ -40,67 +80,95 @@ def stratified_folds(
     return fold_of_group[groups]
 
 
-class Calibration:
-    """Called with a class pair and its model, it returns the model with its sigmoid.
-
-    The sigmoid is fitted under the sample weights alone. Class weights move the boundary on
-    purpose, and do not make a class more frequent.
-    """
-
-    def __init__(self, folds: Indices, classes: LabelledClasses, class_weights: Floats) -> None:
-        self._folds, self._codes, self._class_weights = folds, classes.codes, class_weights
-        is_in_fold = np.zeros((len(classes.labels), CALIBRATION_FOLDS), np.bool_)
-        is_in_fold[classes.codes[classes.weights > 0], folds[classes.weights > 0]] = True
-        self._is_small = is_in_fold.sum(axis=1) < CALIBRATION_FOLDS
-        small = np.flatnonzero(self._is_small & is_in_fold.any(axis=1))
-        if len(small):
-            labels = ", ".join(repr(classes.labels[code]) for code in small)
-            warnings.warn(
-                f"Too small to cross-validate, with fewer than {CALIBRATION_FOLDS} distinct rows: "
-                f"class {labels}. Such a class's probabilities come from training scores, and are "
-                "rough. Add rows, or merge it with another.",
-                stacklevel=4,
-            )
-
-    def __call__(self, pair: ClassPair, model: BinaryModel) -> BinaryModel:
-        codes, data = self._codes[pair.rows], pair.data
-        if self._is_small[codes[[0, -1]]].any():
-            everything = np.arange(len(pair.rows))
-            f = _decision_values(data.operator, everything, everything, model)
-        else:
-            f = _held_out_values(pair, model, self._folds[pair.rows])
-        sample_weights = data.weights / self._class_weights[codes]
-        return replace(model, sigmoid=fit_sigmoid(f, data.y > 0, sample_weights))
+@subroutine
+def calibrate(
+    data: TrainingSet, model: BinaryModel, folds: Indices, weights: Floats, settings: QPSettings
+) -> tuple[float, float]:
+    """Platt's A and B for a class pair's model, given each sample's fold and weight."""
+    arena, split, start = data.arena, data.n_positive, mark(data.arena)
+    if _has_every_fold(data, folds[:split]) and _has_every_fold(data, folds[split:]):
+        f = _held_out_values(data, model, folds, settings)
+    else:
+        everything = new_range(arena, len(folds))
+        f = _decision_values(data, everything, everything, model)
+    sigmoid = fit_sigmoid(f, split, weights)
+    release(arena, start)
+    return sigmoid
 
 
-def _held_out_values(pair: ClassPair, model: BinaryModel, folds: Indices) -> Floats:
+@inlined
+def _has_every_fold(data: TrainingSet, folds: Indices) -> bool:
+    is_present = new_mask(data.arena, CALIBRATION_FOLDS)
+    for fold in folds:
+        is_present[fold] = True
+    return len(nonzero(data.arena, is_present)) == CALIBRATION_FOLDS
+
+
+@inlined
+def _held_out_values(
+    data: TrainingSet, model: BinaryModel, folds: Indices, settings: QPSettings
+) -> Floats:
     """f of each sample, by a model fitted on the other folds.
 
     The folds of a ν-SVC use the C that its ν stands for, which is feasible on any samples.
     """
-    data, a = pair.data, model.coefficients
-    operator, everything = data.operator, np.arange(len(folds))
-    formulation = HardMargin() if np.isinf(model.C) else SoftMargin(model.C)
-    settings = replace(pair.settings, report=lambda _: None)
-    # Ka fold by fold, so that the starting gradient of each is a sum of the others' parts.
-    supports = [np.flatnonzero((a != 0) & (folds == fold)) for fold in range(CALIBRATION_FOLDS)]
-    parts = np.array([operator.matvec(everything, rows, a[rows]) for rows in supports])
-    errors = operator.error(everything, np.flatnonzero(a), a[a != 0])
-    f = np.empty(len(a))
+    arena, formulation = data.arena, Formulation(C_SVC, model.C, 0.0, 0.0)
+    (Ka, errors), f = full_products(data.matrix, model.coefficients), new_floats(arena, len(folds))
     for fold in range(CALIBRATION_FOLDS):
-        test, train = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-        products = np.delete(parts, fold, axis=0).sum(axis=0)
-        warm_start = WarmStart(a[train], products[train], errors[train])
-        subset = TrainingSet(SubsetOperator(operator, train), data.y[train], data.weights[train])
-        refitted = fit(formulation, subset, settings, warm_start)[0]
-        f[test] = _decision_values(operator, test, train, refitted)
+        start, (train, test) = mark(arena), _split(data, folds, fold)
+        subset = TrainingSet(
+            arena,
+            kernel_matrix(data.matrix.kernel, train),
+            taken(arena, data.y, train),
+            taken(arena, data.weights, train),
+            position_of(data.n_positive, train),
+        )
+        warm_start = _without(data, WarmStart(model.coefficients, Ka, errors), train, test)
+        values = _decision_values(
+            data, test, train, fit(formulation, subset, settings, warm_start)[0]
+        )
+        for at in range(len(test)):
+            f[test[at]] = values[at]
+        release(arena, start)
     return f
 
 
+@inlined
+def _split(data: TrainingSet, folds: Indices, fold: int) -> tuple[Indices, Indices]:
+    """The samples outside the fold, and those in it."""
+    train, test, n_test = (
+        new_indices(data.arena, len(folds)),
+        new_indices(data.arena, len(folds)),
+        0,
+    )
+    for at in range(len(folds)):
+        train[at - n_test] = test[n_test] = at
+        n_test += folds[at] == fold
+    return train[: len(folds) - n_test], test[:n_test]
+
+
+@inlined
+def _without(data: TrainingSet, whole: WarmStart, train: Indices, test: Indices) -> WarmStart:
+    """The solution on the samples `train`, with the part of the others taken out of Ka."""
+    arena = data.arena
+    support = taken(arena, test, nonzero(arena, taken(arena, whole.a, test)))
+    Ka, errors = (
+        products(data.matrix, train, support, taken(arena, whole.a, support)),
+        new_floats(arena, len(train)),
+    )
+    for at in range(len(train)):
+        Ka[at], errors[at] = whole.products[train[at]] - Ka[at], 2 * whole.errors[train[at]]
+    return WarmStart(taken(arena, whole.a, train), Ka, errors)
+
+
+@subroutine
 def _decision_values(
-    operator: Operator, rows: Indices, train: Indices, model: BinaryModel
+    data: TrainingSet, rows: Indices, train: Indices, model: BinaryModel
 ) -> Floats:
     """f on `rows`, for a model that was fitted on the samples `train`."""
-    a = model.coefficients
-    products = precise_matvec(operator, rows, train[a != 0], a[a != 0], NEGLIGIBLE_SCORE_ERROR)[0]
-    return products + model.intercept
+    arena, support = data.arena, nonzero(data.arena, model.coefficients)
+    columns, weights = taken(arena, train, support), taken(arena, model.coefficients, support)
+    f = precise_products(data.matrix, rows, columns, weights, NEGLIGIBLE_SCORE_ERROR)[0]
+    for at in range(len(f)):
+        f[at] += model.intercept
+    return f

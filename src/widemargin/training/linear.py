@@ -21,7 +21,7 @@ from widemargin.formulations.linear import NO_VALUES, LossTable
 from widemargin.solvers.linear.options import DEFAULT_LINEAR_OPTIONS, LinearOptions
 from widemargin.solvers.stopping import Clock, Stopping
 from widemargin.training.linear_data import linear_data, used_columns
-from widemargin.training.linear_tasks import LinearTasks, TaskResult, TaskResults, solve_tasks
+from widemargin.training.linear_tasks import LinearResults, LinearTasks, TaskResult, solve_tasks
 
 # A solve holds about this many arrays with an entry per sample.
 ARRAYS_PER_SOLVE = 16
@@ -152,7 +152,7 @@ def _solve_on_threads(
     tasks: LinearTasks, threads: int, stopping: Stopping, report: ProgressCallback
 ) -> list[TaskResult]:
     """Make one compiled call on each thread, and return the results in the order of the losses."""
-    n_losses, results = tasks.losses.n_losses, TaskResults(stopping.tol, report, {})
+    n_losses, results = tasks.losses.n_losses, LinearResults(stopping.tol, report, {})
     monitors = [convergence(report, index) for index in range(n_losses)]
 
     def work() -> None:

@@ -78,7 +78,7 @@ class TaskResult(NamedTuple):
 
 
 @dataclass
-class TaskResults:
+class LinearResults:
     """Collects the results by row of the table, and tells `report` of each."""
 
     tol: float
@@ -88,7 +88,7 @@ class TaskResults:
 
 @compiled
 def solve_tasks(
-    arena: Arena, tasks: LinearTasks, clock: Clock, current: Indices, results: TaskResults
+    arena: Arena, tasks: LinearTasks, clock: Clock, current: Indices, results: LinearResults
 ) -> None:
     """Claim and solve problems until none is left. current[0] tells which one `clock` is on."""
     data = tasks.data
@@ -129,7 +129,11 @@ def _start_from_earlier(
 
 @subroutine
 def _hand_over(
-    tasks: LinearTasks, index: int, bounds: PrimalDualBounds, samples: Indices, results: TaskResults
+    tasks: LinearTasks,
+    index: int,
+    bounds: PrimalDualBounds,
+    samples: Indices,
+    results: LinearResults,
 ) -> None:
     """Write the problem's weights, and pass its certificate and support vectors to Python."""
     arena, n_outputs = bounds.arena, tasks.losses.n_outputs
@@ -171,7 +175,7 @@ def _write_weights(tasks: LinearTasks, index: int, u: Floats) -> float:
 
 @callback
 def _keep(
-    results: TaskResults,
+    results: LinearResults,
     index: int,
     fields: CertificateFields,
     rounding: float,

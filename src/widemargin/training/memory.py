@@ -1,18 +1,13 @@
 """How a fit divides `cache_size` among the solver's blocks, the row cache and a low-rank factor."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from widemargin.core.errors import TooLargeError
-from widemargin.core.progress import convergence
 from widemargin.core.resources import total_memory
 from widemargin.operators.base import Operator, block_bytes
-from widemargin.operators.cache import CachedOperator, is_worth_caching
 from widemargin.operators.low_rank import max_factor_bytes
 from widemargin.solvers.qp.decomposition import memory_wanted
-from widemargin.solvers.qp.options import QPSettings
-from widemargin.training.context import FitContext
+from widemargin.solvers.qp.options import QPOptions
 
 # The most of a problem's memory that the solver's blocks get: beside a row cache, and alone.
 SOLVER_SHARE_WITH_CACHE, SOLVER_SHARE_ALONE = 0.25, 0.75
@@ -23,11 +18,11 @@ BYTES_PER_SAMPLE = 300
 class MemoryBudget:
     """The bytes of one problem of `n_variables`. They never depend on the number of threads."""
 
-    def __init__(self, settings: QPSettings, operator: Operator, n_variables: int) -> None:
-        memory = settings.memory
-        has_cache = is_worth_caching(operator)
+    def __init__(
+        self, memory: int, operator: Operator, n_variables: int, has_cache: bool, options: QPOptions
+    ) -> None:
         share = SOLVER_SHARE_WITH_CACHE if has_cache else SOLVER_SHARE_ALONE
-        self.solver = min(int(share * memory), memory_wanted(n_variables, settings.options))
+        self.solver = min(int(share * memory), memory_wanted(n_variables, options))
         whole_matrix = block_bytes(n_variables, np.float64)
         self.cache = min(memory - self.solver, whole_matrix) if has_cache else 0
         self.factor = min(
@@ -37,22 +32,6 @@ class MemoryBudget:
     @property
     def total(self) -> int:
         return self.solver + self.cache + self.factor
-
-    def with_row_cache(self, operator: Operator, context: FitContext) -> Operator:
-        """The operator behind a row cache in this thread's buffer, if the budget has one."""
-        if not self.cache:
-            return operator
-        return CachedOperator(operator, self.cache, context.buffers.for_cache)
-
-    def solver_settings(self, context: FitContext, problem_number: int = 0) -> QPSettings:
-        """The settings of one problem, or one path of them, on this thread."""
-        return replace(
-            context.settings,
-            memory=self.solver,
-            factor_memory=self.factor,
-            buffer=context.buffers.for_solver,
-            report=convergence(context.report, problem_number),
-        )
 
 
 def refuse_too_large(shape: tuple[int, ...], bytes_for_copies: int) -> None:

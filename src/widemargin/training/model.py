@@ -1,17 +1,30 @@
 """What training returns: the binary models of a fit, gathered as LIBSVM stores them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
-from widemargin.core.certificate import Certificate, merge_certificates
-from widemargin.formulations.base import BinaryModel
+from widemargin.core.certificate import Certificate
+from widemargin.operators.base import Operator
+from widemargin.operators.low_rank import looks_definite
+from widemargin.solvers.qp.problem import STATUSES
+from widemargin.training.duplicates import DistinctRows, is_support
+from widemargin.training.tasks import (
+    C_BOUND,
+    DUAL,
+    INTERCEPT,
+    PLATT_A,
+    PRIMAL,
+    ROUNDING,
+    SQUARED_NORM,
+    STATUS,
+    STEPS,
+    VIOLATION,
+)
 
 
-@dataclass(frozen=True)
-class KernelModel:
+class KernelModel(NamedTuple):
     """A fitted kernel SVM. Its outputs are its class pairs, or its one function.
 
     Attributes
@@ -37,23 +50,33 @@ class KernelModel:
     origin: Floats
     sigmoids: Floats
 
-    @classmethod
-    def of(
-        cls,
-        outputs: Sequence[BinaryModel],
-        support: Indices,
-        n_support: Indices,
-        dual_coef: Floats,
-        origin: Floats,
-    ) -> "KernelModel":
-        return cls(
-            support,
-            n_support,
-            dual_coef,
-            intercepts=np.array([output.intercept for output in outputs]),
-            squared_norms=np.array([output.squared_norm for output in outputs]),
-            steps=np.array([output.steps for output in outputs]),
-            certificate=merge_certificates([output.certificate for output in outputs]),
-            origin=origin,
-            sigmoids=np.array([output.sigmoid for output in outputs]),
-        )
+
+def kernel_model(
+    samples: DistinctRows, operator: Operator, coefficients: Floats, summaries: Floats
+) -> KernelModel:
+    """The model on the caller's rows, from one value of a `TaskResults` on these samples."""
+    columns = summaries.T.copy()
+    support, n_support, dual_coef = samples.share_out(coefficients, columns[C_BOUND])
+    is_convex = operator.definite
+    if is_convex is None:
+        is_convex = looks_definite(operator, is_support(coefficients).nonzero()[0])
+    return KernelModel(
+        support=support,
+        n_support=n_support,
+        dual_coef=dual_coef,
+        intercepts=columns[INTERCEPT],
+        squared_norms=columns[SQUARED_NORM],
+        steps=columns[STEPS].astype(np.intp),
+        certificate=merged_certificate(summaries, is_convex),
+        origin=operator.origin,
+        sigmoids=summaries[:, PLATT_A : PLATT_A + 2],
+    )
+
+
+def merged_certificate(summaries: Floats, is_convex: bool) -> Certificate:
+    """Over class pairs, the objectives add up. The violation, rounding and status are the worst."""
+    totals, worst = np.add.reduce(summaries).tolist(), np.maximum.reduce(summaries).tolist()
+    status = STATUSES[int(worst[STATUS])]
+    return Certificate(
+        totals[PRIMAL], totals[DUAL], worst[VIOLATION], worst[ROUNDING], status, is_convex
+    )

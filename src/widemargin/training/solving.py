@@ -3,102 +3,145 @@
 Three formulations can need a further solve. Each has its own function here.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+import math
 
-import numpy as np
-
-from widemargin.formulations.base import BinaryModel, Formulation, TrainingSet
-from widemargin.formulations.classification import SoftMargin
-from widemargin.formulations.hulls import HullDistance, NuMargin
-from widemargin.formulations.regression import HardTube, NuTube, SoftTube
-from widemargin.solvers.qp.options import QPSettings
-from widemargin.solvers.qp.problem import Problem, Solution, WarmStart
+from widemargin.core.arena import new_floats
+from widemargin.core.blas import compensated_sum
+from widemargin.core.jit import subroutine, unit
+from widemargin.formulations.base import (
+    C_SVC,
+    EPSILON_SVR,
+    NU_SVC,
+    NU_SVR,
+    ONE_CLASS,
+    BinaryModel,
+    Formulation,
+    TrainingSet,
+    model_of,
+)
+from widemargin.formulations.classification import soft_margin_problem
+from widemargin.formulations.hulls import (
+    hard_margin_model,
+    hard_margin_problem,
+    hull_distance,
+    nu_margin_model,
+    nu_margin_problem,
+)
+from widemargin.formulations.one_class import one_class_model, one_class_problem
+from widemargin.formulations.regression import (
+    BOX_GROWTH,
+    first_box,
+    hard_tube_problem,
+    needs_larger_box,
+    nu_tube_problem,
+    tube_model,
+    tube_problem,
+)
+from widemargin.solvers.qp.options import QPSettings, after_steps, with_limits
+from widemargin.solvers.qp.problem import OPTIMAL, PRECISION_LIMIT, Problem, Solution, WarmStart
 from widemargin.solvers.qp.solve import solve
+from widemargin.solvers.qp.warm_start import cold_start, next_warm_start
 from widemargin.training.precision_limit import largest_resolvable_scale, more_usable_solution
 
 # A model, and the point from which another fit on the same samples can start.
-Fit = tuple[BinaryModel, WarmStart | None]
+Fit = tuple[BinaryModel, WarmStart]
 
 
-def fit_path(
-    path: Iterable[Formulation],
-    data: TrainingSet,
-    settings: QPSettings,
-    warm_start: WarmStart | None,
-) -> Iterator[BinaryModel]:
-    """Yield a model for each formulation on a regularisation path, each started from the last."""
-    for formulation in path:
-        model, warm_start = fit(formulation, data, settings, warm_start)
-        yield model
+@unit
+def fit(formulation: Formulation, data: TrainingSet, settings: QPSettings, start: WarmStart) -> Fit:
+    kind, C, nu, epsilon = formulation
+    if kind == C_SVC and math.inf > C:
+        problem = soft_margin_problem(data, C)
+        solution = _solve_with_c(problem, data, settings, start)
+        model = model_of(problem, solution, C)
+    elif kind == C_SVC:
+        problem = hard_margin_problem(data)
+        solution = solve(problem, data.matrix, settings, start)
+        model = hard_margin_model(data, solution, hull_distance(data, problem, solution))
+    elif kind == NU_SVC:
+        problem = nu_margin_problem(data, nu)
+        solution = solve(problem, data.matrix, settings, start)
+        model = _usable_nu_margin_model(data, problem, solution, settings, nu)
+    elif kind == ONE_CLASS:
+        problem = one_class_problem(data, nu)
+        solution = solve(problem, data.matrix, settings, start)
+        model = one_class_model(data, problem, solution, settings.tol)
+    elif kind == EPSILON_SVR and math.inf > C:
+        problem = tube_problem(data, C, epsilon, data.weights)
+        solution = _solve_with_c(problem, data, settings, start)
+        model = tube_model(data, problem, solution, C)
+    elif kind == EPSILON_SVR:
+        return _hard_tube_model(data, epsilon, settings), start
+    elif kind == NU_SVR:
+        # A sample can hold both α and α*. Its coefficient then adds up both groups' violations.
+        problem, tighter = (
+            nu_tube_problem(data, C, nu),
+            with_limits(settings, settings.tol / 2, settings.max_steps),
+        )
+        solution = _solve_with_c(problem, data, tighter, start)
+        model = _nu_tube_model(data, problem, solution, settings, C)
+    else:
+        raise ValueError("There is no formulation of this kind.")
+    return model, next_warm_start(problem, solution, start)
 
 
-def fit(
-    formulation: Formulation,
-    data: TrainingSet,
-    settings: QPSettings,
-    warm_start: WarmStart | None = None,
-) -> Fit:
-    if isinstance(formulation, NuMargin):
-        return _fit_nu_margin(formulation, data, settings, warm_start)
-    if isinstance(formulation, NuTube):
-        return _fit_nu_tube(formulation, data, settings, warm_start)
-    if isinstance(formulation, HardTube):
-        return _fit_hard_tube(formulation, data, settings), warm_start
-    problem, solution = _build_and_solve(formulation, data, settings, warm_start)
-    return formulation.recover(data, problem, solution), solution.warm_start
+@subroutine
+def _solve_with_c(
+    problem: Problem, data: TrainingSet, settings: QPSettings, start: WarmStart
+) -> Solution:
+    """For a problem whose box and start are proportional to C."""
+    solution = solve(problem, data.matrix, settings, start)
+    if solution.status == PRECISION_LIMIT:
+        return more_usable_solution(problem, data.matrix, settings, solution)
+    return solution
 
 
-def _build_and_solve(
-    formulation: Formulation, data: TrainingSet, settings: QPSettings, warm_start: WarmStart | None
-) -> tuple[Problem, Solution]:
-    problem, operator = formulation.build(data), formulation.kernel_matrix(data)
-    solution = solve(problem, operator, settings, warm_start)
-    if solution.status == "precision_limit" and formulation.scales_with_c:
-        solution = more_usable_solution(problem, operator, settings, solution)
-    return problem, solution
-
-
-def _fit_nu_margin(
-    formulation: NuMargin, data: TrainingSet, settings: QPSettings, warm_start: WarmStart | None
-) -> Fit:
+@subroutine
+def _usable_nu_margin_model(
+    data: TrainingSet, problem: Problem, solution: Solution, settings: QPSettings, nu: float
+) -> BinaryModel:
     """A ν can stand for a C beyond float64. Then the largest C within it gives a usable model."""
-    problem, solution = _build_and_solve(formulation, data, settings, warm_start)
-    model = formulation.recover(data, problem, solution)
-    is_at_limit = model.certificate.status == "precision_limit"
-    if is_at_limit and not HullDistance(data, problem, solution).has_clear_margin:
-        C = largest_resolvable_scale(data.operator, data.weights, settings.tol)
-        usable = fit(SoftMargin(C), data, settings.after_steps(model.steps))[0]
-        model = replace(usable, steps=model.steps + usable.steps, certificate=model.certificate)
-    return model, solution.warm_start
+    hulls = hull_distance(data, problem, solution)
+    model = nu_margin_model(data, solution, hulls, nu)
+    if model.status == PRECISION_LIMIT and not hulls.has_clear_margin:
+        C = largest_resolvable_scale(data.matrix, problem, settings.tol)
+        soft, rest = soft_margin_problem(data, C), after_steps(settings, model.steps)
+        usable = model_of(soft, _solve_with_c(soft, data, rest, cold_start(data.arena)), C)
+        model.coefficients, model.intercept, model.C = usable.coefficients, usable.intercept, C
+        model.squared_norm, model.steps = usable.squared_norm, model.steps + usable.steps
+    return model
 
 
-def _fit_nu_tube(
-    formulation: NuTube, data: TrainingSet, settings: QPSettings, warm_start: WarmStart | None
-) -> Fit:
-    """Where the best ε is 0, a sample can hold both α and α*.
+@subroutine
+def _nu_tube_model(
+    data: TrainingSet, problem: Problem, solution: Solution, settings: QPSettings, C: float
+) -> BinaryModel:
+    """Where the best ε is 0, α and α* can dwarf their difference. Then ε-SVR's model is better."""
+    size, holds_both = len(data.y), False
+    for at in range(size):
+        holds_both |= solution.a[at] > 0 and solution.a[size + at] < 0
+    if holds_both:
+        tube, rest = tube_problem(data, C, 0.0, data.weights), after_steps(settings, solution.steps)
+        plain = tube_model(data, tube, _solve_with_c(tube, data, rest, cold_start(data.arena)), C)
+        total_size = 0.0
+        for coefficient in plain.coefficients:
+            total_size += abs(coefficient)
+        if total_size <= 2 * compensated_sum(problem.start[:size]) and plain.status == OPTIMAL:
+            plain.steps += solution.steps
+            return plain
+    return tube_model(data, problem, solution, C)
 
-    Its coefficient is their difference, which adds up the violations of the two groups, so each is
-    solved to half of `tol`. They can also dwarf their difference, so ε-SVR with ε = 0 is preferred.
-    """
-    tighter = replace(settings, tol=settings.tol / 2)
-    problem, solution = _build_and_solve(formulation, data, tighter, warm_start)
-    alpha, minus_alpha_star = np.split(solution.a, 2)
-    if np.minimum(alpha, -minus_alpha_star).any():
-        plain = fit(SoftTube(formulation.C, 0), data, settings.after_steps(solution.steps))[0]
-        largest_sum = 2 * problem.start[: problem.split].sum()
-        if np.abs(plain.coefficients).sum() <= largest_sum and plain.certificate.optimal:
-            return replace(plain, steps=solution.steps + plain.steps), solution.warm_start
-    return formulation.recover(data, problem, solution), solution.warm_start
 
-
-def _fit_hard_tube(formulation: HardTube, data: TrainingSet, settings: QPSettings) -> BinaryModel:
+@subroutine
+def _hard_tube_model(data: TrainingSet, epsilon: float, settings: QPSettings) -> BinaryModel:
     """Solve in ever larger boxes, until the solution lies inside or no tube can exist."""
-    problem, steps = formulation.build(data), 0
+    box, a, steps = first_box(data), new_floats(data.arena, 0), 0
     while True:
-        solution = solve(problem, formulation.kernel_matrix(data), settings.after_steps(steps))
-        steps += solution.steps
-        larger = formulation.in_larger_box(data, problem, solution)
-        if larger is None:
-            return formulation.recover(data, problem, replace(solution, steps=steps))
-        problem = larger
+        problem = hard_tube_problem(data, epsilon, box, a)
+        solution = solve(problem, data.matrix, after_steps(settings, steps), cold_start(data.arena))
+        box, a, steps = BOX_GROWTH * box, solution.a, steps + solution.steps
+        if not needs_larger_box(data, problem, solution, epsilon):
+            solution.steps = steps
+            return tube_model(
+                data, hard_tube_problem(data, epsilon, math.inf, a), solution, math.inf
+            )

@@ -7,7 +7,6 @@ from scipy.spatial.distance import cdist
 
 from tests.truth import noisy_classes, quadratic_program
 from widemargin.operators.base import BlockBuffer, Operator
-from widemargin.solvers.qp.options import QPOptions, QPSettings
 from widemargin.solvers.qp.problem import Problem, Variables
 
 one_and_two_groups = pytest.mark.parametrize("n_groups", [1, 2])
@@ -58,10 +57,6 @@ class Factored(Matrix):
         return self._F
 
 
-def settings(tol=1e-3, memory=2**28, options=None, **others):
-    return QPSettings(tol=tol, memory=memory, options=QPOptions(**options or {}), **others)
-
-
 def two_classes(size, seed=0, n_features=4, noise=0.5):
     """X and y = +1 or -1, with the positive class first."""
     X, labels = noisy_classes(seed, size, n_features, noise=noise)
@@ -100,6 +95,10 @@ def random_variables(size, n_groups, seed=0):
     low, high = -rng.random(size), rng.random(size)
     a = np.choose(rng.integers(3, size=size), [low, high, (low + high) / 2])
     return Variables(a, rng.normal(size=size), low, high, size if n_groups == 1 else size // 3)
+
+
+def free(variables):
+    return np.flatnonzero((variables.low < variables.a) & (variables.a < variables.high))
 
 
 def group_masks(variables):

@@ -7,10 +7,11 @@ import pytest
 
 from tests.solvers.qp import problems
 from tests.solvers.qp.problems import one_and_two_groups, svc_dual, two_classes
-from widemargin.solvers.qp.crossover import add_to_sum, interior_point_vertex
+from widemargin.solvers.qp.crossover import interior_point_vertex
 from widemargin.solvers.qp.interior_point import coefficients, interior_points
 from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Problem
+from widemargin.solvers.qp.warm_start import add_to_sum
 from widemargin.solvers.stopping import Stopping
 
 UNLIMITED = Stopping(tol=0)

@@ -5,15 +5,27 @@ import math
 import numpy as np
 import pytest
 
+from tests.solvers.qp.calling import groups_of, kkt_violation
 from tests.solvers.qp.problems import group_masks, one_and_two_groups, random_variables
-from widemargin.solvers.qp.kkt import (
-    KKTResidual,
-    groups_of,
-    kkt_violation,
-    near_violation,
-    passes_stopping_test,
-)
+from widemargin.core.arrays import Floats, Mask
+from widemargin.core.jit import compiled
+from widemargin.solvers.qp import kkt
 from widemargin.solvers.qp.problem import Variables
+
+
+@compiled
+def passes(variables: Variables, tol: float, rounding: float):
+    groups = kkt.groups_of(variables)
+    return kkt.passes_stopping_test(
+        kkt.KKTResidual(groups, kkt.kkt_violation(groups), tol, rounding)
+    )
+
+
+@compiled
+def mark_near_violation(variables: Variables, slack: Floats, marks: Mask):
+    for group in kkt.groups_of(variables):
+        for at in range(group.first, group.last):
+            marks[at] = kkt.is_near_violation(variables, at, kkt.middle(group), slack[at])
 
 
 @one_and_two_groups
@@ -26,7 +38,7 @@ def test_m_and_M_are_the_extremes_of_I_up_and_I_low(size, n_groups):
     ]
     groups = groups_of(variables)
     assert [(group.m, group.M) for group in groups] == expected
-    assert kkt_violation(groups) == max(0, *(m - M for m, M in expected))
+    assert kkt_violation(variables) == max(0, *(m - M for m, M in expected))
 
 
 def test_signed_variables_give_the_m_and_M_of_libsvm():
@@ -43,9 +55,9 @@ def test_signed_variables_give_the_m_and_M_of_libsvm():
 
 @pytest.mark.parametrize(("a", "middle"), [([0.0, 1.0], 2), ([0.0, 0.0], 3), ([1.0, 1.0], 1)])
 def test_without_free_variables_the_middle_is_a_valid_bias(a, middle):
-    groups = groups_of(Variables(np.array(a), np.array([1.0, 3.0]), np.zeros(2), np.ones(2), 2))
-    assert groups[0].middle == middle
-    assert kkt_violation(groups) == 0
+    variables = Variables(np.array(a), np.array([1.0, 3.0]), np.zeros(2), np.ones(2), 2)
+    assert kkt.biases_of(kkt.groups_of(variables))[0] == middle
+    assert kkt_violation(variables) == 0
 
 
 @pytest.mark.parametrize("at", [0, 20, 99])
@@ -53,14 +65,14 @@ def test_without_free_variables_the_middle_is_a_valid_bias(a, middle):
 def test_a_gradient_that_is_not_finite_fails_the_stopping_test(value, at):
     variables = random_variables(100, 2)
     variables.g[at] = value
-    groups = groups_of(variables)
-    assert math.isnan(kkt_violation(groups))
-    assert not passes_stopping_test(KKTResidual(groups, kkt_violation(groups), tol=1e9))
+    assert math.isnan(kkt_violation(variables))
+    assert not passes(variables, 1e9, 0)
 
 
 def test_the_stopping_test_counts_rounding_against_the_tolerance():
-    assert passes_stopping_test(KKTResidual([], violation=0.5, tol=1, rounding=0.5))
-    assert not passes_stopping_test(KKTResidual([], violation=0.5, tol=1, rounding=0.6))
+    violating_by_half = Variables(np.zeros(2), np.array([0.5, 0]), -np.ones(2), np.ones(2), 2)
+    assert passes(violating_by_half, 1, 0.5)
+    assert not passes(violating_by_half, 1, 0.6)
 
 
 @one_and_two_groups
@@ -74,4 +86,6 @@ def test_near_violation_marks_what_an_error_in_the_gradient_could_make_violate(n
         for first, last, m, M in groups
         for i in range(first, last)
     ]
-    assert near_violation(variables, groups, slack).tolist() == expected
+    marks = np.empty(200, np.bool_)
+    mark_near_violation(variables, slack, marks)
+    assert marks.tolist() == expected

@@ -5,7 +5,7 @@ import pytest
 
 import widemargin as wm
 from tests.truth import noisy_classes, noisy_curve, svc_violation
-from widemargin.solvers.qp import solve
+from widemargin.solvers.qp import crossover
 
 
 @pytest.mark.parametrize(
@@ -58,8 +58,8 @@ def test_every_kernel_svm_is_verified_on_large_data(kernel_svm, features):
     ids=str,
 )
 def test_unscaled_data_goes_by_an_interior_point_to_a_vertex(model, monkeypatch):
-    jumps, jump = [], solve.interior_point_vertex
-    monkeypatch.setattr(solve, "interior_point_vertex", lambda *a: jumps.append(1) or jump(*a))
+    jumps, jump = [], crossover.interior_point_vertex
+    monkeypatch.setattr(crossover, "interior_point_vertex", lambda *a: jumps.append(1) or jump(*a))
     X, y = noisy_classes(2, 4000, 5, noise=1)
     X = (X + 3) * [1, 10, 100, 1000, 1]
     model.fit(X, y)

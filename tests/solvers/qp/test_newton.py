@@ -48,7 +48,7 @@ def test_a_singular_block_ends_on_a_vertex(n_groups):
     problem, K = problems.svc_dual(y, n_groups), X @ X.T
     variables, _ = solved(problem, K)
     problems.assert_optimal(problem, K, variables.a)
-    assert len(variables.free()) <= 3 + n_groups
+    assert len(problems.free(variables)) <= 3 + n_groups
 
 
 @one_and_two_groups
@@ -70,7 +70,7 @@ def test_the_limit_counts_earlier_steps():
     assert solved(*rbf_problem(120), Stopping(tol=0, max_steps=25), steps=10)[1] == 25
 
 
-def test_pausing_after_every_step_does_not_change_the_optimum():
+def test_reading_the_clock_after_every_step_does_not_change_the_optimum():
     problem, K = rbf_problem(60, 2)
     variables, _ = solved(problem, K, newton_work_per_entry=10**9)
     problems.assert_optimal(problem, K, variables.a)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.solvers.qp import problems
-from tests.solvers.qp.problems import Factored, Matrix, rbf, settings, svc_dual, two_classes
-from widemargin.solvers.qp.solve import solve
+from tests.solvers.qp.calling import COLD, solve
+from tests.solvers.qp.problems import Factored, Matrix, rbf, svc_dual, two_classes
 
 NEVER_NEWTON = {"smo_trial_steps": 10**9}
 # Working sets as small beside 2,000 variables as the usual ones are beside a large problem.
@@ -20,8 +20,7 @@ class Work(NamedTuple):
 
 def work(problem, operator, shrinking=True, **options):
     operator.values = 0
-    limits = settings(factor_memory=2**26, shrinking=shrinking, options=options)
-    solution = solve(problem, operator, limits)
+    solution = solve(problem, operator, COLD, options, shrinking, factor_memory=2**26)
     assert solution.status == "optimal"
     return Work(solution.steps, operator.values)
 
@@ -69,10 +68,10 @@ def test_escalating_to_the_interior_point_saves_steps_and_kernel_values():
 
 def test_warm_starts_save_steps_along_a_path_of_C():
     X, y = two_classes(600)
-    operator, start = Matrix(rbf(X)), None
+    operator, start = Matrix(rbf(X)), COLD
     warm_steps = cold_steps = 0
     for C in np.geomspace(1, 2, 8):
-        solution = solve(svc_dual(y, C=C), operator, settings(), start)
+        solution = solve(svc_dual(y, C=C), operator, start)
         start = solution.warm_start
         warm_steps += solution.steps
         cold_steps += work(svc_dual(y, C=C), operator).steps
@@ -81,8 +80,8 @@ def test_warm_starts_save_steps_along_a_path_of_C():
 
 def test_a_small_problem_is_finished_exactly_in_a_few_more_steps():
     problem, K = problems.rbf_problem(300, C=10)
-    exact = solve(problem, Matrix(K), settings())
-    plain = solve(problem, Matrix(K), settings(options={"small_problem": 0}))
+    exact = solve(problem, Matrix(K))
+    plain = solve(problem, Matrix(K), options={"small_problem": 0})
     assert problems.violation(problem, K, exact.a) < 1e-11
     assert problems.violation(problem, K, plain.a) > 1e-4
     assert exact.steps <= plain.steps + 20

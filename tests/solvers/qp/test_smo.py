@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from tests.solvers.qp import problems
+from tests.solvers.qp.calling import smo
 from tests.solvers.qp.problems import one_and_two_groups, padded, rbf_problem, variables_at
-from widemargin.solvers.qp.options import QPOptions
-from widemargin.solvers.qp.smo import smo
 
 both_precisions = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -70,11 +69,11 @@ def test_duplicate_rows_of_opposite_class_go_to_their_bounds(dtype):
 
 
 def test_overshoot_saves_steps():
-    def steps(options):
+    def steps(**options):
         total = 0
         for seed in range(4):
             problem, K = rbf_problem(400, C=100, seed=seed)
-            total += smo(padded(K), variables_at(problem, K), [0.0], 1e-3, 10**7, options)
+            total += smo(padded(K), variables_at(problem, K), [0.0], 1e-3, 10**7, **options)
         return total
 
-    assert steps(QPOptions()) < 0.95 * steps(QPOptions(overshoot=1.0))
+    assert steps() < 0.95 * steps(overshoot=1.0)

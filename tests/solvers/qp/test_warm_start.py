@@ -1,18 +1,48 @@
 """A warm start is feasible, knows its gradient, and is passed in and handed back unchanged."""
 
-from dataclasses import FrozenInstanceError
-
 import numpy as np
 import pytest
 
 from tests.solvers.qp import problems
-from tests.solvers.qp.problems import Matrix, one_and_two_groups, settings, svc_dual
+from tests.solvers.qp.calling import COLD, NOTHING, by_requests, matrix_of, solve
+from tests.solvers.qp.problems import Matrix, one_and_two_groups, svc_dual
+from widemargin.core.arena import Arena, copy_into, with_arena
+from widemargin.core.jit import compiled
+from widemargin.operators.levels import SharedKernel
+from widemargin.operators.requests import TaskOperators
+from widemargin.solvers.qp import warm_start
+from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Problem, WarmStart
-from widemargin.solvers.qp.solve import solve
-from widemargin.solvers.qp.warm_start import feasible_start
 
 X, y = problems.two_classes(120)
 K = problems.rbf(X)
+
+
+@compiled
+def _feasible_start(
+    arena: Arena,
+    problem: Problem,
+    shared: SharedKernel,
+    operators: TaskOperators,
+    earlier: WarmStart,
+    options: QPOptions,
+    out: WarmStart,
+):
+    start = warm_start.feasible_start(
+        problem, matrix_of(arena, shared, operators), earlier, options
+    )
+    for at in range(3):
+        copy_into(out[at], start[at])
+
+
+def feasible_start(problem, operator, earlier):
+    out = WarmStart(*np.empty((3, len(problem.p))))
+    with_arena(_feasible_start, problem, *by_requests(operator), earlier, QPOptions(), out)
+    return out
+
+
+def from_coefficients(a):
+    return WarmStart(a, NOTHING, NOTHING)
 
 
 @one_and_two_groups
@@ -20,7 +50,7 @@ K = problems.rbf(X)
 def test_any_coefficients_give_a_feasible_start_with_its_products(n_groups, scale):
     problem = svc_dual(y, n_groups)
     old = scale * np.random.default_rng(0).normal(size=len(y))
-    a, products, errors = feasible_start(problem, Matrix(K), WarmStart(old))
+    a, products, errors = feasible_start(problem, Matrix(K), from_coefficients(old))
     problems.assert_feasible(problem, a)
     np.testing.assert_allclose(products, K @ a, atol=1e-12)
     assert (errors < 1e-12).all()
@@ -28,7 +58,7 @@ def test_any_coefficients_give_a_feasible_start_with_its_products(n_groups, scal
 
 def test_a_smaller_C_scales_the_solution_and_costs_no_kernel_values():
     operator = Matrix(K)
-    earlier = solve(svc_dual(y, C=1), operator, settings())
+    earlier = solve(svc_dual(y, C=1), operator)
     operator.values = 0
     a, products, _ = feasible_start(svc_dual(y, C=0.3), operator, earlier.warm_start)
     np.testing.assert_allclose(a, 0.3 * earlier.a)
@@ -40,35 +70,33 @@ def test_a_regression_coefficient_goes_to_the_variable_of_its_sign():
     high = np.array([1.0, 1, 1, 0, 0, 0])
     problem = Problem(np.zeros(6), high - 1, high, np.zeros(6), 6)
     operator = Matrix(np.tile(np.eye(3), (2, 2)))
-    a, *_ = feasible_start(problem, operator, WarmStart(np.array([0.5, -0.75, 0.25])))
+    a, *_ = feasible_start(problem, operator, from_coefficients(np.array([0.5, -0.75, 0.25])))
     assert a.tolist() == [0.5, 0, 0.25, 0, -0.75, 0]
 
 
 @one_and_two_groups
 def test_a_warm_solve_reaches_the_optimum_and_leaves_its_start_alone(n_groups):
-    start = solve(svc_dual(y, n_groups), Matrix(K), settings()).warm_start
+    start = solve(svc_dual(y, n_groups), Matrix(K)).warm_start
     arrays = np.array([start.a, start.products, start.errors])
     problem = svc_dual(y, n_groups, C=3, nu=0.4)
-    solution = solve(problem, Matrix(K), settings(), start)
+    solution = solve(problem, Matrix(K), start)
     problems.assert_optimal(problem, K, solution.a)
     assert np.array_equal(arrays, [start.a, start.products, start.errors])
     assert np.array_equal(solution.warm_start.a, solution.a)
     np.testing.assert_allclose(solution.warm_start.products, K @ solution.a, atol=1e-12)
-    with pytest.raises(FrozenInstanceError):
-        start.a = solution.a
 
 
 def test_an_unfinished_solve_hands_back_the_start_that_it_was_given():
-    start = solve(svc_dual(y), Matrix(K), settings()).warm_start
-    for given in (start, None):
-        solution = solve(svc_dual(y, C=100), Matrix(K), settings(max_steps=3), given)
+    start = solve(svc_dual(y), Matrix(K)).warm_start
+    for given in (start, COLD):
+        solution = solve(svc_dual(y, C=100), Matrix(K), given, max_steps=3)
         assert solution.status == "max_iter"
-        assert solution.warm_start is given
+        assert np.array_equal(solution.warm_start, given)
 
 
 def test_an_indefinite_kernel_ignores_the_warm_start():
     operator = Matrix(np.tanh(X @ X.T + 1))
     operator.definite = False
-    cold = solve(svc_dual(y), operator, settings())
-    warm = solve(svc_dual(y), operator, settings(), WarmStart(y / 2))
+    cold = solve(svc_dual(y), operator)
+    warm = solve(svc_dual(y), operator, from_coefficients(y / 2))
     assert np.array_equal(cold.a, warm.a)

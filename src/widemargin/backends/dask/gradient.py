@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from widemargin.core.arena import with_arena
 from widemargin.core.arrays import Floats, Indices, Mask, Matrix
 from widemargin.operators.distributed import (
     BoundStatus,
@@ -12,10 +13,11 @@ from widemargin.operators.distributed import (
     GradientUpdate,
     SelectionRequest,
 )
-from widemargin.solvers.qp.kkt import Group, groups_of
+from widemargin.solvers.qp.kkt import Group, Groups, groups_of
+from widemargin.solvers.qp.options import DEFAULT_OPTIONS
 from widemargin.solvers.qp.problem import Variables
-from widemargin.solvers.qp.shrinking import shrinkable
-from widemargin.solvers.qp.working_set import working_set
+from widemargin.solvers.qp.shrinking import mark_shrinkable
+from widemargin.solvers.qp.working_set import select_violators
 
 
 class PartitionGradient:
@@ -69,29 +71,35 @@ class PartitionGradient:
         self._variables.high[is_given] = 1.0 * status.in_up[at]
         return is_given
 
-    def _groups_around(self, biases: list[float]) -> list[Group]:
+    def _groups_around(self, biases: list[float]) -> Groups:
         """The groups of this partition, with m and M equally far from the whole problem's bias.
 
         Its own m and M would not do: it may hold one class only, and so no violating pair.
         """
         groups = []
-        for own, bias in zip(groups_of(self._variables), biases, strict=False):
-            reach = max(0.0, own.m - bias, bias - own.M)
-            groups.append(Group(own.first, own.last, bias + reach, bias - reach))
-        return groups
+        for (first, last, m, M), bias in zip(
+            groups_of(self._variables), (biases[0], biases[-1]), strict=True
+        ):
+            reach = max(0.0, m - bias, bias - M)
+            groups.append(Group(first, last, bias + reach, bias - reach))
+        return groups[0], groups[1]
 
     def _shrink(self, in_working_set: Mask, request: SelectionRequest) -> Mask:
         """Shrink, and return `in_working_set` for the variables that are left."""
         if np.isinf(request.shrinking_slack):
             return in_working_set
         groups = self._groups_around(request.biases)
-        keep = in_working_set | ~shrinkable(self._variables, groups, request.shrinking_slack)
+        shrunk = np.empty(len(in_working_set), np.bool_)
+        mark_shrinkable(self._variables, groups, request.shrinking_slack, shrunk)
+        keep = in_working_set | ~shrunk
         if np.count_nonzero(keep) >= request.shrink_threshold * len(keep):
             return in_working_set
         self._shrunk.append(self._snapshot(~keep))
         kept = np.flatnonzero(keep)
         self._indices, self._rows = self._indices[kept], self._rows[kept]
-        self._variables = self._variables.take(kept)
+        a, g, low, high, split = self._variables
+        split = int(np.searchsorted(kept, split))
+        self._variables = Variables(a[kept], g[kept], low[kept], high[kept], split)
         self._distinct_rows = np.unique(self._rows, return_inverse=True)
         return in_working_set[kept]
 
@@ -114,5 +122,8 @@ class PartitionGradient:
             ],
             np.intp,
         )
-        size = 2 * len(groups) * request.quota + len(extremes)
-        return working_set(self._variables, groups, extremes, size, request.spread)
+        selected, places = np.zeros(len(g), np.bool_), 2 * len(request.biases) * request.quota
+        selected[extremes] = True
+        selection = places, request.spread, DEFAULT_OPTIONS, selected
+        with_arena(select_violators, self._variables, groups, *selection)
+        return np.flatnonzero(selected)

@@ -77,10 +77,18 @@ class Boundary:
         if isinstance(kind, types.Array) and kind.layout == "C":
             return self._described_array(kind, value)
         if isinstance(kind, types.BaseTuple):
-            items = list(map(self._described, kind.types, cgutils.unpack_tuple(builder, value)))
-            parts = itertools.chain.from_iterable(parts for _, parts in items)
-            return f"({''.join(description for description, _ in items)})", list(parts)
+            return self._described_tuple(kind.types, cgutils.unpack_tuple(builder, value))
+        if isinstance(kind, RecordType) and issubclass(kind.cls, tuple):
+            fields = [
+                context.get_getattr(kind, f)(context, builder, kind, value, f) for f in kind.fields
+            ]
+            return self._described_tuple(kind.fields.values(), fields)
         raise TypeError(f"Compiled code cannot pass {kind} to Python.")
+
+    def _described_tuple(self, kinds: Any, values: Any) -> tuple[str, list[Any]]:
+        items = list(map(self._described, kinds, values))
+        parts = itertools.chain.from_iterable(parts for _, parts in items)
+        return f"({''.join(description for description, _ in items)})", list(parts)
 
     def _described_array(self, kind: Any, value: Any) -> tuple[str, list[Any]]:
         array = self.context.make_array(kind)(self.context, self.builder, value)

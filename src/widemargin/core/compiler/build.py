@@ -1,8 +1,10 @@
-"""From an entry point to an object file, which holds one function that CPython can call."""
+"""From a unit to an object file. That of an entry point has a function that CPython can call."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import types
@@ -12,37 +14,48 @@ from numba.core.registry import cpu_target
 
 from widemargin.core.compiler.boundary import LONG, OBJECT, VOID, Boundary
 from widemargin.core.compiler.functions import UnlinkedLibrary, declare_records, dispatcher
-from widemargin.core.compiler.typing import parameter_types
+from widemargin.core.compiler.typing import result_type, variant_types
 from widemargin.core.instruction_sets import INSTRUCTION_SET
-from widemargin.core.jit import EntryPoint
+from widemargin.core.jit import EntryPoint, Unit
 from widemargin.core.machine_code import RAISE_SYMBOL
 
 # What the code may ask of the C library. It may also use CPython, LLVM's intrinsics and callbacks.
 C_FUNCTIONS = {"exp", "log", "log1p", "pow", "sqrt"}
 
 
-def object_code(entry: EntryPoint) -> bytes:
-    """Compile the entry point for this process's instruction set."""
-    with global_compiler_lock:
+def compile_unit(unit: Unit) -> bytes:
+    """Compile a unit for this process's instruction set."""
+    with global_compiler_lock, _no_garbage_collection():
         declare_records()
-        signatures = (parameter_types(entry.function, real) for real in (np.float64, np.float32))
-        variants = [_compiled_for(entry, signature) for signature in dict.fromkeys(signatures)]
-        module = llvm.parse_assembly(str(_wrapper(entry, variants)))
+        variants = [_compiled_for(unit, *each) for each in enumerate(variant_types(unit.function))]
+        module = llvm.parse_assembly(str(_wrapper(unit, variants)))
         for library in _libraries_behind([variant.library for variant in variants]):
             module.link_in(library._get_module_for_linking(), preserve=True)
         target = llvm.Target.from_triple(llvm.get_process_triple())
         machine = target.create_target_machine(
             INSTRUCTION_SET.cpu, opt=3, reloc="pic", codemodel="small"
         )
-        _optimise(module, entry.name, machine)
-        _refuse_unknown_symbols(module, entry)
+        _optimise(module, {unit.name, *map(unit.symbol, range(2))}, machine)
+        _refuse_unknown_symbols(module, unit)
         return bytes(machine.emit_object(module))
 
 
-def _compiled_for(entry: EntryPoint, signature: tuple[Any, ...]) -> Any:
-    function = dispatcher(entry)
-    function.compile(signature)
-    return function.overloads[signature]
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Numba makes millions of lasting objects, which the collector would visit again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _compiled_for(unit: Unit, variant: int, parameters: tuple[Any, ...]) -> Any:
+    function, result = dispatcher(unit), result_type(unit.function, variant)
+    function.compile(parameters if result is None else result(*parameters))
+    return function.overloads[parameters]
 
 
 def _libraries_behind(roots: list[Any]) -> list[Any]:
@@ -63,9 +76,9 @@ def _libraries_behind(roots: list[Any]) -> list[Any]:
     return list(reversed(callees_first))
 
 
-def _optimise(module: Any, exported: str, machine: Any) -> None:
+def _optimise(module: Any, exported: set[str], machine: Any) -> None:
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != exported:
+        if not value.is_declaration and value.name not in exported:
             value.linkage = "internal"
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=3)
@@ -74,20 +87,33 @@ def _optimise(module: Any, exported: str, machine: Any) -> None:
     passes.getModulePassManager().run(module, passes)
 
 
-def _refuse_unknown_symbols(module: Any, entry: EntryPoint) -> None:
+def _refuse_unknown_symbols(module: Any, unit: Unit) -> None:
     """Loading code that needs a part of Numba would crash a process that has not imported it."""
     for value in (*module.functions, *module.global_variables):
         is_known = (
             value.name.startswith(("llvm.", "Py", "widemargin.")) or value.name in C_FUNCTIONS
         )
         if value.is_declaration and not is_known:
-            raise TypeError(f"{entry.name} needs {value.name}, which compiled code may not use.")
+            raise TypeError(f"{unit.name} needs {value.name}, which compiled code may not use.")
 
 
-def _wrapper(entry: EntryPoint, variants: list[Any]) -> Any:
-    """The IR of a PyCFunction that calls the first variant whose types its arguments have."""
+def _wrapper(unit: Unit, variants: list[Any]) -> Any:
+    """The IR of the functions that the object file exports."""
     context = cpu_target.target_context
-    module = context.create_module(entry.name)
+    module = context.create_module(unit.name)
+    for number, variant in enumerate(variants):
+        callee = context.declare_function(module, variant.fndesc)
+        function = ir.Function(module, callee.ftype, unit.symbol(number))
+        builder = ir.IRBuilder(function.append_basic_block())
+        builder.ret(builder.call(callee, function.args, tail=True))
+    if isinstance(unit, EntryPoint):
+        _add_python_function(module, unit, variants)
+    return module
+
+
+def _add_python_function(module: Any, entry: EntryPoint, variants: list[Any]) -> None:
+    """A PyCFunction that calls the first variant whose types its arguments have."""
+    context = cpu_target.target_context
     function = ir.Function(module, ir.FunctionType(OBJECT, [OBJECT, OBJECT]), entry.name)
     builder = ir.IRBuilder(function.append_basic_block())
     python = Boundary(context, builder)
@@ -100,7 +126,6 @@ def _wrapper(entry: EntryPoint, variants: list[Any]) -> Any:
         python.call("PyErr_Clear", VOID)
     python.set_type_error(f"The arguments of {entry.name} are not of the annotated types.")
     builder.ret(OBJECT(None))
-    return module
 
 
 def _emit_call(python: Boundary, variant: Any, arguments: list[Any]) -> None:

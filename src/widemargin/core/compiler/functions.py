@@ -12,14 +12,23 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_machinery import register_pass
 from numba.core.registry import cpu_target
+from numba.core.typeconv import Conversion
 from numba.core.typed_passes import NopythonTypeInference
 from numba.core.typing.templates import infer_global
 from numba.extending import intrinsic, typeof_impl
 
 from widemargin.core.compiler import memory, vectors
 from widemargin.core.compiler.boundary import INT, OBJECT, VOID, Boundary
-from widemargin.core.compiler.typing import numba_type
-from widemargin.core.jit import RECORD_CLASSES, Callback, Inlined, Intrinsic, Subroutine
+from widemargin.core.compiler.typing import numba_type, result_type, variant_types
+from widemargin.core.jit import (
+    RECORD_CLASSES,
+    Callback,
+    Inlined,
+    Intrinsic,
+    Marked,
+    Subroutine,
+    Unit,
+)
 
 # "_nrt": False turns Numba's runtime off. It would have to be loaded with the code, and its atomic
 # reference counts make threads that share an array contend.
@@ -28,6 +37,17 @@ NUMBA_OPTIONS = {
     "_nrt": False,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
+}
+# These passes serve features that our code does not use, and take a quarter of Numba's time.
+SKIPPED_PASSES = {
+    "FindLiterallyCalls",
+    "InlineClosureLikes",
+    "InlineInlinables",
+    "InlineOverloads",
+    "LiteralPropagationSubPipelinePass",
+    "LiteralUnroll",
+    "NopythonRewrites",
+    "WithLifting",
 }
 # Where the intrinsics of each module are implemented, under the same names.
 IMPLEMENTATIONS = {"widemargin.core.arena": memory, "widemargin.core.simd": vectors}
@@ -76,6 +96,7 @@ class _FrontEnd(Compiler):  # type: ignore[misc]
         pipeline.passes = [
             (_TypeInference if step is NopythonTypeInference else step, description)
             for step, description in pipeline.passes
+            if step.__name__ not in SKIPPED_PASSES
         ]
         pipeline.finalize()
         return [pipeline]
@@ -86,8 +107,8 @@ class _FrontEnd(Compiler):  # type: ignore[misc]
 
 
 @functools.cache
-def dispatcher(marked: Subroutine) -> Any:
-    """Numba's function for a subroutine. It is compiled for the types that it is called with."""
+def dispatcher(marked: Marked) -> Any:
+    """Numba's function for a unit or a subroutine, which it compiles for each call's types."""
     options = {**NUMBA_OPTIONS, "forceinline": isinstance(marked, Inlined)}
     function = njit(pipeline_class=_FrontEnd, **options)(marked.function)
     for_types = function.get_call_template
@@ -116,6 +137,37 @@ def _type_of_subroutine(marked: Subroutine, _: Any) -> Any:
 def _type_of_intrinsic(marked: Intrinsic, _: Any) -> Any:
     function = marked.function
     return _intrinsic_type(getattr(IMPLEMENTATIONS[function.__module__], function.__name__))
+
+
+@typeof_impl.register(Unit)  # type: ignore[untyped-decorator]
+def _type_of_unit(marked: Unit, _: Any) -> Any:
+    return _intrinsic_type(_unit_definition(marked))
+
+
+@functools.cache
+def _unit_definition(marked: Unit) -> Any:
+    """A call of another object file, by the first variant that the arguments suit."""
+
+    def call(context: Any, *arguments: Any) -> Any:
+        for variant, kinds in enumerate(variant_types(marked.function)):
+            conversions = map(context.can_convert, arguments, kinds)
+            if all(each is not None and each <= Conversion.safe for each in conversions):
+                signature = result_type(marked.function, variant)(*kinds)
+                return signature, functools.partial(_emit_unit_call, marked.symbol(variant))
+        return None
+
+    return memory.with_parameters_of(marked.function, call)
+
+
+def _emit_unit_call(symbol: str, context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    convention, kinds = context.call_conv, (signature.return_type, signature.args)
+    callee = cgutils.get_or_insert_function(
+        builder.module, convention.get_function_type(*kinds), symbol
+    )
+    status, result = convention.call_function(builder, callee, *kinds, values)
+    with builder.if_then(status.is_error, likely=False):
+        convention.return_status_propagate(builder, status)
+    return result
 
 
 @typeof_impl.register(Callback)  # type: ignore[untyped-decorator]

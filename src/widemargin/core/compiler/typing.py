@@ -15,6 +15,7 @@ from numba.extending import models, register_model
 from widemargin.core.arrays import ArrayLayout
 from widemargin.core.jit import RECORD_CLASSES
 
+REAL_TYPES = np.float64, np.float32
 SCALAR_TYPES = {int: types.intp, float: types.float64, bool: types.boolean, None: types.none}
 
 
@@ -73,7 +74,7 @@ def numba_type(annotation: Any, real: type = np.float64) -> Any:
     """The type of an annotation, with `real` for the dtype of any `Reals` that it leaves open."""
     if get_origin(annotation) is Annotated:
         base, *notes = get_args(annotation)
-        real = next((note for note in notes if note in (np.float32, np.float64)), real)
+        real = next((note for note in notes if note in REAL_TYPES), real)
         layout = next((note for note in notes if isinstance(note, ArrayLayout)), None)
         if layout is None:
             return numba_type(base, real)
@@ -96,6 +97,16 @@ def field_types(cls: type, real: type) -> dict[str, Any]:
     return {name: numba_type(each, real) for name, each in cls.__annotations__.items()}
 
 
-def parameter_types(function: Any, real: type) -> tuple[Any, ...]:
+def variant_types(function: Any) -> list[tuple[Any, ...]]:
+    """A unit's parameter types for float64, and for float32 if those differ."""
     parameters = inspect.signature(function).parameters.values()
-    return tuple(numba_type(parameter.annotation, real) for parameter in parameters)
+    both = (tuple(numba_type(p.annotation, real) for p in parameters) for real in REAL_TYPES)
+    return list(dict.fromkeys(both))
+
+
+def result_type(function: Any, variant: int) -> Any:
+    """None if the function does not say."""
+    annotations = function.__annotations__
+    return (
+        numba_type(annotations["return"], REAL_TYPES[variant]) if "return" in annotations else None
+    )

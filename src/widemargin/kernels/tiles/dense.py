@@ -18,6 +18,7 @@ from widemargin.core.simd import (
 )
 from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
+    FEATURE_BLOCK_BYTES,
     PAIR_PRODUCT,
     PRODUCT,
     SQUARED_DIFFERENCE,
@@ -49,6 +50,16 @@ def pack_dense(values: Array, n_features: int, n_rows: int, scratch: Scratch) ->
 @inlined
 def measure_dense(combine: int, n_rows: int, columns: Operand, scratch: Scratch) -> None:
     """Fill the strip with sum_k combine(x_k, z_k) for the packed rows x and the columns z."""
+    n_features, step = columns.rows.n_features, FEATURE_BLOCK_BYTES // scratch.strip.itemsize
+    for first in range(0, n_features, step):
+        _measure_features(combine, n_rows, columns, scratch, (first, min(first + step, n_features)))
+
+
+@inlined
+def _measure_features(
+    combine: int, n_rows: int, columns: Operand, scratch: Scratch, features: tuple[int, int]
+) -> None:
+    """Add a range of the features to the sums in the strip."""
     values, n_features = columns.rows.values, columns.rows.n_features
     strip = scratch.strip
     stride = panel_rows(strip)
@@ -58,20 +69,38 @@ def measure_dense(combine: int, n_rows: int, columns: Operand, scratch: Scratch)
         starts = _column_starts(columns.rows.starts, columns.chosen, column)
         for lane in range(0, n_rows, lanes(values, TILE_REGISTERS)):
             packed = scratch.panel[lane * padded_features :]
+            sums = _sums_so_far(strip, column * stride + lane, features[0] == 0)
             # Each call has a constant code, so LLVM removes the choice from the inner loop.
             if combine == PRODUCT:
-                sums = _micro_kernel(PRODUCT, packed, values, starts, n_features)
+                sums = _micro_kernel(PRODUCT, packed, values, starts, features, sums)
             elif combine == PAIR_PRODUCT and values.itemsize == 4:
-                sums = _micro_kernel(PAIR_PRODUCT, packed, values, starts, n_features)
-                sums = _as_floats(sums)
+                sums = _micro_kernel(PAIR_PRODUCT, packed, values, starts, features, sums)
+                sums = _as_floats(sums) if features[1] == n_features else sums
             elif combine == SQUARED_DIFFERENCE:
-                sums = _micro_kernel(SQUARED_DIFFERENCE, packed, values, starts, n_features)
+                sums = _micro_kernel(SQUARED_DIFFERENCE, packed, values, starts, features, sums)
             elif combine == ABSOLUTE_DIFFERENCE:
-                sums = _micro_kernel(ABSOLUTE_DIFFERENCE, packed, values, starts, n_features)
+                sums = _micro_kernel(ABSOLUTE_DIFFERENCE, packed, values, starts, features, sums)
             else:
                 raise ValueError("The dense tiles do not implement this combine code.")
             for offset in range(TILE_COLUMNS):
                 store(strip, (column + offset) * stride + lane, sums[offset])
+
+
+@inlined
+def _sums_so_far(strip: Array, at: int, is_first: bool) -> Any:
+    """Return the register tile that starts at strip[at], or zeros for the first features."""
+    if is_first:
+        zeros = filled(strip, 0, TILE_REGISTERS)
+        return zeros, zeros, zeros, zeros, zeros, zeros
+    stride = panel_rows(strip)
+    return (
+        load(strip, at, TILE_REGISTERS),
+        load(strip, at + stride, TILE_REGISTERS),
+        load(strip, at + 2 * stride, TILE_REGISTERS),
+        load(strip, at + 3 * stride, TILE_REGISTERS),
+        load(strip, at + 4 * stride, TILE_REGISTERS),
+        load(strip, at + 5 * stride, TILE_REGISTERS),
+    )
 
 
 @inlined
@@ -90,14 +119,19 @@ def _column_starts(starts: Indices, chosen: Indices, first: int) -> tuple[int, .
 
 @inlined
 def _micro_kernel(
-    combine: int, packed: Array, values: Array, starts: tuple[int, ...], n_features: int
+    combine: int,
+    packed: Array,
+    values: Array,
+    starts: tuple[int, ...],
+    features: tuple[int, int],
+    sums: Any,
 ) -> Any:
-    """Return one register tile: for each of six columns, a vector of sums with a lane per row.
+    """Add to one register tile: for each of six columns, a vector of sums with a lane per row.
 
     The six are separate variables so that they stay in registers.
     """
-    a = b = c = d = e = f = filled(packed, 0, TILE_REGISTERS)
-    for feature in range(n_features):
+    a, b, c, d, e, f = sums
+    for feature in range(features[0], features[1]):
         x = load(packed, feature * lanes(packed, TILE_REGISTERS), TILE_REGISTERS)
         a = _accumulate(combine, x, element(values, starts[0] + feature), a)
         b = _accumulate(combine, x, element(values, starts[1] + feature), b)

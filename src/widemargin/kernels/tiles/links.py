@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from widemargin.core.jit import inlined
+from widemargin.core.arrays import Reals, Reals2D
+from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import element, exp2, fma, lanes, load, minimum, store
 from widemargin.kernels.tiles.shapes import (
     EXP2,
@@ -47,6 +48,20 @@ def _link_strip(
             terms = load(scratch.terms, lane, LINK_REGISTERS) + column_term
             argument = fma(load(strip, at, LINK_REGISTERS), formula.scale, terms)
             store(strip, at, _link(link, argument, formula.degree))
+
+
+@compiled
+def link_block(formula: TileFormula, block: Reals2D, row_terms: Reals, column_terms: Reals) -> None:
+    """Replace each sum s in the top left of a block by link(scale * s + term(x) + term(z)).
+
+    `column_terms` is padded, like the block's rows, to a multiple of LINK_REGISTERS registers.
+    """
+    for row in range(len(row_terms)):
+        for column in range(0, len(column_terms), lanes(block, LINK_REGISTERS)):
+            at = row * block.shape[1] + column
+            terms = load(column_terms, column, LINK_REGISTERS) + row_terms[row]
+            argument = fma(load(block, at, LINK_REGISTERS), formula.scale, terms)
+            store(block, at, _link(formula.link, argument, formula.degree))
 
 
 @inlined

@@ -25,6 +25,8 @@ PANEL_REGISTERS = PANEL_BYTES // REGISTER_BYTES
 # Sparse data with fewer features than this gives each a fixed slot in the packed panel. With more,
 # slots are assigned anew for each panel, to the features that it uses.
 FIXED_SLOTS_BELOW = 512
+# Wider dense rows are summed this many bytes at a time, so that a panel's part stays in L2 cache.
+FEATURE_BLOCK_BYTES = 4096
 # A multiple of TILE_COLUMNS and of the side of `simd.transpose`. A strip takes at most 12 kB.
 STRIP_COLUMNS = 48
 
@@ -56,8 +58,8 @@ class TileFormula(NamedTuple):
 class Operand(NamedTuple):
     """The samples on one side of a kernel block: rows[chosen], with their terms[chosen].
 
-    `terms` has shape (rows.n_samples,) and the type of the rows' values. Dense values must extend
-    SQUARE_BYTES past the last row, because packing reads whole squares.
+    `terms` has shape (rows.n_samples,) and the type of the rows' values. Packing reads dense rows
+    in pieces of SQUARE_BYTES, so the last piece of each must lie within the values.
     """
 
     rows: Rows

@@ -7,14 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.core.arena import Arena
+from widemargin.core.arena import (
+    Arena,
+    array_at,
+    mark,
+    new_array,
+    new_floats,
+    new_indices,
+    new_range,
+    release,
+)
 from widemargin.core.arrays import (
     Floats,
     Floats2D,
     Indices,
     Reals2D,
 )
-from widemargin.core.jit import compiled, inlined
+from widemargin.core.jit import compiled, inlined, subroutine
 from widemargin.core.simd import (
     SQUARE_BYTES,
     claim,
@@ -118,6 +127,37 @@ def sweep(
             _store_products(destination.products, first_row, len(panel.chosen), scratch)
         if rows.rows.sparse:
             clear_sparse(rows.rows, panel.chosen, scratch)
+
+
+@subroutine
+def store_square(arena: Arena, formula: TileFormula, samples: Operand, block: Reals2D) -> None:
+    """Set a padded block to K(samples, samples), on this thread alone."""
+    weights = SparseWeights(new_range(arena, 1), samples.chosen[:0], new_floats(arena, 0))
+    destination = TileOutput(block, True, weights, new_array(arena, (0, 0), np.float64))
+    _sweep_all(arena, formula, samples, samples, destination)
+
+
+@subroutine
+def multiply_by_vector(
+    arena: Arena, formula: TileFormula, rows: Operand, columns: Operand, vector: Floats, out: Floats
+) -> None:
+    """Set out = K(rows, columns) @ vector, on this thread alone."""
+    pointers = new_indices(arena, 2)
+    pointers[0], pointers[1] = 0, len(vector)
+    weights = SparseWeights(pointers, new_range(arena, len(vector)), vector)
+    products = array_at(out.ctypes.data, (len(out), 1), np.float64)
+    destination = TileOutput(new_array(arena, (0, 0), rows.terms.dtype), False, weights, products)
+    _sweep_all(arena, formula, rows, columns, destination)
+
+
+@inlined
+def _sweep_all(
+    arena: Arena, formula: TileFormula, rows: Operand, columns: Operand, destination: TileOutput
+) -> None:
+    start, queue, size = mark(arena), new_indices(arena, 2), panel_rows(rows.terms)
+    queue[0], queue[1] = 0, (len(rows.chosen) + size - 1) // size
+    sweep(arena, formula, rows, columns, destination, queue)
+    release(arena, start)
 
 
 @inlined

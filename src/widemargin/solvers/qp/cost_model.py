@@ -5,16 +5,18 @@ solve never takes much more than twice as long as with the better of the two. Wo
 timed, to keep results reproducible. Its unit is one variable's share of an SMO step.
 """
 
-from functools import cached_property
+from dataclasses import dataclass
 
-import numpy as np
-
-from widemargin.operators.low_rank import estimate_rank
+from widemargin.core.arena import Arena, mark, nonzero, release
+from widemargin.core.jit import inlined, record, subroutine
+from widemargin.operators.requests import request_rank
+from widemargin.operators.task_kernel import operators_of
 from widemargin.solvers.qp.iterate import Iterate
-from widemargin.solvers.qp.options import QPOptions
-from widemargin.solvers.qp.problem import Variables
+from widemargin.solvers.qp.problem import Variables, free_variables
 
 
+@record
+@dataclass
 class CostModel:
     """Counts the work of one solve, and records how far it has escalated.
 
@@ -24,55 +26,70 @@ class CostModel:
         Whether subproblems are solved by Newton steps and not by SMO. It is never reset.
     has_used_interior_point : bool
         Whether the interior-point method has been tried. It gets one try.
+    set_size : int
+        The size of the last working set that SMO solved.
     """
 
-    def __init__(self, iterate: Iterate, factor_memory: int, options: QPOptions) -> None:
-        self.uses_newton = self.has_used_interior_point = False
-        self._iterate = iterate
-        self._factor_memory = factor_memory
-        self._options = options
-        self._spent = 0.0
-        self._working_set_size = 0
+    arena: Arena
+    iterate: Iterate
+    uses_newton: bool = False
+    has_used_interior_point: bool = False
+    newton_rounds: int = 0
+    set_size: int = 0
+    spent: float = 0.0
 
-    def add_smo(self, steps: int, size: int) -> None:
-        """Count a round of SMO on a working set of `size` variables."""
-        self._spent += steps * (size + self._options.step_overhead)
-        self._working_set_size = size
 
-    def add_newton(self, steps: int, n_free: int, size: int) -> None:
-        """Count a round of Newton: a Cholesky factorisation, the steps, and the block of K."""
-        overhead = self._options.step_overhead
-        self._spent += n_free**3 / 6 + (steps * (n_free + overhead) + size) * size
+@inlined
+def add_smo_round(costs: CostModel, steps: int, size: int) -> float:
+    """Count a round of SMO on a working set of `size` variables, and return its work."""
+    work = float(steps * (size + costs.iterate.settings.options.step_overhead))
+    costs.spent, costs.set_size = costs.spent + work, size
+    return work
 
-    def should_escalate(self, active: Variables) -> bool:
-        """Whether the work spent has reached the estimated cost of a method not yet tried."""
-        if self.uses_newton:
-            return self.interior_point_is_due()
-        if self._iterate.steps <= self._options.smo_trial_steps * self._working_set_size:
-            return False
-        return self._spent > self._newton_cost(active) or self.interior_point_is_due()
 
-    def interior_point_is_due(self) -> bool:
-        """Whether K has low rank, and the work spent exceeds that of an interior-point solve."""
-        operator, options = self._iterate.operator, self._options
-        spent = self._spent * (options.newton_work_weight if self.uses_newton else 1)
-        if self.has_used_interior_point or operator.size <= options.small_problem:
-            return False
-        if not (operator.rank or spent > options.rank_test_after) or not self._rank:
-            return False
-        per_row = options.interior_matrix_cost * self._rank**2 + options.interior_vector_cost
-        return spent > operator.size * per_row
+@inlined
+def add_newton_round(costs: CostModel, steps: int, n_free: int, size: int) -> None:
+    """Count a round of Newton: a Cholesky factorisation, the steps, and the block of K."""
+    overhead = costs.iterate.settings.options.step_overhead
+    costs.spent += n_free**3 / 6 + (steps * (n_free + overhead) + size) * size
+    costs.newton_rounds += 1
 
-    def _newton_cost(self, active: Variables) -> float:
-        """The estimated work to finish by Newton steps, with a float64 gradient to start from."""
-        operator, options = self._iterate.operator, self._options
-        n_support = np.count_nonzero(self._iterate.variables.a)
-        # A float64 kernel value costs twice what a float32 one does.
-        multiply_adds = 2 * operator.size * n_support * operator.cost_per_value
-        new_gradient = multiply_adds * options.multiply_add_cost
-        return float(options.newton_cost * len(active.free()) ** 3 + new_gradient)
 
-    @cached_property
-    def _rank(self) -> int | None:
-        """The estimated rank of K, or None if it is too high for the interior-point method."""
-        return estimate_rank(self._iterate.operator, self._factor_memory)
+@subroutine
+def should_escalate(costs: CostModel, active: Variables) -> bool:
+    """Whether the work spent has reached the estimated cost of a method not yet tried."""
+    if costs.uses_newton:
+        return interior_point_is_due(costs)
+    if costs.iterate.steps <= costs.iterate.settings.options.smo_trial_steps * costs.set_size:
+        return False
+    return costs.spent > _newton_cost(costs.iterate, active) or interior_point_is_due(costs)
+
+
+@subroutine
+def interior_point_is_due(costs: CostModel) -> bool:
+    """Whether K has low rank, and the work spent exceeds that of an interior-point solve."""
+    matrix, settings = costs.iterate.matrix, costs.iterate.settings
+    size, options = len(matrix.samples), settings.options
+    spent = costs.spent * (options.newton_work_weight if costs.uses_newton else 1)
+    if costs.has_used_interior_point or size <= options.small_problem:
+        return False
+    if not (matrix.kernel.shared.rank or spent > options.rank_test_after):
+        return False
+    if matrix.rank < 0:
+        matrix.rank = request_rank(
+            operators_of(matrix.kernel), matrix.samples, settings.factor_memory
+        )
+    per_row = options.interior_matrix_cost * matrix.rank**2 + options.interior_vector_cost
+    return matrix.rank > 0 and spent > size * per_row
+
+
+@inlined
+def _newton_cost(iterate: Iterate, active: Variables) -> float:
+    """The estimated work to finish by Newton steps, with a float64 gradient to start from."""
+    arena, a, options = iterate.arena, iterate.variables.a, iterate.settings.options
+    start = mark(arena)
+    n_support, n_free = len(nonzero(arena, a)), len(free_variables(arena, active))
+    release(arena, start)
+    # A float64 kernel value costs twice what a float32 one does.
+    multiply_adds = 2 * len(a) * n_support * iterate.matrix.kernel.shared.cost_per_value
+    return options.newton_cost * n_free**3 + multiply_adds * options.multiply_add_cost

@@ -5,14 +5,45 @@ puts on its bound each variable that is converging to one, and restores the sums
 near a vertex, and the active-set Newton method finishes from it.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
+from widemargin.core.jit import callback
 from widemargin.core.threads import one_blas_thread
+from widemargin.operators.low_rank import low_rank_factor
+from widemargin.operators.requests import TaskOperators
 from widemargin.solvers.qp.interior_point import InteriorStep, coefficients, interior_points
 from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
 from widemargin.solvers.qp.problem import Problem
+from widemargin.solvers.qp.warm_start import add_to_sum
 from widemargin.solvers.stopping import Stopping
+
+
+@callback
+def request_interior_point(
+    operators: TaskOperators,
+    samples: Indices,
+    problem: Problem,
+    factor_memory: int,
+    stopping: Stopping,
+    max_steps: int,
+    options: QPOptions,
+    a: Floats,
+) -> tuple[bool, int]:
+    """Write the vertex into `a`, if K has a low-rank factor and the method works.
+
+    Returns whether it did, and the steps taken. The method is NumPy's and LAPACK's work.
+    """
+    factor = low_rank_factor(operators.between(samples), factor_memory, stopping.is_out_of_time)
+    if factor is None:
+        return False, 0
+    stopping = replace(stopping, max_steps=max_steps)
+    vertex, steps = interior_point_vertex(problem, factor, stopping, 0, options)
+    if vertex is not None:
+        a[:] = vertex
+    return vertex is not None, steps
 
 
 def interior_point_vertex(
@@ -80,15 +111,3 @@ def _round_to_bounds(a: Floats, problem: Problem, free: Indices) -> None:
         low, high = problem.low[at], problem.high[at]
         a[at] = low if wanted - low < high - wanted else high
         remainder = wanted - a[at]
-
-
-def add_to_sum(a: Floats, problem: Problem, members: Indices, missing: float) -> None:
-    """Add `missing` to the sum of a in place, by moving `members` in turn as far as their bound."""
-    bounds = (problem.high if missing > 0 else problem.low)[members]
-    total_room = np.cumsum(np.abs(bounds - a[members]))
-    filled = int(np.searchsorted(total_room, abs(missing)))
-    a[members[:filled]] = bounds[:filled]
-    if filled < len(members):
-        rest = abs(missing) - (total_room[filled - 1] if filled else 0)
-        at = members[filled]
-        a[at] = np.clip(a[at] + np.copysign(rest, missing), problem.low[at], problem.high[at])

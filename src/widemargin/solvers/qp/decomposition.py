@@ -10,23 +10,49 @@ kernel values are computed in large blocks, which suits SIMD and threads.
 """
 
 import math
-from enum import Enum, auto
+from dataclasses import dataclass
 
-import numpy as np
-
-from widemargin.core.arrays import Array, Indices, round_up
-from widemargin.operators.base import BLOCK_PADDING, Operator
-from widemargin.operators.cache import is_worth_caching
-from widemargin.solvers.qp.cost_model import CostModel
-from widemargin.solvers.qp.distributed import DistributedActiveSet
-from widemargin.solvers.qp.iterate import Iterate
-from widemargin.solvers.qp.kkt import Group, groups_of, kkt_violation
-from widemargin.solvers.qp.newton import newton
-from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions, QPSettings
-from widemargin.solvers.qp.problem import Variables
-from widemargin.solvers.qp.shrinking import ActiveSet
+from widemargin.core.arena import (
+    Arena,
+    mark,
+    new_indices,
+    new_mask,
+    new_range,
+    nonzero,
+    release,
+    taken,
+)
+from widemargin.core.arrays import Indices, round_up
+from widemargin.core.jit import inlined, record, subroutine, unit
+from widemargin.operators.base import BLOCK_PADDING
+from widemargin.operators.matrix import focus, is_direct, is_single, square
+from widemargin.solvers.qp.cost_model import (
+    CostModel,
+    add_newton_round,
+    add_smo_round,
+    should_escalate,
+)
+from widemargin.solvers.qp.iterate import Iterate, gradient_resolution, is_at_limit, scaled_tol
+from widemargin.solvers.qp.kkt import Groups, biases_of, groups_of, kkt_violation
+from widemargin.solvers.qp.newton import newton_steps
+from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
+from widemargin.solvers.qp.problem import Variables, free_variables, position_of, take_variables
+from widemargin.solvers.qp.shrinking import (
+    ActiveSet,
+    all_active,
+    reconstruct_gradient,
+    shrink,
+    update,
+)
 from widemargin.solvers.qp.smo import smo
-from widemargin.solvers.qp.working_set import working_set
+from widemargin.solvers.qp.working_set import select_violators
+from widemargin.solvers.stopping import count_work
+
+# Why a run ended. Whether the point is optimal is for the stopping test to say.
+TARGET_REACHED = 0  # the violation among the active variables reached the run's target
+SLOW = 1  # the cost model says that another method would be cheaper
+NO_PROGRESS = 2  # neither the violation nor the objective improves
+LIMIT_REACHED = 3  # out of steps or time, or cancelled
 
 
 def memory_wanted(size: int, options: QPOptions = DEFAULT_OPTIONS) -> int:
@@ -35,208 +61,225 @@ def memory_wanted(size: int, options: QPOptions = DEFAULT_OPTIONS) -> int:
     return options.blocks_in_memory * 8 * side**2
 
 
-class Outcome(Enum):
-    """Why a run ended. Whether the point is optimal is for the stopping test to say."""
+@record
+@dataclass
+class RunState:
+    """What one round of a run leaves for the next.
 
-    TARGET_REACHED = auto()  # the violation among the active variables reached the run's target
-    SLOW = auto()  # the cost model says that another method would be cheaper
-    STALLED = auto()  # neither the violation nor the objective improves
-    LIMIT_REACHED = auto()  # out of steps or time, or cancelled
+    Attributes
+    ----------
+    last_free, n_last_free
+        last_free[:n_last_free] are the rows that the last working set left free.
+    decrease : float
+        How far the objective has fallen in this run.
+    best_violation, round_of_progress, decrease_at_progress
+        The least violation so far, and the round and the decrease when progress was last noted.
+    """
+
+    arena: Arena
+    last_free: Indices
+    n_last_free: int = 0
+    rounds: int = 0
+    decrease: float = 0.0
+    last_round_helped: bool = True
+    best_violation: float = math.inf
+    round_of_progress: int = 0
+    decrease_at_progress: float = 0.0
 
 
-class Decomposition:
-    """Improves an iterate by rounds: of SMO, or of Newton steps once `cost_model` says so."""
+@unit
+def run(iterate: Iterate, costs: CostModel, tol_share: float) -> int:
+    """Make one run: start with all variables active, and end with all of g up to date.
 
-    def __init__(self, iterate: Iterate, settings: QPSettings) -> None:
-        self._iterate = iterate
-        self._settings = settings
-        self._options = settings.options
-        self.cost_model = CostModel(iterate, settings.factor_memory, settings.options)
-        self._newton_rounds = 0
-        self._last_block: tuple[Operator, Indices, Array] | None = None
-
-    def run(self, tol_share: float) -> Outcome:
-        """Make one run: start with all variables active, and end with all of g up to date.
-
-        Its target is a violation among the active variables of `tol_share` times the tolerance,
-        or of `run_reduction` times that at the start if this is larger.
-        """
-        active = self._active_set()
-        outcome = self._rounds(active, tol_share)
-        active.reconstruct_gradient()
-        return outcome
-
-    def _active_set(self) -> ActiveSet:
-        """All variables, with their gradient here or, if the operator offers that, on a cluster."""
-        variables, operator = self._iterate.variables, self._iterate.operator
-        size = self._working_set_size()
-        if operator.is_remote and operator.size > size:
-            gradient = operator.distributed_gradient(np.arange(operator.size))
-            if gradient:
-                return DistributedActiveSet(variables, operator, self._options, gradient, size)
-        return ActiveSet(variables, operator, self._options)
-
-    def _rounds(self, active: ActiveSet, tol_share: float) -> Outcome:
-        """The loop: test, shrink, select a working set, solve its subproblem, update g."""
-        progress = _RunProgress(self._options)
-        last_free = np.empty(0, np.intp)  # the rows that the last working set left free
+    Its target is a violation among the active variables of `tol_share` times the tolerance, or of
+    `run_reduction` times that at the start if this is larger. It returns why it ended.
+    """
+    arena, options, start = iterate.arena, iterate.settings.options, mark(iterate.arena)
+    active = all_active(iterate.matrix, iterate.variables, _set_size(costs, 0), options)
+    state = RunState(arena, new_indices(arena, min(len(iterate.errors), options.max_working_set)))
+    groups = groups_of(active.variables)
+    lowest_target = max(options.run_reduction * kkt_violation(groups), iterate.problem.floor)
+    while True:
+        violation, tol = kkt_violation(groups), scaled_tol(iterate, groups)
+        target = max(tol_share * tol, lowest_target)
+        iterate.settings.clock.progress = violation / tol
+        outcome = _reason_to_stop(costs, active, state, violation, target)
+        if outcome >= 0:
+            break
+        slack = options.shrink_slack * violation
+        if _is_time_to_shrink(costs, active, state) and shrink(active, groups, slack, options):
+            groups, state.n_last_free = groups_of(active.variables), 0
+        round_start = mark(arena)
+        chosen = _select_working_set(costs, active, state, groups)
+        subproblem = take_variables(arena, active.variables, chosen)
+        rows = taken(arena, active.rows, chosen)
+        inner_tol = _subproblem_tol(costs, len(chosen) == active.size, violation, target)
+        focus(iterate.matrix, active.rows)
+        _solve_subproblem(costs, subproblem, rows, groups, inner_tol)
+        _record_round(state, subproblem, rows, update(active, chosen, subproblem.a, groups))
+        release(arena, round_start)
         groups = groups_of(active.variables)
-        lowest_target = self._options.run_reduction * kkt_violation(groups)
-        while True:
-            violation = kkt_violation(groups)
-            tol = self._iterate.scaled_tol(groups)
-            target = max(tol_share * tol, lowest_target, self._iterate.problem.floor)
-            self._settings.report(violation / tol if tol else math.inf)
-            if violation <= target:
-                return Outcome.TARGET_REACHED
-            if outcome := self._reason_to_stop(active.variables, progress, violation):
-                return outcome
-            slack = self._options.shrink_slack * violation
-            if self._is_time_to_shrink(active, progress.rounds) and active.shrink(groups, slack):
-                groups = groups_of(active.variables)
-                last_free = last_free[:0]
-            carried = np.searchsorted(active.rows, last_free)
-            chosen = self._select_working_set(active.variables, groups, carried)
-            subproblem, rows = active.variables.take(chosen), active.rows[chosen]
-            inner_tol = self._subproblem_tol(len(chosen) == active.size, violation, target)
-            self._iterate.operator.focus(active.rows)
-            self._solve_subproblem(subproblem, rows, groups, inner_tol)
-            progress.record(active.update(chosen, subproblem.a))
-            groups = groups_of(active.variables)
-            last_free = rows[subproblem.free()]
-
-    def _reason_to_stop(
-        self, variables: Variables, progress: "_RunProgress", violation: float
-    ) -> Outcome | None:
-        """Why the run must end short of its target, or None to go on."""
-        if self._settings.limit_reached(self._iterate.steps):
-            return Outcome.LIMIT_REACHED
-        if progress.has_stalled(violation):
-            return Outcome.STALLED
-        return Outcome.SLOW if self.cost_model.should_escalate(variables) else None
-
-    def _is_time_to_shrink(self, active: ActiveSet, rounds_done: int) -> bool:
-        """Whether to try shrinking in this round. A problem that is one working set never does."""
-        return (
-            self._settings.shrinking
-            and (rounds_done + 1) % self._options.shrink_interval == 0
-            and self._iterate.operator.size > self._working_set_size()
-            and active.size >= self._options.min_active_to_shrink
-        )
-
-    def _working_set_size(self, n_free: int = 0) -> int:
-        """The most variables that a working set may have, given the number of free variables."""
-        operator, options = self._iterate.operator, self._options
-        for_free = int(options.places_per_free_variable * n_free)
-        share = min(int(options.working_set_share * operator.size), options.usual_working_set)
-        size = max(options.min_working_set, share, for_free)
-        is_one_set = operator.size <= (
-            options.max_working_set if is_worth_caching(operator) else options.usual_working_set
-        )
-        if self.cost_model.uses_newton and operator.size > options.min_working_set:
-            doublings = min(self._newton_rounds, options.newton_set_doublings)
-            size = max(options.first_newton_set << doublings, for_free)
-        elif is_one_set or operator.is_remote:  # each remote round costs a round trip
-            size = options.max_working_set
-        entry_bytes = options.blocks_in_memory * np.dtype(operator.dtype).itemsize
-        side = math.isqrt(self._settings.memory // entry_bytes)
-        fitting = max(side // BLOCK_PADDING, 1) * BLOCK_PADDING
-        return min(round_up(size, BLOCK_PADDING), options.max_working_set, fitting)
-
-    def _select_working_set(
-        self, variables: Variables, groups: list[Group], carried: Indices
-    ) -> Indices:
-        """The next working set: all active variables if they fit, and else `working_set`'s choice.
-
-        SMO keeps `carried`, the free variables of the last set. Newton keeps all free variables.
-        """
-        free = variables.free()
-        size = self._working_set_size(len(free))
-        if size >= len(variables.a):
-            return np.arange(len(variables.a))
-        max_carried = int(size * self._options.kept_share)
-        if self.cost_model.uses_newton:
-            carried = free
-            max_carried = int(size * self._options.newton_kept_share)
-        if len(carried) > max_carried:  # an even sample, which differs from round to round
-            carried = np.roll(carried, self._iterate.steps)[
-                np.arange(max_carried) * len(carried) // max_carried
-            ]
-        # Where kernel rows are cached, each variable that ever moves costs one. So take the worst.
-        spread = 0 if is_worth_caching(self._iterate.operator) else self._options.spread
-        return working_set(variables, groups, carried, size, spread, self._options)
-
-    def _subproblem_tol(self, holds_all_active: bool, violation: float, target: float) -> float:
-        """The violation to which a round solves its subproblem."""
-        options = self._options
-        if self.cost_model.uses_newton or holds_all_active:
-            return options.final_round_share * target
-        return max(options.round_floor * target, options.round_reduction * violation)
-
-    def _solve_subproblem(
-        self, subproblem: Variables, rows: Indices, groups: list[Group], tol: float
-    ) -> None:
-        """Improve `subproblem.a` in place, by SMO or Newton steps, and count the work."""
-        iterate, settings, options = self._iterate, self._settings, self._options
-        block = self._block(rows)
-        if self.cost_model.uses_newton:
-            steps_before = iterate.steps
-            n_free = len(subproblem.free())
-            iterate.steps = newton(block, subproblem, tol, settings, steps_before, options)
-            self._newton_rounds += 1
-            self.cost_model.add_newton(iterate.steps - steps_before, n_free, len(rows))
-            return
-        max_steps = max(options.smo_steps_per_variable * len(rows), options.smo_min_step_limit)
-        max_steps = min(max_steps, settings.max_steps - iterate.steps)
-        steps = smo(block, subproblem, [group.middle for group in groups], tol, max_steps, options)
-        iterate.steps += steps
-        self.cost_model.add_smo(steps, len(rows))
-
-    def _block(self, rows: Indices) -> Array:
-        """K[rows, rows], padded. It is reused while the rows and the precision stay the same."""
-        operator, last = self._iterate.operator, self._last_block
-        if not (last and last[0] is operator and np.array_equal(last[1], rows)):
-            self._last_block = last = None  # so that the buffer can grow without holding both
-            self._last_block = last = operator, rows, operator.square(rows, self._settings.buffer)
-        return last[2]
-
-    def finish_exactly(self) -> None:
-        """Take Newton steps to the exact optimum, if all of K is one float64 block."""
-        iterate = self._iterate
-        size = iterate.operator.size
-        if iterate.operator.dtype == np.float64 and size <= self._working_set_size():
-            block = self._block(np.arange(size))
-            tol = iterate.gradient_resolution()
-            iterate.steps = newton(
-                block, iterate.variables, tol, self._settings, iterate.steps, self._options
-            )
+    reconstruct_gradient(active)
+    release(arena, start)
+    return outcome
 
 
-class _RunProgress:
-    """Makes sure that a run ends, by noticing when neither violation nor objective improves."""
+@inlined
+def _reason_to_stop(
+    costs: CostModel, active: ActiveSet, state: RunState, violation: float, target: float
+) -> int:
+    """Why the run must end, or -1 to go on."""
+    if violation <= target:
+        return TARGET_REACHED
+    if is_at_limit(costs.iterate):
+        return LIMIT_REACHED
+    if _has_stalled(state, violation, costs.iterate.settings.options):
+        return NO_PROGRESS
+    return SLOW if should_escalate(costs, active.variables) else -1
 
-    def __init__(self, options: QPOptions) -> None:
-        self._options = options
-        self.rounds = self._round_of_last_progress = 0
-        self._best_violation = math.inf
-        self._decrease = self._decrease_at_last_progress = 0.0
-        self._last_round_helped = True
 
-    def record(self, decrease: float) -> None:
-        """Count a round, which lowered the objective by `decrease`."""
-        self.rounds += 1
-        self._decrease += decrease
-        self._last_round_helped = decrease > 0
+@inlined
+def _has_stalled(state: RunState, violation: float, options: QPOptions) -> bool:
+    """Whether g is not finite, the last round achieved nothing, or many achieved little."""
+    if (
+        violation < options.violation_progress * state.best_violation
+        or state.decrease > options.objective_progress * state.decrease_at_progress
+    ):
+        state.best_violation = min(violation, state.best_violation)
+        state.round_of_progress, state.decrease_at_progress = state.rounds, state.decrease
+    is_idle = state.rounds - state.round_of_progress > options.max_idle_rounds
+    return math.isnan(violation) or not state.last_round_helped or is_idle
 
-    def has_stalled(self, violation: float) -> bool:
-        """Whether g is not finite, the last round achieved nothing, or many achieved little."""
-        options = self._options
-        if (
-            violation < options.violation_progress * self._best_violation
-            or self._decrease > options.objective_progress * self._decrease_at_last_progress
-        ):
-            self._best_violation = min(violation, self._best_violation)
-            self._round_of_last_progress = self.rounds
-            self._decrease_at_last_progress = self._decrease
-        is_idle = self.rounds - self._round_of_last_progress > options.max_idle_rounds
-        return math.isnan(violation) or not self._last_round_helped or is_idle
+
+@inlined
+def _record_round(state: RunState, subproblem: Variables, rows: Indices, decrease: float) -> None:
+    """Count a round, which lowered the objective by `decrease`."""
+    free = free_variables(state.arena, subproblem)
+    for at in range(len(free)):
+        state.last_free[at] = rows[free[at]]
+    state.n_last_free, state.rounds = len(free), state.rounds + 1
+    state.decrease, state.last_round_helped = state.decrease + decrease, decrease > 0
+
+
+@inlined
+def _is_time_to_shrink(costs: CostModel, active: ActiveSet, state: RunState) -> bool:
+    """Whether to try shrinking in this round. A problem that is one working set never does."""
+    settings = costs.iterate.settings
+    return (
+        settings.shrinking
+        and (state.rounds + 1) % settings.options.shrink_interval == 0
+        and len(active.whole.a) > _set_size(costs, 0)
+        and active.size >= settings.options.min_active_to_shrink
+    )
+
+
+@subroutine
+def _set_size(costs: CostModel, n_free: int) -> int:
+    """The most variables that a working set may have, given the number of free variables."""
+    matrix, settings = costs.iterate.matrix, costs.iterate.settings
+    shared, options, n_variables = matrix.kernel.shared, settings.options, len(matrix.samples)
+    for_free = int(options.places_per_free_variable * n_free)
+    if is_direct(matrix):
+        least, one_set = options.direct_working_set, options.small_problem
+    else:
+        share = min(int(options.working_set_share * n_variables), options.usual_working_set)
+        least = max(options.min_working_set, share)
+        one_set = options.max_working_set if shared.caches_rows else options.usual_working_set
+    size = max(least, for_free)
+    if costs.uses_newton and n_variables > min(options.min_working_set, one_set):
+        doublings = min(costs.newton_rounds, options.newton_set_doublings)
+        size = max(min(options.first_newton_set, least) << doublings, for_free)
+    elif n_variables <= one_set or shared.is_remote:  # each remote round costs a round trip
+        size = options.max_working_set
+    entry_bytes = options.blocks_in_memory * (4 if is_single(matrix) else 8)
+    fitting = max(int(math.sqrt(settings.memory // entry_bytes)) // BLOCK_PADDING, 1)
+    panels = min((size + BLOCK_PADDING - 1) // BLOCK_PADDING, fitting)
+    return min(panels * BLOCK_PADDING, options.max_working_set)
+
+
+@inlined
+def _select_working_set(
+    costs: CostModel, active: ActiveSet, state: RunState, groups: Groups
+) -> Indices:
+    """The next working set, ascending: all active variables if they fit.
+
+    Otherwise some free variables are carried over, and `select_violators` fills the other places.
+    SMO carries those that the last set left free, and Newton all free variables.
+    """
+    iterate, variables = costs.iterate, active.variables
+    arena, options = iterate.arena, iterate.settings.options
+    carried, share = free_variables(arena, variables), options.newton_kept_share
+    size = _set_size(costs, len(carried))
+    if size >= len(variables.a):
+        return new_range(arena, len(variables.a))
+    if not costs.uses_newton:
+        carried, share = state.last_free[: state.n_last_free], options.kept_share
+        for at in range(len(carried)):
+            carried[at] = position_of(carried[at], active.rows)
+    selected, count = new_mask(arena, len(variables.a)), min(len(carried), int(size * share))
+    for at in range(count):  # an even sample, which differs from round to round
+        selected[carried[(at * len(carried) // count - iterate.steps) % len(carried)]] = True
+    # Where kernel rows are cached, each variable that ever moves costs one. So take the worst.
+    takes_worst = iterate.matrix.kernel.shared.caches_rows or is_direct(iterate.matrix)
+    spread = 0.0 if takes_worst else options.spread
+    select_violators(arena, variables, groups, size - count, spread, options, selected)
+    return nonzero(arena, selected)
+
+
+@inlined
+def _subproblem_tol(
+    costs: CostModel, holds_all_active: bool, violation: float, target: float
+) -> float:
+    """The violation to which a round solves its subproblem."""
+    options = costs.iterate.settings.options
+    if costs.uses_newton or holds_all_active:
+        return options.final_round_share * target
+    return max(options.round_floor * target, options.round_reduction * violation)
+
+
+@inlined
+def _solve_subproblem(
+    costs: CostModel, subproblem: Variables, rows: Indices, groups: Groups, tol: float
+) -> None:
+    """Improve `subproblem.a` in place, by SMO or Newton steps, and count the work."""
+    iterate, size = costs.iterate, len(rows)
+    arena, matrix, settings = iterate.arena, iterate.matrix, iterate.settings
+    if costs.uses_newton:
+        n_free = len(free_variables(arena, subproblem))
+        add_newton_round(costs, _newton(iterate, subproblem, rows, tol), n_free, size)
+        return
+    options, shared = settings.options, matrix.kernel.shared
+    max_steps = max(options.smo_steps_per_variable * size, options.smo_min_step_limit)
+    max_steps = min(max_steps, settings.max_steps - iterate.steps)
+    rest = subproblem, biases_of(groups), tol, max_steps, options
+    if is_single(matrix):
+        steps = smo(arena, square(matrix, shared.single, rows), *rest)
+    else:
+        steps = smo(arena, square(matrix, shared.double, rows), *rest)
+    iterate.steps += steps
+    count_work(settings.clock, add_smo_round(costs, steps, size) / options.multiply_add_cost)
+
+
+@subroutine
+def _newton(iterate: Iterate, variables: Variables, rows: Indices, tol: float) -> int:
+    """Take Newton steps on the variables of these rows, and return how many."""
+    matrix, settings = iterate.matrix, iterate.settings
+    block, steps_left = (
+        square(matrix, matrix.kernel.shared.double, rows),
+        settings.max_steps - iterate.steps,
+    )
+    steps = newton_steps(
+        iterate.arena, block, variables, tol, steps_left, settings.clock, settings.options
+    )
+    iterate.steps += steps
+    return steps
+
+
+@subroutine
+def finish_exactly(costs: CostModel) -> None:
+    """Take Newton steps to the exact optimum, if all of K is one float64 block."""
+    iterate, size = costs.iterate, len(costs.iterate.errors)
+    if not is_single(iterate.matrix) and size <= _set_size(costs, 0):
+        start, rows = mark(iterate.arena), new_range(iterate.arena, size)
+        _newton(iterate, iterate.variables, rows, gradient_resolution(iterate))
+        release(iterate.arena, start)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
+from widemargin.core.jit import callback
 from widemargin.operators.base import Operator
 from widemargin.operators.distributed import (
     BoundStatus,
@@ -14,20 +15,26 @@ from widemargin.operators.distributed import (
     GradientUpdate,
     SelectionRequest,
 )
-from widemargin.solvers.qp.kkt import Group, groups_of
+from widemargin.operators.requests import TaskOperators
+from widemargin.solvers.qp.kkt import biases_of, groups_of
 from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Variables
-from widemargin.solvers.qp.shrinking import ActiveSet
 
 # Each loss of the gradient is a worker's death, or a partition that Dask has spilled to disk.
 MOST_LOSSES_IN_A_ROW = 5
 
 
-class DistributedActiveSet(ActiveSet):
-    """`variables` holds only the candidates: the last working set, and the worst violators.
+class DistributedActiveSet:
+    """The Python side of an `ActiveSet`. It holds views of the solver's variables for one run.
 
-    The variables at each group's m and M are among them, so they show the KKT violation of all
-    `size` active variables. The workers shrink. `set_size` is the size of a working set.
+    The solver sees only the candidates: the last working set, and the worst violators. The
+    variables at each group's m and M are among them, so they show the KKT violation of all active
+    variables. The workers shrink. `set_size` is the size of a working set.
+
+    Attributes
+    ----------
+    candidates : Candidates
+        In ascending order.
     """
 
     def __init__(
@@ -38,26 +45,24 @@ class DistributedActiveSet(ActiveSet):
         gradient: DistributedGradient,
         set_size: int,
     ) -> None:
-        super().__init__(whole, operator, options)
-        self._all, self._gradient, self._set_size = self.rows, gradient, set_size
-        self._shrinking_slack = math.inf
+        self._whole, self._operator, self._options = whole, operator, options
+        self._all, self._gradient, self._set_size = np.arange(len(whole.a)), gradient, set_size
         # The variables that each update moved, and by how much, since the gradient was started.
         self._updates: list[tuple[Indices, Floats]] = []
-        gradient.start(self._bound_status(self._all), whole.g)
-        self._next_candidates(self._all[:0], self._all[:0], np.empty(0))
+        gradient.start(self._bound_status(self._all), whole.g.copy())
+        self.update(self._all[:0], np.empty(0), biases_of(groups_of(whole)), math.inf)
 
-    def update(self, chosen: Indices, new: Floats) -> float:
-        indices, change = self.rows[chosen], new - self.variables.a[chosen]
-        g_before, moved = self.variables.g[chosen], change != 0
-        self._whole.a[indices] = new
-        self._next_candidates(indices, indices[moved], change[moved])
-        g_after = self.variables.g[np.searchsorted(self.rows, indices)]
-        return float((change * (g_before + g_after)).sum()) / 2
-
-    def shrink(self, groups: list[Group], slack: float) -> bool:
-        """The workers do it, with the next update."""
-        self._shrinking_slack = slack
-        return False
+    def update(
+        self, working_set: Indices, new: Floats, biases: tuple[float, float], slack: float
+    ) -> None:
+        """Set a[working_set] = new, have the workers shrink by `slack`, and get new candidates."""
+        change = new - self._whole.a[working_set]
+        self._whole.a[working_set] = new
+        status, request = self._bound_status(working_set), self._request(biases, slack)
+        update = GradientUpdate(status, working_set[change != 0], change[change != 0], request)
+        indices, g, n_active = self._send(update)
+        order = np.argsort(indices)
+        self.candidates = Candidates(indices[order], g[order], n_active)
 
     def reconstruct_gradient(self) -> None:
         try:
@@ -70,24 +75,17 @@ class DistributedActiveSet(ActiveSet):
             self._apply_updates(np.sort(indices[n_updates == seen]), seen)
 
     def _bound_status(self, indices: Indices) -> BoundStatus:
-        a, _, low, high, _ = self._whole.take(indices)
-        return BoundStatus(indices, a < high, a > low)
+        a, _, low, high, _ = self._whole
+        return BoundStatus(indices, a[indices] < high[indices], a[indices] > low[indices])
 
-    def _next_candidates(self, working_set: Indices, moved: Indices, change: Floats) -> None:
-        update = GradientUpdate(self._bound_status(working_set), moved, change, self._request())
-        indices, g, self.size = self._send(update)
-        order = np.argsort(indices)
-        self.rows, self._shrinking_slack = indices[order], math.inf
-        self.variables = self._whole.take(self.rows)._replace(g=g[order])
-
-    def _request(self) -> SelectionRequest:
-        biases = [group.middle for group in groups_of(self.variables)]
-        if len(biases) == 1 and self._whole.split < len(self._all):  # no candidate in the second
-            biases *= 2
+    def _request(
+        self, both_biases: tuple[float, float], shrinking_slack: float
+    ) -> SelectionRequest:
+        biases = list(both_biases[: 1 + (self._whole.split < len(self._all))])
         return SelectionRequest(
             split=self._whole.split,
             biases=biases,
-            shrinking_slack=self._shrinking_slack,
+            shrinking_slack=shrinking_slack,
             shrink_threshold=self._options.shrink_threshold,
             quota=self._set_size // (2 * len(biases)),
             spread=self._options.spread,
@@ -107,7 +105,7 @@ class DistributedActiveSet(ActiveSet):
         """Rebuild the gradient from the one that it was started with, and the change of a since."""
         self._apply_updates(self._all, 0)
         self._updates.clear()
-        self._gradient.start(self._bound_status(self._all), self._whole.g)
+        self._gradient.start(self._bound_status(self._all), self._whole.g.copy())
 
     def _apply_updates(self, rows: Indices, first_update: int) -> None:
         """Reconstruct g[rows] from the net change of a over the updates that it has not seen."""
@@ -116,3 +114,38 @@ class DistributedActiveSet(ActiveSet):
             moved, positions = np.unique(moved, return_inverse=True)
             net_change = np.bincount(positions, changes, len(moved)).astype(np.float64)
             self._whole.g[rows] -= self._operator.matvec(rows, moved, net_change)
+
+
+@callback
+def distribute_gradient(
+    operators: TaskOperators, samples: Indices, whole: Variables, set_size: int, options: QPOptions
+) -> bool:
+    """Hand the gradient to the workers, if the operator has any."""
+    operator = operators.between(samples)
+    gradient = operator.distributed_gradient(np.arange(len(samples)))
+    if gradient:
+        operators.solver_state = DistributedActiveSet(whole, operator, options, gradient, set_size)
+    return bool(gradient)
+
+
+@callback
+def request_candidates(operators: TaskOperators) -> Candidates:
+    candidates: Candidates = operators.solver_state.candidates
+    return candidates
+
+
+@callback
+def send_update(
+    operators: TaskOperators,
+    working_set: Indices,
+    new: Floats,
+    biases: tuple[float, float],
+    shrinking_slack: float,
+) -> None:
+    operators.solver_state.update(working_set.copy(), new, biases, shrinking_slack)
+
+
+@callback
+def collect_gradient(operators: TaskOperators) -> None:
+    operators.solver_state.reconstruct_gradient()
+    del operators.solver_state

@@ -6,26 +6,52 @@ optimal. So the error is estimated, and before the test each entry of g that cou
 recomputed at whatever precision that takes.
 """
 
-import numpy as np
+import math
+from dataclasses import dataclass
 
-from widemargin.core.arrays import EPS, Floats, Indices, scattered_order
+from widemargin.core.arena import (
+    Arena,
+    copy_into,
+    fill,
+    mark,
+    new_floats,
+    new_indices,
+    new_mask,
+    new_range,
+    new_scattered_order,
+    nonzero,
+    release,
+    taken,
+)
+from widemargin.core.arrays import EPS, Floats, Indices, Mask
 from widemargin.core.blas import two_sum
-from widemargin.core.certificate import Status
-from widemargin.core.jit import compiled
-from widemargin.operators.base import Operator, error_growth, precise_matvec
-from widemargin.operators.low_rank import looks_definite
+from widemargin.core.jit import inlined, record, subroutine
+from widemargin.operators.base import error_growth_of
+from widemargin.operators.matrix import (
+    KernelMatrix,
+    diagonal_entry,
+    is_single,
+    precise_products,
+    product_errors,
+    products,
+)
+from widemargin.operators.task_kernel import raise_kernel_precision
 from widemargin.solvers.qp.kkt import (
-    Group,
+    Groups,
     KKTResidual,
     groups_of,
+    is_near_violation,
     kkt_violation,
-    near_violation,
+    middle,
 )
-from widemargin.solvers.qp.options import QPOptions
-from widemargin.solvers.qp.problem import Problem, Solution, Variables, WarmStart
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.problem import Problem, Solution, Variables, WarmStart, free_variables
 from widemargin.solvers.qp.warm_start import feasible_start
+from widemargin.solvers.stopping import count_work
 
 
+@record
+@dataclass
 class Iterate:
     """A feasible point of a problem, with its gradient. The solvers change it in place.
 
@@ -33,183 +59,238 @@ class Iterate:
     ----------
     variables : Variables
         All of the problem's variables.
-    operator : Operator
-        K at the precision in use.
-    errors : (n_variables,)
-        An estimate of how far each entry of g was from p - Ka when g was last recomputed.
+    errors, a_when_recomputed : (n_variables,)
+        An estimate of how far each entry of g was from p - Ka when g was last recomputed, and a at
+        that time.
     steps : int
         SMO, Newton and interior-point steps so far.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        operator: Operator,
-        tol: float,
-        warm_start: WarmStart,
-        options: QPOptions,
-    ) -> None:
-        self.problem = problem
-        self.operator = warm_start.operator or operator
-        self.tol = tol
-        self.steps = 0
-        self._options = options
-        self._all_rows = np.arange(len(problem.p))
-        # An indefinite kernel has many stationary points, and the start would choose among them.
-        if warm_start.a is None or operator.definite is False:
-            self.restart(problem.start)
-            return
-        a, products, self.errors = feasible_start(problem, self.operator, warm_start, options)
-        self.variables = Variables(
-            a, problem.p - products, problem.low, problem.high, problem.split
-        )
-        self._a_when_recomputed = a.copy()
+    arena: Arena
+    problem: Problem
+    matrix: KernelMatrix
+    settings: QPSettings
+    variables: Variables
+    errors: Floats
+    a_when_recomputed: Floats
+    steps: int = 0
 
-    def as_warm_start(self) -> WarmStart:
-        """a and Ka, for the next solve to start from. Needs a recomputed gradient."""
-        return WarmStart(
-            a=self.variables.a,
-            products=self.problem.p - self.variables.g,
-            errors=self.errors + EPS * np.abs(self.problem.p),
-            operator=self.operator,
-        )
 
-    def restart(self, a: Floats) -> None:
-        """Move to `a`, and compute its gradient from scratch at the present precision."""
-        problem = self.problem
-        self.variables = Variables(
-            a.copy(), problem.p.copy(), problem.low, problem.high, problem.split
-        )
-        # The error of the product below counts as drift from a = 0, where g = p.
-        self._a_when_recomputed = np.zeros(len(a))
-        self.errors = EPS * np.abs(problem.p)
-        support = np.flatnonzero(a)
-        if len(support):
-            self.variables.g[:] -= self.operator.matvec(self._all_rows, support, a[support])
+@subroutine
+def first_iterate(
+    problem: Problem, matrix: KernelMatrix, settings: QPSettings, warm_start: WarmStart
+) -> Iterate:
+    arena, size = matrix.arena, len(problem.p)
+    a, g, errors = new_floats(arena, size), new_floats(arena, size), new_floats(arena, size)
+    variables = Variables(a, g, problem.low, problem.high, problem.split)
+    iterate = Iterate(arena, problem, matrix, settings, variables, errors, new_floats(arena, size))
+    # An indefinite kernel has many stationary points, and the start would choose among them.
+    if not len(warm_start.a) or matrix.kernel.shared.is_indefinite:
+        restart(iterate, problem.start)
+        return iterate
+    start = mark(arena)
+    feasible = feasible_start(problem, matrix, warm_start, settings.options)
+    for at in range(size):
+        a[at] = iterate.a_when_recomputed[at] = feasible.a[at]
+        g[at], errors[at] = problem.p[at] - feasible.products[at], feasible.errors[at]
+    release(arena, start)
+    return iterate
 
-    def raise_precision(self) -> bool:
-        """Switch to K at the next precision up, with a new gradient. False if there is none."""
-        more_precise = self.operator.at_higher_precision()
-        if more_precise is None:
-            return False
-        self.operator = more_precise
-        self.restart(self.variables.a)
+
+@subroutine
+def restart(iterate: Iterate, a: Floats) -> None:
+    """Move to `a`, and compute its gradient from scratch at the present precision."""
+    arena, p, start = iterate.arena, iterate.problem.p, mark(iterate.arena)
+    support = nonzero(arena, a)
+    Ka = products(iterate.matrix, new_range(arena, len(a)), support, taken(arena, a, support))
+    copy_into(iterate.variables.a, a)
+    # The error of that product counts as drift from a = 0, where g = p.
+    fill(iterate.a_when_recomputed, 0)
+    for at in range(len(a)):
+        iterate.variables.g[at], iterate.errors[at] = p[at] - Ka[at], EPS * abs(p[at])
+    release(arena, start)
+
+
+@subroutine
+def raise_precision(iterate: Iterate) -> bool:
+    """Switch to K at the next precision up, with a new gradient. False if there is none."""
+    has_risen = raise_kernel_precision(iterate.matrix.kernel)
+    if has_risen:
+        restart(iterate, iterate.variables.a)
+    return has_risen
+
+
+@subroutine
+def is_at_limit(iterate: Iterate) -> bool:
+    """Whether the steps or the time have run out. It first counts the kernel's work."""
+    kernel, clock = iterate.matrix.kernel, iterate.settings.clock
+    count_work(clock, kernel.work)
+    kernel.work = 0.0
+    return iterate.steps >= iterate.settings.max_steps or clock.is_out_of_time
+
+
+@inlined
+def scaled_tol(iterate: Iterate, groups: Groups) -> float:
+    """The tolerance in the units of g: `tol`, times the margin if the problem is `rescaled`."""
+    if not iterate.problem.rescaled:
+        return iterate.settings.tol
+    return iterate.settings.tol * max(middle(groups[1]) - middle(groups[0]), 0.0) / 2
+
+
+@subroutine
+def kkt_residual(iterate: Iterate) -> KKTResidual:
+    """The KKT violation of all variables by the gradient as it stands, ignoring its error."""
+    groups = groups_of(iterate.variables)
+    return KKTResidual(groups, kkt_violation(groups), scaled_tol(iterate, groups), 0.0)
+
+
+@subroutine
+def looks_optimal(iterate: Iterate, residual: KKTResidual, tol_share: float) -> bool:
+    """Whether it is time to recompute the gradient and apply the stopping test.
+
+    It is when the violation is within `tol_share` of the tolerance, or so small that the
+    gradient's own error may be all of it.
+    """
+    if residual.violation <= max(tol_share * residual.tol, iterate.problem.floor):
         return True
-
-    def scaled_tol(self, groups: list[Group]) -> float:
-        """The tolerance in the units of g: `tol`, times the margin if the problem is `rescaled`."""
-        if not self.problem.rescaled:
-            return self.tol
-        return self.tol * max(groups[1].middle - groups[0].middle, 0.0) / 2
-
-    def kkt_residual(self) -> KKTResidual:
-        """The KKT violation of all variables by the gradient as it stands, ignoring its error."""
-        groups = groups_of(self.variables)
-        return KKTResidual(groups, kkt_violation(groups), self.scaled_tol(groups))
-
-    def looks_optimal(self, residual: KKTResidual, tol_share: float) -> bool:
-        """Whether it is time to recompute the gradient and apply the stopping test.
-
-        It is when the violation is within `tol_share` of the tolerance, or so small that the
-        gradient's own error may be all of it.
-        """
-        if residual.violation <= max(tol_share * residual.tol, self.problem.floor):
-            return True
-        drift = self._drift(self.variables.free()).max(initial=0)
-        return bool(residual.violation <= self._options.noise_share * drift)
-
-    def _drift(self, rows: Indices) -> Floats:
-        """An estimate of the error that g[rows] has gathered since g was last recomputed."""
-        change = self.variables.a - self._a_when_recomputed
-        moved = np.flatnonzero(change)
-        return self.operator.error(rows, moved, change[moved])
-
-    def recompute_gradient(self) -> KKTResidual:
-        """Recompute each entry of g that could decide the stopping test, and return the residual.
-
-        First each group's sum is restored, which may nudge a. The entries in doubt are those within
-        their error, plus the tolerance, of violating; but float32 ones whose estimated error is
-        negligible are trusted. New values can move m and M and so bring others into doubt.
-        """
-        options = self._options
-        for span in self.problem.spans:
-            _restore_sum(self.variables, self.problem.start, span.start, span.stop)
-        self.errors += self._drift(self._all_rows)
-        self._a_when_recomputed = self.variables.a.copy()
-        residual = self.kkt_residual()
-        trusted = np.zeros(len(self._all_rows), np.bool_)
-        if self.operator.dtype == np.float32:
-            trusted = self.errors <= options.negligible_error * residual.tol
-        while True:
-            doubtful = near_violation(self.variables, residual.groups, self.errors + residual.tol)
-            is_support = self.variables.a != 0
-            doubtful |= is_support & (self.errors > options.max_support_error * residual.tol)
-            rows = np.flatnonzero(doubtful & ~trusted)
-            if not len(rows):
-                return residual._replace(rounding=self._rounding(residual))
-            self._recompute(rows, options.negligible_error * residual.tol)
-            trusted[rows] = True
-            residual = self.kkt_residual()
-
-    def _recompute(self, rows: Indices, negligible: float) -> None:
-        """Set g[rows] = p - Ka, at the lowest precision at which the error is negligible."""
-        # Mixed in sign, the terms keep their partial sums small, and with them the rounding.
-        support = np.flatnonzero(self.variables.a)
-        support = support[scattered_order(len(support))]
-        weights = self.variables.a[support]
-        p = self.problem.p[rows]
-        products, errors = precise_matvec(self.operator, rows, support, weights, negligible)
-        self.variables.g[rows] = p - products
-        self.errors[rows] = errors + EPS * (np.abs(p) + np.abs(products) * len(support) ** 0.5 / 4)
-
-    def _rounding(self, residual: KKTResidual) -> float:
-        """By how much m - M would grow if every entry of g were off by its error, the worst way."""
-        raised = groups_of(self.variables._replace(g=self.variables.g + self.errors))
-        lowered = groups_of(self.variables._replace(g=self.variables.g - self.errors))
-        worst = max(up.m - down.M for up, down in zip(raised, lowered, strict=True))
-        return max(worst - residual.violation, 0.0)
-
-    def gradient_resolution(self) -> float:
-        """About how far g moves when the free variables change by their last bit.
-
-        No float64 point can be expected to have a smaller violation.
-        """
-        free = self.variables.free()
-        lengths = np.sqrt(np.abs(self.operator.diagonal()[free]))
-        return EPS * float(lengths.max(initial=0)) * error_growth(lengths * self.variables.a[free])
-
-    def solution(
-        self, residual: KKTResidual, status: Status, warm_start: WarmStart | None
-    ) -> Solution:
-        """The present point as a `Solution`, with its biases.
-
-        With one group, the bias is the mean g of the free variables, as in LIBSVM. Without free
-        variables, and with two groups, it is (m + M) / 2. That keeps every variable of two groups
-        within `tol` of its conditions even when the groups are combined in one model.
-        """
-        a, g, *_ = self.variables
-        biases = tuple(group.middle for group in residual.groups)
-        free = self.variables.free()
-        if len(biases) == 1 and len(free):
-            biases = (float(g[free].sum()) / len(free),)
-        convex = self.operator.definite
-        if convex is None:
-            convex = looks_definite(self.operator, np.flatnonzero(a))
-        return Solution(
-            a=a,
-            g=g,
-            errors=self.errors,
-            biases=biases,
-            violation=residual.violation,
-            rounding=residual.rounding,
-            status=status,
-            steps=max(self.steps, 1),
-            convex=convex,
-            warm_start=warm_start,
-        )
+    start, noise = mark(iterate.arena), 0.0
+    for drift in _drift(iterate, free_variables(iterate.arena, iterate.variables)):
+        noise = max(noise, drift)
+    release(iterate.arena, start)
+    return residual.violation <= iterate.settings.options.noise_share * noise
 
 
-@compiled
+@subroutine
+def _drift(iterate: Iterate, rows: Indices) -> Floats:
+    """An estimate of the error that g[rows] has gathered since g was last recomputed."""
+    arena, a = iterate.arena, iterate.variables.a
+    change = new_floats(arena, len(a))
+    for at in range(len(a)):
+        change[at] = a[at] - iterate.a_when_recomputed[at]
+    moved = nonzero(arena, change)
+    return product_errors(iterate.matrix, rows, moved, taken(arena, change, moved))
+
+
+@subroutine
+def recompute_gradient(iterate: Iterate) -> KKTResidual:
+    """Recompute each entry of g that could decide the stopping test, and return the residual.
+
+    First each group's sum is restored, which may nudge a. The entries in doubt are those within
+    their error, plus the tolerance, of violating; but float32 ones whose estimated error is
+    negligible are trusted. New values can move m and M and so bring others into doubt.
+    """
+    arena, variables, errors = iterate.arena, iterate.variables, iterate.errors
+    start, size, share = mark(arena), len(errors), iterate.settings.options.negligible_error
+    _restore_sum(variables, iterate.problem.start, 0, variables.split)
+    _restore_sum(variables, iterate.problem.start, variables.split, size)
+    drift, trusted = _drift(iterate, new_range(arena, size)), new_mask(arena, size)
+    copy_into(iterate.a_when_recomputed, variables.a)
+    residual = kkt_residual(iterate)
+    negligible = share * residual.tol if is_single(iterate.matrix) else -1.0
+    for at in range(size):
+        errors[at] += drift[at]
+        trusted[at] = errors[at] <= negligible
+    rows = _doubtful(iterate, residual, trusted)
+    while len(rows):
+        _recompute(iterate, rows, share * residual.tol)
+        residual = kkt_residual(iterate)
+        rows = _doubtful(iterate, residual, trusted)
+    release(arena, start)
+    return KKTResidual(
+        residual.groups, residual.violation, residual.tol, _rounding(iterate, residual)
+    )
+
+
+@subroutine
+def _doubtful(iterate: Iterate, residual: KKTResidual, trusted: Mask) -> Indices:
+    """The entries of g to recompute next. It marks them as `trusted`, so that each is done once."""
+    variables, errors, tol = iterate.variables, iterate.errors, residual.tol
+    rows, count = new_indices(iterate.arena, len(errors) + 1), 0
+    support_error = iterate.settings.options.max_support_error * tol
+    for group in residual.groups:
+        bias = middle(group)
+        for at in range(group.first, group.last):
+            is_doubtful = is_near_violation(variables, at, bias, errors[at] + tol)
+            is_doubtful |= (variables.a[at] != 0) & (errors[at] > support_error)
+            rows[count] = at
+            count += is_doubtful & (not trusted[at])
+            trusted[at] |= is_doubtful
+    return rows[:count]
+
+
+@inlined
+def _recompute(iterate: Iterate, rows: Indices, negligible: float) -> None:
+    """Set g[rows] = p - Ka, at the lowest precision at which the error is negligible."""
+    arena, (a, g, _, _, _), start = iterate.arena, iterate.variables, mark(iterate.arena)
+    # Mixed in sign, the terms keep their partial sums small, and with them the rounding.
+    support = nonzero(arena, a)
+    support = taken(arena, support, new_scattered_order(arena, len(support)))
+    Ka, errors = precise_products(
+        iterate.matrix, rows, support, taken(arena, a, support), negligible
+    )
+    summation = math.sqrt(len(support)) / 4
+    for at in range(len(rows)):
+        p = iterate.problem.p[rows[at]]
+        g[rows[at]] = p - Ka[at]
+        iterate.errors[rows[at]] = errors[at] + EPS * (abs(p) + abs(Ka[at]) * summation)
+    release(arena, start)
+
+
+@inlined
+def _rounding(iterate: Iterate, residual: KKTResidual) -> float:
+    """By how much m - M would grow if every entry of g were off by its error, the worst way."""
+    (a, g, low, high, _), errors, worst = iterate.variables, iterate.errors, 0.0
+    for group in residual.groups:
+        m, M = -math.inf, math.inf
+        for at in range(group.first, group.last):
+            if math.isnan(errors[at]):
+                return math.nan
+            m = max(m, g[at] + errors[at] if a[at] < high[at] else -math.inf)
+            M = min(M, g[at] - errors[at] if a[at] > low[at] else math.inf)
+        worst = max(worst, m - M - residual.violation)
+    return worst
+
+
+@subroutine
+def gradient_resolution(iterate: Iterate) -> float:
+    """About how far g moves when the free variables change by their last bit.
+
+    No float64 point can be expected to have a smaller violation.
+    """
+    start, longest = mark(iterate.arena), 0.0
+    free = free_variables(iterate.arena, iterate.variables)
+    terms = taken(iterate.arena, iterate.variables.a, free)
+    for at in range(len(free)):
+        length = math.sqrt(abs(diagonal_entry(iterate.matrix, free[at])))
+        terms[at] *= length
+        longest = max(longest, length)
+    resolution = EPS * longest * error_growth_of(terms)
+    release(iterate.arena, start)
+    return resolution
+
+
+@subroutine
+def as_solution(iterate: Iterate, residual: KKTResidual, status: int) -> Solution:
+    """The present point as a `Solution`, with its biases.
+
+    With one group, the bias is the mean g of the free variables, as in LIBSVM. Without free
+    variables, and with two groups, it is (m + M) / 2. That keeps every variable of two groups
+    within `tol` of its conditions even when the groups are combined in one model.
+    """
+    arena, (a, g, _, _, split) = iterate.arena, iterate.variables
+    first, second = middle(residual.groups[0]), middle(residual.groups[1])
+    if split == len(a):
+        free, total = free_variables(arena, iterate.variables), 0.0
+        for at in free:
+            total += g[at] - first
+        first = second = first + total / max(len(free), 1)
+    violation, rounding, steps = residual.violation, residual.rounding, max(iterate.steps, 1)
+    return Solution(
+        arena, a, g, iterate.errors, (first, second), violation, rounding, status, steps
+    )
+
+
+@subroutine
 def _restore_sum(variables: Variables, start: Floats, first: int, last: int) -> None:
     """Give a[first:last] the sum that `start` has there, which steps keep only to rounding.
 

@@ -12,12 +12,11 @@ Chen and Lin, "Working set selection using second order information", JMLR 6, 20
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from widemargin.core.arrays import Floats, Mask
-from widemargin.core.jit import compiled
+from widemargin.core.jit import compiled, inlined, subroutine
 from widemargin.core.simd import (
     filled,
     lanes,
@@ -43,16 +42,9 @@ class Group(NamedTuple):
     m: float
     M: float
 
-    @property
-    def violation(self) -> float:
-        """m - M, the violation of the maximal violating pair. At most 0 at the optimum."""
-        return self.m - self.M
 
-    @property
-    def middle(self) -> float:
-        """(m + M) / 2, an estimate of the bias. If only one is finite, that one; if none, 0."""
-        ends = [end for end in (self.m, self.M) if math.isfinite(end)]
-        return sum(ends) / max(len(ends), 1)
+# A problem with one group has an empty second one.
+Groups: TypeAlias = tuple[Group, Group]
 
 
 class KKTResidual(NamedTuple):
@@ -68,50 +60,63 @@ class KKTResidual(NamedTuple):
         By how much rounding errors in g may understate the violation; 0 if not estimated.
     """
 
-    groups: list[Group]
+    groups: Groups
     violation: float
     tol: float
-    rounding: float = 0.0
+    rounding: float
 
 
+@inlined
 def passes_stopping_test(residual: KKTResidual) -> bool:
     """The stopping test: whether m - M <= tol in every group, even allowing for rounding in g.
 
     This is LIBSVM's test, plus the rounding term. It alone grants the status "optimal", and is
-    applied to all variables, shrunk ones included, after `Iterate.recompute_gradient`.
+    applied to all variables, shrunk ones included, after `recompute_gradient`.
     """
     return residual.violation + residual.rounding <= residual.tol
 
 
-def groups_of(variables: Variables) -> list[Group]:
-    """The one or two groups of these variables, each with its m and M."""
+@compiled
+def groups_of(variables: Variables) -> Groups:
+    """The two groups of these variables, each with its m and M."""
     split, size = variables.split, len(variables.a)
-    spans = [(0, split), (split, size)] if split < size else [(0, size)]
-    return [Group(first, last, *_m_and_M(variables, first, last)) for first, last in spans]
+    first, second = _m_and_M(variables, 0, split), _m_and_M(variables, split, size)
+    return Group(0, split, first[0], first[1]), Group(split, size, second[0], second[1])
 
 
-def kkt_violation(groups: list[Group]) -> float:
+@inlined
+def kkt_violation(groups: Groups) -> float:
     """The KKT violation: the largest m - M, or 0 if that is negative. NaN if g is not finite."""
-    violations = [group.violation for group in groups]
-    return math.nan if any(map(math.isnan, violations)) else max(0.0, *violations)
+    first, second = groups[0].m - groups[0].M, groups[1].m - groups[1].M
+    return math.nan if math.isnan(first) or math.isnan(second) else max(0.0, first, second)
 
 
-def near_violation(variables: Variables, groups: list[Group], slack: Floats | float) -> Mask:
-    """Mark the variables that violate the KKT conditions, or would if g were off by `slack`.
-
-    With b = (m + M) / 2 as the bias of each group, those are the members of I_up with
-    g >= b - slack, and those of I_low with g <= b + slack. A free variable is always marked.
-    `slack` is one number or one per variable. Shrinking keeps exactly the marked variables.
-    """
-    excess = variables.g.copy()
-    for group in groups:
-        excess[group.first : group.last] -= group.middle
-    in_I_up = variables.a < variables.high
-    in_I_low = variables.a > variables.low
-    return (in_I_up & (excess >= -slack)) | (in_I_low & (excess <= slack))
+@inlined
+def middle(group: Group) -> float:
+    """(m + M) / 2, an estimate of the bias. If only one is finite, that one; if none, 0."""
+    if math.isfinite(group.m):
+        return (group.m + group.M) / 2 if math.isfinite(group.M) else group.m
+    return group.M if math.isfinite(group.M) else 0.0
 
 
 @compiled
+def biases_of(groups: Groups) -> tuple[float, float]:
+    return middle(groups[0]), middle(groups[1])
+
+
+@inlined
+def is_near_violation(variables: Variables, at: int, bias: float, slack: float) -> bool:
+    """Whether a variable violates the KKT conditions, or would if its g were off by `slack`.
+
+    With b = (m + M) / 2 as the bias of its group, that is a member of I_up with g >= b - slack, or
+    one of I_low with g <= b + slack. A free variable always is. Shrinking keeps exactly these.
+    """
+    a, excess = variables.a[at], variables.g[at] - bias
+    in_I_up, in_I_low = a < variables.high[at], a > variables.low[at]
+    return bool((in_I_up & (excess >= -slack)) | (in_I_low & (excess <= slack)))
+
+
+@subroutine
 def _m_and_M(variables: Variables, first: int, last: int) -> tuple[float, float]:
     """The largest g in I_up and the smallest in I_low. m is NaN if any g is not finite."""
     a, g, low, high, _ = variables

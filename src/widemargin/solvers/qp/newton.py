@@ -16,42 +16,45 @@ Cholesky factor.
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin.core.arrays import (
-    EPS,
-    Floats,
-    Floats2D,
-    Indices,
-    Mask,
+from widemargin.core.arena import (
+    Arena,
+    fill,
+    mark,
+    new_array,
+    new_floats,
+    new_indices,
+    new_mask,
+    new_zeros,
+    release,
+    with_arena,
 )
+from widemargin.core.arrays import EPS, Floats, Floats2D, Indices, Mask
 from widemargin.core.blas import add_scaled, dot
-from widemargin.core.jit import compiled, inlined
-from widemargin.core.threads import WORK_PER_CALL
+from widemargin.core.jit import compiled, inlined, record, subroutine
 from widemargin.solvers.qp import cholesky
 from widemargin.solvers.qp.cholesky import Cholesky
 from widemargin.solvers.qp.kkt import groups_of, kkt_violation
 from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
-from widemargin.solvers.qp.problem import Variables
-from widemargin.solvers.stopping import Stopping
+from widemargin.solvers.qp.problem import Variables, free_variables
+from widemargin.solvers.stopping import Clock, Stopping, count_work
 
 # Rows of `Cholesky.right_sides`: the indicator vector of each group, and the gradient.
 FIRST_GROUP, SECOND_GROUP, GRADIENT = range(3)
-# Why `_take_steps` returned: it used its steps or work, no pair can enter, or H has no factor.
-PAUSED, STATIONARY, INDEFINITE = range(3)
 
 
-class FreeSet(NamedTuple):
+@record
+@dataclass
+class FreeSet:
     """The variables over which Newton steps minimise, with the Cholesky factor of H on them.
 
     Attributes
     ----------
     members : (n_variables,)
-        members[:size[0]] are their indices, in the order of the factor.
-    size : (1,)
-        Their number, in an array so that compiled code can change it.
+        members[:size] are their indices, in the order of the factor.
     is_member : (n_variables,)
     pending : (n_variables,)
         The change in a that has not been applied to g yet.
@@ -59,15 +62,19 @@ class FreeSet(NamedTuple):
         Room for a new column of H, or for the Newton direction.
     weight : float
         The weight of the group term in H, on the scale of K's diagonal.
+    ridge : float
+        The ridge, relative to H's diagonal.
     """
 
+    arena: Arena
     factor: Cholesky
     members: Indices
-    size: Indices
     is_member: Mask
     pending: Floats
     scratch: Floats
     weight: float
+    ridge: float
+    size: int = 0
 
 
 def newton(
@@ -78,122 +85,115 @@ def newton(
     steps: int,
     options: QPOptions = DEFAULT_OPTIONS,
 ) -> int:
+    """`newton_steps` for Python. Takes the steps made so far, and returns them with its own."""
+    limits = stopping.max_steps - steps, Clock.of(stopping)
+    return steps + with_arena(newton_steps, block, variables, tol, *limits, options)
+
+
+@compiled
+def newton_steps(
+    arena: Arena,
+    block: Floats2D,
+    variables: Variables,
+    tol: float,
+    max_steps: int,
+    clock: Clock,
+    options: QPOptions,
+) -> int:
     """Improve a and g of `variables` in place, until m - M is under `tol` or stops falling.
 
-    `block` has K on these variables in its top left corner. Only the limits of `stopping` are used.
-    Takes the steps made so far, and returns them with its own added.
+    `block` has K on these variables in its top left corner. Returns the steps taken.
     """
-    size = len(variables.a)
-    free_set, entering = _empty_free_set(block, size), variables.free()
-    ridge = 4 * EPS * math.sqrt(len(entering) + 4)  # relative to H's diagonal
-    # Compiled code does not see Ctrl-C or the clock, so it returns after this many multiply-adds.
-    max_work = WORK_PER_CALL / options.newton_work_per_entry
-    last_step = steps + options.newton_steps_per_variable * size
-    best_violation = math.inf
-    idle_refinements = 0
-    while steps < last_step and not stopping.limit_reached(steps):
-        if len(entering):
-            added = _add_variables(block, variables, free_set, ridge, entering, max_work)
-            entering = entering[added:]
-            if added < 0:
-                ridge *= options.ridge_growth
-                free_set, entering = _empty_free_set(block, size), variables.free()
+    start, steps = mark(arena), 0
+    max_steps = min(max_steps, options.newton_steps_per_variable * len(variables.a))
+    free_set = _new_free_set(arena, block, variables)
+    _factorise(block, variables, free_set, clock, options)
+    best_violation, idle_refinements = math.inf, 0
+    while steps < max_steps and not clock.is_out_of_time:
+        steps += _minimise(block, variables, free_set, max_steps - steps, clock, options)
+        i, j, violation = _maximal_violating_pair(variables)
+        if violation >= tol and not (free_set.is_member[i] and free_set.is_member[j]):
+            if not (
+                _add_variable(block, variables, free_set, i)
+                and _add_variable(block, variables, free_set, j)
+            ):
+                free_set.ridge *= options.ridge_growth
+                _factorise(block, variables, free_set, clock, options)
             continue
-        max_steps = min(last_step, stopping.max_steps) - steps
-        taken, outcome = _take_steps(block, variables, free_set, ridge, tol, max_steps, max_work)
-        steps += taken
-        if outcome == INDEFINITE:
-            ridge *= options.ridge_growth
-            free_set, entering = _empty_free_set(block, size), variables.free()
-        elif outcome == STATIONARY:
-            violation = kkt_violation(groups_of(variables))
-            idle_refinements += not violation < options.required_reduction * best_violation
-            best_violation = min(best_violation, violation)
-            if violation < tol or idle_refinements >= options.max_idle_refinements:
-                break
+        violation = kkt_violation(groups_of(variables))
+        idle_refinements += not violation < options.required_reduction * best_violation
+        best_violation = min(best_violation, violation)
+        if violation < tol or idle_refinements >= options.max_idle_refinements:
+            break
+    release(arena, start)
     return steps
 
 
-def _empty_free_set(block: Floats, size: int) -> FreeSet:
-    """A free set without members, with room for `size` of them."""
-    diagonal = np.abs(block.diagonal()[:size])
+@inlined
+def _new_free_set(arena: Arena, block: Floats2D, variables: Variables) -> FreeSet:
+    """A free set without members, with room for all the variables."""
+    size, lengths = len(variables.a), 0.0
+    for at in range(size):
+        lengths += math.sqrt(abs(block[at, at]))
+    upper = new_array(arena, (size, size + 1), np.float64)
     return FreeSet(
-        factor=Cholesky(np.empty((size, size + 1)), np.empty((GRADIENT + 1, size))),
-        members=np.empty(size, np.intp),
-        size=np.zeros(1, np.intp),
-        is_member=np.zeros(size, np.bool_),
-        pending=np.zeros(size),
-        scratch=np.empty(size),
+        arena,
+        factor=Cholesky(upper, new_array(arena, (GRADIENT + 1, size), np.float64)),
+        members=new_indices(arena, size),
+        is_member=new_mask(arena, size),
+        pending=new_zeros(arena, size),
+        scratch=new_floats(arena, size),
         # The mean of the roots, so that one far row does not set the ridge of all the others.
-        weight=float(np.sqrt(diagonal).sum() / size) ** 2 or 1.0,
+        weight=(lengths / size) ** 2 or 1.0,
+        ridge=4 * EPS * math.sqrt(len(free_variables(arena, variables)) + 4),
     )
 
 
-@compiled
-def _add_variables(
-    block: Floats2D,
-    variables: Variables,
-    free_set: FreeSet,
-    ridge: float,
-    entering: Indices,
-    max_work: float,
-) -> int:
-    """Add variables to the free set until `max_work` is spent, and return how many.
-
-    Returns -1 if H is not positive definite on them.
-    """
-    work = 0.0
-    for count in range(len(entering)):
-        if work > max_work:
-            return count
-        if not _add_variable(block, variables, free_set, ridge, entering[count]):
-            return -1
-        work += free_set.size[0] ** 2 / 2
-    return len(entering)
-
-
-@compiled
-def _take_steps(
-    block: Floats2D,
-    variables: Variables,
-    free_set: FreeSet,
-    ridge: float,
-    tol: float,
-    max_steps: int,
-    max_work: float,
-) -> tuple[int, int]:
-    """Alternate between minimising over the free set and adding the maximal violating pair to it.
-
-    Returns the steps taken, and PAUSED, STATIONARY or INDEFINITE.
-    """
-    steps = work = 0
-    while steps < max_steps and work < max_work:
-        _load_gradient(variables, free_set)
-        blocked = True
-        while blocked and steps < max_steps and work < max_work:
-            work += (free_set.size[0] + 1) * (free_set.size[0] + len(variables.a))
-            blocked = _step(variables, free_set)
-            steps += 1
-        _update_gradient(block, variables, free_set)
-        if blocked:
-            break
-        i, j, violation = _maximal_violating_pair(variables)
-        if not violation >= tol or (free_set.is_member[i] and free_set.is_member[j]):
-            return steps, STATIONARY
-        for new in (i, j):
-            if free_set.is_member[new]:
-                continue
-            if not _add_variable(block, variables, free_set, ridge, new):
-                return steps, INDEFINITE
-    return steps, PAUSED
+@subroutine
+def _factorise(
+    block: Floats2D, variables: Variables, free_set: FreeSet, clock: Clock, options: QPOptions
+) -> None:
+    """Make the free variables the members. The ridge grows until H on them has a factor."""
+    start = mark(free_set.arena)
+    free = free_variables(free_set.arena, variables)
+    free_set.size = 0
+    fill(free_set.is_member, False)
+    while free_set.size < len(free) and free_set.ridge < math.inf and not clock.is_out_of_time:
+        count_work(clock, options.newton_work_per_entry * free_set.size**2 / 2)
+        if not _add_variable(block, variables, free_set, free[free_set.size]):
+            free_set.ridge *= options.ridge_growth
+            free_set.size = 0
+            fill(free_set.is_member, False)
+    release(free_set.arena, start)
 
 
 @inlined
-def _add_variable(
-    block: Floats, variables: Variables, free_set: FreeSet, ridge: float, new: int
-) -> bool:
-    """Add variable `new` to the free set. False if H would not be positive definite."""
-    size = free_set.size[0]
+def _minimise(
+    block: Floats2D,
+    variables: Variables,
+    free_set: FreeSet,
+    max_steps: int,
+    clock: Clock,
+    options: QPOptions,
+) -> int:
+    """Take steps until no bound blocks one, which is the minimum over the free set. Count them."""
+    _load_gradient(variables, free_set)
+    blocked, steps = True, 0
+    while blocked and steps < max_steps and not clock.is_out_of_time:
+        entries = (free_set.size + 1) * (free_set.size + len(variables.a))
+        blocked = _step(variables, free_set)
+        steps += 1
+        count_work(clock, float(options.newton_work_per_entry * entries))
+    _update_gradient(block, variables, free_set)
+    return steps
+
+
+@subroutine
+def _add_variable(block: Floats2D, variables: Variables, free_set: FreeSet, new: int) -> bool:
+    """Make variable `new` a member. False if H would not be positive definite."""
+    if free_set.is_member[new]:
+        return True
+    size = free_set.size
     column = free_set.scratch
     in_second = new >= variables.split
     free_set.members[size] = new
@@ -201,7 +201,7 @@ def _add_variable(
         member = free_set.members[at]
         same_group = (member >= variables.split) == in_second
         column[at] = block[new, member] + free_set.weight * same_group
-    own_ridge = ridge * (abs(block[new, new]) + free_set.weight)
+    own_ridge = free_set.ridge * (abs(block[new, new]) + free_set.weight)
     column[size] += own_ridge
     right_sides = free_set.factor.right_sides
     right_sides[FIRST_GROUP, size] = not in_second
@@ -210,7 +210,7 @@ def _add_variable(
     # For a semidefinite K the pivot is at least the ridge, but for rounding.
     if not cholesky.append(free_set.factor, size, column, own_ridge / 4):
         return False
-    free_set.size[0] = size + 1
+    free_set.size = size + 1
     free_set.is_member[new] = True
     return True
 
@@ -218,10 +218,10 @@ def _add_variable(
 @inlined
 def _remove_variable(free_set: FreeSet, position: int) -> None:
     """Remove members[position] from the free set."""
-    cholesky.remove(free_set.factor, free_set.size[0], position)
+    cholesky.remove(free_set.factor, free_set.size, position)
     free_set.is_member[free_set.members[position]] = False
-    free_set.size[0] -= 1
-    for at in range(position, free_set.size[0]):
+    free_set.size -= 1
+    for at in range(position, free_set.size):
         free_set.members[at] = free_set.members[at + 1]
 
 
@@ -232,7 +232,7 @@ def _load_gradient(variables: Variables, free_set: FreeSet) -> None:
     In each group the g of its first member is subtracted. A constant there does not change the
     direction, and would only add rounding error.
     """
-    size, members = free_set.size[0], free_set.members
+    size, members = free_set.size, free_set.members
     z = free_set.factor.right_sides[GRADIENT]
     first_offset = second_offset = 0.0
     for at in range(size - 1, -1, -1):
@@ -253,7 +253,7 @@ def _newton_direction(variables: Variables, free_set: FreeSet) -> None:
     With z = U^-T (g - bias), d is U^-1 z. Its sum over a group with indicator e is (U^-T e)'z. So
     the right biases are those that make z orthogonal to both groups' U^-T e.
     """
-    size = free_set.size[0]
+    size = free_set.size
     right_sides, d = free_set.factor.right_sides, free_set.scratch
     first, second, z = right_sides[FIRST_GROUP], right_sides[SECOND_GROUP], right_sides[GRADIENT]
     # Gram-Schmidt, with d as room for the second vector. That of a group without members is zero.
@@ -286,16 +286,16 @@ def _projection(x: Floats, onto: Floats, size: int) -> float:
 def _group_sizes(variables: Variables, free_set: FreeSet) -> tuple[int, int]:
     """How many members of the free set each group has."""
     in_first = 0
-    for at in range(free_set.size[0]):
+    for at in range(free_set.size):
         in_first += free_set.members[at] < variables.split
-    return in_first, free_set.size[0] - in_first
+    return in_first, free_set.size - in_first
 
 
 @inlined
 def _group_sums(variables: Variables, free_set: FreeSet, d: Floats) -> tuple[float, float]:
     """The sum over each group of d, which has an entry per member of the free set."""
     first = second = 0.0
-    for at in range(free_set.size[0]):
+    for at in range(free_set.size):
         first += d[at] if free_set.members[at] < variables.split else 0.0
         second += d[at] if free_set.members[at] >= variables.split else 0.0
     return first, second
@@ -308,7 +308,7 @@ def _step(variables: Variables, free_set: FreeSet) -> bool:
     The blocking variable leaves the free set.
     """
     a, _, low, high, _ = variables
-    size, members, d = free_set.size[0], free_set.members, free_set.scratch
+    size, members, d = free_set.size, free_set.members, free_set.scratch
     _newton_direction(variables, free_set)
     length = 1.0
     blocking = -1

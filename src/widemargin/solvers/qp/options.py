@@ -1,13 +1,13 @@
 """What a solve is given besides the problem and K: its limits, its memory and its tuning."""
 
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from widemargin.operators.base import BlockBuffer
-from widemargin.solvers.stopping import Stopping
+from widemargin.core.jit import inlined, record
+from widemargin.solvers.stopping import Clock
 
 
-@dataclass(frozen=True, kw_only=True)
-class QPOptions:
+@record
+class QPOptions(NamedTuple):
     """The tuning constants of the QP solver, each with its reason.
 
     A *round* solves the subproblem of one working set. A *run* is a series of rounds, which ends
@@ -18,6 +18,12 @@ class QPOptions:
 
     # Up to this many variables, float64 and an exact finish by Newton steps cost little.
     small_problem: int = 512
+    # But they double the work. So a table of problems gets them only if it is quick in any case:
+    # if all their kernel matrices together, by symmetry, have at most this many values.
+    small_table: int = 2**20
+
+    # A task of up to this many samples computes all of its K at once, and keeps it.
+    max_task_gram: int = 512
 
     # --- The size of the working set (decomposition.py) ---
 
@@ -28,6 +34,9 @@ class QPOptions:
     # `usual_working_set` variables is solved as one set.
     min_working_set: int = 768
     usual_working_set: int = 1536
+    # Where compiled code gets the kernel values itself, a round costs little beside its steps. Then
+    # sets start at this size, unless the problem is small. They take only the worst violators.
+    direct_working_set: int = 256
     # The most that a set grows to, for Newton steps or to hold the free variables. Where kernel
     # values are expensive, a problem of up to this size is one set.
     max_working_set: int = 2560
@@ -75,9 +84,9 @@ class QPOptions:
     overshoot: float = 1.3
     # A series counts as long after this many steps per variable.
     overshoot_after: float = 0.25
-    # Compiled code does not see Ctrl-C or the clock, so one call gets this many steps per variable.
+    # A round gets this many steps per variable. Then the cost model and the clock have their say.
     smo_steps_per_variable: int = 20
-    # But at least this many in all: on a tiny set, a round costs more in Python than in its steps.
+    # But at least this many in all.
     smo_min_step_limit: int = 3840
 
     # --- Shrinking (shrinking.py) ---
@@ -90,7 +99,7 @@ class QPOptions:
     # Shrinking copies the active variables, and adds a product to the gradient's reconstruction.
     # So it is skipped if more than this share of them would stay.
     shrink_threshold: float = 0.85
-    # With fewer active variables than this, a round costs more in Python than in its steps.
+    # With fewer active variables than this, a round costs more around its steps than in them.
     min_active_to_shrink: int = 192
 
     # --- Noticing a stall (decomposition.py, solve.py, newton.py) ---
@@ -151,7 +160,7 @@ class QPOptions:
     # Degenerate vertices can cycle. No sound solve needs this many steps per variable.
     newton_steps_per_variable: int = 20
     # A multiply-add on the Cholesky factor is float64 and bound by memory, so it takes as long as
-    # this many in a kernel tile. This sets how often compiled code returns to see Ctrl-C.
+    # this many in a kernel tile. This sets how often the clock is read.
     newton_work_per_entry: int = 12
 
     # --- The interior point and crossover (interior_point.py, crossover.py) ---
@@ -179,8 +188,7 @@ class QPOptions:
 DEFAULT_OPTIONS = QPOptions()
 
 
-@dataclass(frozen=True, kw_only=True)
-class QPSettings(Stopping):
+class QPSettings(NamedTuple):
     """The tolerance and limits of one solve, the memory that it may use, and its tuning.
 
     Attributes
@@ -191,18 +199,27 @@ class QPSettings(Stopping):
         Bytes for the low-rank factor of K that the interior-point method needs.
     shrinking : bool
         Whether to shrink the problem to the variables that may still move.
-    buffer : BlockBuffer
-        Where the working set's block goes, so that consecutive solves reuse the same pages.
-    options : QPOptions
-        The tuning constants.
+    finishes_exactly : bool
+        Whether to go on from `tol` to the exact optimum, as far as float64 blocks allow.
     """
 
+    tol: float
+    max_steps: int
+    clock: Clock
     memory: int
-    factor_memory: int = 0
-    shrinking: bool = True
-    buffer: BlockBuffer = field(default_factory=BlockBuffer)
-    options: QPOptions = DEFAULT_OPTIONS
+    factor_memory: int
+    shrinking: bool
+    finishes_exactly: bool
+    options: QPOptions
 
-    def after_steps(self, steps: int) -> "QPSettings":
-        """The settings for another solve, which gets the steps that are left."""
-        return replace(self, max_steps=self.max_steps - steps)
+
+@inlined
+def with_limits(settings: QPSettings, tol: float, max_steps: int) -> QPSettings:
+    _, _, clock, memory, factor_memory, shrinking, exactly, options = settings
+    return QPSettings(tol, max_steps, clock, memory, factor_memory, shrinking, exactly, options)
+
+
+@inlined
+def after_steps(settings: QPSettings, steps: int) -> QPSettings:
+    """The settings for another solve, which gets the steps that are left."""
+    return with_limits(settings, settings.tol, settings.max_steps - steps)

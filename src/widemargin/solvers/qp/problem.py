@@ -18,22 +18,26 @@ gradient" throughout: raising a variable with a large g and lowering one with a 
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-import numpy as np
-
+from widemargin.core.arena import Arena, new_indices, taken
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.certificate import Status
-from widemargin.operators.base import Operator
+from widemargin.core.jit import inlined, record, subroutine
+
+# Compiled code's numbers for the values of `Status`.
+STATUSES = get_args(Status)
+OPTIMAL, PRECISION_LIMIT, STALLED, MAX_ITER, MAX_TIME = map(
+    STATUSES.index, ("optimal", "precision_limit", "stalled", "max_iter", "max_time")
+)
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     """Minimise a'Ka / 2 - p'a, with low <= a <= high and the sum of a fixed in each group.
 
     A group is the variables of one equality constraint. C-SVC, epsilon-SVR and the one-class SVM
     have one. The ν forms and the hard margin have two, as in LIBSVM's Solver_NU. K is not stored
-    here: it is the `Operator` that is passed beside the problem.
+    here: it is the `KernelMatrix` that is passed beside the problem.
 
     Attributes
     ----------
@@ -78,39 +82,26 @@ class Variables(NamedTuple):
     high: Floats
     split: int
 
-    def take(self, ascending: Indices) -> "Variables":
-        """A copy of the variables at these indices."""
-        split = int(np.searchsorted(ascending, self.split))
-        a, g, low, high, _ = self
-        return Variables(a[ascending], g[ascending], low[ascending], high[ascending], split)
 
-    def free(self) -> Indices:
-        """The indices of the free variables, which lie strictly between their bounds."""
-        return np.flatnonzero((self.a > self.low) & (self.a < self.high))
-
-
-@dataclass(frozen=True)
-class WarmStart:
+class WarmStart(NamedTuple):
     """Where a solve ended, for another solve on the same rows to start from.
 
     Attributes
     ----------
-    a : (n_variables,) or None
-        The earlier solution, which need not be feasible for the new problem. None starts cold.
-        For regression, one coefficient per row will do.
-    products, errors : (n_variables,) or None
+    a : (n_variables,), or empty to start cold
+        The earlier solution, which need not be feasible for the new problem. For regression, one
+        coefficient per row will do.
+    products, errors : (n_variables,), or empty
         Ka, and an estimate of its rounding error. Give them only if K is still the same.
-    operator : Operator or None
-        K at the precision that the earlier solve needed. It replaces the operator given to `solve`.
     """
 
-    a: Floats | None = None
-    products: Floats | None = None
-    errors: Floats | None = None
-    operator: Operator | None = None
+    a: Floats
+    products: Floats
+    errors: Floats
 
 
-@dataclass(frozen=True)
+@record
+@dataclass
 class Solution:
     """The point at which the solver stopped, which is always feasible, and how good it is.
 
@@ -118,28 +109,59 @@ class Solution:
     ----------
     a, g, errors : (n_variables,)
         The variables, the gradient p - Ka, and an estimate of how far off each entry of g may be.
-    biases : tuple of float
-        The multiplier of each group's sum. At the optimum g equals it on the free variables.
+    biases : tuple
+        The multiplier of each group's sum; of a single group, twice. At the optimum g equals it on
+        the free variables.
     violation : float
         The KKT violation m - M of the worst group, or 0 if that is negative.
     rounding : float
         By how much the true violation may exceed `violation`, given `errors`.
+    status : int
+        A position in `STATUSES`. For an indefinite K, OPTIMAL means only a stationary point.
     steps : int
         SMO, Newton and interior-point steps together; at least 1.
-    convex : bool
-        False if K is indefinite. The status "optimal" then means only a stationary point.
-    warm_start : WarmStart or None
-        The start for a next solve on the same rows: this solution if it is optimal, and else the
-        start that this solve was given.
     """
 
+    arena: Arena
     a: Floats
     g: Floats
     errors: Floats
-    biases: tuple[float, ...]
+    biases: tuple[float, float]
     violation: float
     rounding: float
-    status: Status
+    status: int
     steps: int
-    convex: bool
-    warm_start: WarmStart | None = None
+
+
+@subroutine
+def take_variables(arena: Arena, variables: Variables, ascending: Indices) -> Variables:
+    """A copy of the variables at these indices."""
+    a, g, low, high, split = variables
+    return Variables(
+        taken(arena, a, ascending),
+        taken(arena, g, ascending),
+        taken(arena, low, ascending),
+        taken(arena, high, ascending),
+        position_of(split, ascending),
+    )
+
+
+@subroutine
+def free_variables(arena: Arena, variables: Variables) -> Indices:
+    """The indices of the free variables, which lie strictly between their bounds."""
+    a, _, low, high, _ = variables
+    free, count = new_indices(arena, len(a) + 1), 0
+    for at in range(len(a)):
+        free[count] = at
+        count += (low[at] < a[at]) & (a[at] < high[at])
+    return free[:count]
+
+
+@inlined
+def position_of(value: int, ascending: Indices) -> int:
+    """How many of the ascending values are under this one, by bisection."""
+    first, last = 0, len(ascending)
+    while first < last:
+        middle = (first + last) // 2
+        first, last = (middle + 1, last) if ascending[middle] < value else (first, middle)
+    return first

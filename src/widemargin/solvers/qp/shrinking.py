@@ -6,17 +6,43 @@ so at the end of each run their gradient is reconstructed, and all variables are
 See Chang and Lin, "LIBSVM: a library for support vector machines", 2011.
 """
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
+from widemargin.core.arena import (
+    Arena,
+    copy_into,
+    mark,
+    new_array,
+    new_floats,
+    new_indices,
+    new_range,
+    release,
+    taken,
+)
 from widemargin.core.arrays import Floats, Indices, Mask
-from widemargin.operators.base import Operator
-from widemargin.solvers.qp.kkt import Group, near_violation
-from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
-from widemargin.solvers.qp.problem import Variables
+from widemargin.core.jit import compiled, inlined, record, subroutine
+from widemargin.operators.matrix import KernelMatrix, products
+from widemargin.operators.task_kernel import operators_of
+from widemargin.solvers.qp.distributed import (
+    collect_gradient,
+    distribute_gradient,
+    request_candidates,
+    send_update,
+)
+from widemargin.solvers.qp.kkt import Groups, biases_of, is_near_violation, middle
+from widemargin.solvers.qp.options import QPOptions
+from widemargin.solvers.qp.problem import Variables, position_of
+
+# Each shrinking removes a share of the variables, so no run comes near this many.
+MAX_SHRINKINGS = 128
 
 
-def shrinkable(variables: Variables, groups: list[Group], slack: float) -> Mask:
-    """The shrinking rule: mark the variables at a bound whose gradient holds them firmly there.
+@compiled
+def mark_shrinkable(variables: Variables, groups: Groups, slack: float, shrunk: Mask) -> int:
+    """The shrinking rule: mark and count the variables whose gradient holds them at a bound.
 
     With b = (m + M) / 2, those are the variables at their lower bound with g < b - slack, and
     those at their upper bound with g > b + slack. Free variables are never shrunk.
@@ -24,83 +50,197 @@ def shrinkable(variables: Variables, groups: list[Group], slack: float) -> Mask:
     The solver passes slack = (m - M) / 2 of the worst group. For that group this is LIBSVM's rule,
     g < M at the lower bound or g > m at the upper: the variable is in no violating pair.
     """
-    return ~near_violation(variables, groups, slack)
+    count = 0
+    for group in groups:
+        bias = middle(group)
+        for at in range(np.uintp(group.first), np.uintp(group.last)):
+            shrunk[at] = not is_near_violation(variables, at, bias, slack)
+            count += shrunk[at]
+    return count
 
 
+@record
+@dataclass
 class ActiveSet:
     """The variables that have not been shrunk, whose gradient is kept up to date.
 
-    `whole` is all of the problem's variables. After a shrinking, it is stale until
-    `reconstruct_gradient`.
-
     Attributes
     ----------
-    rows : (size,)
-        The indices of the active variables in `whole`, ascending.
-    variables : Variables
-        Those variables.
+    whole : Variables
+        All of the problem's variables. After a shrinking it is stale until `reconstruct_gradient`.
+    rows, variables
+        The indices of the active variables in `whole`, ascending, and those variables. Until the
+        first shrinking they are `whole` itself, and after it a copy.
     size : int
-        How many are active.
+        How many are active. If `is_distributed`, `rows` has only the candidates among them.
+    room : Variables
+        The memory for that copy.
+    history, a_then, bounds
+        Shrinking k shrank history[bounds[2k]:bounds[2k + 1]], and kept the rows from there to
+        bounds[2k + 2]. `a_then` has each kept row's a at the time, in the same place.
+    slack : float
+        If `is_distributed`, the slack by which the workers are to shrink with the next update.
     """
 
-    def __init__(
-        self, whole: Variables, operator: Operator, options: QPOptions = DEFAULT_OPTIONS
-    ) -> None:
-        self._whole = whole
-        self._operator = operator
-        self._options = options
-        self.rows = np.arange(len(whole.a))
-        self.variables = whole
-        self.size = len(whole.a)
-        # For each shrinking: the rows shrunk, the rows kept, and the kept rows' a at the time.
-        self._shrinkings: list[tuple[Indices, Indices, Floats]] = []
+    arena: Arena
+    matrix: KernelMatrix
+    whole: Variables
+    rows: Indices
+    variables: Variables
+    size: int
+    room: Variables
+    history: Indices
+    a_then: Floats
+    bounds: Indices
+    n_shrinkings: int = 0
+    is_distributed: bool = False
+    slack: float = math.inf
 
-    def update(self, chosen: Indices, new: Floats) -> float:
-        """Set a[chosen] = new, update the active gradient, and return the objective's decrease.
 
-        `chosen` indexes `variables`. With d the change in a, the update is g -= K d, and the
-        decrease is d'(g before + g after) / 2.
-        """
-        a, g = self.variables.a, self.variables.g
-        change = new - a[chosen]
-        changed = change != 0
-        moved, change = chosen[changed], change[changed]
-        a[chosen] = new
-        if not len(moved):
-            return 0.0
-        before = g[moved]
-        g -= self._operator.matvec(self.rows, self.rows[moved], change)
-        return float((change * (before + g[moved])).sum()) / 2
+@subroutine
+def all_active(
+    matrix: KernelMatrix, whole: Variables, set_size: int, options: QPOptions
+) -> ActiveSet:
+    """All variables, with their gradient here or, if the operator offers that, on a cluster."""
+    arena, size = matrix.arena, len(whole.a)
+    memory = new_array(arena, (4, size), np.float64)
+    room = Variables(memory[0], memory[1], memory[2], memory[3], 0)
+    # The sizes of successive active sets add up to at most a geometric series.
+    capacity = int(size / max(1 - options.shrink_threshold, 1 / MAX_SHRINKINGS))
+    history, a_then = new_indices(arena, capacity), new_floats(arena, capacity)
+    bounds = new_indices(arena, 2 * MAX_SHRINKINGS + 1)
+    bounds[0] = 0
+    rows = new_range(arena, size)
+    active = ActiveSet(arena, matrix, whole, rows, whole, size, room, history, a_then, bounds)
+    if matrix.kernel.shared.is_remote and size > set_size:
+        operators = operators_of(matrix.kernel)
+        if distribute_gradient(operators, matrix.samples, whole, set_size, options):
+            active.is_distributed = True
+            _take_candidates(active)
+    return active
 
-    def shrink(self, groups: list[Group], slack: float) -> bool:
-        """Remove the `shrinkable` variables, unless they are too few. Return whether it did."""
-        shrunk = shrinkable(self.variables, groups, slack)
-        kept = np.flatnonzero(~shrunk)
-        if len(kept) > self._options.shrink_threshold * len(shrunk):
-            return False
-        self._write_back()
-        shrunk_rows = self.rows[shrunk]
-        self.rows, self.variables = self.rows[kept], self.variables.take(kept)
-        self._shrinkings.append((shrunk_rows, self.rows, self.variables.a.copy()))
-        self.size = len(kept)
-        return True
 
-    def reconstruct_gradient(self) -> None:
-        """Gradient reconstruction: bring a and g of `whole` up to date.
+@subroutine
+def update(active: ActiveSet, chosen: Indices, new: Floats, groups: Groups) -> float:
+    """Set a[chosen] = new, update the active gradient, and return the objective's decrease.
 
-        Call it once, at the end of a run. The next run starts with every variable active.
+    `chosen` indexes `active.variables`. With d the change in a, the update is g -= K d, and the
+    decrease is d'(g before + g after) / 2.
+    """
+    arena, (a, g, _, _, _) = active.arena, active.variables
+    moved, change = new_indices(arena, len(chosen)), new_floats(arena, len(chosen))
+    count, decrease = 0, 0.0
+    for at in range(len(chosen)):
+        moved[count], change[count] = active.rows[chosen[at]], new[at] - a[chosen[at]]
+        decrease += change[count] * g[chosen[at]] / 2
+        count += change[count] != 0
+        a[chosen[at]] = new[at]
+    if active.is_distributed:
+        operators, rows = operators_of(active.matrix.kernel), taken(arena, active.rows, chosen)
+        send_update(operators, rows, new, biases_of(groups), active.slack)
+        _take_candidates(active)
+    else:
+        g_change = products(active.matrix, active.rows, moved[:count], change[:count])
+        for at in range(len(g)):
+            g[at] -= g_change[at]
+    for at in range(count):
+        decrease += change[at] * active.variables.g[position_of(moved[at], active.rows)] / 2
+    return decrease
 
-        A shrunk variable's g was right when it was shrunk, so it needs only g -= K d, with d the
-        net change of a since then. That takes the place of LIBSVM's G_bar.
-        """
-        self._write_back()
-        for shrunk, kept, a_then in self._shrinkings:
-            change = self._whole.a[kept] - a_then
-            moved = np.flatnonzero(change)
-            self._whole.g[shrunk] -= self._operator.matvec(shrunk, kept[moved], change[moved])
 
-    def _write_back(self) -> None:
-        """Copy the active variables into `whole`. Until the first shrinking they are `whole`."""
-        if self._shrinkings:
-            self._whole.a[self.rows] = self.variables.a
-            self._whole.g[self.rows] = self.variables.g
+@subroutine
+def shrink(active: ActiveSet, groups: Groups, slack: float, options: QPOptions) -> bool:
+    """Remove the shrinkable variables, unless they are too few. Return whether it did."""
+    if active.is_distributed:
+        active.slack = slack
+        return False
+    start, size = mark(active.arena), active.size
+    shrunk = new_array(active.arena, size, np.bool_)
+    n_shrunk = mark_shrinkable(active.variables, groups, slack, shrunk)
+    has_room = active.bounds[2 * active.n_shrinkings] + size <= len(active.history)
+    is_worthwhile = size - n_shrunk <= options.shrink_threshold * size
+    will_shrink = is_worthwhile and has_room and active.n_shrinkings < MAX_SHRINKINGS
+    if will_shrink:
+        _write_back(active)
+        _remove(active, shrunk, n_shrunk)
+    release(active.arena, start)
+    return bool(will_shrink)
+
+
+@inlined
+def _remove(active: ActiveSet, shrunk: Mask, n_shrunk: int) -> None:
+    """Take the marked variables out, and add this shrinking to the history."""
+    bounds, rows = active.bounds[2 * active.n_shrinkings :], active.rows
+    bounds[1], bounds[2] = bounds[0] + n_shrunk, bounds[0] + len(rows)
+    n_kept = 0
+    for at in range(len(rows)):
+        place = bounds[0] + at - n_kept if shrunk[at] else bounds[1] + n_kept
+        active.history[place], rows[n_kept] = rows[at], rows[at]
+        n_kept += not shrunk[at]
+    _copy_from_whole(active, rows[:n_kept])
+    copy_into(active.a_then[bounds[1] :], active.variables.a)
+    active.size, active.n_shrinkings = n_kept, active.n_shrinkings + 1
+
+
+@subroutine
+def reconstruct_gradient(active: ActiveSet) -> None:
+    """Gradient reconstruction: bring a and g of `whole` up to date.
+
+    Call it once, at the end of a run. The next run starts with every variable active.
+
+    A shrunk variable's g was right when it was shrunk, so it needs only g -= K d, with d the net
+    change of a since then. That takes the place of LIBSVM's G_bar.
+    """
+    if active.is_distributed:
+        collect_gradient(operators_of(active.matrix.kernel))
+        return
+    _write_back(active)
+    arena, history, (a, g, _, _, _) = active.arena, active.history, active.whole
+    for number in range(active.n_shrinkings):
+        start, bounds = mark(arena), active.bounds[2 * number :]
+        n_kept, count = bounds[2] - bounds[1], 0
+        moved, change = new_indices(arena, n_kept), new_floats(arena, n_kept)
+        for at in range(bounds[1], bounds[2]):
+            moved[count], change[count] = history[at], a[history[at]] - active.a_then[at]
+            count += change[count] != 0
+        shrunk = history[bounds[0] : bounds[1]]
+        g_change = products(active.matrix, shrunk, moved[:count], change[:count])
+        for at in range(len(shrunk)):
+            g[shrunk[at]] -= g_change[at]
+        release(arena, start)
+
+
+@subroutine
+def _write_back(active: ActiveSet) -> None:
+    """Copy the active variables into `whole`, unless they are `whole`."""
+    (a, g, _, _, _), rows = active.whole, active.rows
+    for at in range(len(rows) if active.n_shrinkings else 0):
+        a[rows[at]], g[rows[at]] = active.variables.a[at], active.variables.g[at]
+
+
+@subroutine
+def _copy_from_whole(active: ActiveSet, rows: Indices) -> None:
+    """Make the active variables a copy of these rows of `whole`."""
+    whole, (a, g, low, high, _), size = active.whole, active.room, len(rows)
+    for at in range(size):
+        row = np.uintp(rows[at])
+        a[at], g[at], low[at], high[at] = (
+            whole.a[row],
+            whole.g[row],
+            whole.low[row],
+            whole.high[row],
+        )
+    split = position_of(whole.split, rows)
+    active.rows, active.variables = (
+        rows,
+        Variables(a[:size], g[:size], low[:size], high[:size], split),
+    )
+
+
+@subroutine
+def _take_candidates(active: ActiveSet) -> None:
+    """Put the workers' latest candidates in the place of the active variables."""
+    rows, g, active.size = request_candidates(active.matrix.kernel.operators)
+    _copy_from_whole(active, rows)
+    copy_into(active.variables.g, g)
+    active.slack = math.inf

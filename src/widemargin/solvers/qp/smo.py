@@ -21,12 +21,9 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.core.arrays import (
-    Array,
-    Reals2D,
-    aligned,
-)
-from widemargin.core.jit import compiled, inlined
+from widemargin.core.arena import Arena, new_array
+from widemargin.core.arrays import Array, Reals2D
+from widemargin.core.jit import inlined, unit
 from widemargin.core.simd import (
     REGISTER_BYTES,
     filled,
@@ -41,7 +38,7 @@ from widemargin.core.simd import (
     store,
     where_greater,
 )
-from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
+from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Variables
 
 # SIMD registers per vector, fixed at compile time. Two in flight hide the latency of a running
@@ -52,52 +49,28 @@ REGISTERS = 1 if REGISTER_BYTES == 64 else 2
 GRADIENT, DIAGONAL, I_UP_MASKS, I_LOW_MASKS, SCRATCH_ROWS = 0, 1, 2, 4, 6
 
 
+@unit
 def smo(
-    block: Array,
-    variables: Variables,
-    biases: list[float],
-    tol: float,
-    max_steps: int,
-    options: QPOptions = DEFAULT_OPTIONS,
-) -> int:
-    """Improve `variables.a` in place until m - M < tol in each group, and return the steps taken.
-
-    `block` is K on these variables, in float32 or float64, padded as by `Operator.square`.
-    `variables.g` is left as it was: SMO updates a copy in the block's precision. `biases` has an
-    estimate of each group's bias, which is subtracted from that copy so that it keeps more digits.
-    """
-    scratch = aligned(SCRATCH_ROWS * block.shape[1], block.dtype, np.zeros)
-    return _smo(
-        block,
-        variables,
-        (biases[0], biases[-1]),
-        tol,
-        max_steps,
-        float(np.finfo(block.dtype).eps),
-        options.overshoot,
-        options.overshoot_after,
-        scratch.reshape(SCRATCH_ROWS, -1),
-    )
-
-
-@compiled
-def _smo(
+    arena: Arena,
     block: Reals2D,
     variables: Variables,
     biases: tuple[float, float],
     tol: float,
     max_steps: int,
-    eps: float,
-    overshoot: float,
-    overshoot_after: float,
-    scratch: Reals2D,
+    options: QPOptions,
 ) -> int:
-    """The SMO loop. Two groups take turns, until both have m - M < tol."""
+    """Improve `variables.a` in place until m - M < tol in each group, and return the steps taken.
+
+    `block` is K on these variables, in float32 or float64, with its rows padded to whole vectors.
+    `variables.g` is left as it was: SMO updates a copy in the block's precision. `biases` has an
+    estimate of each group's bias, which is subtracted from that copy so that it keeps more digits.
+    Two groups take turns.
+    """
     a, _, low, high, split = variables
-    _fill_scratch(block, variables, biases, scratch)
+    scratch = _new_scratch(arena, block, variables, biases)
     g = scratch[GRADIENT]
     # LIBSVM's TAU: it replaces a curvature that is smaller, as with duplicates or an indefinite K.
-    tau = eps * _kernel_scale(block, len(a))
+    tau = np.finfo(block.dtype).eps * _kernel_scale(block, len(a))
     n_groups = 1 + (split < len(a))
     steps = i = j = group = converged_groups = 0
     t = 0.0
@@ -114,7 +87,7 @@ def _smo(
             break
         curvature = np.float64(block[i, i]) + block[j, j] - 2.0 * block[i, j]
         room_i, room_j = high[i] - a[i], a[j] - low[j]
-        relaxation = overshoot if steps > overshoot_after * len(a) else 1.0
+        relaxation = options.overshoot if steps > options.overshoot_after * len(a) else 1.0
         t = min(relaxation * (g[i] - g[j]) / max(curvature, tau), room_i, room_j)
         a[i] = high[i] if t == room_i else min(a[i] + t, high[i])
         a[j] = low[j] if t == room_j else max(a[j] - t, low[j])
@@ -139,7 +112,7 @@ def _update_gradient_and_select_i(
     up_mask, low_mask = scratch[I_UP_MASKS + group], scratch[I_LOW_MASKS + group]
     maxima, minima = filled(g, -np.inf, REGISTERS), filled(g, np.inf, REGISTERS)
     indices, best_indices = lane_numbers(g, REGISTERS), filled(g, -1, REGISTERS)
-    for at in range(0, stride, lanes(g, REGISTERS)):
+    for at in range(0, len(g), lanes(g, REGISTERS)):
         K_j = load(block, j * stride + at, REGISTERS)
         K_i = load(block, i * stride + at, REGISTERS)
         gradient = fma(K_j - K_i, t, load(g, at, REGISTERS))
@@ -164,7 +137,7 @@ def _select_j_second_order(block: Array, i: int, group: int, tau: float, scratch
     g_i, K_ii = g[i], diagonal[i]
     best_gains = filled(g, 0, REGISTERS)
     indices, best_indices = lane_numbers(g, REGISTERS), filled(g, -1, REGISTERS)
-    for at in range(0, stride, lanes(g, REGISTERS)):
+    for at in range(0, len(g), lanes(g, REGISTERS)):
         slope = g_i - (load(g, at, REGISTERS) + load(low_mask, at, REGISTERS))
         diagonals = load(diagonal, at, REGISTERS) + K_ii
         curvature = fma(load(block, i * stride + at, REGISTERS), -2, diagonals)
@@ -183,17 +156,22 @@ def _index_of_largest(values: Any, indices: Any) -> int:
 
 
 @inlined
-def _fill_scratch(
-    block: Array, variables: Variables, biases: tuple[float, float], scratch: Array
-) -> None:
-    """Write g less its bias, the diagonal and the masks. The padding is in no I_up or I_low."""
-    for at in range(scratch.shape[1]):
+def _new_scratch(
+    arena: Arena, block: Array, variables: Variables, biases: tuple[float, float]
+) -> Any:
+    """g less its bias, the diagonal and the masks. The padding is in no I_up or I_low."""
+    width = lanes(block, REGISTERS)
+    padded = (len(variables.a) + width - 1) // width * width
+    scratch = new_array(arena, (SCRATCH_ROWS, padded), block.dtype)
+    for at in range(padded):
+        scratch[GRADIENT, at] = scratch[DIAGONAL, at] = 0
         for group in range(2):
             scratch[I_UP_MASKS + group, at] = scratch[I_LOW_MASKS + group, at] = np.inf
     for at in range(len(variables.a)):
         scratch[GRADIENT, at] = variables.g[at] - (biases[0] if at < variables.split else biases[1])
         scratch[DIAGONAL, at] = block[at, at]
         _update_masks(variables, at, scratch)
+    return scratch
 
 
 @inlined

@@ -7,28 +7,27 @@ selection of each pair inside the working set is in smo.py.
 
 import numpy as np
 
-from widemargin.core.arrays import (
-    Indices,
-    Int16s,
-    Mask,
-)
-from widemargin.core.jit import compiled
-from widemargin.solvers.qp.kkt import Group
-from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
+from widemargin.core.arena import Arena, mark, new_array, new_indices, release
+from widemargin.core.arrays import Indices, Int16s, Mask
+from widemargin.core.jit import compiled, inlined, subroutine
+from widemargin.solvers.qp.kkt import Group, Groups
+from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Variables
 
 
-def working_set(
+@compiled
+def select_violators(
+    arena: Arena,
     variables: Variables,
-    groups: list[Group],
-    carried: Indices,
-    size: int,
+    groups: Groups,
+    places: int,
     spread: float,
-    options: QPOptions = DEFAULT_OPTIONS,
-) -> Indices:
-    """Select up to `size` variables, in ascending order: those in `carried`, and violators.
+    options: QPOptions,
+    selected: Mask,
+) -> None:
+    """Mark up to `places` violators as `selected`, beside the variables that already are.
 
-    A violator is a member of I_up with g > M, or of I_low with g < m. The other places
+    A violator is a member of I_up with g > M, or of I_low with g < m. The places
     are divided equally among these two sides of each group that has m > M, and what one side
     cannot fill passes to the next.
 
@@ -37,25 +36,22 @@ def working_set(
     rest go to an even sample of its violators beyond (m + M) / 2, and if those run out, to the next
     worst. Violators are ranked by a histogram, so within one bin their order is ignored.
     """
-    n_bins = options.histogram_bins
-    selected = np.zeros(len(variables.a), np.bool_)
-    selected[carried] = True
-    bins = np.empty(len(selected), np.int16)
-    counts = np.empty(n_bins, np.intp)
-    sides = [(group, is_up) for group in groups if group.violation > 0 for is_up in (True, False)]
-    places = size - len(carried)
-    for done, (group, is_up) in enumerate(sides):
-        span = slice(group.first, group.last)
-        quota = places // (len(sides) - done)
-        _bin_by_violation(variables, group, is_up, n_bins, bins)
-        taken = _select_lowest(bins[span], 0, quota - int(quota * spread), counts, selected[span])
-        if spread:
-            taken += _select_lowest(bins[span], n_bins // 2, quota - taken, counts, selected[span])
-        places -= taken
-    return np.flatnonzero(selected)
+    start, n_bins = mark(arena), options.histogram_bins
+    all_bins, counts = new_array(arena, len(selected), np.int16), new_indices(arena, n_bins)
+    sides_left = 2 * (groups[0].m > groups[0].M) + 2 * (groups[1].m > groups[1].M)
+    for group in groups:
+        bins, marks = all_bins[group.first : group.last], selected[group.first : group.last]
+        for side in range(2 * (group.m > group.M)):
+            quota = places // sides_left
+            _bin_by_violation(variables, group, side == 0, n_bins, bins)
+            taken = _select_lowest(bins, 0, quota - int(quota * spread), counts, marks)
+            if spread:
+                taken += _select_lowest(bins, n_bins // 2, quota - taken, counts, marks)
+            places, sides_left = places - taken, sides_left - 1
+    release(arena, start)
 
 
-@compiled
+@inlined
 def _bin_by_violation(
     variables: Variables, group: Group, is_up: bool, n_bins: int, bins: Int16s
 ) -> None:
@@ -65,17 +61,17 @@ def _bin_by_violation(
     `n_bins` marks variables that are not in the set or do not violate.
     """
     span = slice(group.first, group.last)
-    a, g, out = variables.a[span], variables.g[span], bins[span]
+    a, g = variables.a[span], variables.g[span]
     if is_up:
         bound, worst, extent = variables.high[span], group.m, group.m - group.M
     else:
         bound, worst, extent = variables.low[span], group.M, group.M - group.m
     for at in range(len(a)):
         position = (worst - g[at]) / extent * n_bins
-        out[at] = np.int32(position if (a[at] != bound[at]) & (position < n_bins) else n_bins)
+        bins[at] = np.int32(position if (a[at] != bound[at]) & (position < n_bins) else n_bins)
 
 
-@compiled
+@subroutine
 def _select_lowest(
     bins: Int16s, first_bin: int, quota: int, counts: Indices, selected: Mask
 ) -> int:

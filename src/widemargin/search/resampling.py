@@ -1,0 +1,274 @@
+"""scikit-learn's cross-validation functions, with the folds of a kernel SVM on one task table."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any, cast
+
+import numpy as np
+from sklearn import get_config, model_selection
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import _validation, check_cv
+from sklearn.utils import _safe_indexing, check_random_state, indexable
+from sklearn.utils._param_validation import validate_parameter_constraints
+from sklearn.utils.validation import _num_samples
+
+from widemargin.backends.selection import LOCAL, backend_for
+from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.progress import progress_bar
+from widemargin.core.public import public
+from widemargin.search.folds import CellResult, CrossValidationContext, Parameters, Split, splits_of
+from widemargin.search.plan import PATH_DIRECTIONS
+from widemargin.search.responses import RESPONSE_METHODS, Responses
+from widemargin.search.runner import ENTRIES_PER_TABLE, Runner
+from widemargin.search.sharing import can_share
+from widemargin.search.wrappers import innermost
+
+# Unless they shuffle, these split the same rows in the same way whatever y is.
+FIXED_SPLITTERS = (
+    model_selection.GroupKFold,
+    model_selection.KFold,
+    model_selection.LeaveOneGroupOut,
+    model_selection.LeaveOneOut,
+    model_selection.LeavePGroupsOut,
+    model_selection.TimeSeriesSplit,
+)
+
+
+@public
+def cross_validate(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: Parameters | None = None,
+    pre_dispatch: int | str = "2*n_jobs",
+    return_train_score: bool = False,
+    return_estimator: bool = False,
+    return_indices: bool = False,
+    error_score: float | str = np.nan,
+) -> dict[str, Any]:
+    """scikit-learn's `cross_validate`, with the same arguments and results.
+
+    For a kernel SVM, alone or in a pipeline, folds share one kernel wherever their features and
+    gamma are identical. Steps before the SVM are fitted on each fold's training rows alone. Under
+    leave-one-out, only the rows that are support vectors are refitted, from the full solution.
+
+    `n_jobs` is then a number of threads, and None takes the SVM's own. `verbose` shows a progress
+    bar, and a fold's times are its share of the whole.
+
+    Everything else goes to scikit-learn's function: other estimators, `return_estimator`, metadata
+    routing, and scorers that need probabilities or are plain functions of the estimator.
+    """
+    arguments = _checked(model_selection.cross_validate, locals())
+    scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
+    context = _context(estimator, X, y, params, scorer)
+    if return_estimator or not _is_shared(context):
+        return dict(model_selection.cross_validate(**arguments))
+    context = replace(context, error_score=error_score, return_train_score=return_train_score)
+    splits: Iterable[Split] = _splits(context, context.y, cv, groups)
+    splits = list(splits) if return_indices else splits
+    results = _run(context, splits, n_jobs, verbose, pre_dispatch)
+    _validation._warn_or_raise_about_fit_failures(results, error_score)
+    table: dict[str, Any] = {
+        name: np.array([result[name] for result in results]) for name in ("fit_time", "score_time")
+    }
+    if return_indices:
+        train, test, _ = zip(*splits, strict=True)
+        table["indices"] = {"train": train, "test": test}
+    sides = ["test", "train"] if return_train_score else ["test"]
+    by_side = [[result[f"{side}_scores"] for result in results] for side in sides]
+    scores = [_validation._normalize_score_results(each) for each in by_side]
+    for metric in scores[0]:
+        for side, by_metric in zip(sides, scores, strict=True):
+            table[f"{side}_{metric}"] = np.asarray(by_metric[metric])
+    return table
+
+
+@public
+def cross_val_score(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: Parameters | None = None,
+    pre_dispatch: int | str = "2*n_jobs",
+    error_score: float | str = np.nan,
+) -> Floats:
+    """scikit-learn's `cross_val_score`. It shares work as `cross_validate` does."""
+    arguments = _checked(model_selection.cross_val_score, locals())
+    return np.asarray(cross_validate(**arguments)["test_score"])
+
+
+@public
+def cross_val_predict(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: Parameters | None = None,
+    pre_dispatch: int | str = "2*n_jobs",
+    method: str = "predict",
+) -> Any:
+    """scikit-learn's `cross_val_predict`. It shares work as `cross_validate` does.
+
+    Probabilities go to scikit-learn's function.
+    """
+    arguments = _checked(model_selection.cross_val_predict, locals())
+    context = _PredictingContext(**vars(_context(estimator, X, y, params, None)), method=method)
+    if not _is_shared(context):
+        return model_selection.cross_val_predict(**arguments)
+    splits = list(_splits(context, context.y, cv, groups))
+    rows = np.concatenate([split.test for split in splits])
+    if not np.array_equal(np.sort(rows), np.arange(_num_samples(X))):
+        raise ValueError("cross_val_predict only works for partitions")
+    results = _run(context, splits, n_jobs, verbose, pre_dispatch)
+    return np.concatenate([result["test_scores"] for result in results])[np.argsort(rows)]
+
+
+@public
+def permutation_test_score(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    cv: Any = None,
+    n_permutations: int = 100,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    verbose: int = 0,
+    scoring: Any = None,
+    params: Parameters | None = None,
+) -> tuple[float, Floats, float]:
+    """scikit-learn's `permutation_test_score`, with the same permutations for a `random_state`.
+
+    Returns the score, the score of each permutation, and the p-value. All the folds of all the
+    permutations share work as those of `cross_validate` do.
+    """
+    arguments = _checked(model_selection.permutation_test_score, locals())
+    context = _context(estimator, X, y, params, check_scoring(estimator, scoring))
+    if not _is_shared(context):
+        return cast(
+            tuple[float, Floats, float], model_selection.permutation_test_score(**arguments)
+        )
+    groups, random = indexable(X, groups)[1], check_random_state(random_state)
+    splitter = check_cv(cv, context.y, classifier=is_classifier(estimator))
+    is_fixed = type(splitter) in FIXED_SPLITTERS and not getattr(splitter, "shuffle", False)
+    counts: list[int] = []
+
+    def all_splits() -> Iterator[Split]:
+        splits = list(_splits(context, context.y, splitter, groups))
+        counts.append(len(splits))
+        yield from splits
+        for labels in islice(_permutations(context.y, groups, random), n_permutations):
+            if not is_fixed:
+                splits = list(_splits(context, labels, splitter, groups))
+            counts.append(len(splits))
+            yield from (Split(train, test, labels) for train, test, _ in splits)
+
+    results = _run(context, all_splits(), n_jobs, verbose, "2*n_jobs")
+    scores = np.array([result["test_scores"] for result in results], np.float64)
+    means = np.array([np.mean(part) for part in np.split(scores, np.cumsum(counts)[:-1])])
+    return means[0], means[1:], (np.sum(means[1:] >= means[0]) + 1.0) / (n_permutations + 1)
+
+
+@dataclass(frozen=True)
+class _PredictingContext(CrossValidationContext):
+    """A split's "score" is the answer of `method` on its test rows."""
+
+    method: str
+
+    @property
+    def scorer_needs_models(self) -> bool:
+        return self.method not in RESPONSE_METHODS or not hasattr(self.estimator, self.method)
+
+    def score_responses(self, responses: Responses, split: int, rows: Indices) -> Array:
+        return responses.predictions if self.method == "predict" else responses.decision_values()
+
+    def ordinary_fit(self, parameters: Parameters, split: int) -> CellResult:
+        train, test, y = self.splits[split]
+        if self.method != "predict" and y is not None:
+            y = np.unique(y, return_inverse=True)[1]  # scikit-learn orders the columns by these
+        estimator = self.with_parameters(parameters)
+        answer = _validation._fit_and_predict(
+            estimator, self.X, y, train, test, self.fit_params, self.method
+        )
+        return {"test_scores": answer}
+
+
+def _permutations(y: Any, groups: Any, random: np.random.RandomState) -> Iterator[Any]:
+    """y shuffled within each group, again and again, from the random numbers of scikit-learn's."""
+    rows = np.arange(_num_samples(y))
+    by_group = (
+        [rows]
+        if groups is None
+        else [rows[np.asarray(groups) == name] for name in np.unique(groups)]
+    )
+    while True:
+        order = rows.copy()
+        for members in by_group:
+            order[members] = random.permutation(members)
+        yield y[order] if type(y) is np.ndarray else _safe_indexing(y, order)
+
+
+def _checked(original: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, once they have passed the checks of scikit-learn's function."""
+    validate_parameter_constraints(
+        original._skl_parameter_constraints, arguments, original.__name__
+    )
+    return dict(arguments)
+
+
+def _context(
+    estimator: Any, X: Any, y: Any, params: Parameters | None, scorer: Any
+) -> CrossValidationContext:
+    X, y = indexable(X, y)
+    return CrossValidationContext(estimator, X, y, [], params or {}, {}, scorer, "raise", False)
+
+
+def _is_shared(context: CrossValidationContext) -> bool:
+    svm = innermost(context.estimator)[1]
+    is_routed = get_config()["enable_metadata_routing"]
+    is_local = backend_for(context.X) is LOCAL
+    return type(svm) in PATH_DIRECTIONS and is_local and not is_routed and can_share(context, svm)
+
+
+def _splits(context: CrossValidationContext, y: Any, cv: Any, groups: Any) -> Iterator[Split]:
+    splitter = check_cv(cv, y, classifier=is_classifier(context.estimator))
+    return splits_of(splitter, context.X, y, groups=groups)
+
+
+def _run(
+    context: CrossValidationContext,
+    splits: Iterable[Split],
+    n_jobs: int | None,
+    verbose: int,
+    pre_dispatch: int | str,
+) -> list[CellResult]:
+    """The result of each split. They are drawn in batches, since leave-one-out has n^2 indices."""
+    n_jobs = innermost(context.estimator)[1].n_jobs if n_jobs is None else n_jobs
+    batch_size, splits = max(1, ENTRIES_PER_TABLE // _num_samples(context.X)), iter(splits)
+    results: list[CellResult] = []
+    while batch := list(islice(splits, batch_size)):
+        runner = Runner(replace(context, splits=batch), [{}], n_jobs, np.inf)
+        with progress_bar(f"{len(batch)} folds", 1, bool(verbose), time_left=True) as report:
+            runner.run(partial(report, 0), pre_dispatch)
+        results += [runner.results[0, split] for split in range(len(batch))]
+    return results

@@ -1,0 +1,104 @@
+"""Solves a task table on threads."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.core.arena import with_arena
+from widemargin.core.arrays import Floats, Indices
+from widemargin.core.progress import ProgressCallback, convergence
+from widemargin.core.threads import WORK_PER_THREAD, run_on_threads
+from widemargin.kernels.precision import Precision
+from widemargin.operators.base import Operator
+from widemargin.operators.levels import NO_FLOATS, NO_INDICES
+from widemargin.operators.requests import TaskOperators
+from widemargin.operators.sources import KernelSource
+from widemargin.operators.stored import GATHER_WORK
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.stopping import Clock
+from widemargin.training.calibration import CALIBRATION_FOLDS
+from widemargin.training.context import FitContext
+from widemargin.training.sharing import SHARED_MEMORY_SHARE, TableSize, plan_sharing
+from widemargin.training.tasks import (
+    SUMMARY_COLUMNS,
+    TASK_WORK,
+    Path,
+    TaskResults,
+    TaskTable,
+    run_tasks,
+)
+
+# The optional fields of a `TaskTable`, all left out.
+NO_OPTIONS = NO_FLOATS, np.empty((0, 0)), NO_INDICES, NO_FLOATS, NO_INDICES, NO_INDICES
+
+
+class SolvedTable(NamedTuple):
+    """The arrays of `TaskResults`, with a first axis for the values on the path; and K."""
+
+    coefficients: Floats
+    summaries: Floats
+    decision_values: Floats
+    operator: Operator
+
+
+def plain_table(bounds: Indices, samples: Indices, weights: Floats) -> TaskTable:
+    return TaskTable(bounds, samples, weights, *NO_OPTIONS)
+
+
+def solve_table(
+    table: TaskTable, path: Path, source: KernelSource, rows: Indices, context: FitContext
+) -> SolvedTable:
+    """Solve every task at every value on the path. The table's samples are positions in `rows`."""
+    size, n_values = TableSize.of(table.bounds), len(path.values)
+    n_variables = size.largest * path.formulation.variables_per_sample
+    n_solves = n_values * (1 + CALIBRATION_FOLDS * bool(len(table.folds)))
+    memory = int(SHARED_MEMORY_SHARE * context.memory) if size.n_tasks * n_solves > 1 else 0
+    options = context.options
+    is_small = n_variables <= options.small_problem and size.kernel_values <= options.small_table
+    whole = source.shared_operator(rows, Precision.DOUBLE if is_small else Precision.SINGLE, memory)
+    sharing = plan_sharing(whole, table.bounds, size, n_variables, n_solves, is_small, context)
+    results = _empty_results(table, size.n_tasks, n_values)
+    # Neighbouring tasks write to the same cache lines, so a thread takes small ones in batches.
+    task_work = TASK_WORK + size.kernel_values / size.n_tasks * GATHER_WORK
+    queue = np.array([0, 1 + WORK_PER_THREAD // (n_solves * task_work), size.n_tasks], np.intp)
+    stopping = context.stopping
+    if context.report:
+        stopping = replace(stopping, report=_progress(context.report, queue))
+    limits = stopping.tol, stopping.max_steps, Clock.of(stopping)
+    budget = sharing.budget.solver, sharing.budget.factor
+    settings = QPSettings(*limits, *budget, context.shrinking, is_small, options)
+
+    def work() -> None:
+        operators = TaskOperators(sharing.whole, sharing.factory)
+        # A gradient may overflow in float32. The solver notices, and raises the precision.
+        with np.errstate(over="ignore", invalid="ignore"):
+            with_arena(run_tasks, table, path, sharing.kernel, operators, settings, queue, results)
+
+    def stop() -> None:
+        queue[2] = 0
+        stopping.cancelled.set()
+
+    run_on_threads(work, sharing.at_once, stop)
+    if context.report:
+        context.report(0, 1.0)
+    by_value = (each.reshape(n_values, len(each) // n_values, each.shape[1]) for each in results)
+    return SolvedTable(*by_value, whole)  # type: ignore[call-arg,arg-type]
+
+
+def _empty_results(table: TaskTable, n_tasks: int, n_values: int) -> TaskResults:
+    n_subsets, n_classes = len(table.bounds), table.bounds.shape[1] - 1
+    return TaskResults(
+        np.empty((n_values * max(n_classes - 1, 1), len(table.samples))),
+        np.empty((n_values * n_tasks, SUMMARY_COLUMNS)),
+        np.empty((n_values * len(table.test_samples), n_tasks // n_subsets)),
+    )
+
+
+def _progress(report: ProgressCallback, queue: Indices) -> Callable[[float], None]:
+    """The progress of one task is how far it has converged, and of many how many are done."""
+    n_tasks = int(queue[2])
+    if n_tasks == 1:
+        return convergence(report, 0)
+    return lambda _: report(0, min((queue[0] - 1) * queue[1] / n_tasks, 1.0))
