@@ -69,15 +69,14 @@ def test_blas_gets_its_threads_back_after_nested_limits():
     assert counts() == before
 
 
-def test_a_team_lends_idle_threads_to_the_last_item_and_never_runs_more():
+@pytest.mark.parametrize("items", [[1, 0, 0], [0, 1, 0], [0, 0, 1]], ids=str)
+def test_a_team_lends_idle_threads_to_the_last_item_and_never_runs_more(items):
     seen, both_in = set(), threading.Barrier(2, timeout=60)
 
     def work():
         seen.add(threading.get_ident())
         both_in.wait()
 
-    team_map(
-        lambda item: item and run_on_threads(work, 2, lambda: None), [1, 0, 0], 2, 2, lambda: None
-    )
+    team_map(lambda item: item and run_on_threads(work, 2, lambda: None), items, 2, 2, lambda: None)
     assert len(seen) == 2
     assert threading.get_ident() not in seen

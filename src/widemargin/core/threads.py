@@ -9,9 +9,9 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -147,6 +147,28 @@ def for_ranges(
     parallel_map(lambda bounds: work(*bounds), ranges, threads, stop=lambda: None)
 
 
+class _ItemQueue(Generic[Item, Result]):
+    """Items that any number of threads take in order, and their results by position."""
+
+    def __init__(
+        self, function: Callable[[Item], Result], items: Sequence[Item], stop: Callable[[], object]
+    ) -> None:
+        self._function, self._waiting, self._stop = function, list(enumerate(items))[::-1], stop
+        self.results: dict[int, Result] = {}
+
+    def work(self) -> None:
+        while True:
+            try:
+                position, item = self._waiting.pop()
+            except IndexError:
+                return
+            self.results[position] = self._function(item)
+
+    def cancel(self) -> None:
+        self._waiting.clear()
+        self._stop()
+
+
 def parallel_map(
     function: Callable[[Item], Result],
     items: Sequence[Item],
@@ -158,23 +180,9 @@ def parallel_map(
     Items start in order. After an error no more start, and `stop` is called: it must make the
     running calls return soon.
     """
-    results: dict[int, Result] = {}
-    waiting = list(enumerate(items))[::-1]
-
-    def work() -> None:
-        while True:
-            try:
-                position, item = waiting.pop()
-            except IndexError:
-                return
-            results[position] = function(item)
-
-    def cancel_and_stop() -> None:
-        waiting.clear()
-        stop()
-
-    run_on_threads(work, min(threads, len(items)), cancel_and_stop)
-    return [results[position] for position in range(len(items))]
+    queue = _ItemQueue(function, items, stop)
+    run_on_threads(queue.work, min(threads, len(items)), queue.cancel)
+    return [queue.results[position] for position in range(len(items))]
 
 
 def team_map(
@@ -192,10 +200,13 @@ def team_map(
     if min(at_once, len(items)) <= 1:
         parallel_map(function, items, 1, stop)
         return
+    queue = _ItemQueue(function, items, stop)
     pool: ThreadPoolExecutor
     with ThreadPoolExecutor(threads, "widemargin", lambda: setattr(_TEAM, "pool", pool)) as pool:
+        # Only the caller waits for the others, so a thread without an item is free to help.
         try:
-            pool.submit(parallel_map, function, items, at_once, stop).result()
+            for worker in as_completed([pool.submit(queue.work) for _ in range(at_once)]):
+                worker.result()
         except BaseException:
-            stop()
+            queue.cancel()
             raise
