@@ -5,7 +5,6 @@ least 0.7 s of repeats. The peers run at their defaults. WORDs choose workloads 
 """
 
 import sys
-import time
 import warnings
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,10 +18,11 @@ from sklearn import datasets
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.tables import print_header, print_row
-from benchmarks.timing import in_own_process
+from benchmarks.timing import best_of, own_processes
 
 LIBRARIES = {"widemargin": "widemargin", "scikit-learn": "sklearn.svm", "oneDAL": "sklearnex.svm"}
-FIT_SECONDS, PREDICT_SECONDS = 0.7, 0.15
+# The libraries take turns, in this many rounds of these seconds each.
+ROUNDS, FIT_SECONDS, PREDICT_SECONDS = 3, 0.25, 0.05
 
 
 def clusters(n_classes, rows_per_class, n_features, spread):
@@ -107,14 +107,6 @@ def tasks(folder):
     return {"the everyday set": everyday, "the unseen data": unseen, "the sparse rows": sparse}
 
 
-def best_of(function, seconds):
-    best, end = np.inf, time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end:
-        function()
-        best = min(best, time.perf_counter() - start)
-    return best
-
-
 def measure(module, task):
     """Seconds for the whole task and for predicting one row, the score, and our fit's status."""
     estimator = getattr(import_module(module), task.estimator, None)
@@ -131,20 +123,26 @@ def measure(module, task):
     return whole, single, score, model.certificate_.status if module == "widemargin" else None
 
 
-def measure_all(module, chosen):
-    return {name: measure(module, task) for name, task in chosen.items()}
+def measure_in_turns(processes, task):
+    """For each library, what `measure` gives, with the best times of all rounds."""
+    libraries = list(zip(processes, LIBRARIES.values(), strict=True))
+    rounds = [[run(measure, module, task) for run, module in libraries] for _ in range(ROUNDS)]
+    return [
+        own[0] and (min(r[0] for r in own), min(r[1] for r in own), *own[0][2:])
+        for own in zip(*rounds, strict=True)
+    ]
 
 
-def compare(chosen):
+def compare(processes, chosen):
     """Print a row for each workload, and return their ratios."""
-    ours, *peers = (in_own_process(measure_all, module, chosen) for module in LIBRARIES.values())
     ratios = []
-    for name, (whole, single, score, status) in ours.items():
-        theirs = [peer[name] for peer in peers]
+    for name, task in chosen.items():
+        ours, *theirs = measure_in_turns(processes, task)
+        whole, single, score, status = ours
         fastest = min(filter(None, theirs))
         ratios.append(fastest[0] / whole)
         one_row_ratio = min(result[1] for result in theirs if result) / single
-        times = [f"{1e3 * result[0]:.3g}" if result else "" for result in (ours[name], *theirs)]
+        times = [f"{1e3 * result[0]:.3g}" if result else "" for result in (ours, *theirs)]
         figures = f"{ratios[-1]:.1f}", f"{1e6 * single:.0f}", f"{one_row_ratio:.1f}"
         print_row([name, *times, *figures, f"{score:.3f}", f"{fastest[2]:.3f}", status])
     return ratios
@@ -158,7 +156,8 @@ def main(folder, *words):
     for title, group in tasks(folder).items():
         chosen = {k: v for k, v in group.items() if not words or any(word in k for word in words)}
         if chosen:
-            ratios = compare(chosen)
+            with own_processes(len(LIBRARIES)) as processes:
+                ratios = compare(processes, chosen)
             summaries.append(f"{title}: {geometric_mean(ratios):.1f}, least {min(ratios):.1f}")
     print("\nGeometric mean over " + "; over ".join(summaries))
 

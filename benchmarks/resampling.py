@@ -6,15 +6,17 @@ and its time is scaled up.
 
 import warnings
 from importlib import import_module
+from itertools import product
 
 import numpy as np
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, LeaveOneOut, cross_val_score
 
 from benchmarks.everyday import bundled, clusters
 from benchmarks.tables import print_header, print_row
-from benchmarks.timing import best_time, in_own_process
+from benchmarks.timing import best_of, best_time, in_own_process, own_processes
 
 PERMUTATIONS, FEW_PERMUTATIONS = 200, 4
+PLAIN_ROUNDS, PLAIN_SECONDS = 4, 0.4
 OURS, THEIRS = ("widemargin", "widemargin"), ("sklearn.model_selection", "sklearn.svm")
 
 
@@ -53,12 +55,21 @@ def leave_one_out(modules, n_jobs):
 def plain(svm_module, n_jobs, data, is_search):
     """scikit-learn's own functions, over either library's estimator."""
     model, (X, y) = import_module(svm_module).SVC(), bundled(data, standardise=True)
-    if not is_search:
-        return timed(lambda: cross_val_score(model, X, y, cv=10, n_jobs=n_jobs))
-    search = GridSearchCV(
-        model, {"C": [0.1, 1, 10, 100], "gamma": [1e-3, 0.01, 0.1]}, n_jobs=n_jobs
-    )
-    return timed(lambda: search.fit(X, y).cv_results_["mean_test_score"])
+    grid = {"C": [0.1, 1, 10, 100], "gamma": [1e-3, 0.01, 0.1]}
+
+    def scores():
+        if is_search:
+            return GridSearchCV(model, grid, n_jobs=n_jobs).fit(X, y).cv_results_["mean_test_score"]
+        return cross_val_score(model, X, y, cv=10, n_jobs=n_jobs)
+
+    first_scores = scores()
+    return best_of(scores, PLAIN_SECONDS), first_scores
+
+
+def plain_in_turns(processes, *arguments):
+    libraries = list(zip(processes, (OURS[1], THEIRS[1]), strict=True))
+    rounds = [[run(plain, svm, *arguments) for run, svm in libraries] for _ in range(PLAIN_ROUNDS)]
+    return [min(own, key=lambda result: result[0]) for own in zip(*rounds, strict=True)]
 
 
 def show(name, ours, theirs):
@@ -80,13 +91,11 @@ def main():
     theirs = best_of_theirs(permutation_test, True, PERMUTATIONS)
     show("permutations, their kernel precomputed", ours, theirs)
     show("leave-one-out", in_own_process(leave_one_out, OURS, None), best_of_theirs(leave_one_out))
-    for data in ("iris", "breast_cancer"):
-        for name, is_search in (("cross_val_score", False), ("GridSearchCV", True)):
-            for n_jobs in (1, 2):
-                pair = (
-                    in_own_process(plain, m[1], n_jobs, data, is_search) for m in (OURS, THEIRS)
-                )
-                show(f"their {name}, {data.replace('_', ' ')}, n_jobs={n_jobs}", *pair)
+    cases = product(("iris", "breast_cancer"), ("cross_val_score", "GridSearchCV"), (1, 2))
+    with own_processes(2) as processes:
+        for data, name, n_jobs in cases:
+            results = plain_in_turns(processes, n_jobs, data, name == "GridSearchCV")
+            show(f"their {name}, {data.replace('_', ' ')}, n_jobs={n_jobs}", *results)
 
 
 if __name__ == "__main__":

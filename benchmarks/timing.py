@@ -5,7 +5,9 @@ import threading
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import psutil
@@ -44,6 +46,24 @@ def in_own_process(function, *arguments, limit=None):
             return None
 
 
+@contextmanager
+def own_processes(count):
+    """Yield `count` functions like `in_own_process`, each of which keeps its process.
+
+    Short measurements can then take turns, so that a drift in the machine's speed hits all alike.
+    """
+    context = multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        executors = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in range(count)]
+        for executor in executors:
+            stack.callback(executor.submit, _and_stop_workers, int)
+        yield [partial(_result, executor) for executor in executors]
+
+
+def _result(executor, function, *arguments):
+    return executor.submit(function, *arguments).result()
+
+
 def _and_stop_workers(function, *arguments):
     try:
         return function(*arguments)
@@ -59,6 +79,15 @@ def best_time(function):
         result = function()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def best_of(function, seconds):
+    """The best time among as many runs as start within `seconds`."""
+    best, end = np.inf, time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end:
+        function()
+        best = min(best, time.perf_counter() - start)
+    return best
 
 
 def estimator(library, workload):
