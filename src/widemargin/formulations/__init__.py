@@ -1,8 +1,8 @@
-"""The mathematics of each SVM: `build` states its dual, and `recover` reads the model off.
+"""The mathematics of each SVM: a `*_problem` states its dual, and a `*_model` reads the result.
 
 Nothing here calls a solver. `training/solving.py` does that.
 
-base            `Formulation`, and the `BinaryModel` that it recovers
+base            `Formulation`, its `TrainingSet`, and the `BinaryModel` that it gives
 classification  C-SVC
 hulls           the hard margin and ν-SVC, as nearest points of convex hulls
 regression      ε-SVR, ν-SVR and the hard tube

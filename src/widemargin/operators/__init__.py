@@ -1,5 +1,14 @@
 """Kernel operators: the ways in which a solver can reach the kernel matrix K.
 
+The compiled solver's side:
+
+matrix          K between the variables of one problem
+task_kernel     K on the samples of one task: from a Gram matrix, the tiles, or its operator
+levels          K as plain data, at one precision
+requests        the callbacks by which compiled code reaches an operator
+
+Python's side:
+
 base            `Operator`, the interface
 sources         chooses the operator for a training set
 computed        a built-in kernel, computed by the tiles

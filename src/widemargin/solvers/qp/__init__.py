@@ -3,7 +3,7 @@
 It is a decomposition method: select a working set, solve that subproblem by SMO, update the
 gradient, shrink, and repeat until the stopping test passes. Where SMO converges slowly, it
 escalates to an active-set Newton method and then to an interior-point method.
-docs/algorithm.md gives an overview.
+docs/algorithm.md gives an overview. All is compiled, except the interior point and distributed.py.
 
 The *active set* is the variables that have not been shrunk, and each *working set* is chosen from
 it. "Active-set Newton" is that method's usual name, and has nothing to do with shrinking.
@@ -13,10 +13,10 @@ The files, in an order for reading:
 problem.py         the program, and how its signed variables map to LIBSVM's alpha and gradient
 kkt.py             I_up and I_low, m and M, and the stopping test: `passes_stopping_test`
 solve.py           the entry point, `solve`: optimise, test, escalate
-decomposition.py   the loop over working sets
-working_set.py     working-set selection: `working_set`
+decomposition.py   the loop over working sets: `run`
+working_set.py     working-set selection: `select_violators`
 smo.py             SMO on one working set, with second-order selection of the pair
-shrinking.py       the shrinking rule, `shrinkable`, and gradient reconstruction
+shrinking.py       the shrinking rule, `mark_shrinkable`, and gradient reconstruction
 iterate.py         the current point, the rounding error of its gradient, and raising the precision
 cost_model.py      when to escalate, judged by counted work
 newton.py          the active-set Newton method
