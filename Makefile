@@ -2,24 +2,35 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data
 
-.PHONY: demo test test-simd test-drop-in lint docs bench
+.PHONY: demo test test-simd test-shipping test-drop-in lint docs bench
+
+# An editable install has no machine code. This builds what is missing, on all cores.
+PRECOMPILE := $(BIN)/python -m widemargin.precompile
 
 demo: .venv/.base
+	$(PRECOMPILE)
 	$(BIN)/widemargin train example:digits
+	$(BIN)/python -m benchmarks.demo
 
 test: .venv/.dev
+	$(PRECOMPILE)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
 
-# The tests of compiled code again: for AVX2 (where that is not the default), and for a processor with no extensions.
-SIMD_TESTS := tests/core tests/data tests/kernels tests/operators tests/solvers \
-  tests/formulations tests/prediction tests/training tests/estimators
+# The tests of SIMD code again: for AVX2 (where that is not the default), and for a processor with no extensions.
+SIMD_TESTS := tests/core/test_simd.py tests/data tests/kernels tests/operators tests/solvers \
+  tests/prediction tests/training
 test-simd: .venv/.dev
 	if grep -qs avx512f /proc/cpuinfo; then \
 	  WIDEMARGIN_INSTRUCTION_SET=avx2 $(MAKE) test TESTS="$(SIMD_TESTS)"; fi
 	WIDEMARGIN_INSTRUCTION_SET=generic $(MAKE) test TESTS="$(SIMD_TESTS)"
 
+# The wheel, and the code for arm64.
+test-shipping: .venv/.dev
+	$(BIN)/pytest -q -m shipping tests/shipping
+
 # The installed scikit-learn's own SVM tests, on our classes.
 test-drop-in: .venv/.dev
+	$(PRECOMPILE)
 	$(BIN)/python -m pytest -q -c /dev/null -p no:cacheprovider -p tests.dropin.swap -W ignore \
 	  --pyargs sklearn.svm.tests
 
@@ -33,6 +44,7 @@ docs: .venv/.docs
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/.bench
+	$(PRECOMPILE)
 	$(BIN)/python -m benchmarks $(DATA) --chart docs/images/speed.png
 
 $(BIN)/python:

@@ -4,6 +4,7 @@ theme:
   highlightjs: false
 nav:
   - Getting started: index.md
+  - Installing: installing.md
   - Choosing and tuning a model: choosing.md
   - Worked examples: examples.md
   - Migrating: migrating.md

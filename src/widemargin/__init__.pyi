@@ -29,6 +29,7 @@ from .estimators.least_squares import BasisRegressor, KernelRegressor
 from .estimators.linear import LinearSVC, LinearSVR, l1_min_c
 from .estimators.outliers import OneClassSVM
 from .estimators.regressors import SVR, NuSVR
+from .installation import show_versions
 from .saving.files import load, save
 from .search.resampling import (
     cross_val_predict,
@@ -85,6 +86,7 @@ __all__ = [
     "predict_file",
     "read_dataset",
     "save",
+    "show_versions",
     "train",
     "verify",
     "verify_file",

@@ -19,8 +19,11 @@ entry point releases the GIL, and returns None, a number or a plain tuple of num
 """
 
 import functools
+import hashlib
 import inspect
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -32,6 +35,17 @@ RECORD_CLASSES: list[type] = []
 CALLBACKS: list["Callback"] = []
 
 
+@functools.cache
+def file_digest(path: str | Path) -> str:
+    """A hash of the file as it was when first asked for."""
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
+def module_digest(name: str) -> str:
+    """The decorators ask for it at import, so that a later edit cannot pass for the loaded code."""
+    return file_digest(str(sys.modules[name].__file__))
+
+
 class Marked:
     """A function under one of the decorators."""
 
@@ -39,6 +53,7 @@ class Marked:
         self.__module__, self.__doc__ = function.__module__, function.__doc__
         self.function = function
         self.name = f"{function.__module__}.{function.__qualname__}"
+        module_digest(function.__module__)
 
 
 class Subroutine(Marked):
@@ -136,4 +151,5 @@ def record(cls: Class) -> Class:
     is the `Arena` that is to hold it. An entry point works on a copy of a record from Python.
     """
     RECORD_CLASSES.append(cls)
+    module_digest(cls.__module__)
     return cls

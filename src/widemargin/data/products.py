@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.core.arena import Arena, fill, new_floats, new_zeros, with_arena
 from widemargin.core.arrays import Floats, Floats2D, Indices, Reals
 from widemargin.core.blas import two_sum
-from widemargin.core.instruction_sets import INSTRUCTION_SET
+from widemargin.core.instruction_sets import GENERIC, INSTRUCTION_SET
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import element, filled, fma, lanes, load, load_double, put, store, total
 from widemargin.core.threads import for_ranges
@@ -16,7 +16,7 @@ from widemargin.data.rows import PASS_WORK_PER_ENTRY, DoubleRows, Rows, for_row_
 # Multiplying by 2**27 + 1 splits a float64 into halves whose products are exact (Dekker, 1971).
 DEKKER_SPLITTER = 2.0**27 + 1
 # A fused multiply-add gives the rounding error of a product without splitting.
-HAS_FMA = "fma" in INSTRUCTION_SET.features
+HAS_FMA = INSTRUCTION_SET is not GENERIC
 # `project` takes as many rows at a time as hold this many entries, which stay in the CPU's cache
 # while every direction passes over them.
 PROJECTED_ENTRIES, FEWEST_PROJECTED_ROWS = 2**12, 16

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 from scipy.spatial.distance import cdist
-from sklearn.metrics.pairwise import manhattan_distances
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from widemargin.core.arrays import EPS, Floats, Matrix
@@ -122,6 +121,8 @@ def _rbf(x: Matrix, z: Matrix, parameters: NaiveParameters) -> tuple[Floats, Flo
 
 def _laplacian(x: Matrix, z: Matrix, parameters: NaiveParameters) -> tuple[Floats, Floats]:
     """exp(-gamma |x - z|_1)."""
+    from sklearn.metrics.pairwise import manhattan_distances  # too slow to import for every fit
+
     values = np.exp(-parameters.gamma * manhattan_distances(*_same_format(x, z)))
     return values, values
 

@@ -4,12 +4,12 @@ The losses are in `formulations/linear.py`, and `training/linear.py` fits them.
 """
 
 from abc import ABC, abstractmethod
+from importlib import import_module
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.linear_model._base import SparseCoefMixin
 from sklearn.utils._param_validation import StrOptions, validate_params
 from sklearn.utils.validation import check_is_fitted
 
@@ -129,6 +129,20 @@ def _warm_start_from(fitted: dict[str, Any]) -> LinearWarmStart:
     coefficients = np.atleast_2d(dense(fitted["coef_"]))
     intercepts = np.broadcast_to(fitted["intercept_"], len(coefficients))
     return LinearWarmStart(coefficients, intercepts, fitted["dual_coef_"])
+
+
+class SparseCoefMixin:
+    """scikit-learn's two methods. Their package is too slow to import for every fit."""
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix, which suits the many zeros of the L1 penalty."""
+        import_module("sklearn.linear_model._base").SparseCoefMixin.sparsify(self)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        import_module("sklearn.linear_model._base").SparseCoefMixin.densify(self)
+        return self
 
 
 @public

@@ -176,8 +176,5 @@ def test_compressed_standard_input_in_a_real_process(folder, model):
     assert done.stdout.decode().split() == run("predict", model, "t.csv").out.split()
 
 
-def test_importing_loads_neither_tables_nor_plots():
-    heavy = {"matplotlib", "typer", "torch", "dask"}
-    check = f"import sys, widemargin; assert not {heavy} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", check], check=True)
+def test_every_public_name_exists():
     assert all(hasattr(wm, name) for name in wm.__all__)

@@ -1,4 +1,8 @@
-"""The entry point `main`, and every command but `train`, which is in `training.py`."""
+"""The entry point `main`, and every command but `train`, which is in `training.py`.
+
+`--help` and `--version` must not wait for scikit-learn. So commands reach the library through the
+lazy names of `widemargin`, or import what they need when they run.
+"""
 
 import sys
 import warnings
@@ -27,13 +31,8 @@ from widemargin.app.cli.printing import (
 )
 from widemargin.app.cli.training import EXIT_NOT_OPTIMAL, train
 from widemargin.app.io.options import ReadOptions
-from widemargin.app.workflow import applying
-from widemargin.app.workflow.converting import convert_data
-from widemargin.app.workflow.description import certificate_figures, certificate_sentence, describe
-from widemargin.app.workflow.model import TableModel
 from widemargin.core.progress import spinner
 from widemargin.core.text import listed
-from widemargin.saving.files import is_model_file, load, save
 
 EXIT_BAD_INPUT = 1
 
@@ -88,11 +87,11 @@ def predict(
     check_outputs([output], [model, data])
     if as_json and output == "-":
         raise ValueError("--json takes standard output, so the predictions need -o FILE.")
-    loaded = TableModel.around(load(model))
+    loaded = widemargin.TableModel.around(widemargin.load(model))
     if device:
         loaded.machine.set_params(device=device)
     with spinner("Predicting", shown=output != "-"):
-        notes = applying.predict_file(
+        notes = widemargin.predict_file(
             loaded, data, output, keep=keep or (), scores=scores, raw=raw, options=options
         )
     _print_notes(notes, output, as_json)
@@ -113,7 +112,7 @@ def evaluate(
     widemargin evaluate penguins.model test.csv --metric balanced-accuracy
     """
     with spinner("Predicting"):
-        result = applying.evaluate(load(model), data, metric=metric, options=options)
+        result = widemargin.evaluate(widemargin.load(model), data, metric=metric, options=options)
     if as_json:
         print_json({**result.as_dict(), "notes": result.notes})
     else:
@@ -127,7 +126,7 @@ def inspect(model: ModelFile, as_json: AsJson = False) -> None:
 
     widemargin inspect penguins.model
     """
-    facts = describe(load(model))
+    facts = widemargin.describe(widemargin.load(model))
     if as_json:
         print_json(facts)
         return
@@ -145,8 +144,10 @@ def verify(model: ModelFile, data: Data, *, as_json: AsJson = False, options: Re
 
     widemargin verify penguins.model penguins.csv
     """
+    from widemargin.app.workflow.description import certificate_figures, certificate_sentence
+
     with spinner("Verifying"):
-        proof = applying.verify_file(load(model), data, options=options)
+        proof = widemargin.verify_file(widemargin.load(model), data, options=options)
     if as_json:
         print_json(certificate_figures(proof))
     else:
@@ -177,16 +178,34 @@ def convert(
 
     widemargin convert heart.model heart.libsvm --to libsvm
     """
+    from widemargin.saving.files import is_model_file
+
     check_outputs([output], [source])
     if is_model_file(source):
-        model = load(source)
-        is_imported = describe(model)["certificate"]["status"] == "unknown"
+        model = widemargin.load(source)
+        is_imported = widemargin.describe(model)["certificate"]["status"] == "unknown"
         to = to or ("widemargin" if is_imported else "libsvm")
-        save(model, output, format=to)
+        widemargin.save(model, output, format=to)
         notes = [f"Wrote {output} in the {to} format."]
     else:
-        notes = convert_data(source, output, to=to, target=target, raw=raw, options=options)
+        notes = widemargin.convert_data(
+            source, output, to=to, target=target, raw=raw, options=options
+        )
     _print_notes(notes, output, as_json and output != "-")
+
+
+@app.command()
+def info(as_json: AsJson = False) -> None:
+    """Print what a bug report needs: versions, instruction set, threads and machine code.
+
+    widemargin info
+    """
+    from widemargin.installation import installation_facts
+
+    if as_json:
+        print_json(installation_facts())
+    else:
+        widemargin.show_versions()
 
 
 def _print_notes(notes: list[str], output: str, as_json: bool) -> None:

@@ -12,7 +12,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from widemargin.app.workflow.description import description_lines
 from widemargin.core.text import printable, shortened
 
 MAX_SHOWN_IMPORTANCES = 10
@@ -71,6 +70,8 @@ def print_class_scores(evaluation: dict[str, Any]) -> None:
 
 def print_model(facts: dict[str, Any]) -> None:
     """Print the result of `describe`: its sentences, its tables and its warnings."""
+    from widemargin.app.workflow.description import description_lines  # it needs scikit-learn
+
     print_lines(description_lines(facts))
     print_class_scores(facts.get("evaluation", {}))
     importance = [list(item) for item in facts.get("importance", {}).items()]

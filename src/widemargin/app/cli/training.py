@@ -18,26 +18,22 @@ from widemargin.app.cli.options import (
 )
 from widemargin.app.cli.printing import print_json, print_lines, print_model
 from widemargin.app.io.options import ReadOptions
-from widemargin.app.workflow import training
-from widemargin.app.workflow.dataset import read_dataset
-from widemargin.app.workflow.description import describe
-from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION
-from widemargin.kernels.records import KERNELS
-from widemargin.saving.files import save
 
 EXIT_NOT_OPTIMAL = 3
-# Each choice of --model: its estimator's name, and its task.
+# Each choice of --model: its estimator's name.
 MODELS = {
-    "svc": ("SVC", CLASSIFICATION),
-    "nu-svc": ("NuSVC", CLASSIFICATION),
-    "linear-svc": ("LinearSVC", CLASSIFICATION),
-    "svr": ("SVR", REGRESSION),
-    "nu-svr": ("NuSVR", REGRESSION),
-    "linear-svr": ("LinearSVR", REGRESSION),
-    "kernel-regressor": ("KernelRegressor", REGRESSION),
-    "basis-regressor": ("BasisRegressor", REGRESSION),
-    "one-class": ("OneClassSVM", ONE_CLASS),
+    "svc": "SVC",
+    "nu-svc": "NuSVC",
+    "linear-svc": "LinearSVC",
+    "svr": "SVR",
+    "nu-svr": "NuSVR",
+    "linear-svr": "LinearSVR",
+    "kernel-regressor": "KernelRegressor",
+    "basis-regressor": "BasisRegressor",
+    "one-class": "OneClassSVM",
 }
+# Spelt out, because importing the kernels would double the time that --help takes.
+KERNEL_NAMES = "linear, poly, rbf, laplacian, sigmoid, cosine"
 # Headings in --help.
 COLUMNS_PANEL, MODEL_PANEL, RUNNING_PANEL = "Columns", "Model", "Running"
 
@@ -80,7 +76,7 @@ def train(
     model: Annotated[str | None, option(", ".join(MODELS) + ".", panel=MODEL_PANEL)] = None,
     kernel: Annotated[
         str | None,
-        option(f"{', '.join(KERNELS)} or precomputed. Default: rbf.", panel=MODEL_PANEL),
+        option(f"{KERNEL_NAMES} or precomputed. Default: rbf.", panel=MODEL_PANEL),
     ] = None,
     C: Annotated[
         float | None,
@@ -147,14 +143,18 @@ def train(
 
     widemargin train normal.csv --task one-class -o alarms.model
     """
+    from widemargin.app.workflow.targets import task_of
+
     check_outputs([output, report], [data, test])
     if "-" in (output, report):
         raise ValueError("A model and a report go to files. Give their names.")
     if model is not None and model not in MODELS:
         raise ValueError(f"--model must be one of {', '.join(MODELS)}.")
-    task = task or (MODELS[model][1] if model else None)
+    task = task or (task_of(getattr(widemargin, MODELS[model])()) if model else None)
     columns = {"drop": drop or (), "use": use or (), "categorical": categorical or ()}
-    dataset = read_dataset(data, target, task=task, positive=positive, options=options, **columns)
+    dataset = widemargin.read_dataset(
+        data, target, task=task, positive=positive, options=options, **columns
+    )
     given = _without_none(
         kernel=kernel, C=C, gamma=_number_or_word(gamma), nu=nu, epsilon=epsilon, degree=degree,
         coef0=coef0, alpha=alpha, loss=loss, penalty=penalty, class_weight=class_weight,
@@ -163,7 +163,7 @@ def train(
     )  # fmt: skip
     print_lines([] if as_json else dataset.notes)
     with _cluster(scheduler):
-        result = training.train(
+        result = widemargin.train(
             dataset,
             _build_estimator(model, dataset.task, given),
             tune=tune,
@@ -179,7 +179,7 @@ def train(
     if device:  # so that the saved model also loads without a GPU
         result.model.machine.set_params(device=None)
     if output:
-        save(result.model, output)
+        widemargin.save(result.model, output)
     if report:
         widemargin.write_report(result, report)
     _print_result(result, as_json, [name for name in (output, report) if name])
@@ -199,8 +199,8 @@ def _cluster(address: str | None) -> AbstractContextManager[Any]:
     return client
 
 
-def _print_result(result: training.Training, as_json: bool, written: list[str]) -> None:
-    facts = describe(result.model)
+def _print_result(result: "widemargin.Training", as_json: bool, written: list[str]) -> None:
+    facts = widemargin.describe(result.model)
     if as_json:
         print_json(facts)
     else:
@@ -225,10 +225,12 @@ def _number_or_word(text: str | None) -> float | str | None:
 
 def _build_estimator(model: str | None, task: str, given: dict[str, Any]) -> Any:
     """Build the estimator for --model, or the task's default, with the parameters `given`."""
+    from widemargin.app.workflow.training import default_estimator
+
     if model is None or model == "one-class":
-        estimator = training.default_estimator(task)
+        estimator = default_estimator(task)
     else:
-        estimator = getattr(widemargin, MODELS[model][0])()
+        estimator = getattr(widemargin, MODELS[model])()
     if model == "basis-regressor":
         basis = {name: given.pop(name) for name in ("degree", "gamma", "coef0") if name in given}
         given["basis"] = widemargin.PolynomialBasis(**basis)

@@ -1,6 +1,7 @@
 """From a unit to an object file. That of an entry point has a function that CPython can call."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +16,7 @@ from numba.core.registry import cpu_target
 from widemargin.core.compiler.boundary import LONG, OBJECT, VOID, Boundary
 from widemargin.core.compiler.functions import UnlinkedLibrary, declare_records, dispatcher
 from widemargin.core.compiler.typing import result_type, variant_types
-from widemargin.core.instruction_sets import INSTRUCTION_SET
+from widemargin.core.instruction_sets import INSTRUCTION_SET, target_triple
 from widemargin.core.jit import EntryPoint, Unit
 from widemargin.core.machine_code import RAISE_SYMBOL
 
@@ -31,13 +32,20 @@ def compile_unit(unit: Unit) -> bytes:
         module = llvm.parse_assembly(str(_wrapper(unit, variants)))
         for library in _libraries_behind([variant.library for variant in variants]):
             module.link_in(library._get_module_for_linking(), preserve=True)
-        target = llvm.Target.from_triple(llvm.get_process_triple())
-        machine = target.create_target_machine(
-            INSTRUCTION_SET.cpu, opt=3, reloc="pic", codemodel="small"
-        )
+        machine = _target_machine()
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
         _optimise(module, {unit.name, *map(unit.symbol, range(2))}, machine)
         _refuse_unknown_symbols(module, unit)
         return bytes(machine.emit_object(module))
+
+
+def _target_machine() -> Any:
+    """Linux gets the compact code of a shared library. Other systems get what Numba's JIT uses."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    models = {"reloc": "pic", "codemodel": "small"} if sys.platform == "linux" else {"jit": True}
+    target = llvm.Target.from_triple(target_triple())
+    return target.create_target_machine(INSTRUCTION_SET.cpu, opt=3, **models)
 
 
 @contextmanager

@@ -1,0 +1,91 @@
+"""What a bug report needs to say about this installation."""
+
+import os
+import platform
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
+
+from threadpoolctl import threadpool_info
+
+import widemargin
+from widemargin.core.dependencies import PACKAGE_FOLDER
+from widemargin.core.instruction_sets import (
+    INSTRUCTION_SET,
+    OVERRIDE_VARIABLE,
+    supported_instruction_sets,
+)
+from widemargin.core.object_files import SHIPPED_FOLDER, ObjectFile, cache_folder
+from widemargin.core.public import public
+from widemargin.core.resources import thread_count
+from widemargin.core.text import printable
+from widemargin.precompile import all_units
+
+LIBRARIES = "numpy scipy scikit-learn llvmlite numba pyarrow pandas dask distributed torch"
+
+
+@public
+def show_versions() -> None:
+    """Print what a bug report needs, as `widemargin info` does.
+
+    That is the versions, the instruction set, the threads, and where the machine code comes from.
+    """
+    for line in _lines(installation_facts()):
+        print(printable(line))
+
+
+def installation_facts() -> dict[str, Any]:
+    machine_code = _machine_code()  # its imports load the BLAS libraries that are listed below
+    return {
+        "widemargin": widemargin.__version__,
+        "folder": str(PACKAGE_FOLDER),
+        "python": f"{platform.python_implementation()} {platform.python_version()}",
+        "system": platform.platform(),
+        "libraries": _library_versions(),
+        "instruction_set": INSTRUCTION_SET.name,
+        "instruction_set_is_forced": bool(os.environ.get(OVERRIDE_VARIABLE)),
+        "supported_instruction_sets": [each.name for each in supported_instruction_sets()],
+        "threads": thread_count(None),
+        "blas": [
+            f"{pool['internal_api']} {pool['version']} (threads: {pool['num_threads']})"
+            for pool in threadpool_info()
+            if pool["user_api"] == "blas"
+        ],
+        "machine_code": machine_code,
+        "cache_folder": str(cache_folder()),
+    }
+
+
+def _library_versions() -> dict[str, str]:
+    versions = {}
+    for name in LIBRARIES.split():
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def _machine_code() -> dict[str, int]:
+    """How many units have sound code in the package, in the cache, and nowhere."""
+    counts = {"shipped": 0, "cached": 0, "missing": 0}
+    for file in map(ObjectFile, all_units().values()):
+        is_shipped = file.read(SHIPPED_FOLDER) is not None
+        counts["shipped" if is_shipped else "cached" if file.find() else "missing"] += 1
+    return counts
+
+
+def _lines(facts: dict[str, Any]) -> list[str]:
+    code, supported = facts["machine_code"], ", ".join(facts["supported_instruction_sets"])
+    forced = f", set by {OVERRIDE_VARIABLE}" if facts["instruction_set_is_forced"] else ""
+    rows = {
+        "widemargin": f"{facts['widemargin']}, in {facts['folder']}",
+        "Python": facts["python"],
+        "System": facts["system"],
+        **facts["libraries"],
+        "Instruction set": f"{facts['instruction_set']}{forced} (the processor runs {supported})",
+        "Threads": facts["threads"],
+        "BLAS": ", ".join(facts["blas"]) or "not found",
+        "Machine code": f"{code['shipped']} units shipped with the package, {code['cached']} "
+        f"in the cache, {code['missing']} to compile at first use",
+        "Cache": facts["cache_folder"],
+    }
+    return [f"{name:<17}{value}" for name, value in rows.items()]
