@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from sklearn.base import is_regressor
 
 import widemargin as wm
 from tests.tables import HEADER, as_text, rows, run, write
@@ -44,11 +45,11 @@ def test_train_says_what_it_did():
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_goes_through_every_command(name):
-    target = ["--target", "size_cm"] if MODELS[name][1] == "regression" else []
+    target = ["--target", "size_cm"] if is_regressor(getattr(wm, MODELS[name])()) else []
     trained = json.loads(
         run("train", "t.csv", "--model", name, *target, "-o", "m", "--report", "r", "--json").out
     )
-    assert trained["estimator"] == MODELS[name][0]
+    assert trained["estimator"] == MODELS[name]
     assert json.loads(run("inspect", "m", "--json").out) == trained
     assert len(run("predict", "m", "t.csv").out.splitlines()) == 61
     assert json.loads(run("evaluate", "m", "t.csv", "--json").out)["rows"] == 60
