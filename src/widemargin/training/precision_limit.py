@@ -29,9 +29,9 @@ LARGEST_SCALE = 0.1
 def more_usable_solution(
     problem: Problem, matrix: KernelMatrix, settings: QPSettings, solution: Solution
 ) -> Solution:
-    """The better of `solution` and, if that is mostly rounding, the solution at a smaller C.
+    """The best of `solution` and, if that is mostly rounding, the solutions in smaller boxes.
 
-    The second is feasible for the problem as it was asked, and is judged and certified by it.
+    Those are feasible for the problem as it was asked, and are judged and certified by it.
     """
     arena, (p, low, high, start, split, rescaled, floor) = matrix.arena, problem
     lowest, highest = extremes(p)
@@ -40,11 +40,41 @@ def more_usable_solution(
     scale = min(largest_resolvable_scale(matrix, problem, settings.tol), LARGEST_SCALE)
     box = _times(arena, scale, low), _times(arena, scale, high)
     smaller = Problem(p, box[0], box[1], _times(arena, scale, start), split, rescaled, floor)
-    other = solve(smaller, matrix, after_steps(settings, solution.steps), cold_start(arena))
-    other.violation = kkt_violation(groups_of(Variables(other.a, other.g, low, high, split)))
-    other.status = PRECISION_LIMIT
-    other.steps = solution.steps = solution.steps + other.steps
-    return other if _worst_primal(problem, other) < _worst_primal(problem, solution) else solution
+    solution = _better_solution(problem, smaller, matrix, settings, solution)
+    # Two groups have sums that a box of another shape may not hold.
+    if split == len(p) and _widen_for_short_rows(matrix, problem, smaller):
+        solution = _better_solution(problem, smaller, matrix, settings, solution)
+    return solution
+
+
+@subroutine
+def _better_solution(
+    problem: Problem, smaller: Problem, matrix: KernelMatrix, settings: QPSettings, best: Solution
+) -> Solution:
+    """Solve `smaller`, and return that solution or `best`, whichever suits `problem` better."""
+    other = solve(smaller, matrix, after_steps(settings, best.steps), cold_start(matrix.arena))
+    variables = Variables(other.a, other.g, problem.low, problem.high, problem.split)
+    other.violation, other.status = kkt_violation(groups_of(variables)), PRECISION_LIMIT
+    other.steps = best.steps = best.steps + other.steps
+    return other if _worst_primal(problem, other) < _worst_primal(problem, best) else best
+
+
+@subroutine
+def _widen_for_short_rows(matrix: KernelMatrix, problem: Problem, smaller: Problem) -> bool:
+    """Widen the box of `smaller`, within that of `problem`. Return whether that changed much.
+
+    A coefficient's last bit moves f in proportion to its row's length, sqrt(K_ii). So where the
+    lengths span many orders, the longest row need not limit all the others.
+    """
+    longest, n_widened = 0.0, 0
+    for at in range(len(problem.p)):
+        longest = max(longest, abs(diagonal_entry(matrix, at)))
+    for at in range(len(problem.p)):
+        factor = math.sqrt(longest / (abs(diagonal_entry(matrix, at)) or longest or 1.0)) or 1.0
+        smaller.low[at] = max(factor * smaller.low[at], problem.low[at])
+        smaller.high[at] = min(factor * smaller.high[at], problem.high[at])
+        n_widened += factor * LARGEST_SCALE > 1
+    return 2 * n_widened > len(problem.p)
 
 
 @subroutine

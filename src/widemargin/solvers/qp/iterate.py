@@ -181,8 +181,8 @@ def recompute_gradient(iterate: Iterate) -> KKTResidual:
     """
     arena, variables, errors = iterate.arena, iterate.variables, iterate.errors
     start, size, share = mark(arena), len(errors), iterate.settings.options.negligible_error
-    _restore_sum(variables, iterate.problem.start, 0, variables.split)
-    _restore_sum(variables, iterate.problem.start, variables.split, size)
+    _restore_sum(iterate, 0, variables.split)
+    _restore_sum(iterate, variables.split, size)
     drift, trusted = _drift(iterate, new_range(arena, size)), new_mask(arena, size)
     copy_into(iterate.a_when_recomputed, variables.a)
     residual = kkt_residual(iterate)
@@ -291,24 +291,32 @@ def as_solution(iterate: Iterate, residual: KKTResidual, status: int) -> Solutio
 
 
 @subroutine
-def _restore_sum(variables: Variables, start: Floats, first: int, last: int) -> None:
-    """Give a[first:last] the sum that `start` has there, which steps keep only to rounding.
+def _restore_sum(iterate: Iterate, first: int, last: int) -> None:
+    """Give a[first:last] the sum that the start has there, which steps keep only to rounding.
 
-    The difference is found by compensated summation. It is added to the smallest free variable
-    that has room for it, because that one has the finest last bit.
+    The difference goes to a free variable with room for it: to one whose own g it moves by a
+    negligible amount, or else least. Of those it is the smallest, which has the finest last bit.
     """
-    a, _, low, high, _ = variables
-    missing = compensation = 0.0
+    a, _, low, high, _ = iterate.variables
+    missing = _difference_of_sums(iterate.problem.start[first:last], a[first:last])
+    negligible = iterate.settings.options.negligible_error * iterate.settings.tol
+    chosen, best = -1, (math.inf, math.inf)
     for at in range(first, last):
-        if start[at] != a[at]:
-            missing, lost_in_start = two_sum(missing, start[at])
-            missing, lost_in_a = two_sum(missing, -a[at])
-            compensation += lost_in_start + lost_in_a
-    missing += compensation
-    smallest = -1
-    for at in range(first, last):
-        has_room = min(a[at] - low[at], high[at] - a[at]) > abs(missing)
-        if has_room and (smallest < 0 or abs(a[at]) < abs(a[smallest])):
-            smallest = at
-    if smallest >= 0:
-        a[smallest] += missing
+        if min(a[at] - low[at], high[at] - a[at]) > abs(missing):
+            shift = max(abs(missing * diagonal_entry(iterate.matrix, at)), negligible)
+            if (shift, abs(a[at])) < best:
+                chosen, best = at, (shift, abs(a[at]))
+    if chosen >= 0:
+        a[chosen] += missing
+
+
+@inlined
+def _difference_of_sums(x: Floats, y: Floats) -> float:
+    """sum(x) - sum(y), by compensated summation."""
+    difference = compensation = 0.0
+    for at in range(len(x)):
+        if x[at] != y[at]:
+            difference, lost_in_x = two_sum(difference, x[at])
+            difference, lost_in_y = two_sum(difference, -y[at])
+            compensation += lost_in_x + lost_in_y
+    return difference + compensation

@@ -132,9 +132,10 @@ def newton_steps(
 @inlined
 def _new_free_set(arena: Arena, block: Floats2D, variables: Variables) -> FreeSet:
     """A free set without members, with room for all the variables."""
-    size, lengths = len(variables.a), 0.0
+    size, logarithms, n_nonzero = len(variables.a), 0.0, 0
     for at in range(size):
-        lengths += math.sqrt(abs(block[at, at]))
+        logarithms += math.log(abs(block[at, at]) or 1.0)
+        n_nonzero += block[at, at] != 0
     upper = new_array(arena, (size, size + 1), np.float64)
     return FreeSet(
         arena,
@@ -143,8 +144,8 @@ def _new_free_set(arena: Arena, block: Floats2D, variables: Variables) -> FreeSe
         is_member=new_mask(arena, size),
         pending=new_zeros(arena, size),
         scratch=new_floats(arena, size),
-        # The mean of the roots, so that one far row does not set the ridge of all the others.
-        weight=(lengths / size) ** 2 or 1.0,
+        # The geometric mean, so that a few far rows do not set the ridge of all the others.
+        weight=math.exp(logarithms / max(n_nonzero, 1)),
         ridge=4 * EPS * math.sqrt(len(free_variables(arena, variables)) + 4),
     )
 
@@ -229,17 +230,18 @@ def _remove_variable(free_set: FreeSet, position: int) -> None:
 def _load_gradient(variables: Variables, free_set: FreeSet) -> None:
     """Set the gradient's right-hand side to U^-T g, on the free set.
 
-    In each group the g of its first member is subtracted. A constant there does not change the
-    direction, and would only add rounding error.
+    In each group the g nearest to 0 is subtracted. A constant there does not change the direction,
+    and would only add rounding error.
     """
     size, members = free_set.size, free_set.members
     z = free_set.factor.right_sides[GRADIENT]
-    first_offset = second_offset = 0.0
-    for at in range(size - 1, -1, -1):
+    first_offset = second_offset = math.inf
+    for at in range(size):
+        g = variables.g[members[at]]
         if members[at] < variables.split:
-            first_offset = variables.g[members[at]]
+            first_offset = g if abs(g) < abs(first_offset) else first_offset
         else:
-            second_offset = variables.g[members[at]]
+            second_offset = g if abs(g) < abs(second_offset) else second_offset
     for at in range(size):
         offset = first_offset if members[at] < variables.split else second_offset
         z[at] = variables.g[members[at]] - offset
@@ -268,11 +270,12 @@ def _newton_direction(variables: Variables, free_set: FreeSet) -> None:
     for at in range(size):
         d[at] = z[at]
     cholesky.solve(free_set.factor.upper, size, d)
-    # Remove what rounding has left of the sums.
-    sums = _group_sums(variables, free_set, d)
+    # Remove what rounding has left of the sums, in proportion: a far row's step is tiny, and an
+    # equal share would swamp it.
+    sums, sizes = _group_sums(variables, free_set, d)
     for at in range(size):
         group = int(free_set.members[at] >= variables.split)
-        d[at] -= sums[group] / counts[group]
+        d[at] -= sums[group] * (abs(d[at]) / (sizes[group] or 1.0))
 
 
 @inlined
@@ -292,13 +295,17 @@ def _group_sizes(variables: Variables, free_set: FreeSet) -> tuple[int, int]:
 
 
 @inlined
-def _group_sums(variables: Variables, free_set: FreeSet, d: Floats) -> tuple[float, float]:
-    """The sum over each group of d, which has an entry per member of the free set."""
-    first = second = 0.0
+def _group_sums(
+    variables: Variables, free_set: FreeSet, d: Floats
+) -> tuple[tuple[float, float], tuple[float, float]]:
+    """The sums over each group of d and of |d|. d has an entry per member of the free set."""
+    first = second = first_size = second_size = 0.0
     for at in range(free_set.size):
-        first += d[at] if free_set.members[at] < variables.split else 0.0
-        second += d[at] if free_set.members[at] >= variables.split else 0.0
-    return first, second
+        if free_set.members[at] < variables.split:
+            first, first_size = first + d[at], first_size + abs(d[at])
+        else:
+            second, second_size = second + d[at], second_size + abs(d[at])
+    return (first, second), (first_size, second_size)
 
 
 @inlined

@@ -69,8 +69,7 @@ def smo(
     a, _, low, high, split = variables
     scratch = _new_scratch(arena, block, variables, biases)
     g = scratch[GRADIENT]
-    # LIBSVM's TAU: it replaces a curvature that is smaller, as with duplicates or an indefinite K.
-    tau = np.finfo(block.dtype).eps * _kernel_scale(block, len(a))
+    least_diagonal = _least_diagonal(block, len(a))
     n_groups = 1 + (split < len(a))
     steps = i = j = group = converged_groups = 0
     t = 0.0
@@ -82,6 +81,9 @@ def smo(
             converged_groups += 1
             i = 0  # any valid row, since the next update has t = 0
             continue
+        # LIBSVM's TAU replaces a curvature that is smaller, as with duplicates or an indefinite K.
+        # It is the rounding of this pair's own entries, which a far row elsewhere must not set.
+        tau = np.finfo(block.dtype).eps * max(abs(block[i, i]), least_diagonal)
         j = _select_j_second_order(block, i, group, tau, scratch)
         if j < 0:
             break
@@ -183,9 +185,9 @@ def _update_masks(variables: Variables, at: int, scratch: Array) -> None:
 
 
 @inlined
-def _kernel_scale(block: Array, size: int) -> float:
-    """The mean of |K_ii|, or 1 if that is 0."""
-    scale = 0.0
+def _least_diagonal(block: Array, size: int) -> float:
+    """The smallest |K_ii| that is not 0, or 1 if all are."""
+    least = np.inf
     for at in range(size):
-        scale += abs(block[at, at]) / size
-    return scale if scale > 0 else 1.0
+        least = min(least, abs(block[at, at]) or np.inf)
+    return least if least < np.inf else 1.0
