@@ -4,11 +4,14 @@ import gc
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import time
 
 import dask.array as da
 import dask.dataframe as dd
 import distributed
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,6 +24,7 @@ from tests.tables import run
 from tests.truth import DATA, needs_data, noisy_classes, noisy_curve
 from widemargin.backends.base import FitRequest
 from widemargin.backends.dask import cluster
+from widemargin.backends.dask.backend import DaskBackend
 from widemargin.backends.selection import backend_for
 from widemargin.kernels.precision import Precision
 from widemargin.kernels.records import KERNELS
@@ -166,6 +170,53 @@ def test_a_fit_outlives_a_worker(client, monkeypatch):
     )
     assert_same_optimum(wm.SVC(C=10, **SMALL), X, Y)
     assert rebuilds
+
+
+def kill_those_with_data(client):
+    holders = [worker for worker, keys in client.has_what().items() if keys]
+    assert holders
+    for process in client.run(os.getpid, workers=holders).values():
+        os.kill(process, signal.SIGKILL)
+
+
+def test_local_rows_outlive_every_worker_that_has_them(client):
+    """Dask's memory manager soon leaves only one copy, so one death can be all of them."""
+    spread = DaskBackend().scatter(X)
+    np.testing.assert_array_equal(spread.compute(), X)
+    kill_those_with_data(client)
+    assert wm.verify(wm.SVC().fit(spread, Y), X, Y).optimal
+
+
+def test_the_data_of_a_search_outlives_every_worker_that_has_it(client):
+    def slow_sum(rows, column):
+        time.sleep(0.2)
+        return rows[:, column].sum()
+
+    results = DaskBackend().run_tasks(slow_sum, X, [(column,) for column in [0, 1, 2, 3] * 2])
+    first = next(results)
+    kill_those_with_data(client)
+    sums = [value for _, value in sorted([first, *results])]
+    np.testing.assert_allclose(sums, np.tile(X.sum(axis=0), 2))
+
+
+CORES_AROUND_A_CLUSTER = """
+import distributed
+from widemargin.core.resources import usable_cores
+
+if __name__ == "__main__":
+    before = usable_cores()
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.Client(n_workers=1, **options) as client:
+        on_worker = client.submit(usable_cores).result()
+    print(before, on_worker, usable_cores())
+"""
+
+
+def test_a_cluster_of_processes_leaves_its_parent_all_the_cores(tmp_path):
+    (script := tmp_path / "cores.py").write_text(CORES_AROUND_A_CLUSTER)
+    clean = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "MALLOC_"))}
+    output = subprocess.check_output([sys.executable, script], env=clean)
+    assert list(map(int, output.split())) == [joblib.cpu_count(), 1, joblib.cpu_count()]
 
 
 def test_an_interrupted_fit_frees_the_workers(client, monkeypatch):

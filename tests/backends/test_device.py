@@ -73,3 +73,32 @@ def test_what_is_missing_is_an_error_and_never_a_fallback(monkeypatch):
     monkeypatch.setattr(backend, "find_spec", lambda _: None)
     with pytest.raises(ImportError, match=r"widemargin\[gpu\]"):
         wm.SVC(device="cuda").fit(X, Y)
+
+
+def test_free_memory_is_asked_of_a_numbered_device(monkeypatch):
+    """PyTorch 2.4 refuses a device without an index there."""
+    from widemargin.backends.torch.device import Device
+
+    answers = {
+        "device_count": lambda: 2,
+        "current_device": lambda: 1,
+        "mem_get_info": {0: (10, 99), 1: (50, 99)}.__getitem__,
+        "memory_reserved": lambda _: 7,
+        "memory_allocated": lambda _: 4,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, answer)
+    assert [Device(name).free_memory() for name in ("cuda", "cuda:0")] == [53, 13]
+
+
+def test_a_full_device_is_too_large_an_error(monkeypatch):
+    from widemargin.backends.torch.device import Device
+
+    def full(*_):
+        raise torch.cuda.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 MiB.")
+
+    model = wm.SVC(device="torch-cpu").fit(X, Y)
+    monkeypatch.setattr(Device, "tensor_rows", full)
+    for attempt in (lambda: model.fit(X, Y), lambda: model.predict(X)):
+        with pytest.raises(wm.TooLargeError, match="The device is out of memory"):
+            attempt()

@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV
 
 import widemargin as wm
 from tests.truth import noisy_classes
+from widemargin.prediction import precision
 
 X, Y = noisy_classes(0, 3000)
 
@@ -61,6 +62,28 @@ def test_a_fit_after_a_fork():
     expected = coefficients()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         np.testing.assert_array_equal(pool.apply_async(coefficients).get(120), expected)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_fork_while_another_thread_makes_a_models_first_prediction(monkeypatch):
+    expected, model = wm.SVC().fit(X, Y).predict(X), wm.SVC().fit(X, Y)
+    has_begun, has_forked = threading.Event(), threading.Event()
+    prepare_rows, parent = precision.prepare_rows, os.getpid()
+
+    def held_up(*arguments):
+        if os.getpid() == parent:
+            has_begun.set()
+            has_forked.wait()
+        return prepare_rows(*arguments)
+
+    monkeypatch.setattr(precision, "prepare_rows", held_up)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(model.predict, X)
+        assert has_begun.wait(60)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            has_forked.set()
+            np.testing.assert_array_equal(pool.apply_async(model.predict, [X]).get(30), expected)
 
 
 def test_a_grid_search_in_worker_processes():

@@ -104,7 +104,9 @@ def answers(name, value):
         return {"names": np.array([function.__name__ for function in value])}
     if name == "errors":
         return {"text": np.array([f"{type(error).__name__}: {error}" for error in value])}
-    if name in ("unfitted", "verification", "margins", "read-options"):
+    if name == "read-options":  # an option that came later must have its default
+        return {"text": np.array(repr(value).replace(" quotes=None,", ""))}
+    if name in ("unfitted", "verification", "margins"):
         return {"text": np.array(repr(value))}
     new_X = NEW_X @ X.T if name.endswith("precomputed") else NEW_X
     if name == "table-pipeline":

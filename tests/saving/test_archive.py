@@ -98,6 +98,16 @@ def test_format_1_still_opens():
     np.testing.assert_allclose(svr.predict([[0.5], [10.0]]), [2.0, 19.1], atol=1e-9)
 
 
+def test_format_2_still_opens(tmp_path):
+    """One model has features for only some categories, and the other has LIBSVM's index 0."""
+    folder = Path(__file__).parent / "format2"
+    towns, indices = (wm.load(folder / name) for name in ("towns.model", "indices.model"))
+    frame = {"size": [1.0, 1.0], "town": ["Köln", "Oslo"]}
+    assert towns.predict(frame).tolist() == ["south", "north"]
+    (tmp_path / "rows").write_text("0 0:5\n0 1:5\n")
+    assert indices.predict(tmp_path / "rows").tolist() == ["1", "-1"]
+
+
 WITHOUT_ARROW = """
 import sys
 
@@ -170,7 +180,7 @@ def test_newer_oversized_and_pickled_content_is_refused(tmp_path, monkeypatch):
     parts = parts_of(wm.SVC().fit(X, Y), path)
     changes = {
         "Upgrade widemargin": {
-            "model.json": parts["model.json"].replace(b'"version": 1', b'"version": 2')
+            "model.json": parts["model.json"].replace(b'"version": ', b'"version": 99')
         },
         "holds a 'os.system'": {
             "model.json": parts["model.json"].replace(b'"SVC"', b'"os.system"')

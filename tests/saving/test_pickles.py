@@ -98,7 +98,7 @@ def test_a_pickle_holds_the_state_of_the_model_file(name, tmp_path):
 
 
 def test_a_pickle_of_a_later_format_is_refused():
-    state = fitted(wm.SVC()).__getstate__() | {VERSION_KEY: 2}
+    state = fitted(wm.SVC()).__getstate__() | {VERSION_KEY: 99}
     with pytest.raises(wm.ModelFileError, match="Upgrade widemargin"):
         wm.SVC().__setstate__(state)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import scipy.sparse as sp
 
 from widemargin.backends.base import Backend, FitRequest, TrainingData
 from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.lazy import cached_property
 from widemargin.data.checks import refuse_non_finite_features, symmetric_kernel_matrix
 from widemargin.data.rows import RowFormat, Rows
 from widemargin.data.statistics import mean_and_variance

@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+# The temporary files being written now.
+_DRAFTS: set[Path] = set()
+
 
 @contextmanager
 def atomic_output(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -19,6 +22,7 @@ def atomic_output(path: str | os.PathLike[str]) -> Iterator[Path]:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist.")
     temporary = target.with_name(f".{uuid.uuid4().hex[:12]}{target.suffix}")
+    _DRAFTS.add(temporary)
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -28,3 +32,10 @@ def atomic_output(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+        _DRAFTS.remove(temporary)
+
+
+def remove_drafts() -> None:
+    """For a process that is about to end without unwinding its threads."""
+    for draft in _DRAFTS.copy():
+        draft.unlink(missing_ok=True)

@@ -21,18 +21,30 @@ entry point releases the GIL, and returns None, a number or a plain tuple of num
 import functools
 import hashlib
 import inspect
+import os
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from widemargin.core.lazy import cached_property
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
 RECORD_CLASSES: list[type] = []
 CALLBACKS: list["Callback"] = []
+
+# Held while machine code is loaded or compiled. A fork waits for it, since a child could not finish
+# what another thread had begun.
+_LOADING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_LOADING.acquire, after_in_parent=_LOADING.release, after_in_child=_LOADING.release
+    )
 
 
 @functools.cache
@@ -82,11 +94,12 @@ class EntryPoint(Unit):
     def __call__(self, *arguments: Any) -> Any:
         return self._machine_code(*arguments)
 
-    @functools.cached_property
+    @cached_property
     def _machine_code(self) -> Callable[..., Any]:
-        from widemargin.core.machine_code import python_function
+        with _LOADING:
+            from widemargin.core.machine_code import python_function
 
-        return python_function(self)
+            return python_function(self)
 
 
 class Callback(Marked):
@@ -104,7 +117,7 @@ class Callback(Marked):
     def __call__(self, *packed: Any) -> Any:
         return self.function(*map(_unpacked, self._annotations, packed))
 
-    @functools.cached_property
+    @cached_property
     def _annotations(self) -> list[Any]:
         return [each.annotation for each in inspect.signature(self.function).parameters.values()]
 

@@ -4,7 +4,6 @@ import ctypes
 import functools
 import pickle
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -23,13 +22,10 @@ RAISE_SYMBOL = "widemargin.raise"
 # CPython's flag for a C function that takes a tuple of arguments.
 METH_VARARGS = 1
 
-_LOCK = threading.RLock()
-
 
 def python_function(entry: EntryPoint) -> Callable[..., Any]:
-    """The entry point as a built-in function."""
-    with _LOCK:
-        address = _load(entry).get_function_address(entry.name)
+    """The entry point as a built-in function. Only one thread at a time may call this."""
+    address = _load(entry).get_function_address(entry.name)
     definition = _MethodDefinition(entry.name.encode(), address, METH_VARARGS)
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
     new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from pathlib import Path
 
 import joblib
@@ -22,10 +23,22 @@ def thread_count(n_jobs: int | None) -> int:
 
 def usable_cores() -> int:
     """Return the number of cores for this process, capped by OMP_NUM_THREADS."""
-    # joblib tells each worker process its share of the cores through this variable.
+    # joblib and Dask tell each worker process its share of the cores through this variable.
     share = os.environ.get("OMP_NUM_THREADS", "")
+    if share and _has_started_dask_workers():
+        share = _share_at_start(os.getpid())
     cores = _allowed_cores(os.getpid())
     return min(cores, int(share)) if share.isdecimal() and int(share) > 0 else cores
+
+
+def _has_started_dask_workers() -> bool:
+    """Dask sets its workers' variables, this among them, in the parent. It never restores them."""
+    return "distributed" in sys.modules and "MALLOC_TRIM_THRESHOLD_" in os.environ
+
+
+@functools.cache
+def _share_at_start(process: int) -> str:
+    return str(psutil.Process(process).environ().get("OMP_NUM_THREADS", ""))
 
 
 @functools.cache

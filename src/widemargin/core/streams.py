@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -42,7 +42,14 @@ class ByteStream(io.RawIOBase):
 
     def __init__(self, path: PathLike) -> None:
         self.name = "standard input" if path == "-" else os.fspath(path)
-        self._file = xopen(path, "rb", threads=0)
+        self._files = ExitStack()
+        source: Any = sys.stdin.buffer
+        if path != "-":
+            # xopen trusts a name's suffix over the content, so it gets a file without a name.
+            source = self._files.enter_context(Path(path).open("rb"))  # noqa: SIM115
+            source.raw.name = None
+        self._file: IO[bytes] = xopen(source, "rb", threads=0)
+        self._is_compressed = self._file is not source
         self.head = self._read_file(HEAD_BYTES)
         self._unread_head = io.BytesIO(self.head)
 
@@ -60,9 +67,15 @@ class ByteStream(io.RawIOBase):
         buffer[: len(content)] = content
         return len(content)
 
+    def seekable_file(self) -> IO[bytes]:
+        """All the bytes: the file itself where that can be, and else a copy in memory."""
+        if self._file.seekable() and not self._is_compressed:
+            self._file.seek(0)
+            return self._file
+        return io.BytesIO(self.readall())
+
     def close(self) -> None:
-        if hasattr(self, "_file"):
-            self._file.close()
+        self._files.close()
         super().close()
 
 

@@ -62,6 +62,14 @@ def first_duplicates(rows: Rows, labels: Floats, threads: int) -> Indices:
     return first
 
 
+def count_near_copies(rows: Rows, spacing: float, threads: int) -> Floats:
+    """Return, for each row, how many rows round to the same point of a grid, itself included."""
+    hashes = np.empty(rows.n_samples, np.uint64)
+    for_row_ranges(_hash_grid_points, rows, 1 / spacing, hashes, threads=threads)
+    _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+    return np.asarray(sizes[groups], np.float64)
+
+
 def _distinguishing_hashes(rows: Rows, labels: Floats, threads: int) -> UInt64s:
     """Hashes that agree on equal rows. Wide rows are read whole only if a few entries agree."""
     if rows.sparse or rows.n_features < WIDE_FEATURES:
@@ -158,6 +166,21 @@ def _hash_rows(rows: DoubleRows, step: int, hashes: UInt64s, first: int, last: i
             for at in range(start, rows.ends[row], step):
                 digest += _hash_entry(rows, start, at)
         hashes[row] = _mix_bits(digest)
+
+
+@compiled
+def _hash_grid_points(
+    rows: DoubleRows, scale: float, hashes: UInt64s, first: int, last: int
+) -> None:
+    """Hash round(x * scale) for each row x. A zero adds nothing, whether or not it is stored."""
+    for row in range(first, last):
+        start, digest = rows.starts[row], np.uint64(0)
+        for at in range(start, rows.ends[row]):
+            column = element(rows.features, at) if rows.sparse else at - start
+            bits = np.float64(np.rint(element(rows.values, at) * scale) + 0.0).view(np.uint64)
+            mixed = _mix_bits(bits + np.uint64(column) * HASH_MULTIPLIER)
+            digest += mixed if bits else np.uint64(0)
+        hashes[row] = digest
 
 
 @inlined

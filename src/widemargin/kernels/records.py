@@ -150,8 +150,11 @@ class Sigmoid(_DotProductKernel):
         return np.tanh(self.gamma * norms + self.coef0)
 
     def sensitivity(self, inputs: RoundingInputs) -> Floats:
-        """The slope of tanh is at most 1, so the argument's error carries over."""
-        return np.sqrt(1 + inputs.summation * self._argument_size(inputs.norms))
+        """The slope of tanh is at most 1, so the argument's error carries over.
+
+        The tile formula adds about four roundings of numbers near 1, however small the result.
+        """
+        return np.sqrt(4 + inputs.summation * self._argument_size(inputs.norms))
 
 
 class _DistanceKernel(Kernel):

@@ -1,13 +1,13 @@
 """A fitted kernel model as a function of new rows."""
 
 from collections.abc import Hashable
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.core.arrays import EPS, Floats, Matrix
+from widemargin.core.lazy import cached_property
 from widemargin.data.products import compensated_row_sums, project
 from widemargin.data.rows import RowFormat, Rows, select_columns
 from widemargin.kernels.base import Kernel

@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Floats2D, Indices, Mask
 from widemargin.core.jit import compiled
+from widemargin.core.lazy import cached_property
 from widemargin.core.simd import element
 from widemargin.core.threads import for_ranges
 from widemargin.data.rows import PASS_WORK_PER_ENTRY, Rows
@@ -100,21 +101,29 @@ class _ErrorEstimate(NamedTuple):
 
 
 class FloatLevel(ExpansionLevel):
-    """The support vectors at one floating-point precision. `is_highest` if none is above it."""
+    """The support vectors at one floating-point precision. `is_highest` if none is above it.
+
+    `copies` has each one's number of near copies. See `error_growth`.
+    """
 
     def __init__(
-        self, vectors: PreparedRows, weights: SparseWeights, intercepts: Floats, threads: int
+        self,
+        vectors: PreparedRows,
+        copies: Floats,
+        weights: SparseWeights,
+        intercepts: Floats,
+        threads: int,
     ) -> None:
         columns = vectors.operand(np.arange(len(vectors.norms)))
         super().__init__(vectors.plan.formula(), columns, weights, intercepts)
-        self._vectors, self._threads = vectors, threads
+        self._vectors, self._copies, self._threads = vectors, copies, threads
         self.is_highest = vectors.plan.at_higher_precision() is None
 
     @cached_property
-    def growth(self) -> Floats:  # type: ignore[override]
+    def growth(self) -> Floats:
         errors = self._vectors.column_error(slice(None))
         by_vector = errors if isinstance(errors, np.ndarray) else EQUAL_ERRORS
-        return error_growth(self._weights, by_vector)[0]
+        return error_growth(self._weights, by_vector, self._copies)[0]
 
     @cached_property
     def typical_error(self) -> float:
@@ -128,7 +137,7 @@ class FloatLevel(ExpansionLevel):
         plan = self._vectors.plan.at_higher_precision()
         assert plan is not None
         vectors = plan.prepare(self._vectors.source, self._threads)
-        return FloatLevel(vectors, self._weights, self._intercepts, self._threads)
+        return FloatLevel(vectors, self._copies, self._weights, self._intercepts, self._threads)
 
     def values(self, rows: Rows, tol: float, threads: int) -> tuple[Floats, Indices]:
         """f, and the rows that need the next level."""
@@ -167,40 +176,44 @@ class FloatLevel(ExpansionLevel):
         """
         squares = np.zeros(len(self._vectors.norms))
         np.maximum.at(squares, self._weights.positions, self._weights.values**2)
-        return self._weights.with_output(squares)
+        return self._weights.with_output(squares * self._copies)
 
 
-def error_growth(weights: SparseWeights, column_errors: Floats) -> tuple[Floats, Floats]:
+def error_growth(
+    weights: SparseWeights, column_errors: Floats, copies: Floats
+) -> tuple[Floats, Floats]:
     """For each output, `operators.base.error_growth` of its terms, and their 1-norm.
 
-    `column_errors` has a factor for each support vector, or is empty if all are 1.
+    `column_errors` has a factor for each support vector, or is empty if all are 1. The errors of m
+    near copies are alike, so they add up and do not cancel. As (sum of m terms)^2 is at most
+    m sum(terms^2), each square counts m times, with m from `copies`.
     """
     growth, sizes = np.empty(len(weights.pointers) - 1), np.empty(len(weights.pointers) - 1)
-    _error_growth(weights, column_errors, growth, sizes)
+    _error_growth(weights, column_errors, copies, growth, sizes)
     return growth, sizes
 
 
-def integer_error_growth(weights: SparseWeights) -> Floats:
+def integer_error_growth(weights: SparseWeights, copies: Floats) -> Floats:
     """For each output, the factor from the error of a quantised kernel value to that of f.
 
     Quantising the row itself moves all its terms together, by the slope of f. That is at most
     |w| sqrt(2 gamma), and a classifier has |w|^2 <= sum(|a|).
     """
-    growth, sizes = error_growth(weights, EQUAL_ERRORS)
+    growth, sizes = error_growth(weights, EQUAL_ERRORS, copies)
     return np.asarray(growth + 4 * np.minimum(sizes, np.sqrt(sizes)))
 
 
 @compiled
 def _error_growth(
-    weights: SparseWeights, column_errors: Floats, growth: Floats, sizes: Floats
+    weights: SparseWeights, column_errors: Floats, copies: Floats, growth: Floats, sizes: Floats
 ) -> None:
     for output in range(len(growth)):
         size = squares = 0.0
         for at in range(weights.pointers[output], weights.pointers[output + 1]):
-            term = abs(element(weights.values, at))
+            vector, term = element(weights.positions, at), abs(element(weights.values, at))
             if len(column_errors):
-                term *= element(column_errors, element(weights.positions, at))
-            size, squares = size + term, squares + term * term
+                term *= element(column_errors, vector)
+            size, squares = size + term, squares + element(copies, vector) * term * term
         growth[output] = RANDOM_ERROR_FACTOR * math.sqrt(squares) + ALIGNED_ERROR_FACTOR * size
         sizes[output] = size
 

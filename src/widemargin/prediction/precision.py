@@ -5,13 +5,15 @@ values. That depends on the model and the row alone, never on the rest of the ba
 needs only signs, so those are first screened in 16-bit integers or float32.
 """
 
-from functools import cached_property
+import math
 
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.core.lazy import cached_property
+from widemargin.data.products import row_norms
 from widemargin.data.rows import RowFormat, Rows
-from widemargin.data.statistics import first_duplicates
+from widemargin.data.statistics import centre, count_near_copies, first_duplicates
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import weight_matrix
 from widemargin.kernels.precision import NO_CENTRE, EvaluationPlan, Precision, prepare_rows
@@ -42,6 +44,8 @@ HOPELESS_ERROR = 30
 HOPELESS_SHARE = 0.25
 # A precision can screen signs while its estimated error is under this share of the margin, 1.
 SCREENING_ERROR = 0.5
+# Support vectors are near copies in one cell of a grid this fine, relative to their radius.
+NEAR_COPY_SPACING = 1 / 64
 
 
 class AdaptiveExpansion(Expansion):
@@ -102,7 +106,18 @@ class AdaptiveExpansion(Expansion):
             is_large = vectors.n_samples >= FEWEST_FOR_SINGLE
             lowest = Precision.SINGLE if is_large else Precision.DOUBLE
             prepared = prepare_rows(kernel, vectors, lowest, threads)
-        return FloatLevel(prepared, self._weights, self._intercepts, threads)
+        return FloatLevel(prepared, self._copies, self._weights, self._intercepts, threads)
+
+    @cached_property
+    def _copies(self) -> Floats:
+        """For each support vector, how many are so near that their rounding errors are alike."""
+        vectors = self._vectors
+        count = len(vectors.starts)
+        if count < FEWEST_FOR_SINGLE:  # in float64 the worst case is affordable
+            return np.full(count, float(count))
+        origin = centre(vectors) if self._kernel.allows_centring else NO_CENTRE
+        radius = math.sqrt(np.median(row_norms(vectors.sample(), origin, False, threads=1)))
+        return count_near_copies(vectors, NEAR_COPY_SPACING * radius or 1.0, self._threads)
 
     @cached_property
     def _screen(self) -> ExpansionLevel | None:
@@ -110,7 +125,7 @@ class AdaptiveExpansion(Expansion):
         vectors, threads = self._vectors, self._threads
         if suits_integers(self._kernel, vectors):
             quantiser = Quantiser(self._kernel.gamma, vectors, threads)
-            growth = integer_error_growth(self._weights)
+            growth = integer_error_growth(self._weights, self._copies)
             if quantiser.error * growth.max() < SCREENING_ERROR:
                 integers = quantiser.quantise(vectors, threads)[0]
                 return IntegerLevel(quantiser, integers, self._weights, self._intercepts, growth)

@@ -7,7 +7,7 @@ import json
 import math
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -38,9 +38,9 @@ def write_archive(model: Any, path: Path) -> None:
                 npy.write_array(file, array, version=(1, 0), allow_pickle=False)
 
 
-def read_archive(path: Path) -> Any:
+def read_archive(file: IO[bytes]) -> Any:
     """Return the model in an archive. `load` puts the file's name in front of any error."""
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(file) as archive:
         _check_unpacked_size(archive)
         content = json.loads(archive.read("model.json"))
         if (

@@ -87,7 +87,7 @@ def _check_kernel_svm(model: SupportVectorMachine) -> None:
     n_classes, n_groups = 2, 1
     if isinstance(model, KernelClassifier):
         n_classes = n_groups = len(model.classes_)
-        require(model.classes_.ndim == 1 and n_classes >= 2, "classes_")
+        require(model.classes_.ndim == 1 and n_classes >= 1, "classes_")
         n_sigmoids = math.comb(n_classes, 2) if len(model.probA_) else 0
         require(
             all(_are_floats(each, n_sigmoids) for each in (model.probA_, model.probB_)), "probA_"

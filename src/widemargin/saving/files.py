@@ -37,19 +37,22 @@ def save(model: Any, path: PathLike, *, format: str = "widemargin") -> None:
 
 
 @public
-def load(path: PathLike, *, n_features: int | None = None) -> Any:
+def load(path: PathLike, *, n_features: int | None = None, first_index: int | None = None) -> Any:
     """Read a model in either format. No code in the file is run.
 
     LIBSVM's format does not say how many features there are. Pass `n_features` if the last ones may
-    be zero in every support vector.
+    be zero in every support vector. Likewise, pass `first_index=0` if column 0 of your arrays is
+    index 0 of the file. By default that is so only if a support vector has that index.
     """
+    if first_index not in (None, 0, 1):
+        raise ValueError("first_index must be 0 or 1.")
     with ByteStream(path) as content:
         try:
             with warnings.catch_warnings(action="error", category=RuntimeWarning):
                 if content.head.startswith(ZIP_SIGNATURE):
-                    return _require_fitted(read_archive(Path(path)))
+                    return _require_fitted(read_archive(content.seekable_file()))
                 if is_libsvm_model(content.head):
-                    return read_libsvm_model(TextStream(content, "utf-8"), n_features)
+                    return read_libsvm_model(TextStream(content, "utf-8"), n_features, first_index)
         except ModelFileError as error:
             raise ModelFileError(f"{content.name} {error}") from None
         except Exception as error:  # damaged content can raise anything in any library

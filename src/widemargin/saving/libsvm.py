@@ -26,7 +26,7 @@ from widemargin.estimators.classifiers import SVC, KernelClassifier, NuSVC
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
 from widemargin.saving.checks import check_consistency
-from widemargin.saving.libsvm_rows import format_pairs, read_row_blocks, stack_rows
+from widemargin.saving.libsvm_rows import first_index_of, format_pairs, read_row_blocks, stack_rows
 from widemargin.saving.limits import MAX_CLASSES
 
 # LIBSVM's names, and ours.
@@ -68,7 +68,7 @@ def libsvm_lines(model: Any) -> Iterator[str]:
     svm = _exportable_svm(export)
     sign = getattr(svm, "_sign", 1.0)
     for name, values in _header_of(svm, _integer_labels(export.labels), sign).items():
-        if len(values):
+        if len(values) or name == "rho":  # a model of one class has none, but needs the line
             fields = (value if isinstance(value, str) else number_text(value) for value in values)
             yield " ".join([name, *fields]) + "\n"
     yield "SV\n"
@@ -132,11 +132,12 @@ def _header_of(svm: Any, labels: list[float], sign: float) -> dict[str, Any]:
         "label": labels,
         "probA": getattr(svm, "probA_", []),
         "probB": getattr(svm, "probB_", []),
+        "prob_density_marks": getattr(svm, "prob_density_marks_", []),
         "nr_sv": svm.n_support_ if labels else [],
     }
 
 
-def read_libsvm_model(text: TextStream, n_features: int | None) -> Any:
+def read_libsvm_model(text: TextStream, n_features: int | None, first_index: int | None) -> Any:
     """Build a fitted estimator from a LIBSVM model file.
 
     `classes_` keeps the file's order, on which tied votes and probabilities depend. The file does
@@ -151,20 +152,23 @@ def read_libsvm_model(text: TextStream, n_features: int | None) -> Any:
     svm = _unfitted_svm(header)
     n_support = int(header["total_sv"][0])
     coefficients, vectors = _read_support_vectors(text, max(n_classes - 1, 1), n_support)
-    svm.n_support_ = np.array(header.get("nr_sv", header["total_sv"]), np.int32)
+    svm.n_support_ = np.array(header.get("nr_sv") or header["total_sv"], np.int32)
     if isinstance(svm, KernelClassifier):
         svm.classes_ = np.array(header["label"], np.int64)
         svm.class_weight_ = np.ones(n_classes)
         svm.probA_ = np.array(header.get("probA", []), np.float64)
         svm.probB_ = np.array(header.get("probB", []), np.float64)
         svm.probability = bool(len(svm.probA_))
+    else:  # only `svm-predict -b 1` uses these, and they are kept for it
+        for name in {"probA", "prob_density_marks"} & set(header):
+            setattr(svm, f"{name}_", np.array(header[name], np.float64))
     sign = getattr(svm, "_sign", 1.0)
-    svm.dual_coef_ = sign * coefficients
-    svm.intercept_ = -sign * np.array(header["rho"], np.float64)
+    svm.dual_coef_ = sign * coefficients[: n_classes - 1]
+    svm.intercept_ = -sign * np.array(header.get("rho", []), np.float64)
     svm.gamma_ = svm.gamma
     svm.fit_status_ = 0
     svm.certificate_ = Certificate(math.nan, math.nan, math.nan, 0.0, "unknown")
-    _set_support_vectors(svm, vectors, n_features or 1)
+    _set_support_vectors(svm, vectors, n_features or 1, first_index)
     svm._validate_params()
     check_consistency(svm, vars(svm))
     svm._restore({})
@@ -213,14 +217,20 @@ def _read_support_vectors(
     return np.concatenate(coefficients).T.copy(), stack_rows(vectors)
 
 
-def _set_support_vectors(svm: Any, vectors: Any, min_features: int) -> None:
+def _set_support_vectors(
+    svm: Any, vectors: Any, min_features: int, first_index: int | None
+) -> None:
     """Store the vectors, and infer `n_features_in_` from the largest index that they use."""
     if svm.kernel == "precomputed":
         svm.support_ = vectors.data.astype(np.int32) - 1
         svm.support_vectors_ = np.empty((0, 0))
         svm.n_features_in_ = max(min_features, int(svm.support_.max(initial=0)) + 1)
     else:
-        svm.first_index_ = first_index = int(vectors.indices.all())  # 0 if index 0 occurs
+        if first_index and not first_index_of(vectors):
+            raise ModelFileError("has a support vector with index 0, so first_index cannot be 1.")
+        svm.first_index_ = first_index = (
+            first_index_of(vectors) if first_index is None else first_index
+        )
         svm.support_ = np.arange(vectors.shape[0], dtype=np.int32)
         svm.n_features_in_ = max(min_features, int(vectors.shape[1]) - first_index)
         svm.support_vectors_ = sp.csr_matrix(

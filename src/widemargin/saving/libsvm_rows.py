@@ -266,6 +266,11 @@ def format_pairs(X: Any, first_index: int = 1) -> Iterator[str]:
         yield "".join(f" {k + first_index}:{number_text(value)}" for k, value in pairs if value)
 
 
+def first_index_of(pairs: Any) -> int:
+    """The index that becomes column 0 where nothing else says: 0 if it occurs, and else 1."""
+    return int(pairs.indices.all())
+
+
 def stack_rows(matrices: Sequence[Any]) -> Any:
     """Stack CSR matrices whose numbers of columns differ, as those of a file's blocks do."""
     n_columns = max(matrix.shape[1] for matrix in matrices)

@@ -29,6 +29,7 @@ from widemargin.app.cli.printing import (
     print_model,
     print_table,
 )
+from widemargin.app.cli.signals import removing_drafts_on_termination
 from widemargin.app.cli.training import EXIT_NOT_OPTIMAL, train
 from widemargin.app.io.options import ReadOptions
 from widemargin.core.progress import spinner
@@ -87,9 +88,7 @@ def predict(
     check_outputs([output], [model, data])
     if as_json and output == "-":
         raise ValueError("--json takes standard output, so the predictions need -o FILE.")
-    loaded = widemargin.TableModel.around(widemargin.load(model))
-    if device:
-        loaded.machine.set_params(device=device)
+    loaded = _load_for(device, model)
     with spinner("Predicting", shown=output != "-"):
         notes = widemargin.predict_file(
             loaded, data, output, keep=keep or (), scores=scores, raw=raw, options=options
@@ -105,6 +104,7 @@ def evaluate(
     *,
     metric: MetricName = None,
     as_json: AsJson = False,
+    device: Device = None,
     options: ReadOptions,
 ) -> None:
     """Score a model on a file that has the target.
@@ -112,7 +112,7 @@ def evaluate(
     widemargin evaluate penguins.model test.csv --metric balanced-accuracy
     """
     with spinner("Predicting"):
-        result = widemargin.evaluate(widemargin.load(model), data, metric=metric, options=options)
+        result = widemargin.evaluate(_load_for(device, model), data, metric=metric, options=options)
     if as_json:
         print_json({**result.as_dict(), "notes": result.notes})
     else:
@@ -208,6 +208,13 @@ def info(as_json: AsJson = False) -> None:
         widemargin.show_versions()
 
 
+def _load_for(device: str | None, path: str) -> "widemargin.TableModel":
+    model = widemargin.TableModel.around(widemargin.load(path))
+    if device and (device != "cpu" or hasattr(model.machine, "device")):
+        model.machine.set_params(device=device)
+    return model
+
+
 def _print_notes(notes: list[str], output: str, as_json: bool) -> None:
     if as_json:
         print_json({"output": output, "notes": notes})
@@ -220,7 +227,7 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):  # a label need not be in the terminal's encoding
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), removing_drafts_on_termination():
             warnings.showwarning = lambda message, *_, **__: print_lines(
                 [f"Warning: {message}"], to_stderr=True
             )

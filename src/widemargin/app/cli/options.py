@@ -19,12 +19,12 @@ def option(help: str, *names: str, panel: str | None = None, **settings: Any) ->
 Data: TypeAlias = Annotated[
     str,
     typer.Argument(
-        help="CSV, TSV, xlsx, Parquet or LIBSVM text; - for standard input; or example:NAME."
+        help="CSV, TSV, xlsx, Parquet, ARFF or LIBSVM text; - for standard input; or example:NAME."
     ),
 ]
 ModelFile: TypeAlias = Annotated[str, typer.Argument(help="A widemargin or LIBSVM model file.")]
 AsJson: TypeAlias = Annotated[bool, option("Print one JSON object, for scripts.", "--json")]
-Device: TypeAlias = Annotated[str | None, option("cuda, to work on a GPU.", panel="Running")]
+Device: TypeAlias = Annotated[str | None, option("cuda to work on a GPU, or cpu.", panel="Running")]
 Raw: TypeAlias = Annotated[
     bool, option("Put no apostrophe before text that starts with = + - or @.", "--raw")
 ]
@@ -38,6 +38,7 @@ MetricName: TypeAlias = Annotated[
 # For each field of `ReadOptions`: its type, its help, and any flag names other than the default.
 READ_FLAGS = {
     "sep": (str, "The character between cells, or tab.", ()),
+    "quotes": (bool, "Whether quotes enclose cells, or are only text.", ("--quotes/--no-quotes",)),
     "decimal": (str, "The decimal mark: . or ,", ()),
     "dates": (str, "How to read 01/02/2024: dmy or mdy.", ()),
     "skip_rows": (int, "Lines above the header.", ()),

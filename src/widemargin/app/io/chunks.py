@@ -1,8 +1,7 @@
-"""What every file format is read into: a `Reader` that yields `Chunk`s of rows, still as text."""
+"""What every file format is read into: a `Reader` that yields `Chunk`s of uninterpreted rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 
 from widemargin.core.arrays import Indices, Mask
 from widemargin.core.errors import DataError
+from widemargin.core.lazy import cached_property
 from widemargin.core.text import counted, quoted
 from widemargin.saving.libsvm_rows import stack_rows
 
@@ -28,17 +28,53 @@ def to_mask(flags: Any) -> Mask:
 
 @dataclass(frozen=True)
 class Cells:
-    """The cells of one column: `raw` is an Arrow array of strings, `lines` their line numbers."""
+    """The cells of one column.
+
+    Attributes
+    ----------
+    raw : Arrow array
+        Of strings, or of the type that a Parquet file or a frame gives the column.
+    lines : array of int
+        Each cell's line number.
+    is_typed : array of bool, or None
+        Where a column has cells of several types, as in a workbook, `raw` has them all as text.
+        This marks those that were numbers, and so are in Python's spelling and not the file's.
+    """
 
     file: str
     name: str
     raw: Any
     lines: Indices
+    is_typed: Mask | None = None
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.raw.type == pa.string())
+
+    @property
+    def is_numeric(self) -> bool:
+        kind = self.raw.type
+        return bool(
+            pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        )
+
+    @cached_property
+    def as_written(self) -> Any:
+        """The cells as strings. Only a column that is used is converted, so any other may fail."""
+        try:
+            return pc.cast(self.raw, pa.string()).fill_null("")
+        except pa.ArrowException:
+            kind = (
+                "lists or records" if pa.types.is_nested(self.raw.type) else "not text or numbers"
+            )
+            raise DataError(
+                f"{self.file}, column {quoted(self.name)}: its cells are {kind}. Drop it."
+            ) from None
 
     @cached_property
     def text(self) -> Any:
-        """The cells without surrounding whitespace."""
-        return pc.utf8_trim_whitespace(self.raw)
+        """The cells as strings, without surrounding whitespace."""
+        return pc.utf8_trim_whitespace(self.as_written)
 
     def error(self, row: int, problem: str) -> DataError:
         """Return an error that names the file, line, column and content of a cell."""
@@ -46,7 +82,8 @@ class Cells:
         return DataError(f"{location}: {quoted(self.text[int(row)].as_py())} {problem}")
 
     def take(self, rows: Indices) -> "Cells":
-        return Cells(self.file, self.name, self.raw.take(rows), self.lines[rows])
+        is_typed = None if self.is_typed is None else self.is_typed[rows]
+        return Cells(self.file, self.name, self.raw.take(rows), self.lines[rows], is_typed)
 
 
 @dataclass(frozen=True)
@@ -70,13 +107,14 @@ class Chunk:
         for cells in self.columns:
             if has_data.all():
                 break
-            has_data |= to_mask(pc.not_equal(cells.text, ""))
+            is_filled = pc.not_equal(cells.text, "") if cells.is_text else cells.raw.is_valid()
+            has_data |= to_mask(is_filled)
         return has_data
 
     def filter(self, is_kept: Mask) -> "Chunk":
-        if is_kept.all():
-            return self
-        rows = np.flatnonzero(is_kept)
+        return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
+
+    def take(self, rows: Indices) -> "Chunk":
         pairs = None if self.pairs is None else self.pairs[rows]
         return Chunk([cells.take(rows) for cells in self.columns], pairs)
 
@@ -85,7 +123,12 @@ class Chunk:
 class Reader:
     """An open data file: its column names, and an iterator over its rows that runs once.
 
-    `decisions` lists, for the user, what was detected, such as "header on line 3".
+    Attributes
+    ----------
+    decisions : list of str
+        What was detected, for the user, such as "header on line 3". Reading the rows may add to it.
+    row_labels, categorical : sets of int
+        The columns that the file itself marks as the names of its rows, and as categories.
     """
 
     file: str
@@ -95,6 +138,8 @@ class Reader:
     decisions: list[str] = field(default_factory=list)
     separator: str = ","
     is_libsvm: bool = False
+    row_labels: Set[int] = frozenset()
+    categorical: Set[int] = frozenset()
 
     def summary(self, n_rows: int, more_decisions: Sequence[str] = ()) -> str:
         """Return a sentence on what was read, and how."""
@@ -108,19 +153,22 @@ class Reader:
         if not sum(len(part.lines) for part in parts):
             raise DataError(f"{self.file} has no rows of data.")
         lines = np.concatenate([part.lines for part in parts])
-        columns = [
-            Cells(self.file, name, concatenate([part.columns[k].raw for part in parts]), lines)
-            for k, name in enumerate(self.names)
-        ]
+        columns = [_joined(own, lines) for own in zip(*(p.columns for p in parts), strict=True)]
         if parts[0].pairs is None:
             return Chunk(columns)
         return Chunk(columns, stack_rows([part.pairs for part in parts]))
 
 
+def _joined(parts: Sequence[Cells], lines: Indices) -> Cells:
+    masks = [part.is_typed for part in parts if part.is_typed is not None]
+    raw = concatenate([part.raw for part in parts])
+    return Cells(parts[0].file, parts[0].name, raw, lines, np.concatenate(masks) if masks else None)
+
+
 def concatenate(arrays: list[Any]) -> Any:
-    """Join Arrow arrays of strings, chunked or not, without copying them."""
+    """Join Arrow arrays of one type, chunked or not, without copying them."""
     pieces = [piece for array in arrays for piece in getattr(array, "chunks", [array])]
-    return pa.chunked_array(pieces, pa.string())
+    return pa.chunked_array(pieces, arrays[0].type)
 
 
 def chunk_from_arrays(file: str, names: list[str], arrays: Sequence[Any], lines: Indices) -> Chunk:
@@ -128,6 +176,11 @@ def chunk_from_arrays(file: str, names: list[str], arrays: Sequence[Any], lines:
 
 
 def chunk_from_records(file: str, names: list[str], records: list[Record]) -> Chunk:
+    arrays = [pa.array(column, pa.string()) for column in columns_of(file, names, records)]
+    return chunk_from_arrays(file, names, arrays, np.array([line for line, _ in records], np.intp))
+
+
+def columns_of(file: str, names: list[str], records: list[Record]) -> list[Sequence[str]]:
     """Transpose rows into columns.
 
     A row of the wrong length is an error, unless it is all empty or its extra cells are.
@@ -141,9 +194,7 @@ def chunk_from_records(file: str, names: list[str], records: list[Record]) -> Ch
                 raise _row_length_error(file, names, line, cells)
             cells = (cells + [""] * n_columns)[:n_columns]
         rows.append(cells)
-    columns = zip(*rows, strict=True) if rows else [()] * n_columns
-    arrays = [pa.array(column, pa.string()) for column in columns]
-    return chunk_from_arrays(file, names, arrays, np.array([line for line, _ in records], np.intp))
+    return list(zip(*rows, strict=True)) if rows else [()] * n_columns
 
 
 def _row_length_error(file: str, names: list[str], line: int, cells: list[str]) -> DataError:

@@ -23,6 +23,25 @@ UNAMBIGUOUS_DATE = re.compile(
     re.IGNORECASE,
 )
 SECONDS_PER_DAY = 86400
+# A year of two digits is the first from this one on that ends in them. Models of release 0.1.0 were
+# trained with this window, so it must not move.
+FIRST_SHORT_YEAR = 1976
+
+
+class _FixedCentury(parser.parserinfo):
+    """dateutil's own window follows today's date."""
+
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        if year >= 100 or century_specified:
+            return year
+        return FIRST_SHORT_YEAR + (year - FIRST_SHORT_YEAR) % 100
+
+
+_PARSER = parser.parser(_FixedCentury())
+
+
+def has_short_year(text: str) -> bool:
+    return looks_like_date(text) and not re.search(r"\d{4}", text.partition(":")[0])
 
 
 def looks_like_date(text: str) -> bool:
@@ -48,7 +67,7 @@ def days_since_1970(text: str, order: str | None) -> float | None:
         moment = datetime.fromisoformat(text)
     if moment is None and looks_like_date(text) and (not orders or order in orders):
         with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
-            moment = parser.parse(text, dayfirst=bool(orders) and order == "dmy")
+            moment = _PARSER.parse(text, dayfirst=bool(orders) and order == "dmy")
     if moment is None:
         return None
     try:

@@ -4,26 +4,27 @@ Each block of lines is split by Arrow if it is regular, and otherwise by Python'
 slower but copes with blank lines and cells that span lines, and can say where a fault is.
 """
 
-import csv
 import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import chain, takewhile
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from widemargin.app.io.chunks import Chunk, Reader, Record, chunk_from_arrays, chunk_from_records
-from widemargin.app.io.layout import (
-    SAMPLED_LINES,
+from widemargin.app.io.layout import SAMPLED_LINES, find_layout, is_header
+from widemargin.app.io.numbers import looks_like_number
+from widemargin.app.io.options import ReadOptions
+from widemargin.app.io.separators import (
     SEPARATORS,
     choose_separator,
-    csv_reader,
-    find_layout,
+    commonest_length,
     split_sample,
 )
-from widemargin.app.io.options import ReadOptions
+from widemargin.app.io.splitting import BLANKS, COMMENT, Dialect, QuoteError, split_line, split_rows
 from widemargin.core.errors import DataError
 from widemargin.core.streams import TextStream
 
@@ -39,48 +40,89 @@ def read_delimited(text: TextStream, options: ReadOptions, expected: Collection[
     if hint:
         n_skipped += 1
         lines = lines[1:]
-    separator = options.sep or (hint[1] if hint else choose_separator(lines))
-    sample = split_sample(lines, separator, n_skipped + 1)
+    uncommented = [line for line in lines if not COMMENT.match(line)] or lines
+    separator = options.sep or (hint[1] if hint else choose_separator(uncommented, options.quotes))
+    dialect = Dialect(separator, options.quotes)
+    n_columns = commonest_length(cells for _, cells in split_sample(uncommented, dialect, 1))
+    lines = _without_comments(lines, dialect, n_columns, options.header)
+    sample = split_sample(lines, dialect, n_skipped + 1)
     layout = find_layout(text.name, sample, options, expected)
     text.skip_through(layout.lines_above)
     separated = f"separated by {SEPARATORS.get(separator, repr(separator))}"
     decisions = [text.encoding, separated, *layout.decisions]
-    chunks = _chunks(text, separator, layout.names)
-    return Reader(text.name, layout.names, layout.has_header, chunks, decisions, separator)
+    chunks = _chunks(text, dialect._replace(n_columns=len(layout.names)), layout.names, decisions)
+    return Reader(
+        text.name, layout.names, layout.has_header, chunks, decisions, separator,
+        row_labels=layout.row_labels,
+    )  # fmt: skip
 
 
-def _chunks(text: TextStream, separator: str, names: list[str]) -> Iterator[Chunk]:
+def _without_comments(
+    lines: list[str], dialect: Dialect, n_columns: int, has_header: bool | None
+) -> list[str]:
+    """Empty the lines of comments, but keep a header that NumPy wrote as the last of the first."""
+    kept = ["\n" if _is_comment(line, dialect, n_columns) else line for line in lines]
+    n_leading = len(list(takewhile(COMMENT.match, lines)))
+    rows = [cells for _, cells in split_sample(lines[n_leading:], dialect, 1) if cells]
+    if not (n_leading and rows):
+        return kept
+    has_own_header = is_header(rows[0], rows[1:], set())
+    for at in range(n_leading if has_own_header else n_leading - 1):
+        if not any(map(looks_like_number, split_line(lines[at], dialect))):
+            kept[at] = "\n"  # a remark, whose commas happen to give a cell for each column
+    if has_header is not False and not has_own_header:
+        header = lines[n_leading - 1].removeprefix("# ")
+        names = split_line(header, dialect)
+        # "# of rooms" is a name, and "# columns: 3" is Octave's remark.
+        if len(names) == n_columns and re.fullmatch(r"[^\s#%]*[^\s#%:]", names[0]):
+            kept[n_leading - 1] = header
+    return kept
+
+
+def _is_comment(line: str, dialect: Dialect, n_columns: int) -> bool:
+    """A line with a cell for each column is a row, however it starts, unless blanks make them."""
+    return bool(COMMENT.match(line)) and (
+        dialect.separator == BLANKS or len(split_line(line, dialect)) != n_columns
+    )
+
+
+def _chunks(
+    text: TextStream, dialect: Dialect, names: list[str], decisions: list[str]
+) -> Iterator[Chunk]:
+    """Whatever makes rows fewer than lines is added to `decisions`, once it has been met."""
     while True:
         first_line = text.line
         block = text.next_block()
         if not block:
             return
-        table = _split_with_arrow(block, text.line - first_line, separator, names)
+        table = _split_with_arrow(block, text.line - first_line, dialect, names)
         if table is None:
-            records = list(_split_with_csv(block, first_line, text, separator))
-            yield chunk_from_records(text.name, names, records)
+            records = _split_with_csv(block, first_line, text, dialect, len(names), decisions)
+            yield chunk_from_records(text.name, names, list(records))
         else:
             lines = np.arange(first_line, text.line)
             yield chunk_from_arrays(text.name, names, table.columns, lines)
 
 
 def _split_with_arrow(
-    block: str, n_lines: int, separator: str, names: list[str]
+    block: str, n_lines: int, dialect: Dialect, names: list[str]
 ) -> pa.Table | None:
     """Split a block in which each line is one whole row, ten times as fast as `csv` does.
 
     Return None for any other block, and wherever the two libraries might disagree.
     """
-    has_quotes = '"' in block
+    has_quotes, quote = '"' in block, dialect.quotes is not False and '"'
     has_irregular_quotes = has_quotes and (' "' in block or block.count('"') % 2)
-    if separator == " " or len(names) == 1 or has_irregular_quotes:
+    if dialect.separator == BLANKS or len(names) == 1 or has_irregular_quotes:
         return None
     content = block.encode()
     with suppress(pa.ArrowInvalid):
         table = arrow_csv.read_csv(
             pa.BufferReader(content),
             arrow_csv.ReadOptions(column_names=names, block_size=len(content) // 4 + 2**16),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
+            arrow_csv.ParseOptions(
+                delimiter=dialect.separator, quote_char=quote, newlines_in_values=has_quotes
+            ),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False
             ),
@@ -90,31 +132,30 @@ def _split_with_arrow(
 
 
 def _split_with_csv(
-    block: str, first_line: int, text: TextStream, separator: str
+    block: str,
+    first_line: int,
+    text: TextStream,
+    dialect: Dialect,
+    n_columns: int,
+    decisions: list[str],
 ) -> Iterator[Record]:
     """Yield the rows that start in the block. A quoted cell in the last may read on in `text`."""
-    n_lines = text.line - first_line
-    row_lines: list[str] = []
+    lines = chain(io.StringIO(block), iter(text.next_line, ""))
+    try:
+        for offset, own_lines, cells in split_rows(lines, dialect):
+            line = first_line + offset
+            if len(own_lines) > 1:
+                _note_once(decisions, "cells that span lines", line)
+            if len(own_lines) == 1 and _is_comment(own_lines[0], dialect, n_columns):
+                _note_once(decisions, "comments", line)
+            elif len(cells) > 1 or own_lines[0].strip():
+                yield line, cells
+            if line + len(own_lines) >= text.line:
+                return
+    except QuoteError as fault:
+        raise DataError(f"{text.name}, line {first_line + fault.offset}: {fault}") from None
 
-    def lines() -> Iterator[str]:
-        for source in (io.StringIO(block), iter(text.next_line, "")):
-            for line in source:
-                row_lines.append(line)
-                yield line
-        # Only an open quote reads past the end. Make the count of quotes odd, to report it below.
-        row_lines.append('"' * (1 - "".join(row_lines).count('"') % 2))
 
-    reader = csv_reader(lines(), separator)
-    while reader.line_num < n_lines:
-        line = first_line + reader.line_num
-        cells = None
-        row_lines.clear()
-        with suppress(csv.Error):
-            cells = next(reader)
-        if cells is None or (len(row_lines) > 1 and "".join(row_lines).count('"') % 2):
-            raise DataError(
-                f"{text.name}, line {line}: a quote is never closed, or a cell is longer than "
-                f'{csv.field_size_limit():,} characters. Within quotes, write a quote as "".'
-            )
-        if len(cells) > 1 or row_lines[0].strip():
-            yield line, cells
+def _note_once(decisions: list[str], finding: str, line: int) -> None:
+    if not any(decision.startswith(finding) for decision in decisions):
+        decisions.append(f"{finding} from line {line} on")

@@ -1,25 +1,21 @@
-"""Detects a table's layout from its first rows: the separator, any title rows, and the header."""
+"""Detects a table's layout from its first rows: any title rows, the header and row labels."""
 
-import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 from widemargin.app.io.chunks import Record
 from widemargin.app.io.dates import looks_like_date
 from widemargin.app.io.numbers import NUMERIC_MISSING_WORDS, looks_like_number
 from widemargin.app.io.options import MAX_TABLE_COLUMNS, ReadOptions
+from widemargin.app.io.separators import commonest_length
 from widemargin.core.errors import DataError
 from widemargin.core.text import counted, quoted
 
 SAMPLED_LINES = 200
-# Of equally consistent separators the first wins, because a comma may be a decimal mark.
-SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 
 
 @dataclass(frozen=True)
@@ -30,42 +26,12 @@ class TableLayout:
     has_header: bool
     lines_above: int
     decisions: list[str]
+    row_labels: frozenset[int] = frozenset()
 
 
 def name_key(name: str) -> str:
     """Normalise a column name, so that "Size cm", "size_cm" and "SIZE-CM" compare equal."""
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
-
-
-def csv_reader(lines: Iterable[str], separator: str) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
-def split_sample(lines: list[str], separator: str, first_line: int) -> list[Record]:
-    """Split lines into rows, each under the number of its last line. Stop at any fault."""
-    records = []
-    reader = csv_reader(lines, separator)
-    with suppress(csv.Error):  # reading the whole file will report it, with its line
-        for cells in reader:
-            records.append((first_line + reader.line_num - 1, cells))
-    return records
-
-
-def choose_separator(lines: list[str]) -> str:
-    """Return the separator that splits the most rows into equally many cells, at least two."""
-
-    def consistency(separator: str) -> int:
-        rows = (cells for _, cells in split_sample(lines, separator, 1) if _n_filled(cells))
-        n_cells, n_rows = _commonest_length(rows)
-        return n_rows if n_cells > 1 else 0
-
-    best = max((separator for separator in SEPARATORS if separator != " "), key=consistency)
-    if consistency(best):
-        return best
-    # Spaces also occur within cells, so they count as separators only between numbers.
-    fields = next((line.split() for line in reversed(lines) if line.strip()), [])
-    are_numbers = 2 * sum(map(looks_like_number, fields)) >= len(fields)
-    return " " if consistency(" ") and are_numbers else ","
+    return re.sub(r"^# |[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def find_layout(
@@ -84,16 +50,47 @@ def find_layout(
             f"{file} has {n_columns:,} columns. Past {MAX_TABLE_COLUMNS:,}, use a LIBSVM file."
         )
     n_titles = 0 if options.skip_rows is not None else _count_titles(records, n_columns)
+    if options.header is not False and (with_labels := _row_names_layout(file, records, n_titles)):
+        return with_labels
     line, first_row = records[n_titles]
     has_header = options.header
     if has_header is None:
         body = [cells for _, cells in records[n_titles + 1 :]]
-        has_header = _is_header(first_row[:n_columns], body, set(map(name_key, expected)))
+        has_header = is_header(first_row[:n_columns], body, set(map(name_key, expected)))
     if not has_header:
         return _layout_without_header(file, records, n_titles, n_columns)
     header = first_row if _n_filled(first_row[n_columns:]) else first_row[:n_columns]
     decisions = [*_title_decision(n_titles), f"header on line {line}"]
-    return TableLayout(column_names(file, header), True, line, decisions)
+    # pandas and R's write.csv leave the name of the row labels empty.
+    has_labels = not header[0] and _can_be_row_labels(records[n_titles + 1 :])
+    labels = frozenset([0] if has_labels else [])
+    return TableLayout(column_names(file, header), True, line, decisions, labels)
+
+
+def _row_names_layout(file: str, records: list[Record], n_titles: int) -> TableLayout | None:
+    """That of R's write.table, whose header has no cell for the first column; if this is one."""
+    n_columns = commonest_length(cells for _, cells in records)
+    at = next(k for k, (_, cells) in enumerate(records) if len(cells) == n_columns) - 1
+    if not 0 <= at <= n_titles or n_columns < 3:
+        return None
+    (line, header), body = records[at], records[at + 1 :]
+    rows = [cells for _, cells in body]
+    if (
+        len(header) != n_columns - 1
+        or not (all(header) and any(cells[-1] for cells in rows) and _can_be_row_labels(body))
+        or any(map(_is_value, header))
+        or is_header(rows[0], rows[1:], set())
+    ):
+        return None
+    decisions = [*_title_decision(at), f"header on line {line}", "row names first"]
+    return TableLayout(column_names(file, ["", *header]), True, line, decisions, frozenset([0]))
+
+
+def _can_be_row_labels(body: list[Record]) -> bool:
+    """Whether the first cells are all different, and are whole numbers or no numbers at all."""
+    labels = [cells[0] for _, cells in body]
+    are_measured = any(looks_like_number(label) and not label.isdecimal() for label in labels)
+    return len(set(labels)) == len(labels) > 1 and not are_measured
 
 
 def _layout_without_header(
@@ -131,14 +128,9 @@ def _n_filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _commonest_length(rows: Iterable[list[str]]) -> tuple[int, int]:
-    """Return the commonest row length and its count. The longest wins a tie: titles are short."""
-    return max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(0, 0))
-
-
 def _count_columns(records: list[Record]) -> int:
     """Return the commonest row length, less any last columns that are empty in every row."""
-    n = _commonest_length(cells for _, cells in records)[0]
+    n = commonest_length(cells for _, cells in records)
     while n > 1 and not any(_n_filled(cells[n - 1 : n]) for _, cells in records):
         n -= 1
     return n
@@ -160,7 +152,7 @@ def _is_value(cell: str) -> bool:
     return looks_like_number(cell) or looks_like_date(cell)
 
 
-def _is_header(row: list[str], body: list[list[str]], expected: set[str]) -> bool:
+def is_header(row: list[str], body: list[list[str]], expected: set[str]) -> bool:
     """Whether the row has expected names, words above numbers, or words that never recur below."""
     values = [cell for cell in row if _is_value(cell)]
     if sum(name_key(cell) in expected for cell in row) > (len(row) // 2 if values else 0):

@@ -1,14 +1,13 @@
 """Opens a source of data with the reader that suits it. A file's content decides, not its name."""
 
-import io
 import os
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from sklearn import datasets
 
+from widemargin.app.io.arff import looks_like_arff, read_arff
 from widemargin.app.io.chunks import Reader
 from widemargin.app.io.delimited import read_delimited
 from widemargin.app.io.layout import SAMPLED_LINES
@@ -16,7 +15,7 @@ from widemargin.app.io.libsvm import looks_like_libsvm, read_libsvm
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.io.typed import read_frame, read_parquet, read_workbook
 from widemargin.core.errors import DataError
-from widemargin.core.streams import COMPRESSION_SUFFIXES, ByteStream, PathLike, TextStream
+from widemargin.core.streams import HEAD_BYTES, ByteStream, PathLike, TextStream
 from widemargin.core.text import quoted
 from widemargin.saving.archive import ZIP_SIGNATURE
 
@@ -50,11 +49,7 @@ def _read_file(
     if content.head.startswith(XLS_SIGNATURE):
         raise DataError(f"{content.name} is in Excel's old format. Save it as xlsx or CSV.")
     if content.head.startswith((ZIP_SIGNATURE, PARQUET_SIGNATURE)):
-        binary: IO[bytes]  # both formats have their index at the end, so they need to seek
-        if Path(path).is_file() and Path(path).suffix not in COMPRESSION_SUFFIXES:
-            binary = files.enter_context(Path(path).open("rb"))  # noqa: SIM115
-        else:
-            binary = io.BytesIO(content.readall())
+        binary = content.seekable_file()  # both formats have their index at the end
         if content.head.startswith(PARQUET_SIGNATURE):
             return read_parquet(content.name, binary)
         return read_workbook(content.name, binary, options, expected)
@@ -62,6 +57,12 @@ def _read_file(
     n_skipped = options.skip_rows or 0
     lines = text.first_lines(n_skipped + SAMPLED_LINES)[n_skipped:]
     is_unspecified = not (options.format or options.sep)
+    if (
+        not options.sep
+        and options.format != "libsvm"
+        and looks_like_arff(text.first_lines(HEAD_BYTES))
+    ):
+        return read_arff(text)
     if options.format == "libsvm" or (is_unspecified and looks_like_libsvm(lines)):
         text.skip_through(n_skipped)
         return read_libsvm(text)

@@ -28,6 +28,8 @@ class ReadOptions:
         What a text file holds.
     sep : str
         The one character between cells.
+    quotes : bool
+        Whether quotes enclose cells, or are only text.
     decimal : {".", ","}
         The decimal mark.
     dates : {"dmy", "mdy"}
@@ -43,11 +45,13 @@ class ReadOptions:
     sheet : str
         The name of a workbook's sheet. The default is the first.
     first_index : {0, 1}
-        The index of the first feature in a LIBSVM file.
+        The index of the first feature in a LIBSVM file, for training, or for a model of arrays or
+        of a table. A model of a LIBSVM file needs none: an index is the same feature in every file.
     """
 
     format: str | None = None
     sep: str | None = None
+    quotes: bool | None = None
     decimal: str | None = None
     dates: str | None = None
     skip_rows: int | None = None

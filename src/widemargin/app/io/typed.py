@@ -1,22 +1,23 @@
 """Reads sources whose cells have types: xlsx workbooks, Parquet files and data frames.
 
-Their cells are converted to text, so that the same rules interpret them as for CSV.
+A cell that is stored as a number stays that number. Cells of text follow the same rules as in CSV.
 """
 
 import io
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
+from numbers import Number
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from widemargin.app.io.chunks import Chunk, Reader, Record, chunk_from_arrays, chunk_from_records
+from widemargin.app.io.chunks import Cells, Chunk, Reader, Record, chunk_from_arrays, columns_of
 from widemargin.app.io.layout import SAMPLED_LINES, column_names, find_layout
 from widemargin.app.io.options import ReadOptions
+from widemargin.core.arrays import Indices
 from widemargin.core.errors import DataError
 from widemargin.core.text import listed, printable, quoted
 
@@ -62,13 +63,26 @@ def read_workbook(
     data = (record for record in chain(sample, records) if record[0] > layout.lines_above)
     decisions = [f"sheet {quoted(title)}", *layout.decisions]
     chunks = _sheet_chunks(file, layout.names, data)
-    return Reader(file, layout.names, layout.has_header, chunks, decisions)
+    return Reader(
+        file, layout.names, layout.has_header, chunks, decisions, row_labels=layout.row_labels
+    )
+
+
+class _NumberText(str):
+    """Python's spelling of a cell that is stored as a number."""
 
 
 def _cell_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).upper()  # as Excel shows it
+    if isinstance(value, Number):
+        return _NumberText(value)
     return "" if value is None else str(value)
+
+
+def _mixed_cells(file: str, name: str, texts: Sequence[str], lines: Indices) -> Cells:
+    is_typed = np.array([type(text) is _NumberText for text in texts], np.bool_)
+    return Cells(file, name, pa.array(texts, pa.string()), lines, is_typed)
 
 
 def _padded(records: Iterable[Record], n_columns: int) -> list[Record]:
@@ -82,7 +96,9 @@ def _sheet_chunks(file: str, names: list[str], records: Iterator[Record]) -> Ite
             batch = _padded(islice(records, CELLS_PER_CHUNK // len(names) + 1), len(names))
         if not batch:
             return
-        yield chunk_from_records(file, names, batch)
+        lines = np.array([line for line, _ in batch], np.intp)
+        columns = zip(names, columns_of(file, names, batch), strict=True)
+        yield Chunk([_mixed_cells(file, name, texts, lines) for name, texts in columns])
 
 
 def read_parquet(file: str, content: IO[bytes] | io.BufferedReader) -> Reader:
@@ -90,23 +106,15 @@ def read_parquet(file: str, content: IO[bytes] | io.BufferedReader) -> Reader:
 
     with _as_data_error(file, "Parquet"):
         table = parquet.ParquetFile(content)
-        stored = [
-            name for name in table.schema_arrow.names if not name.startswith(PANDAS_INDEX_PREFIX)
-        ]
+        schema = table.schema_arrow
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        stored = [name for name in schema.names if not name.startswith(PANDAS_INDEX_PREFIX)]
+    labels = [name for name in stored if name in index]
+    stored = labels + [name for name in stored if name not in labels]
     names = column_names(file, stored)
     batches = table.iter_batches(CELLS_PER_CHUNK // len(names) + 1, columns=stored)
-    return Reader(file, names, True, _batch_chunks(file, names, batches), ["Parquet"])
-
-
-def read_frame(frame: Any, file: str = "the data frame") -> Reader:
-    """Read anything that `pyarrow.table` takes: a pandas or Polars frame, or a dict of columns."""
-    try:
-        table = pa.table(frame)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise DataError(f"Expected a file's path or a data frame: {printable(error)}") from None
-    table = table.drop_columns([n for n in table.column_names if n.startswith(PANDAS_INDEX_PREFIX)])
-    names = column_names(file, table.column_names)
-    return Reader(file, names, True, _batch_chunks(file, names, iter(table.to_batches())))
+    chunks = _batch_chunks(file, names, batches)
+    return Reader(file, names, True, chunks, ["Parquet"], row_labels=set(range(len(labels))))
 
 
 def _batch_chunks(file: str, names: list[str], batches: Iterator[Any]) -> Iterator[Chunk]:
@@ -118,15 +126,48 @@ def _batch_chunks(file: str, names: list[str], batches: Iterator[Any]) -> Iterat
             if batch is None:
                 return
             batch.validate(full=True)
-            arrays = [
-                _as_text(file, *named_column)
-                for named_column in zip(names, batch.columns, strict=True)
-            ]
+        arrays = list(map(_plainly_typed, batch.columns))
         yield chunk_from_arrays(file, names, arrays, first + np.arange(len(batch)))
         first += len(batch)
 
 
-def _as_text(file: str, name: str, column: Any) -> Any:
-    if pa.types.is_nested(column.type):
-        raise DataError(f"{file}, column {quoted(name)}: its cells are lists or records. Drop it.")
-    return pc.cast(column, pa.string()).fill_null("")
+def _plainly_typed(array: Any) -> Any:
+    """Undo a dictionary encoding, and give all strings one type, with "" for a missing one."""
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    is_text = array.type in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
+    return array.cast(pa.string()).fill_null("") if is_text else array
+
+
+def read_frame(frame: Any, file: str = "the data frame") -> Reader:
+    """Read a pandas frame, or anything that `pyarrow.table` takes, such as a dict of columns.
+
+    The named levels of a pandas index come first, as row labels.
+    """
+    labels = []
+    if hasattr(frame, "iloc") and hasattr(frame, "columns"):
+        levels = [name for name in frame.index.names if name is not None and name not in frame]
+        labels = [(name, frame.index.get_level_values(name)) for name in levels]
+        columns = [*labels, *frame.items()]
+    else:
+        try:
+            table = pa.table(frame)
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise DataError(f"Expected a file's path or a data frame: {printable(error)}") from None
+        columns = list(zip(table.column_names, table.columns, strict=True))
+    columns = [each for each in columns if not str(each[0]).startswith(PANDAS_INDEX_PREFIX)]
+    names = column_names(file, [str(name) for name, _ in columns])
+    lines = 1 + np.arange(len(columns[0][1]))
+    cells = [_frame_cells(file, n, own, lines) for n, (_, own) in zip(names, columns, strict=True)]
+    return Reader(file, names, True, iter([Chunk(cells)]), row_labels=set(range(len(labels))))
+
+
+def _frame_cells(file: str, name: str, column: Any, lines: Indices) -> Cells:
+    """A pandas column may mix types, as a workbook's does."""
+    try:
+        array = column if isinstance(column, pa.ChunkedArray) else pa.array(column)
+    except (pa.ArrowException, TypeError, OverflowError):
+        values = zip(column, column.isna(), strict=True)
+        texts = ["" if is_missing else _cell_text(value) for value, is_missing in values]
+        return _mixed_cells(file, name, texts, lines)
+    return Cells(file, name, _plainly_typed(array), lines)

@@ -1,7 +1,8 @@
 """Interprets cells of text: each column's kind, its missing values, its numbers and its dates."""
 
+import copy
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from widemargin.app.io.chunks import Cells, concatenate, to_mask
-from widemargin.app.io.dates import days_since_1970, looks_like_date, possible_orders
+from widemargin.app.io.dates import (
+    FIRST_SHORT_YEAR,
+    days_since_1970,
+    has_short_year,
+    looks_like_date,
+    possible_orders,
+)
 from widemargin.app.io.numbers import (
     MISSING_WORDS,
     NUMERIC_MISSING_WORDS,
@@ -64,7 +71,7 @@ def sample_cells(cells: Cells) -> Any:
         cells.raw.slice(n_cells * k // SAMPLED_RUNS, SAMPLED_CELLS // SAMPLED_RUNS)
         for k in range(SAMPLED_RUNS)
     ]
-    return pc.utf8_trim_whitespace(concatenate(runs).combine_chunks())
+    return replace(cells, raw=concatenate(runs).combine_chunks()).text
 
 
 class CellParser:
@@ -88,6 +95,11 @@ class CellParser:
         if self._na is not None:
             self._missing_words = self._numeric_missing_words = frozenset(["", *self._na])
         self._missing_words_seen: set[str] = set()
+        self._has_short_years = False
+
+    def trial(self) -> "CellParser":
+        """A copy, whose findings do not change this parser."""
+        return copy.deepcopy(self)
 
     def habits(self) -> Habits:
         return Habits(self._separator, self.decimal, self.dates, self._na)
@@ -103,6 +115,8 @@ class CellParser:
             decisions.append("decimal point" if self.decimal == "." else "decimal comma")
         if self.dates:
             decisions.append(f"dates with the {'day' if self.dates == 'dmy' else 'month'} first")
+        if self._has_short_years:
+            decisions.append(f"two-digit years as {FIRST_SHORT_YEAR} to {FIRST_SHORT_YEAR + 99}")
         if self._missing_words_seen:
             words = ", ".join(sorted(map(repr, self._missing_words_seen)))
             decisions.append(f"missing values as {words}")
@@ -110,6 +124,8 @@ class CellParser:
 
     def infer_kind(self, cells: Cells) -> str:
         """Return "number", "date" or "category", judged on a sample of the column."""
+        if cells.is_numeric:
+            return "number"
         text = sample_cells(cells)
         text = text.filter(~_is_among(text, self._numeric_missing_words))
         is_numeric = is_number(text, ".") | is_number(text, ",")
@@ -127,7 +143,7 @@ class CellParser:
         if self.decimal:
             return
         lead_of_point = 0
-        for text in map(sample_cells, columns):
+        for text in (sample_cells(_untyped(cells)) for cells in columns if cells.is_text):
             lead_of_point += int(is_number(text, ".").sum()) - int(is_number(text, ",").sum())
         if lead_of_point:
             self.decimal = "." if lead_of_point > 0 else ","
@@ -142,18 +158,41 @@ class CellParser:
 
     def parse_numbers(self, cells: Cells) -> Floats:
         """Return the column's numbers, with NaN for missing values."""
-        # The user's own words for missing values may be numbers, such as -999.
+        if cells.is_numeric:
+            values = np.asarray(pc.cast(cells.raw, pa.float64(), safe=False), np.float64)
+        elif cells.is_typed is None:
+            values = self._parse_text(cells)
+        else:
+            values = np.empty(len(cells.lines))
+            values[~cells.is_typed] = self._parse_text(_untyped(cells))
+            values[cells.is_typed] = pc.cast(cells.raw.filter(cells.is_typed), pa.float64())
+        if self._na is not None:  # the user's own words may be numbers, such as -999
+            values = np.where(self.is_missing(cells), np.nan, values)
+        if np.isinf(values).any():
+            raise cells.error(int(np.isinf(values).argmax()), "is not finite. Correct or empty it.")
+        return values
+
+    def _parse_text(self, cells: Cells) -> Floats:
         may_be_plain = self.decimal == "." and self._na is None
-        values = parse_plain_numbers(cells.raw) if may_be_plain else None
+        values = parse_plain_numbers(cells.as_written) if may_be_plain else None
         if values is None:
             missing = self.is_missing(cells, numeric=True)
             text = pc.if_else(missing, pa.scalar(None, pa.string()), cells.text)
             values = parse_plain_numbers(text) if self.decimal == "." else None
             if values is None:
                 values = parse_formatted_numbers(text, self._checked_mark(cells, missing))
-        if np.isinf(values).any():
-            raise cells.error(int(np.isinf(values).argmax()), "is not finite. Correct or empty it.")
         return values
+
+    def with_own_mark(self, cells: Cells) -> list[str]:
+        """The cells as written, but typed numbers with the decimal mark of the file's text."""
+        texts: list[str] = cells.as_written.to_pylist()
+        if self.decimal == ",":
+            is_typed = (
+                np.full(len(texts), cells.is_numeric) if cells.is_typed is None else cells.is_typed
+            )
+            for row in np.flatnonzero(is_typed):
+                texts[row] = texts[row].replace(".", ",")
+        return texts
 
     def _checked_mark(self, cells: Cells, missing: Mask) -> str:
         """Return the column's decimal mark, or raise at the first cell that it cannot read."""
@@ -203,6 +242,7 @@ class CellParser:
         days = np.array([days_since_1970(text, order) for text in texts], np.float64)[codes]
         failed = np.isnan(days) & ~missing
         if not failed.any():
+            self._has_short_years |= any(map(has_short_year, texts))
             return np.where(missing, np.nan, days)
         row = int(failed.argmax())
         if orders[codes[row]] and not order:
@@ -212,6 +252,11 @@ class CellParser:
         raise cells.error(
             row, "is not a date like the others. Write it as 2024-01-31, or pass it to --na."
         )
+
+
+def _untyped(cells: Cells) -> Cells:
+    """The cells that were stored as text."""
+    return cells if cells.is_typed is None else cells.take(np.flatnonzero(~cells.is_typed))
 
 
 def _is_among(text: Any, words: frozenset[str]) -> Mask:

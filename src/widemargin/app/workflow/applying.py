@@ -12,7 +12,13 @@ from widemargin.app.io.options import ReadOptions
 from widemargin.app.io.writing import table_output
 from widemargin.app.workflow.metrics import Evaluation, baseline_of, checked_metric, evaluation_of
 from widemargin.app.workflow.model import TableModel
-from widemargin.app.workflow.schema import SchemaMatcher, column_index
+from widemargin.app.workflow.schema import (
+    PRECOMPUTED_INDEX,
+    SchemaMatcher,
+    column_index,
+    in_serial_order,
+)
+from widemargin.app.workflow.summaries import without_summary_rows
 from widemargin.app.workflow.targets import ONE_CLASS, target_values
 from widemargin.core.arrays import Array, Matrix
 from widemargin.core.errors import DataError
@@ -33,17 +39,24 @@ class LabelledRows(NamedTuple):
 
 
 def read_labelled_rows(
-    model: TableModel, source: Any, options: ReadOptions | None, keep_extra_features: bool = False
+    model: TableModel,
+    source: Any,
+    options: ReadOptions | None,
+    keep_extra_features: bool = False,
+    as_trained: bool = False,
 ) -> LabelledRows:
     """Read the rows that have a target, by the model's schema.
 
     A one-class model needs no target, and gets zeros for y. For `keep_extra_features`, see
-    `SchemaMatcher.features`.
+    `SchemaMatcher.features`. With `as_trained`, a kernel's rows are sorted as for training.
     """
     options = options or ReadOptions()
     with open_data(source, options, model.schema.expected) as reader:
         matcher = SchemaMatcher(model.schema, reader, options)
         chunk = reader.read_all()
+    chunk, left_out = without_summary_rows(chunk, matcher.parser)
+    if as_trained and reader.is_libsvm and model.schema.first_index == PRECOMPUTED_INDEX:
+        chunk = in_serial_order(chunk) or chunk
     X = matcher.features(chunk, keep_extra_features)
     target = quoted(model.schema.target)
     if model.task == ONE_CLASS:
@@ -57,7 +70,7 @@ def read_labelled_rows(
     missing = np.isnan(y)
     if missing.all():
         raise DataError(f"{reader.file} has no values in the target, {target}.")
-    notes = _reading_notes(reader, matcher, int((~missing).sum()))
+    notes = _reading_notes(reader, matcher, int((~missing).sum())) + left_out
     if missing.any():
         X, y = X[np.flatnonzero(~missing)], y[~missing]
         notes.append(f"Left out {counted(int(missing.sum()), 'row')} without a target.")
@@ -93,7 +106,7 @@ def verify_file(model: Any, source: Any, *, options: ReadOptions | None = None) 
             "A LIBSVM model file keeps neither C nor which training rows are the support vectors, "
             "so it cannot be verified."
         )
-    _, X, y, _ = read_labelled_rows(model, source, options)
+    _, X, y, _ = read_labelled_rows(model, source, options, as_trained=True)
     y = model.classes[y] if model.labels else (y - model.target_centre) / model.target_spread
     return verify(model.nameless_estimator, X, y)
 
@@ -155,7 +168,7 @@ class _PredictionTable:
         self._matcher = matcher
         self._kept = kept
         self._with_probabilities = hasattr(model.estimator, "predict_proba")
-        self._with_scores = scores and not self._with_probabilities
+        self._with_scores = scores
         self.n_predicted = self.n_empty = self._n_pending_empty = 0
 
     def rows_for(self, chunk: Chunk) -> Iterator[Sequence[str]]:
@@ -190,9 +203,7 @@ class _PredictionTable:
         """Predict the chunk, and return the output as columns of text."""
         model = self._model
         X = self._matcher.features(chunk, model.takes_any_width)
-        predictions, scores, probabilities = model.answers(
-            X, with_scores=self._with_scores or self._with_probabilities
-        )
+        predictions, _, probabilities = model.answers(X, with_scores=self._with_probabilities)
         columns, numbers = [], []
         if model.labels:
             columns.append([model.labels[code] for code in predictions.tolist()])
@@ -202,8 +213,9 @@ class _PredictionTable:
             numbers.append(predictions.ravel())
         if probabilities is not None:
             numbers += list(probabilities.T)
-        if self._with_scores and scores is not None:
-            numbers.append(scores)
-        mark = self._matcher.parser.output_mark()
+        if self._with_scores:
+            numbers.append(model._decision_values(X))
+        parser = self._matcher.parser
+        mark = parser.output_mark()
         columns += [[number_text(value, mark) for value in each.tolist()] for each in numbers]
-        return columns + [chunk.columns[index].raw.to_pylist() for index in self._kept]
+        return columns + [parser.with_own_mark(chunk.columns[index]) for index in self._kept]

@@ -7,15 +7,16 @@ import numpy as np
 from widemargin.app.io.chunks import LABEL_COLUMN, Reader
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import MAX_TABLE_COLUMNS, ReadOptions
+from widemargin.app.io.values import CellParser
 from widemargin.app.io.writing import RowWriter, table_output
-from widemargin.app.workflow.dataset import Dataset, read_dataset
+from widemargin.app.workflow.dataset import Dataset, build_dataset
 from widemargin.app.workflow.encoder import Encoder
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX, libsvm_features
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
 from widemargin.core.streams import PathLike, format_suffix, text_output
 from widemargin.core.text import number_text, quoted
-from widemargin.saving.libsvm_rows import format_pairs
+from widemargin.saving.libsvm_rows import first_index_of, format_pairs
 
 # Each output format, and its separator.
 OUTPUT_FORMATS = {"csv": ",", "tsv": "\t", "libsvm": " "}
@@ -43,7 +44,10 @@ def convert_data(
     if to not in OUTPUT_FORMATS:
         raise ValueError(f"Data can be written as {', '.join(OUTPUT_FORMATS)}, and not as {to!r}.")
     if to == "libsvm":
-        return _write_libsvm(read_dataset(source, target, options=options), output)
+        # Leaving out a constant column would give the later ones other indices than in other files.
+        return _write_libsvm(
+            build_dataset(source, target, options, keeps_constants=True), output, options
+        )
     with (
         open_data(source, options) as reader,
         table_output(output, OUTPUT_FORMATS[to], raw) as write,
@@ -51,7 +55,7 @@ def convert_data(
         if reader.is_libsvm:
             n_rows = _write_libsvm_as_table(reader, options, write)
         else:
-            n_rows = _copy_table(reader, write)
+            n_rows = _copy_table(reader, options, write)
     return [reader.summary(n_rows)]
 
 
@@ -62,14 +66,17 @@ def _format_of(output: PathLike) -> str:
     return suffix if suffix in OUTPUT_FORMATS else "libsvm"
 
 
-def _copy_table(reader: Reader, write: RowWriter) -> int:
+def _copy_table(reader: Reader, options: ReadOptions, write: RowWriter) -> int:
     """Write the cells as text, without interpreting them. Return the number of rows."""
     if reader.has_header:
         write([reader.names])
-    n_rows = 0
+    n_rows, parser = 0, CellParser(options, reader.separator)
     for chunk in reader.chunks:
         chunk = chunk.filter(chunk.has_data())
-        write(zip(*(cells.text.to_pylist() for cells in chunk.columns), strict=True))
+        if any(cells.is_numeric or cells.is_typed is not None for cells in chunk.columns):
+            parser.infer_decimal_mark(chunk.columns)
+        columns = (map(str.strip, parser.with_own_mark(cells)) for cells in chunk.columns)
+        write(zip(*columns, strict=True))
         n_rows += len(chunk.lines)
     return n_rows
 
@@ -79,7 +86,7 @@ def _write_libsvm_as_table(reader: Reader, options: ReadOptions, write: RowWrite
     chunk = reader.read_all()
     first_index = options.first_index
     if first_index is None:
-        first_index = int(chunk.pairs.indices.all())  # 0 if index 0 occurs
+        first_index = first_index_of(chunk.pairs)
     X = libsvm_features(chunk, first_index)
     labels = chunk.columns[0].text.to_pylist()
     if X.shape[1] >= MAX_TABLE_COLUMNS:
@@ -91,7 +98,7 @@ def _write_libsvm_as_table(reader: Reader, options: ReadOptions, write: RowWrite
     return len(labels)
 
 
-def _write_libsvm(data: Dataset, output: PathLike) -> list[str]:
+def _write_libsvm(data: Dataset, output: PathLike, options: ReadOptions) -> list[str]:
     """Write a dataset as LIBSVM text, and return notes on what had to be encoded."""
     assert data.y is not None
     X, notes, labels = data.X, list(data.notes), data.labels
@@ -108,7 +115,8 @@ def _write_libsvm(data: Dataset, output: PathLike) -> list[str]:
         numbering = ", ".join(f"{k} is {quoted(label)}" for k, label in enumerate(labels))
         notes.append(f"Labels: {numbering}.")
         labels = list(map(str, range(len(labels))))
+    first_index = data.schema.first_index if options.first_index is None else options.first_index
     with text_output(output) as file:
-        for y, pairs in zip(data.y.tolist(), format_pairs(X), strict=True):
+        for y, pairs in zip(data.y.tolist(), format_pairs(X, first_index), strict=True):
             file.write(f"{labels[y] if labels else number_text(y)}{pairs}\n")
     return notes

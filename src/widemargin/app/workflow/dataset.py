@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.app.io.chunks import Cells, Chunk, Reader
+from widemargin.app.io.chunks import Cells, Reader
 from widemargin.app.io.layout import name_key
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
@@ -19,8 +19,10 @@ from widemargin.app.workflow.schema import (
     Schema,
     column_index,
     column_values,
+    in_serial_order,
     libsvm_features,
 )
+from widemargin.app.workflow.summaries import without_summary_rows
 from widemargin.app.workflow.targets import (
     CLASSIFICATION,
     FEW_CLASSES,
@@ -38,6 +40,7 @@ from widemargin.core.public import public
 from widemargin.core.resources import usable_cores
 from widemargin.core.text import counted, quoted
 from widemargin.core.threads import parallel_map
+from widemargin.saving.libsvm_rows import first_index_of
 
 # A text column is an identifier or free text if its distinct values exceed both this count and
 # this share of its cells.
@@ -45,8 +48,6 @@ FREE_TEXT_MIN_DISTINCT = 20
 FREE_TEXT_MIN_SHARE = 0.4
 # A column that counts from 0 or 1 past this is taken for row numbers.
 ROW_NUMBERS_MIN_RANGE = 20
-# Only this many of a column's commonest categories are kept. The rest are read as unseen.
-MAX_CATEGORIES = 100
 # LIBSVM rows with at least this density are made dense, and so centred and scaled like a table.
 MIN_DENSE_SHARE = 0.5
 # With more rows than this, columns are converted in parallel.
@@ -115,10 +116,23 @@ def read_dataset(
     """
     if task not in (None, CLASSIFICATION, REGRESSION, ONE_CLASS):
         raise ValueError(f"task must be {CLASSIFICATION}, {REGRESSION} or {ONE_CLASS}.")
-    options = options or ReadOptions()
+    selections = drop, use, categorical
+    return build_dataset(source, target, options or ReadOptions(), task, positive, selections)
+
+
+def build_dataset(
+    source: Any,
+    target: str | int | None,
+    options: ReadOptions,
+    task: str | None = None,
+    positive: str | None = None,
+    named: Sequence[Sequence[str]] = ((), (), ()),
+    keeps_constants: bool = False,
+) -> Dataset:
+    """The work of `read_dataset`. `named` has its `drop`, `use` and `categorical`."""
     with open_data(source, options, [target] if isinstance(target, str) else ()) as reader:
-        builder = _DatasetBuilder(reader, options)
-    selections = [builder.column_indices(names) for names in (drop, use, categorical)]
+        builder = _DatasetBuilder(reader, options, keeps_constants)
+    selections = [builder.column_indices(names) for names in named]
     target_index = builder.find_target(target, task)
     y = None
     labels: list[str] = []
@@ -134,17 +148,23 @@ def read_dataset(
 
 
 class _DatasetBuilder:
-    """Holds a whole file as text, converts its target and then its features, and collects notes."""
+    """Holds a whole file's cells, converts its target and then its features, and collects notes."""
 
-    def __init__(self, reader: Reader, options: ReadOptions) -> None:
-        self._reader = reader
-        self._options = options
+    def __init__(self, reader: Reader, options: ReadOptions, keeps_constants: bool) -> None:
+        self._reader, self._options, self._keeps_constants = reader, options, keeps_constants
         self._chunk = reader.read_all()
         self.parser = CellParser(options, reader.separator)
-        self.notes: list[str] = []
-        self._kinds = [self.parser.infer_kind(cells) for cells in self._chunk.columns]
-        columns = zip(self._chunk.columns, self._kinds, strict=True)
-        self.parser.infer_decimal_mark(cells for cells, kind in columns if kind == "number")
+        texts = {k: cells for k, cells in enumerate(self._chunk.columns) if cells.is_text}
+        self._kinds = {k: self.parser.infer_kind(cells) for k, cells in texts.items()}
+        self.parser.infer_decimal_mark(texts[k] for k in texts if self._kinds[k] == "number")
+        self._chunk, self.notes = without_summary_rows(self._chunk, self.parser)
+        can_be_kernel = reader.is_libsvm and options.first_index is None
+        kernel = in_serial_order(self._chunk) if can_be_kernel else None
+        self._chunk, self._is_kernel = kernel or self._chunk, kernel is not None
+
+    def _kind(self, index: int) -> str:
+        """A typed column is looked at only now, since it may be one that cannot be read."""
+        return self._kinds.get(index) or self.parser.infer_kind(self._chunk.columns[index])
 
     def column_indices(self, names: Sequence[str]) -> set[int]:
         if names and self._reader.is_libsvm:
@@ -171,7 +191,7 @@ class _DatasetBuilder:
     ) -> tuple[str, Array, list[str]]:
         """Drop the rows whose target is missing, and return the task, y and any class labels."""
         cells = self._chunk.columns[index]
-        missing = self.parser.is_missing(cells, numeric=self._kinds[index] == "number")
+        missing = self.parser.is_missing(cells, numeric=self._kind(index) == "number")
         if missing.all():
             raise DataError(f"{cells.file} has no values in the target, {quoted(cells.name)}.")
         if missing.any():
@@ -179,9 +199,14 @@ class _DatasetBuilder:
                 f"Left out {counted(int(missing.sum()), 'row')} without a target, from line "
                 f"{cells.lines[missing.argmax()]} on."
             )
+        if missing.any() and self._is_kernel:
+            raise cells.error(
+                int(missing.argmax()), "is no label, and each row of a kernel needs one."
+            )
         self._chunk = self._chunk.filter(~missing)
         cells = self._chunk.columns[index]
-        task = task or infer_task(cells, self.parser)
+        is_nominal = index in self._reader.categorical
+        task = task or (CLASSIFICATION if is_nominal else infer_task(cells, self.parser))
         labels = class_labels(cells, positive) if task == CLASSIFICATION else []
         y = target_values(cells, labels, self.parser)
         if np.isnan(y).any():
@@ -194,10 +219,10 @@ class _DatasetBuilder:
     def read_libsvm_features(self, target: str | None) -> tuple[Matrix, Schema]:
         """Return X, which is sparse unless it is a kernel matrix or at least half full."""
         first_index = self._options.first_index
-        if first_index is None and _is_precomputed_kernel(self._chunk):
+        if self._is_kernel:
             first_index = PRECOMPUTED_INDEX
         elif first_index is None:
-            first_index = int(self._chunk.pairs.indices.all())  # 0 if index 0 occurs
+            first_index = first_index_of(self._chunk.pairs)
         X = libsvm_features(self._chunk, first_index)
         is_kernel = first_index == PRECOMPUTED_INDEX
         sparse = not is_kernel and X.nnz < MIN_DENSE_SHARE * X.shape[0] * X.shape[1]
@@ -213,10 +238,16 @@ class _DatasetBuilder:
         """Return X, without the columns in `drop` and those that nothing can be learnt from."""
         names = self._reader.names
         indices = [k for k, name in enumerate(names) if k not in drop and name != target]
-        kinds = {k: "category" if k in categorical else self._kinds[k] for k in indices}
+        for index in sorted(self._reader.row_labels & set(indices) - use - categorical):
+            if len(indices) > 1:
+                indices.remove(index)
+                self.notes.append(f"Dropped {quoted(names[index])}: the labels of the rows.")
+        nominal = categorical | self._reader.categorical
+        kinds = {k: "category" if k in nominal else self._kind(k) for k in indices}
         # While the decimal mark or the date order is unknown, one column may decide it for the
         # next, so the columns must be converted in order.
-        are_independent = self.parser.decimal and "date" not in kinds.values()
+        has_text = any(self._chunk.columns[k].is_text for k in kinds if kinds[k] == "number")
+        are_independent = (self.parser.decimal or not has_text) and "date" not in kinds.values()
         is_large = len(self._chunk.lines) > MAX_SERIAL_ROWS
         converted = parallel_map(
             lambda k: self._convert_column(self._chunk.columns[k], kinds[k]),
@@ -245,11 +276,11 @@ class _DatasetBuilder:
         why_drop = None
         if kind == "category":
             counts = count_categories(cells.take(np.flatnonzero(~self.parser.is_missing(cells))))
-            column.categories.extend(sorted(word for word, _ in counts.most_common(MAX_CATEGORIES)))
+            column.categories.extend(sorted(counts))
             why_drop = _why_not_categories(counts, len(cells.lines))
         values = column_values(column, cells, self.parser)
         if (values == values[0]).all() or np.isnan(values).all():
-            why_drop = "constant"
+            why_drop = None if self._keeps_constants else "constant"
         elif kind == "number" and _is_identifier(cells.name, values):
             why_drop = "an identifier, with a different whole number in each row"
         return column, values, why_drop
@@ -275,11 +306,3 @@ def _is_identifier(name: str, values: Floats) -> bool:
     if not (is_named or counts_rows) or (values != np.round(values)).any():
         return False
     return len(np.unique(values)) == len(values)
-
-
-def _is_precomputed_kernel(chunk: Chunk) -> bool:
-    """Whether LIBSVM rows form a square matrix, with serial numbers 1, 2, 3 ... at index 0."""
-    pairs = chunk.pairs
-    n_samples = len(chunk.lines)
-    serials = pairs.data[pairs.indices == 0]
-    return pairs.shape[1] == n_samples + 1 and np.array_equal(serials, np.arange(1, n_samples + 1))

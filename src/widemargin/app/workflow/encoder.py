@@ -10,6 +10,8 @@ from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.persistence import table_part
 
 SCALINGS = "standard", "range", "none"
+# Only this many of a column's commonest categories get a feature. The rest are read as unseen.
+MAX_CATEGORIES = 100
 
 
 @table_part
@@ -17,9 +19,9 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns a `Dataset`'s X into the features that the estimator sees.
 
     The output has, in this order: each number as (x - centre) / spread, with the column's median
-    for a missing value; a one-hot column for each category; and a missing-value indicator for each
-    column that had any in training. Sparse rows stay sparse: each feature is only divided by its
-    largest absolute value, where that is over 1.
+    for a missing value; a one-hot column for each of the training rows' commonest categories; and a
+    missing-value indicator for each column that had any in training. Sparse rows stay sparse: each
+    feature is only divided by its largest absolute value, where that is over 1.
 
     A `ColumnTransformer` of scikit-learn's imputer, scaler and one-hot encoder takes about 80 times
     as long for one row of 20 columns. Its `MaxAbsScaler` stores 8 bytes for every feature, used or
@@ -36,6 +38,8 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     fills_, centres_, spreads_ : arrays of shape (n_columns,)
         Each column's median, and its centre and spread.
+    categories_ : list of arrays of int
+        For each column of categories, the codes that have a feature. In format 1, all have.
     gappy_ : array of int
         The columns that had missing values.
     scaled_ : array of int
@@ -51,6 +55,7 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if sp.issparse(X):
             self._fit_sparse(X)
             return self
+        self.categories_ = [_commonest(X[:, k]) for k, size in enumerate(self.sizes) if size]
         missing = np.isnan(X)
         self.gappy_ = np.flatnonzero(missing.any(axis=0))
         self.fills_ = np.zeros(X.shape[1])
@@ -80,7 +85,10 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         missing = np.isnan(X)
         is_number = np.array(self.sizes or [0] * X.shape[1]) == 0
         numbers = (np.where(missing, self.fills_, X) - self.centres_) / self.spreads_
-        one_hot = [X[:, [k]] == np.arange(size) for k, size in enumerate(self.sizes) if size]
+        kept = getattr(self, "categories_", None) or [np.arange(n) for n in self.sizes if n]
+        one_hot = [
+            X[:, [k]] == own for k, own in zip(np.flatnonzero(~is_number), kept, strict=True)
+        ]
         return np.hstack(
             [numbers[:, is_number], *one_hot, missing[:, self.gappy_]], dtype=np.float64
         )
@@ -90,3 +98,9 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         is_scaled = np.append(self.scaled_, -1)[positions] == X.indices
         spreads: Floats = np.where(is_scaled, np.append(self.spreads_, 1)[positions], 1.0)
         return sp.csr_array((X.data / spreads, X.indices, X.indptr), X.shape)
+
+
+def _commonest(codes: Floats) -> Indices:
+    """The commonest codes that occur, ascending."""
+    present, counts = np.unique(codes[codes >= 0].astype(np.intp), return_counts=True)
+    return np.sort(present[np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]])

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,7 +90,7 @@ class TableModel(Persistent):
             columns=list(map(Column, names)),
             width=model.n_features_in_,
             target=LABEL_COLUMN,
-            file_names=[*names, LABEL_COLUMN],
+            file_names=[] if hasattr(model, "first_index_") else [*names, LABEL_COLUMN],
             first_index=PRECOMPUTED_INDEX if is_kernel else getattr(model, "first_index_", 1),
             sparse=not isinstance(model, Pipeline),
         )
@@ -149,6 +149,10 @@ class TableModel(Persistent):
         if self.threshold is not None and scores is not None:
             return Answers((scores >= self.threshold).astype(np.intp), scores, probabilities)
         return Answers(self._label_indices(estimator.predict(X)), scores, probabilities)
+
+    def _decision_values(self, X: Matrix) -> Floats:
+        """For two classes or one, of shape (n_samples,)."""
+        return np.asarray(self._for_width(X.shape[1]).decision_function(X))
 
     def _scores(self, estimator: Any, X: Matrix) -> tuple[Floats | None, Floats | None]:
         """Return the `scores` and the `probabilities` of a classifier's `Answers`."""
@@ -220,8 +224,16 @@ class TableModel(Persistent):
         require(isinstance(self.summary, dict), "the summary")
         # Whatever else is wrong shows in one prediction, or in the description.
         if not schema.sparse:
-            self.answers(np.zeros((1, schema.width)))
+            self._on_processor().answers(np.zeros((1, schema.width)))
         description_lines(describe(self))
+
+    def _on_processor(self) -> "TableModel":
+        """A copy that needs no GPU, which the machine that loads a model may lack."""
+        estimator = _without_names(self.estimator)
+        copied = replace(self, estimator=estimator)
+        if hasattr(copied.machine, "device"):
+            copied.machine.device = None
+        return copied
 
 
 def _without_names(estimator: Any) -> Any:

@@ -26,6 +26,8 @@ WHOLE_NUMBER = re.compile(r"([-+]?)0{0,20}([0-9]+)([.,]00?)?")
 DECIMAL_COMMA_NUMBER = re.compile(r"-?[0-9]+,[0-9]+")
 # As a `first_index`: the LIBSVM file holds a kernel matrix, and index 0 is a row's serial number.
 PRECOMPUTED_INDEX = -1
+# A kernel's values may have been written with as few as four digits.
+SYMMETRY_TOLERANCE = 1e-3
 
 
 def word_key(word: str) -> str:
@@ -72,6 +74,7 @@ class Schema:
         The name of the target column.
     file_names : list of str
         All the columns of the training file, by whose order a file without a header is read.
+        Empty if that was a LIBSVM file.
     habits : Habits
         The conventions of the training file.
     first_index : int
@@ -99,6 +102,11 @@ class Schema:
         """Whether every column of the training file but the target is used, and as a number."""
         numeric = [column.name for column in self.columns if column.kind == "number"]
         return numeric == [name for name in self.file_names if name != self.target]
+
+    @property
+    def has_libsvm_indices(self) -> bool:
+        """Whether the features were named by indices in a LIBSVM file, and not by position."""
+        return not self.file_names
 
     @property
     def expected(self) -> list[str]:
@@ -195,6 +203,15 @@ class SchemaMatcher:
                     f"{file} has {counted(len(indices), 'feature')}, and the model takes "
                     f"{self._schema.width}. Name any label column {quoted(self._schema.target)}."
                 )
+            first = self.names[indices[0]]
+            if (
+                self._schema.has_libsvm_indices
+                and first == f"feature {1 - self._schema.first_index}"
+            ):
+                raise DataError(
+                    f"{file} starts at {quoted(first)}, and the model at index "
+                    f"{self._schema.first_index}. Use the LIBSVM file itself."
+                )
             return [(Column(self.names[k]), k) for k in indices]
         found = [(column, find_column(self.names, column.name)) for column in self._schema.columns]
         if absent := [column.name for column, index in found if index is None]:
@@ -207,7 +224,7 @@ class SchemaMatcher:
     def features(self, chunk: Chunk, keep_extra_features: bool = False) -> Matrix:
         """Return the chunk as X, of shape (n_rows, schema.width).
 
-        With `keep_extra_features`, LIBSVM rows keep any features past the model's last.
+        With `keep_extra_features`, LIBSVM rows keep the features that the model lacks, at the end.
         """
         if chunk.pairs is not None:
             return self._libsvm_features(chunk, keep_extra_features)
@@ -235,13 +252,24 @@ class SchemaMatcher:
             raise DataError(
                 f"{self._reader.file} is LIBSVM text, and the model needs named columns."
             )
-        first_index = self._options.first_index
-        X = libsvm_features(chunk, schema.first_index if first_index is None else first_index)
+        X, outside = self._known_and_other_features(chunk)
         if keep_extra_features:
-            return with_n_columns(X, max(schema.width, X.shape[1]))
-        self._n_ignored += int((X.indices >= schema.width).sum())
-        X = with_n_columns(X, schema.width)
+            return sp.hstack([X, outside], format="csr") if outside.nnz else X
+        self._n_ignored += outside.nnz
         return X if schema.sparse else X.toarray()
+
+    def _known_and_other_features(self, chunk: Chunk) -> tuple[Matrix, Matrix]:
+        """The model's columns, and those with an index before its first or after its last."""
+        schema, given = self._schema, self._options.first_index
+        if schema.has_libsvm_indices and schema.first_index == 1:
+            others, X = with_n_columns(chunk.pairs, 1), sp.csr_array(chunk.pairs[:, 1:])
+        else:
+            is_fixed = schema.has_libsvm_indices or schema.first_index == PRECOMPUTED_INDEX
+            X = libsvm_features(chunk, schema.first_index if is_fixed or given is None else given)
+            others = sp.csr_array((X.shape[0], 0))
+        if X.shape[1] > schema.width:
+            others = sp.hstack([X[:, schema.width :], others], format="csr")
+        return with_n_columns(X, schema.width), others
 
     def notes(self) -> list[str]:
         """Report the missing values, unseen categories and ignored features so far."""
@@ -257,7 +285,10 @@ class SchemaMatcher:
         ]
         if self._n_ignored:
             ignored = counted(self._n_ignored, "value")
-            notes.append(f"{ignored} ignored, of features past the model's last.")
+            notes.append(f"{ignored} ignored, of features that the model does not have.")
+        given = self._options.first_index
+        if self._schema.has_libsvm_indices and given not in (None, self._schema.first_index):
+            notes.append("--first-index changed nothing: an index is one feature in every file.")
         return notes
 
 
@@ -277,3 +308,29 @@ def libsvm_features(chunk: Chunk, first_index: int) -> Matrix:
         )
     shape = pairs.shape[0], max(pairs.shape[1] - first_index, 1)
     return sp.csr_array((pairs.data, pairs.indices - first_index, pairs.indptr), shape)
+
+
+def in_serial_order(chunk: Chunk) -> Chunk | None:
+    """The rows of a precomputed kernel, sorted by the serial numbers at index 0. Else None.
+
+    LIBSVM allows its lines in any order. Out of order, only symmetry tells them from features.
+    """
+    pairs, n_samples = chunk.pairs, len(chunk.lines)
+    serials, n_columns = pairs.data[pairs.indices == 0], pairs.shape[1] - 1
+    is_serial = (serials == np.round(serials)) & (serials >= 1) & (serials <= n_columns)
+    if len(np.unique(serials[is_serial])) != n_samples:
+        return None
+    if n_columns == n_samples and (np.diff(serials) > 0).all():
+        return chunk
+    kernel = pairs[:, serials.astype(np.intp)]
+    if (
+        not kernel.diagonal().any()
+        or abs(kernel - kernel.T).max() > SYMMETRY_TOLERANCE * abs(kernel).max()
+    ):
+        return None
+    if n_columns > n_samples:
+        raise DataError(
+            f"{chunk.columns[0].file} is a precomputed kernel with only {n_samples:,} of its "
+            f"{n_columns:,} rows. Training needs them all, or a kernel of these rows alone."
+        )
+    return chunk.take(np.argsort(serials))

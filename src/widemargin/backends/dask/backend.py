@@ -1,6 +1,7 @@
 """The back end of Dask arrays and frames. Dask is imported only once the caller has done so."""
 
 import sys
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -74,10 +75,10 @@ class DaskBackend(Backend):
         return value.compute()
 
     def scatter(self, X: Matrix) -> Any:
-        """Each worker gets a copy, so that none's death loses any rows."""
+        """The scheduler keeps a copy, so that no worker's death loses any rows."""
         import dask.array
 
-        return dask.array.from_delayed(_broadcast(X), X.shape, meta=X[:0])
+        return dask.array.from_delayed(_lasting_future(X), X.shape, meta=X[:0])
 
     def run_tasks(
         self, function: Callable[..., Any], shared: Any, tasks: Sequence[tuple[Any, ...]]
@@ -85,7 +86,7 @@ class DaskBackend(Backend):
         """Each worker gets `shared` once. Closing the generator cancels the tasks that are left."""
         from distributed import as_completed
 
-        client, shared_future = current_client(), _broadcast(shared)
+        client, shared_future = current_client(), _lasting_future(shared)
         numbers = {
             client.submit(function, shared_future, *task, pure=False): number
             for number, task in enumerate(tasks)
@@ -97,9 +98,24 @@ class DaskBackend(Backend):
             client.cancel([*numbers, shared_future])
 
 
-def _broadcast(value: Any) -> Any:
-    """A future of the value, with a copy on every worker."""
-    return current_client().scatter([value], broadcast=True, hash=False)[0]
+def _lasting_future(value: Any) -> Any:
+    """A future of the value that outlives any worker, because the value is part of its task.
+
+    Scattered data cannot be computed again, and Dask's memory manager removes all copies but one.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return current_client().submit(_Constant(value), pure=False)
+
+
+class _Constant:
+    """A function that returns a value. Unlike an argument, Dask does not look inside it."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __call__(self) -> Any:
+        return self._value
 
 
 def _row_chunks(X: Any) -> list[Any]:

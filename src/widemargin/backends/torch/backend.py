@@ -1,7 +1,8 @@
 """The back end behind an estimator's `device` parameter."""
 
 import re
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -19,14 +20,17 @@ class TorchBackend(LocalBackend):
 
     device: str
 
-    def hold(self, X: Any, request: FitRequest) -> AbstractContextManager[TrainingData]:
+    @contextmanager
+    def hold(self, X: Any, request: FitRequest) -> Iterator[TrainingData]:
         X = validated(X, request)
         self._check_device()
         if not request.has_built_in_kernel:
             raise ValueError(f"device={self.device!r} needs a built-in kernel. Pass device=None.")
+        from widemargin.backends.torch.device import refusing_a_full_device
         from widemargin.backends.torch.rows import DeviceData
 
-        return nullcontext(DeviceData(X, self.device, request.memory, request.threads))
+        with refusing_a_full_device():
+            yield DeviceData(X, self.device, request.memory, request.threads)
 
     def _new_expansion(self, decision: DecisionFunction, threads: int) -> Expansion:
         if not (isinstance(decision.kernel, Kernel) and len(decision.weights.values)):
@@ -44,6 +48,6 @@ class TorchBackend(LocalBackend):
             )
         if find_spec("torch") is None:
             raise ImportError(
-                f"device={self.device!r} needs PyTorch. Install it with: "
+                f"device={self.device!r} needs PyTorch. Pass the device 'cpu', or install it with: "
                 "pip install 'widemargin[gpu]'"
             )

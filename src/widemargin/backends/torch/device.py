@@ -1,6 +1,7 @@
 """Tensors on a PyTorch device, and kernel values between them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +64,23 @@ MEASURES: dict[Measure, Callable[[TensorRows, TensorRows], torch.Tensor]] = {
 }
 
 
+@contextmanager
+def refusing_a_full_device() -> Iterator[None]:
+    """Other programs can fill a GPU at any time, so no estimate rules this out.
+
+    PyTorch's allocator raises a subclass of RuntimeError, and CUDA's own start a plain one.
+    """
+    try:
+        yield
+    except RuntimeError as error:
+        if "out of memory" not in str(error):
+            raise
+        raise TooLargeError(
+            "The device is out of memory. Stop other programs on it, lower cache_size, or pass "
+            "device=None."
+        ) from error
+
+
 class Device:
     """A PyTorch device, by the name "cuda", "cuda:N" or "torch-cpu"."""
 
@@ -79,8 +97,10 @@ class Device:
         device = self._device
         if device.type != "cuda":
             return total_memory() // 2
-        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return int(torch.cuda.mem_get_info(device)[0] + unused)
+        # In PyTorch 2.4, `mem_get_info` refuses a device without an index.
+        index = torch.cuda.current_device() if device.index is None else device.index
+        unused = torch.cuda.memory_reserved(index) - torch.cuda.memory_allocated(index)
+        return int(torch.cuda.mem_get_info(index)[0] + unused)
 
     def has_true_float32(self) -> bool:
         """False where the program has let products round to TF32 or bfloat16."""

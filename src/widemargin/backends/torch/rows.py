@@ -7,7 +7,7 @@ import torch
 
 from widemargin.backends.local import LocalData
 from widemargin.backends.remote import RemoteOperator, RemoteRows, RemoteSource
-from widemargin.backends.torch.device import Device, TensorRows, to_numpy
+from widemargin.backends.torch.device import Device, TensorRows, refusing_a_full_device, to_numpy
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import centre, first_duplicates
@@ -142,6 +142,7 @@ class DeviceRowCache(RowCache):
 class DeviceExpansion(Expansion):
     """Prediction on the device. It is always in float64, so no row needs a second pass."""
 
+    @refusing_a_full_device()
     def __init__(self, kernel: Kernel, decision: DecisionFunction, device: str) -> None:
         super().__init__(np.array(decision.intercepts))
         n_vectors, n_features = decision.vectors.shape
@@ -154,6 +155,7 @@ class DeviceExpansion(Expansion):
     def _entries_per_row(self, X: Matrix) -> int:
         return int(X.shape[1])
 
+    @refusing_a_full_device()
     def _values(self, X: Matrix, batch: slice, threads: int) -> Floats:
         device = self._device
         rows = device.tensor_rows(self._vectors.plan.prepare(DENSE.rows(X[batch]), threads))

@@ -1,0 +1,76 @@
+"""Detects the separator of delimited text from its first lines."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import pairwise
+
+from widemargin.app.io.chunks import Record
+from widemargin.app.io.numbers import looks_like_number
+from widemargin.app.io.splitting import BLANKS, Dialect, QuoteError, split_rows
+
+# Of equally consistent separators the first wins, because a comma may be a decimal mark.
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", BLANKS: "spaces"}
+
+
+def split_sample(lines: list[str], dialect: Dialect, first_line: int) -> list[Record]:
+    """Split lines into rows, each under the number of its last line.
+
+    From a faulty quote on, quotes are taken for text. Reading the whole file reports the fault.
+    """
+    records: list[Record] = []
+    try:
+        for row in split_rows(lines, dialect):
+            records.append((first_line + row.offset + len(row.lines) - 1, row.cells))
+    except QuoteError as fault:
+        with suppress(QuoteError):
+            rest = split_rows(lines[fault.offset :], dialect._replace(quotes=False))
+            records.append((first_line + fault.offset, next(rest).cells))
+    return records
+
+
+def choose_separator(lines: list[str], quotes: bool | None) -> str:
+    """Return the separator that splits the most rows into equally many cells, at least two."""
+    rows = {
+        separator: _commonest_rows(split_sample(lines, Dialect(separator, quotes), 1))
+        for separator in SEPARATORS
+    }
+    best = max((each for each in SEPARATORS if each != BLANKS), key=lambda each: len(rows[each]))
+    # Spaces also occur within cells, so they separate only where nothing else explains them.
+    if not rows[best]:
+        return BLANKS if rows[BLANKS] and _has_no_bare_prose(lines) else ","
+    needs_more = 2 * sum(map(_has_unsplit_numbers, rows[best])) > len(rows[best])
+    # Tabs that align columns come singly or doubled, and so seem to make rows of several lengths.
+    if best == "\t" and len(rows[BLANKS]) > len(rows[best]):
+        needs_more |= any("\t\t" in line.strip() for line in lines)
+    return BLANKS if needs_more and len(rows[BLANKS]) >= len(rows[best]) else best
+
+
+def commonest_length(rows: Iterable[list[str]]) -> int:
+    """The longest wins a tie, because titles are short."""
+    return max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(0, 0))[0]
+
+
+def _commonest_rows(records: list[Record]) -> list[list[str]]:
+    """The rows of the commonest length, or none if that is one cell."""
+    rows = [cells for _, cells in records if "".join(cells).strip()]
+    length = commonest_length(rows)
+    return [cells for cells in rows if len(cells) == length > 1]
+
+
+def _has_no_bare_prose(lines: list[str]) -> bool:
+    """Whether at least half of the last row's fields are numbers, or are quoted as R does."""
+    last = next(line for line in reversed(lines) if line.strip())
+    parts = last.split('"')
+    bare, n_quoted = " ".join(parts[::2]).split(), len(parts[1::2])
+    return 2 * (sum(map(looks_like_number, bare)) + n_quoted) >= len(bare) + n_quoted
+
+
+def _has_unsplit_numbers(cells: list[str]) -> bool:
+    """Whether a cell has two numbers with blanks between them, and is not one such as 1 234."""
+    return any(
+        looks_like_number(first) and looks_like_number(second)
+        for cell in cells
+        if not looks_like_number(cell.strip())
+        for first, second in pairwise(cell.split())
+    )
