@@ -1,6 +1,7 @@
 """A seeded sweep of small, nasty problems: `python -m benchmarks.sweep [COUNT]`.
 
-Every fit must end, and `verify` must agree with each that says it is optimal.
+Every fit must end, and `verify` must agree with each that says it is optimal. Any other is compared
+with scikit-learn's fit of the same problem, by the primal objective that `verify` computes.
 """
 
 import sys
@@ -11,6 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
+from joblib import Parallel, delayed
+from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
@@ -18,7 +21,14 @@ import widemargin as wm
 FORMULATIONS = "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "hard margin", "hard tube"
 KERNELS = "linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed", "callable"
 # What the errors say that are the right answer to a problem without a solution.
-NO_SOLUTION = "not separable", "nu is infeasible", "is too small", "C=inf"
+NO_SOLUTION = "not separable", "nu is infeasible", "is too small", "C=inf", "overflows"
+# The seeds below this make the plain cases. The rest have one of the hardships too.
+PLAIN_CASES = 2450
+HARDSHIPS = "heavy tails", "high degree", "near copies", "many classes", None
+# A fit that takes this long counts as hanging. scikit-learn gets a limit on its steps instead.
+MOST_SECONDS, PEER_STEPS = 60, 1_000_000
+# Objectives that differ by less than this share count as equal.
+SAME_OBJECTIVE = 1e-3
 
 
 @dataclass
@@ -30,6 +40,7 @@ class Case:
     X: object
     y: object
     weights: object
+    hardship: str | None = None
 
     @property
     def is_easy(self):
@@ -37,7 +48,7 @@ class Case:
         C = self.model.get_params().get("C", 1)
         if self.formulation == "NuSVC" and hasattr(self.model, "dual_coef_"):
             C = abs(self.model.dual_coef_).max()  # the C that its ν stands for
-        return self.standardised and C <= 1e4
+        return self.standardised and C <= 1e4 and not self.hardship
 
 
 def quadratic_kernel(A, B):
@@ -47,7 +58,8 @@ def quadratic_kernel(A, B):
 def make_case(seed):
     rng = np.random.default_rng(seed)
     formulation, kernel = FORMULATIONS[seed % 7], KERNELS[seed // 7 % 7]
-    X, y, weights = make_data(rng, regression=formulation in ("SVR", "NuSVR", "hard tube"))
+    hardship = HARDSHIPS[seed // 49 % len(HARDSHIPS)] if seed >= PLAIN_CASES else None
+    X, y, weights = make_data(rng, formulation in ("SVR", "NuSVR", "hard tube"), hardship)
     standardised = rng.random() < 0.4
     if standardised:
         X = (X - X.mean(axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
@@ -55,21 +67,35 @@ def make_case(seed):
         scales = 10 ** rng.uniform(-6, 6, X.shape[1] if rng.random() < 0.3 else 1)
         X = (X + (10 ** rng.uniform(0, 6) if rng.random() < 0.3 else 0)) * scales
     model = make_model(rng, formulation, quadratic_kernel if kernel == "callable" else kernel)
+    if hardship == "high degree" and kernel in ("linear", "poly", "sigmoid"):
+        kernel = "poly"
+        model.set_params(
+            kernel=kernel,
+            degree=int(rng.integers(5, 25)),
+            gamma=rng.choice(["scale", "auto"]).item(),
+        )
     if kernel == "precomputed":
         X = X @ X.T
     elif kernel != "callable" and rng.random() < 0.25:  # wide enough for the sparse operator
         X = sp.hstack([sp.csr_array(X), sp.csr_array((len(X), 3 * X.shape[1]))], format="csr")
-    return Case(formulation, kernel, standardised, model, X, y, weights)
+    return Case(formulation, kernel, standardised, model, X, y, weights, hardship)
 
 
-def make_data(rng, regression):
+def make_data(rng, regression, hardship):
     rows, features = int(rng.integers(6, 120)), int(rng.integers(1, 9))
     X = rng.normal(size=(rows, features))
+    if hardship == "heavy tails":
+        X = rng.standard_t(rng.choice([0.7, 1, 2]), X.shape)
     if rng.random() < 0.2:
         X = np.round(X)
+    if hardship == "near copies":
+        rows *= int(rng.choice([1, 1, 8]))  # and so some are large enough for float32
+        originals = X[rng.integers(rng.integers(2, 7), size=rows)]
+        X = originals + 10 ** rng.uniform(-12, -3) * rng.normal(size=originals.shape)
     y = X @ rng.normal(size=features) + rng.choice([0, 0.1, 1]) * rng.normal(size=rows)
     if not regression:
         classes = int(rng.choice([2, 2, 3]))
+        classes = max(2, rows // int(rng.integers(2, 8))) if hardship == "many classes" else classes
         y = np.argsort(np.argsort(y)) * classes // rows
     if rng.random() < 0.3:  # duplicates, with conflicting labels half the time
         copies, originals = rng.integers(rows, size=(2, rows // 5))
@@ -114,21 +140,64 @@ def outcome(case):
     return "contradicted" if denied else status
 
 
-def main(count=2450):
-    everything, easy, slowest = Counter(), Counter(), 0.0
-    for seed in range(count):
-        case, start = make_case(seed), time.perf_counter()
-        result = outcome(case)
-        if seed >= 49:  # the first round includes compilation
-            slowest = max(slowest, time.perf_counter() - start)
+def primal_excess(case):
+    """Our primal objective over scikit-learn's, less 1. None where there is none to compare."""
+    peer = getattr(svm, type(case.model).__name__)()
+    shared = {name: value for name, value in case.model.get_params().items() if name in vars(peer)}
+    peer.set_params(**shared | {"cache_size": 200, "max_iter": PEER_STEPS})
+    if case.kernel not in ("precomputed", "callable"):
+        peer.set_params(gamma=case.model.gamma_)
+    # scikit-learn numbers its support vectors without the rows of weight 0.
+    kept = np.arange(len(case.y)) if case.weights is None else np.flatnonzero(case.weights)
+    X = case.X[kept][:, kept] if case.kernel == "precomputed" else case.X[kept]
+    data = (
+        X.toarray() if sp.issparse(X) else X,
+        case.y[kept],
+        None if case.weights is None else case.weights[kept],
+    )
+    try:
+        theirs = wm.verify(peer.fit(*data), *data)
+    except ValueError:  # it refuses the problem, or its coefficients are not finite
+        return None
+    ours = wm.verify(case.model, case.X, case.y, case.weights)
+    if np.isnan(ours.gap) or not np.isfinite(theirs.primal):  # an indefinite kernel has no primal
+        return None
+    return (ours.primal - theirs.primal) / max(abs(theirs.primal), 1e-300)
+
+
+def run_case(seed):
+    """The outcome, the seconds that it took, whether the case is easy, and its `primal_excess`."""
+    case, start = make_case(seed), time.perf_counter()
+    case.model.set_params(max_time=MOST_SECONDS, n_jobs=1)
+    result, seconds = outcome(case), time.perf_counter() - start
+    # In the ν forms and without slack, each solution scales the objective in its own way.
+    is_comparable = case.formulation in ("SVC", "SVR", "NuSVR", "OneClassSVM")
+    with warnings.catch_warnings(action="ignore"):
+        is_short = result in ("precision_limit", "stalled")
+        excess = primal_excess(case) if is_short and is_comparable else None
+    return result, seconds, bool(case.is_easy), excess
+
+
+def main(count=20_000):
+    everything, easy, slowest, n_compared, n_worse = Counter(), Counter(), 0.0, 0, 0
+    runs = Parallel(-1, return_as="generator")(map(delayed(run_case), range(count)))
+    for seed, (result, seconds, is_easy, excess) in enumerate(runs):
         everything[result] += 1
-        easy[result] += bool(case.is_easy)
-        expected = ("optimal", "no solution", *(() if case.is_easy else ("precision_limit",)))
-        if result not in expected:
-            print(f"seed {seed}: {result}, {case.formulation}, {case.kernel}")
+        easy[result] += is_easy
+        is_worse = excess is not None and not excess <= SAME_OBJECTIVE
+        n_compared, n_worse = n_compared + (excess is not None), n_worse + is_worse
+        slowest = max(slowest, seconds)
+        expected = ("optimal", "no solution", *(() if is_easy else ("precision_limit", "stalled")))
+        if is_worse or result not in expected:
+            case = make_case(seed)
+            above = f", primal {excess:.2g} above scikit-learn's" if is_worse else ""
+            print(
+                f"seed {seed}: {result}, {case.formulation}, {case.kernel}, {case.hardship}{above}"
+            )
     feasible = everything.total() - everything["no solution"]
-    print(f"all: {dict(everything)}\nstandardised, C <= 1e4: {dict(+easy)}")
+    print(f"all: {dict(everything)}\nplain, standardised, C <= 1e4: {dict(+easy)}")
     print(f"optimal: {everything['optimal'] / feasible:.1%} of feasible; slowest {slowest:.2f} s")
+    print(f"short of optimal and worse than scikit-learn: {n_worse} of {n_compared} compared")
 
 
 if __name__ == "__main__":

@@ -224,3 +224,19 @@ def test_a_slice_of_the_sweep(first):
         case = sweep.make_case(seed)
         result = sweep.outcome(case)
         assert result in ["optimal", "no solution"] + ["precision_limit"] * (not case.is_easy), seed
+
+
+@pytest.mark.parametrize(
+    ("seed", "status"),
+    [
+        (3038, "precision_limit"),  # w depends on the origin, by the last bit of sum(a)
+        (3533, "precision_limit"),  # dividing by the margin rounds the coefficients
+        (6373, "precision_limit"),  # and so does sharing them out among duplicates
+        (7451, "precision_limit"),
+        (12295, "precision_limit"),  # α and α* dwarf their difference
+        (15006, "optimal"),  # the squares of the coefficients overflow
+    ],
+)
+def test_the_certificate_is_that_of_the_stored_coefficients(seed, status):
+    # Another processor rounds otherwise, and may reach the optimum.
+    assert sweep.outcome(sweep.make_case(seed)) in (status, "optimal")

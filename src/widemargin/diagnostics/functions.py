@@ -80,7 +80,7 @@ class NaiveKernelFunction(NaiveFunction):
                 block, sizes = self.kernel(take_rows(X, rows[span]), vectors)
                 values[span] += (block * self.a[columns]).sum(axis=1)
                 # The errors of the terms are taken to be independent, so their squares add up.
-                variances[span] += np.square(sizes) @ np.square(self.a[columns])
+                variances[span] += np.square(sizes * self.a[columns]).sum(axis=1)
         errors = EPS * (np.sqrt(variances) + np.abs(values) + abs(self.intercept))
         return values + self.intercept, errors
 

@@ -26,6 +26,7 @@ from widemargin.estimators.fitting import (
     POSITIVE,
     RUN_CONSTRAINTS,
     all_or_nothing,
+    certificate_after_rounding,
     stopping_rule,
     warn_unless_optimal,
 )
@@ -229,6 +230,9 @@ class SupportVectorMachine(KernelEstimator):
             y, sample_weight = in_memory(y), in_memory(sample_weight)
             (model,) = self._fit_path(data, y, sample_weight, values, context, earlier)
             self._set_fitted_attributes(data, model)
+            if self.kernel == "linear" and data.in_memory() is not None:
+                self.certificate_ = certificate_after_rounding(self, X, y, sample_weight)
+                self.fit_status_ = int(not self.certificate_.optimal)
         warn_unless_optimal(self, self.certificate_)
         return self
 

@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import _num_samples
 
 from widemargin.backends.base import TrainingData
 from widemargin.core.arrays import Array, Floats, Indices
@@ -38,7 +39,8 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         "class_weight": [StrOptions({"balanced"}), dict, None],
         "decision_function_shape": [StrOptions({"ovr", "ovo"})],
         "break_ties": ["boolean"],
-        "probability": ["boolean"],
+        # From version 1.9, scikit-learn's default is "deprecated", which means False.
+        "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],
         "random_state": ["random_state"],
     }
 
@@ -49,6 +51,10 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
     def _row_weights(self, targets: Indices, weights: Floats) -> Floats:
         self.class_weight_ = class_weights(self.class_weight, self.classes_, targets, weights)
         return weights * self.class_weight_[targets]
+
+    @property
+    def _calibrates(self) -> bool:
+        return bool(self.probability) and self.probability != "deprecated"
 
     @property
     def _sign(self) -> float:
@@ -63,7 +69,7 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         self, path: Path, source: KernelSource, targets: Any, weights: Floats, context: FitContext
     ) -> list[KernelModel]:
         classes, calibration = LabelledClasses(targets, self.classes_.tolist(), weights), None
-        if self.probability:
+        if self._calibrates:
             groups, random = (
                 source.duplicate_groups(len(targets)),
                 check_random_state(self.random_state),
@@ -78,11 +84,11 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
 
     def _set_fitted_attributes(self, data: TrainingData, model: KernelModel) -> None:
         super()._set_fitted_attributes(data, model)
-        sigmoids = model.sigmoids.T.copy() if self.probability else np.empty((2, 0))
+        sigmoids = model.sigmoids.T.copy() if self._calibrates else np.empty((2, 0))
         self.probA_, self.probB_ = sigmoids[0], sigmoids[1]
 
     def _has_probabilities(self) -> bool:
-        if not self.probability:
+        if not self._calibrates:
             raise AttributeError("predict_proba is not available when probability=False")
         return True
 
@@ -120,6 +126,8 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         n_classes = len(self.classes_)
         if n_classes == 2:
             return expansion.values(X, threads)[:, 0]
+        if n_classes == 1:
+            return np.zeros((_num_samples(X), 0))
         if self.decision_function_shape == "ovo":
             return expansion.values(X, threads)
         return expansion.mapped(X, lambda f: one_vs_rest(f, n_classes, threads), threads)
@@ -131,7 +139,9 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         expansion, X, threads = self._prepare_prediction(X)
         n_classes = len(self.classes_)
-        if self.break_ties and n_classes > 2:
+        if n_classes == 1:  # LIBSVM writes such a model for data of one class
+            winners = np.zeros(_num_samples(X), np.intp)
+        elif self.break_ties and n_classes > 2:
             winners = expansion.mapped(
                 X, lambda f: one_vs_rest(f, n_classes, threads).argmax(axis=1), threads
             )

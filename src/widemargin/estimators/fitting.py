@@ -4,12 +4,16 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 
+from widemargin.core.arrays import EPS
 from widemargin.core.certificate import Certificate
 from widemargin.estimators.parameters import check_parameters
 from widemargin.solvers.stopping import NO_STEP_LIMIT, Stopping
@@ -30,6 +34,17 @@ RUN_CONSTRAINTS: dict[str, list[Any]] = {
     ],
 }
 
+# Rounding that can move a decision value by no more than this share of `tol` is ignored.
+NEGLIGIBLE_SHARE_OF_TOL = 0.01
+# The fitted attributes that an earlier fit or a model file may have left, and that the next fit may
+# not set. Any other is overwritten, or is not ours: a subclass may have set it.
+STALE = frozenset(
+    """
+    best_estimator_ best_index_ best_params_ best_score_ certificate_ feature_names_in_ first_index_
+    learning_rate_ loss_curve_ n_features_in_ probA_ prob_density_marks_ refit_time_
+    """.split()  # noqa: SIM905
+)
+
 # The warning for each status of a fit that is not optimal.
 ADVICE = {
     "max_iter": "Solver terminated early (max_iter={max_iter}). Raise max_iter, or scale the data.",
@@ -44,10 +59,10 @@ ADVICE = {
 
 @contextmanager
 def all_or_nothing(estimator: Any) -> Iterator[None]:
-    """Drop the fitted attributes and check the parameters. After an error or Ctrl-C, roll back."""
+    """Drop stale attributes and check the parameters. After an error or Ctrl-C, roll back."""
     before = estimator.__dict__
     try:
-        estimator.__dict__ = {name: value for name, value in before.items() if name[-1] != "_"}
+        estimator.__dict__ = {name: value for name, value in before.items() if name not in STALE}
         check_parameters(estimator)
         yield
     except BaseException:
@@ -66,6 +81,29 @@ def stopping_rule(estimator: Any) -> Stopping:
     return Stopping(
         tol=float(estimator.tol), max_steps=max_steps, deadline=deadline(estimator.max_time)
     )
+
+
+def certificate_after_rounding(svm: Any, X: Any, y: Any, sample_weight: Any) -> Certificate:
+    """A linear-kernel SVM's certificate, for its coefficients as they are stored.
+
+    The solver sums w exactly, so it can certify an optimum that lies in the coefficients' last
+    bits. Sharing them out among duplicates, or dividing by the margin, then rounds those bits.
+    Where that could matter, the stored model is checked again.
+    """
+    certificate: Certificate = svm.certificate_
+    a, vectors = (
+        each.data if sp.issparse(each) else each.ravel()
+        for each in (svm.dual_coef_, svm.support_vectors_)
+    )
+    last_bits = EPS * np.abs(a).max(initial=0) * np.einsum("i,i", vectors, vectors)
+    if not certificate.optimal or last_bits <= NEGLIGIBLE_SHARE_OF_TOL * svm.tol:
+        return certificate
+    from widemargin.diagnostics.proof import verify  # it loads modules that most fits never need
+
+    stored = verify(svm, X, y, sample_weight)
+    if stored.optimal:
+        return certificate
+    return replace(certificate, kkt_violation=stored.kkt_violation, status="precision_limit")
 
 
 def warn_unless_optimal(estimator: Any, certificate: Certificate, **overrides: Any) -> None:

@@ -1,5 +1,7 @@
 """Checks on y: regression targets, class labels and class weights."""
 
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -62,9 +64,18 @@ def encode_labels(y: Array) -> tuple[Array, Indices]:
             f"Unknown label type: y mixes labels that cannot be ordered ({error}). "
             "Convert them to one type, for example with y.astype(str)."
         ) from None
-    if y.dtype.kind == "f" and np.count_nonzero(classes != np.rint(classes)):
-        check_classification_targets(y)  # scikit-learn's own error for a regression target
+    if y.dtype.kind == "f":
+        _refuse_continuous(classes)
+    elif y.dtype.kind == "O" and all(isinstance(label, Real | Decimal) for label in classes):
+        refuse_non_finite(y.astype(np.float64), "y")
+        _refuse_continuous(classes.astype(np.float64))
     return classes, classes.searchsorted(y)
+
+
+def _refuse_continuous(classes: Floats) -> None:
+    """Raise scikit-learn's own error for a regression target."""
+    if np.count_nonzero(classes != np.rint(classes)):
+        check_classification_targets(classes)
 
 
 def _distinct(y: Array) -> Array:

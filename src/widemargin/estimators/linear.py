@@ -118,7 +118,13 @@ class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
             check_is_fitted(self)
         X, coef = feature_matrix(self, X, reset=False), self.coef_
         is_sparse = sp.issparse(coef)
-        coef = sp.csr_array(coef) if is_sparse else np.array(coef, np.float64, copy=None, ndmin=2)
+        coef = (
+            sp.csr_array(coef, dtype=np.float64)
+            if is_sparse
+            else np.array(coef, np.float64, copy=None, ndmin=2)
+        )
+        if coef.ndim != 2 or coef.shape[1] != X.shape[1]:  # `coef_` may have been set by hand
+            raise ValueError(f"X has {X.shape[1]} features, and coef_ has shape {coef.shape}.")
         intercepts = np.empty(coef.shape[0])
         intercepts[:] = self.intercept_
         return linear_expansion(coef, intercepts).values(X, thread_count(self.n_jobs))
@@ -268,7 +274,8 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):  # type: ign
     def predict(self, X: Any) -> Array:
         """Return the class with the highest decision value, for each sample."""
         f = self.decision_function(X)
-        return self.classes_.take(f.argmax(axis=1) if f.ndim == 2 else (f >= 0).astype(np.intp))
+        winners = f.argmax(axis=1) if f.ndim == 2 else (f >= 0).astype(np.intp)
+        return np.asarray(self.classes_).take(winners)
 
 
 @public

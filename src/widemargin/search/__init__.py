@@ -8,6 +8,7 @@ grids       the automatic grid
 plan        groups the cells into paths
 runner      runs each path on each split, on threads
 workers     the same on a cluster
+callbacks   the same by ordinary fits, for scikit-learn's callbacks
 sharing     a path on all the splits that have the same kernel, as one task table
 responses   scores from held-out decision values
 path        a path on one split, for a scorer that needs fitted models

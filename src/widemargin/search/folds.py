@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params, _num_samples
 
 from widemargin.core.arrays import Indices
+from widemargin.core.lazy import cached_property
 from widemargin.operators.distance_cache import DistanceCache
 from widemargin.search.responses import (
     Responses,
@@ -88,7 +88,7 @@ class CrossValidationContext:
         side = self.side(split, self.splits[split].train, self.fit_params)
         return FittedPreprocessing(self.with_parameters(parameters), side.X, side.y, side.params)
 
-    def ordinary_fit(self, parameters: Parameters, split: int) -> CellResult:
+    def ordinary_fit(self, parameters: Parameters, split: int, **for_callbacks: Any) -> CellResult:
         """Exactly what `GridSearchCV` does for a cell, failures included."""
         train, test, y = self.splits[split]
         result: CellResult = _fit_and_score(
@@ -105,6 +105,7 @@ class CrossValidationContext:
             return_train_score=self.return_train_score,
             return_times=True,
             error_score=self.error_score,
+            **for_callbacks,
         )
         return result
 

@@ -1,5 +1,6 @@
 """Groups the cells of a grid into regularisation paths, along which fits can share their work."""
 
+import copy
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from numbers import Real
@@ -9,6 +10,7 @@ from sklearn.base import clone
 
 from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.outliers import OneClassSVM
+from widemargin.estimators.parameters import check_parameters
 from widemargin.estimators.regressors import SVR, NuSVR
 from widemargin.search.folds import CrossValidationContext, Parameters
 from widemargin.search.wrappers import innermost
@@ -41,7 +43,8 @@ class PathCells:
         sign = PATH_DIRECTIONS[type(self.svm)]
         order = sorted(range(len(self.cells)), key=lambda at: sign * self.values[at])
         cells, values = [self.cells[at] for at in order], [self.values[at] for at in order]
-        return PathCells(self.outer, self.svm, cells, values)
+        svm = self.svm.set_params(**{self.svm._path_parameter: values[0]})
+        return PathCells(self.outer, svm, cells, values)
 
 
 def plan_paths(
@@ -65,9 +68,23 @@ def plan_paths(
             continue
         if (key := (outer_key, parameters_key(inner))) not in paths:
             paths[key] = PathCells(outer, clone(svm).set_params(**inner))
-        paths[key].cells.append(cell)
-        paths[key].values.append(value)
-    return [path.in_solving_order() for path in paths.values()], ordinary
+        if _is_valid(paths[key].svm, value):
+            paths[key].cells.append(cell)
+            paths[key].values.append(value)
+        else:
+            ordinary.append(cell)  # its fit says what is wrong, and `error_score` applies
+    return [path.in_solving_order() for path in paths.values() if path.cells], ordinary
+
+
+def _is_valid(svm: Any, value: Any) -> bool:
+    """Whether all the SVM's parameters are, with this C or ν."""
+    svm = copy.copy(svm)
+    setattr(svm, svm._path_parameter, value)
+    try:
+        check_parameters(svm)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def parameters_key(parameters: Parameters) -> Hashable:

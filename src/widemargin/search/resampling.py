@@ -202,7 +202,7 @@ class _PredictingContext(CrossValidationContext):
     def score_responses(self, responses: Responses, split: int, rows: Indices) -> Array:
         return responses.predictions if self.method == "predict" else responses.decision_values()
 
-    def ordinary_fit(self, parameters: Parameters, split: int) -> CellResult:
+    def ordinary_fit(self, parameters: Parameters, split: int, **_: Any) -> CellResult:
         train, test, y = self.splits[split]
         if self.method != "predict" and y is not None:
             y = np.unique(y, return_inverse=True)[1]  # scikit-learn orders the columns by these

@@ -20,7 +20,6 @@ from widemargin.backends.selection import uses_device
 from widemargin.core.resources import cache_bytes, thread_count
 from widemargin.core.threads import team_map
 from widemargin.estimators.fitting import stopping_rule, warn_unless_optimal
-from widemargin.estimators.parameters import check_parameters
 from widemargin.kernels.records import KERNELS
 from widemargin.operators.cache import CACHING_WORK
 from widemargin.search.folds import CellResult, CrossValidationContext, Fold, Parameters
@@ -65,7 +64,7 @@ class Runner:
     def run(self, report: Callable[[float], None], pre_dispatch: Any) -> None:
         """`report` is told what share of the work is done."""
         self._report = report
-        if paths := list(filter(_has_valid_parameters, plan_paths(self._context, self._grid)[0])):
+        if paths := plan_paths(self._context, self._grid)[0]:
             self._run_jobs(self._jobs(paths))
         self._run_ordinary_fits(pre_dispatch)
 
@@ -217,17 +216,6 @@ class Runner:
                     name: self._context.score(estimator, side) for name, side in fold.sides.items()
                 }
                 yield SplitOutcome(fold.split, number, scores, model.certificate)
-
-
-def _has_valid_parameters(path: PathCells) -> bool:
-    """Whether they are at both ends of the path. If not, ordinary fits say what is wrong."""
-    try:
-        for value in (path.values[0], path.values[-1]):
-            setattr(path.svm, path.svm._path_parameter, value)
-            check_parameters(path.svm)
-    except (TypeError, ValueError):
-        return False
-    return True
 
 
 def _has_gamma_from_data(svm: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from contextlib import nullcontext
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -23,6 +24,7 @@ from widemargin.core.persistence import Persistent
 from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
 from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing, deadline
+from widemargin.search.callbacks import SearchCallbacks, callbacks_of
 from widemargin.search.folds import CellResult, CrossValidationContext, Parameters, splits_of
 from widemargin.search.grids import Axis, axes_for, search_coarse_to_fine
 from widemargin.search.runner import Runner
@@ -35,7 +37,8 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
 
     For a kernel SVM, alone or inside `Pipeline` and `TransformedTargetRegressor`, cells share
     their preprocessing, distances and kernels, and each C starts from the solution for the last.
-    Every cell is still solved to `tol`. Any other estimator gets ordinary fits.
+    Every cell is still solved to `tol`. Any other estimator gets ordinary fits, and so does a
+    search with scikit-learn's callbacks.
     Where there is a current Dask `distributed` client, the work is spread over its workers.
 
     Parameters
@@ -100,19 +103,23 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
             context = self._context(
                 in_memory(X), in_memory(y), {k: in_memory(v) for k, v in params.items()}
             )
-            table = _ResultTable(self, context)
-            if self.param_grid is None:
-                search_coarse_to_fine(self._axes(context), table.evaluate)
-            else:
-                table.evaluate(list(ParameterGrid(self.param_grid)))
-            self.n_splits_ = len(context.splits)
-            self._set_scorer(context.scorer)
-            self.cv_results_, self.multimetric_ = table.finish(), table.is_multimetric
-            if self.refit or not self.multimetric_:
-                self._choose_best(table.metric())
-            if self.refit:
-                self._refit(context)
+            with callbacks_of(self, context) as callbacks:
+                self._search(context, callbacks)
+                if self.refit:
+                    self._refit(context, callbacks)
         return self
+
+    def _search(self, context: CrossValidationContext, callbacks: SearchCallbacks | None) -> None:
+        table = _ResultTable(self, context, callbacks)
+        if self.param_grid is None:
+            search_coarse_to_fine(self._axes(context), table.evaluate)
+        else:
+            table.evaluate(list(ParameterGrid(self.param_grid)))
+        self.n_splits_ = len(context.splits)
+        self._set_scorer(context.scorer)
+        self.cv_results_, self.multimetric_ = table.finish(), table.is_multimetric
+        if self.refit or not self.multimetric_:
+            self._choose_best(table.metric())
 
     def _axes(self, context: CrossValidationContext) -> list[Axis]:
         axes = axes_for(context)
@@ -140,11 +147,11 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
         if not callable(self.refit):
             self.best_score_ = self.cv_results_[f"mean_test_{metric}"][self.best_index_]
 
-    def _refit(self, context: CrossValidationContext) -> None:
+    def _refit(self, context: CrossValidationContext, callbacks: SearchCallbacks | None) -> None:
         best, started = context.with_parameters(self.best_params_), time.perf_counter()
-        best.fit(
-            *((context.X,) if context.y is None else (context.X, context.y)), **context.fit_params
-        )
+        data = (context.X,) if context.y is None else (context.X, context.y)
+        with callbacks.refitting(best) if callbacks else nullcontext():
+            best.fit(*data, **context.fit_params)
         self.best_estimator_, self.refit_time_ = best, time.perf_counter() - started
         if hasattr(best, "feature_names_in_"):
             self.feature_names_in_ = best.feature_names_in_
@@ -153,8 +160,11 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
 class _ResultTable:
     """The cells so far, each with a result per split, or None if time ran out before it had all."""
 
-    def __init__(self, search: SearchCV, context: CrossValidationContext) -> None:
+    def __init__(
+        self, search: SearchCV, context: CrossValidationContext, callbacks: SearchCallbacks | None
+    ) -> None:
         self._search, self._context, self._deadline = search, context, deadline(search.max_time)
+        self._callbacks = callbacks
         self._grid: list[Parameters] = []
         self._rows: list[list[CellResult] | None] = []
 
@@ -175,7 +185,9 @@ class _ResultTable:
         splits, backend = range(len(self._context.splits)), default_backend()
         title = f"{len(grid)} cells × {len(splits)} folds"
         with progress_bar(title, 1, bool(self._search.verbose), time_left=True) as report:
-            if backend.has_workers:
+            if self._callbacks:
+                results = self._callbacks.run(grid, deadline)
+            elif backend.has_workers:
                 results = run_on_workers(backend, self._context, grid, deadline, partial(report, 0))
             else:
                 runner = Runner(self._context, grid, self._search.n_jobs, deadline)
@@ -219,7 +231,7 @@ class _ResultTable:
                 f"The search reached {reached.sum()} of {len(reached)} cells within max_time="
                 f"{self._search.max_time:g}, and keeps the best of those. Raise max_time for all.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         with warnings.catch_warnings():
             if not reached.all():

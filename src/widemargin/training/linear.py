@@ -22,6 +22,7 @@ from widemargin.solvers.linear.options import DEFAULT_LINEAR_OPTIONS, LinearOpti
 from widemargin.solvers.stopping import Clock, Stopping
 from widemargin.training.linear_data import linear_data, used_columns
 from widemargin.training.linear_tasks import LinearResults, LinearTasks, TaskResult, solve_tasks
+from widemargin.training.memory import refuse_huge_coefficients
 
 # A solve holds about this many arrays with an entry per sample.
 ARRAYS_PER_SOLVE = 16
@@ -90,6 +91,7 @@ class LinearTrainer:
     ) -> LinearModel:
         """Solve a problem for each loss, and stack their outputs in that order."""
         n_outputs, at_once = losses.n_losses * losses.n_outputs, self._at_once(losses.n_losses)
+        refuse_huge_coefficients(n_outputs, self._n_features)
         tasks = LinearTasks(
             np.zeros(1, np.intp),
             self._data,

@@ -13,6 +13,8 @@ from widemargin.solvers.qp.options import QPOptions
 SOLVER_SHARE_WITH_CACHE, SOLVER_SHARE_ALONE = 0.25, 0.75
 # The solver's vectors for one sample: its target, bounds, coefficient, gradient and their copies.
 BYTES_PER_SAMPLE = 300
+# The most of the memory that a linear model's coefficients may take.
+COEFFICIENT_SHARE = 0.25
 
 
 class MemoryBudget:
@@ -42,4 +44,15 @@ def refuse_too_large(shape: tuple[int, ...], bytes_for_copies: int) -> None:
             f"A fit on {shape[0]:,} rows of {shape[1]:,} features needs {needed / 2**30:.3g} GB "
             f"beside its cache, and there are {total_memory() / 2**30:.3g} GB. Pass a Dask array "
             "on a cluster, or fewer rows."
+        )
+
+
+def refuse_huge_coefficients(n_outputs: int, n_features: int) -> None:
+    """Raise before a fit whose dense `coef_` would leave no room to copy or to save it."""
+    needed = 8 * n_outputs * n_features
+    if needed > COEFFICIENT_SHARE * total_memory():
+        raise TooLargeError(
+            f"coef_ would take {needed / 2**30:.3g} GB for {n_features:,} features, used or not, "
+            f"and there are {total_memory() / 2**30:.3g} GB. Number the features without gaps, or "
+            "use the linear kernel, whose coefficients stay sparse."
         )

@@ -6,6 +6,7 @@ Three formulations can need a further solve. Each has its own function here.
 import math
 
 from widemargin.core.arena import new_floats
+from widemargin.core.arrays import Floats
 from widemargin.core.blas import compensated_sum
 from widemargin.core.jit import subroutine, unit
 from widemargin.formulations.base import (
@@ -45,6 +46,8 @@ from widemargin.training.precision_limit import largest_resolvable_scale, more_u
 
 # A model, and the point from which another fit on the same samples can start.
 Fit = tuple[BinaryModel, WarmStart]
+# Coefficients sum to 0 if they do so within this share of their total size.
+LARGEST_IMBALANCE = 1e-9
 
 
 @unit
@@ -120,16 +123,27 @@ def _nu_tube_model(
     size, holds_both = len(data.y), False
     for at in range(size):
         holds_both |= solution.a[at] > 0 and solution.a[size + at] < 0
+    model = tube_model(data, problem, solution, C)
     if holds_both:
         tube, rest = tube_problem(data, C, 0.0, data.weights), after_steps(settings, solution.steps)
         plain = tube_model(data, tube, _solve_with_c(tube, data, rest, cold_start(data.arena)), C)
-        total_size = 0.0
-        for coefficient in plain.coefficients:
-            total_size += abs(coefficient)
-        if total_size <= 2 * compensated_sum(problem.start[:size]) and plain.status == OPTIMAL:
+        budget = 2 * compensated_sum(problem.start[:size])
+        if _total_size(plain.coefficients) <= budget and plain.status == OPTIMAL:
             plain.steps += solution.steps
             return plain
-    return tube_model(data, problem, solution, C)
+    # Each group keeps its sum to rounding, which can be all that there is of their difference.
+    imbalance = abs(compensated_sum(model.coefficients))
+    if model.status == OPTIMAL and imbalance > LARGEST_IMBALANCE * _total_size(model.coefficients):
+        model.status = PRECISION_LIMIT
+    return model
+
+
+@subroutine
+def _total_size(coefficients: Floats) -> float:
+    total = 0.0
+    for coefficient in coefficients:
+        total += abs(coefficient)
+    return total
 
 
 @subroutine

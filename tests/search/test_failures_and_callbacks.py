@@ -1,0 +1,75 @@
+"""Bad values inside a grid, and scikit-learn's callbacks, against `GridSearchCV`."""
+
+import numpy as np
+import pytest
+from sklearn.exceptions import FitFailedWarning
+from sklearn.model_selection import GridSearchCV
+
+import widemargin as wm
+from tests.truth import noisy_classes
+
+X, Y = noisy_classes(0, 90)
+
+
+@pytest.mark.filterwarnings("ignore:One or more of the test scores")
+@pytest.mark.parametrize(
+    ("model", "name", "bad"),
+    [
+        (wm.SVC(), "C", np.nan),
+        (wm.SVC(), "C", -1),
+        (wm.SVC(), "gamma", np.nan),
+        (wm.NuSVC(), "nu", np.nan),
+        (wm.SVR(), "epsilon", np.nan),
+        (wm.SVC(C=-1), "C", np.nan),
+    ],
+    ids=str,
+)
+def test_a_bad_value_fails_its_own_cell_alone(model, name, bad):
+    with pytest.warns(FitFailedWarning):
+        ours, theirs = (
+            search(model, {name: [0.4, bad, 0.6]}).fit(X, Y).cv_results_["mean_test_score"]
+            for search in (wm.SearchCV, GridSearchCV)
+        )
+    assert np.isnan(ours).tolist() == [False, True, False]
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+class Recorder:
+    def __init__(self):
+        self.events = []
+
+    def setup(self, estimator, context):
+        self.events.append("setup")
+
+    def on_fit_task_begin(self, estimator, context):
+        self.events.append(("begin", context.task_name, context.task_id, context.max_subtasks))
+
+    def on_fit_task_end(self, estimator, context):
+        self.events.append(("end", context.task_name, context.task_id))
+
+    def teardown(self, estimator, context):
+        self.events.append("teardown")
+
+
+needs_callbacks = pytest.mark.skipif(
+    not hasattr(GridSearchCV, "set_callbacks"), reason="this scikit-learn has no callbacks"
+)
+
+
+@needs_callbacks
+@pytest.mark.parametrize("refit", [True, False])
+def test_callbacks_see_what_they_see_in_a_grid_search(refit):
+    ours, theirs = Recorder(), Recorder()
+    for search, recorder in ((wm.SearchCV, ours), (GridSearchCV, theirs)):
+        search(wm.SVC(), {"C": [1, 2]}, cv=3, refit=refit).set_callbacks(recorder).fit(X, Y)
+    assert ours.events == theirs.events
+
+
+@needs_callbacks
+def test_callbacks_see_every_fit_of_the_automatic_grid():
+    recorder = Recorder()
+    search = wm.SearchCV(wm.SVC(), cv=2).set_callbacks(recorder).fit(X, Y)
+    ends = [
+        event for event in recorder.events if event[:2] == ("end", "candidate-split-evaluation")
+    ]
+    assert len(ends) == 2 * len(search.cv_results_["params"])
