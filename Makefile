@@ -17,8 +17,8 @@ test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
 
 # The tests of SIMD code again: for AVX2 (where that is not the default), and for a processor with no extensions.
-SIMD_TESTS := tests/core/test_simd.py tests/data tests/kernels tests/operators tests/solvers \
-  tests/prediction tests/training
+SIMD_TESTS := tests/core/test_simd.py tests/data tests/kernels tests/operators tests/prediction \
+  tests/solvers/qp/test_smo.py tests/solvers/qp/test_newton.py tests/formulations/test_hard_cases.py
 test-simd: .venv/.dev
 	if grep -qs avx512f /proc/cpuinfo; then \
 	  WIDEMARGIN_INSTRUCTION_SET=avx2 $(MAKE) test TESTS="$(SIMD_TESTS)"; fi
