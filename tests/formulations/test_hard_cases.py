@@ -234,6 +234,7 @@ def test_a_slice_of_the_sweep(first):
         (6373, "precision_limit"),  # and so does sharing them out among duplicates
         (7451, "precision_limit"),
         (12295, "precision_limit"),  # α and α* dwarf their difference
+        (15757, "precision_limit"),  # a Newton step that is all rounding must keep sum(a)
         (15006, "optimal"),  # the squares of the coefficients overflow
     ],
 )

@@ -38,6 +38,7 @@ from widemargin.formulations.regression import (
     tube_model,
     tube_problem,
 )
+from widemargin.solvers.qp.iterate import LARGEST_IMBALANCE
 from widemargin.solvers.qp.options import QPSettings, after_steps, with_limits
 from widemargin.solvers.qp.problem import OPTIMAL, PRECISION_LIMIT, Problem, Solution, WarmStart
 from widemargin.solvers.qp.solve import solve
@@ -46,8 +47,6 @@ from widemargin.training.precision_limit import largest_resolvable_scale, more_u
 
 # A model, and the point from which another fit on the same samples can start.
 Fit = tuple[BinaryModel, WarmStart]
-# Coefficients sum to 0 if they do so within this share of their total size.
-LARGEST_IMBALANCE = 1e-9
 
 
 @unit

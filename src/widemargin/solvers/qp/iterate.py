@@ -49,6 +49,9 @@ from widemargin.solvers.qp.problem import Problem, Solution, Variables, WarmStar
 from widemargin.solvers.qp.warm_start import feasible_start
 from widemargin.solvers.stopping import count_work
 
+# Variables have their sum if they miss it by no more than this share of their total size.
+LARGEST_IMBALANCE = 1e-9
+
 
 @record
 @dataclass
@@ -181,8 +184,8 @@ def recompute_gradient(iterate: Iterate) -> KKTResidual:
     """
     arena, variables, errors = iterate.arena, iterate.variables, iterate.errors
     start, size, share = mark(arena), len(errors), iterate.settings.options.negligible_error
-    _restore_sum(iterate, 0, variables.split)
-    _restore_sum(iterate, variables.split, size)
+    is_feasible = _restore_sum(iterate, 0, variables.split)
+    is_feasible &= _restore_sum(iterate, variables.split, size)
     drift, trusted = _drift(iterate, new_range(arena, size)), new_mask(arena, size)
     copy_into(iterate.a_when_recomputed, variables.a)
     residual = kkt_residual(iterate)
@@ -196,9 +199,8 @@ def recompute_gradient(iterate: Iterate) -> KKTResidual:
         residual = kkt_residual(iterate)
         rows = _doubtful(iterate, residual, trusted)
     release(arena, start)
-    return KKTResidual(
-        residual.groups, residual.violation, residual.tol, _rounding(iterate, residual)
-    )
+    rounding = _rounding(iterate, residual) if is_feasible else math.inf
+    return KKTResidual(residual.groups, residual.violation, residual.tol, rounding)
 
 
 @subroutine
@@ -291,23 +293,26 @@ def as_solution(iterate: Iterate, residual: KKTResidual, status: int) -> Solutio
 
 
 @subroutine
-def _restore_sum(iterate: Iterate, first: int, last: int) -> None:
+def _restore_sum(iterate: Iterate, first: int, last: int) -> bool:
     """Give a[first:last] the sum that the start has there, which steps keep only to rounding.
 
     The difference goes to a free variable with room for it: to one whose own g it moves by a
     negligible amount, or else least. Of those it is the smallest, which has the finest last bit.
+    Returns False if none has room, and the difference is more than rounding.
     """
     a, _, low, high, _ = iterate.variables
     missing = _difference_of_sums(iterate.problem.start[first:last], a[first:last])
     negligible = iterate.settings.options.negligible_error * iterate.settings.tol
-    chosen, best = -1, (math.inf, math.inf)
+    chosen, best, total_size = -1, (math.inf, math.inf), 0.0
     for at in range(first, last):
+        total_size += abs(a[at])
         if min(a[at] - low[at], high[at] - a[at]) > abs(missing):
             shift = max(abs(missing * diagonal_entry(iterate.matrix, at)), negligible)
             if (shift, abs(a[at])) < best:
                 chosen, best = at, (shift, abs(a[at]))
     if chosen >= 0:
         a[chosen] += missing
+    return chosen >= 0 or abs(missing) <= LARGEST_IMBALANCE * total_size
 
 
 @inlined

@@ -270,12 +270,7 @@ def _newton_direction(variables: Variables, free_set: FreeSet) -> None:
     for at in range(size):
         d[at] = z[at]
     cholesky.solve(free_set.factor.upper, size, d)
-    # Remove what rounding has left of the sums, in proportion: a far row's step is tiny, and an
-    # equal share would swamp it.
-    sums, sizes = _group_sums(variables, free_set, d)
-    for at in range(size):
-        group = int(free_set.members[at] >= variables.split)
-        d[at] -= sums[group] * (abs(d[at]) / (sizes[group] or 1.0))
+    _balance(variables, free_set, d)
 
 
 @inlined
@@ -295,17 +290,19 @@ def _group_sizes(variables: Variables, free_set: FreeSet) -> tuple[int, int]:
 
 
 @inlined
-def _group_sums(
-    variables: Variables, free_set: FreeSet, d: Floats
-) -> tuple[tuple[float, float], tuple[float, float]]:
-    """The sums over each group of d and of |d|. d has an entry per member of the free set."""
-    first = second = first_size = second_size = 0.0
-    for at in range(free_set.size):
-        if free_set.members[at] < variables.split:
-            first, first_size = first + d[at], first_size + abs(d[at])
-        else:
-            second, second_size = second + d[at], second_size + abs(d[at])
-    return (first, second), (first_size, second_size)
+def _balance(variables: Variables, free_set: FreeSet, d: Floats) -> None:
+    """Remove what rounding has left of d's sum in each group, by scaling its rises and its falls.
+
+    Subtracting an equal share would swamp the step of a far row, which is tiny.
+    """
+    for in_second in (False, True):
+        rises = falls = 0.0
+        for at in range(free_set.size):
+            if (free_set.members[at] >= variables.split) == in_second:
+                rises, falls = rises + max(d[at], 0.0), falls + max(-d[at], 0.0)
+        for at in range(free_set.size):
+            if (free_set.members[at] >= variables.split) == in_second:
+                d[at] *= 2 * (falls if d[at] > 0 else rises) / (rises + falls or 1.0)
 
 
 @inlined
