@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data
 
-.PHONY: demo test test-simd test-shipping test-drop-in lint docs bench
+.PHONY: demo test test-simd test-shipping test-drop-in test-interop lint docs bench
 
 # An editable install has no machine code. This builds what is missing, on all cores.
 PRECOMPILE := $(BIN)/python -m widemargin.precompile
@@ -34,6 +34,14 @@ test-drop-in: .venv/.dev
 	$(BIN)/python -m pytest -q -c /dev/null -p no:cacheprovider -p tests.dropin.swap -W ignore \
 	  --pyargs sklearn.svm.tests
 
+# With the libraries that take our models, and then with the lowest scikit-learn that we support.
+LOWEST := .venv/lowest
+test-interop: .venv/.interop
+	$(MAKE) test TESTS="tests/interop tests/test_docs.py::test_deploying"
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(LOWEST) scikit-learn==1.7.0
+	PYTHONPATH=$(CURDIR)/$(LOWEST) $(MAKE) test \
+	  TESTS="tests/interop/test_converting.py tests/interop/test_patching.py tests/saving/test_steps.py"
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -54,6 +62,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.dev .venv/.docs .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.dev .venv/.docs .venv/.bench .venv/.interop: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -8,6 +8,7 @@ nav:
   - Choosing and tuning a model: choosing.md
   - Worked examples: examples.md
   - Migrating: migrating.md
+  - Deploying: deploying.md
   - Theory: theory.md
   - The algorithm: algorithm.md
   - The command line: command-line.md

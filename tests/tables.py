@@ -59,7 +59,7 @@ class Run(NamedTuple):
     err: str
 
 
-def run(*arguments):
+def run(*arguments, main=main):
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", newline="") for _ in range(2))
     code = None
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):

@@ -30,6 +30,8 @@ from .estimators.linear import LinearSVC, LinearSVR, l1_min_c
 from .estimators.outliers import OneClassSVM
 from .estimators.regressors import SVR, NuSVR
 from .installation import show_versions
+from .interop.converting import from_sklearn, to_sklearn
+from .interop.patching import patch_sklearn, unpatch_sklearn
 from .saving.files import load, save
 from .search.resampling import (
     cross_val_predict,
@@ -72,9 +74,11 @@ __all__ = [
     "describe",
     "distance",
     "evaluate",
+    "from_sklearn",
     "l1_min_c",
     "load",
     "margins",
+    "patch_sklearn",
     "permutation_test_score",
     "plot_boundary",
     "plot_calibration",
@@ -87,7 +91,9 @@ __all__ = [
     "read_dataset",
     "save",
     "show_versions",
+    "to_sklearn",
     "train",
+    "unpatch_sklearn",
     "verify",
     "verify_file",
     "write_report",

@@ -6,15 +6,12 @@ Each test must pass, or fail and be listed here with the reason. A listed test t
 from fnmatch import fnmatch
 
 import pytest
-import sklearn.svm
 import sklearn.svm._bounds
 
 import widemargin
 
-CLASSES = "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"
-for name in CLASSES:
-    setattr(sklearn.svm, name, getattr(widemargin, name))
-sklearn.svm.l1_min_c = sklearn.svm._bounds.l1_min_c = widemargin.l1_min_c
+widemargin.patch_sklearn()
+sklearn.svm._bounds.l1_min_c = widemargin.l1_min_c
 
 # Patterns of test names, in which ? stands for a bracket.
 USES_THEIR_INTERNALS = {

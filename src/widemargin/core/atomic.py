@@ -39,3 +39,16 @@ def remove_drafts() -> None:
     """For a process that is about to end without unwinding its threads."""
     for draft in _DRAFTS.copy():
         draft.unlink(missing_ok=True)
+
+
+def check_outputs(outputs: list[str | None], inputs: list[str | None]) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace another file."""
+    taken = [Path(name).resolve() for name in inputs if name]
+    for path in (Path(name).resolve() for name in outputs if name and name != "-"):
+        if path.is_dir() or not path.parent.is_dir():
+            raise ValueError(f"Cannot write {path}: it is a folder, or its folder does not exist.")
+        if path in taken:
+            raise ValueError(
+                f"Writing {path} would replace another file of this command. Rename it."
+            )
+        taken.append(path)

@@ -29,7 +29,7 @@ class Certificate:
         An estimate of the rounding error in the quantity that `tol` bounds.
     status : {"optimal", "precision_limit", "stalled", "max_iter", "max_time", "unknown"}
         "precision_limit" means that float64 rounding takes over half of `tol`, and "stalled" that
-        the solver stopped making progress. "unknown" is for a model read from LIBSVM's format.
+        the solver stopped making progress. "unknown" is for a model from another library.
     convex : bool
         False for an indefinite kernel. Then "optimal" means stationary, and `gap` is NaN.
     """
@@ -69,6 +69,10 @@ class Certificate:
             f"{self.status}: KKT violation {self.kkt_violation:.2g}, duality gap {self.gap:.2g} "
             f"(primal {self.primal:.8g}, dual {self.dual:.8g})"
         )
+
+
+# That of a model from another library or its files.
+UNKNOWN_CERTIFICATE = Certificate(math.nan, math.nan, math.nan, 0.0, "unknown")
 
 
 def merge_certificates(parts: Sequence[Certificate]) -> Certificate:

@@ -98,7 +98,7 @@ def outputs_of(model: Any, X_train: Any = None) -> Iterator[ModelOutput]:
     vectors, mean = _support_vectors(model, X_train), np.empty(0)
     if model.kernel == "linear":
         mean = np.asarray(vectors.sum(axis=0)).ravel() / max(vectors.shape[0], 1)
-    for number, (positive, negative, positions, a) in enumerate(_pair_coefficients(model)):
+    for number, (positive, negative, positions, a) in enumerate(pair_coefficients(model)):
         positions, a = positions[a != 0], a[a != 0]
         own_vectors = take_rows(vectors, positions)
         function = _decision_function(model, own_vectors, mean, a, float(intercepts[number]))
@@ -114,7 +114,7 @@ def _linear_outputs(coef: Floats, intercepts: Floats) -> Iterator[ModelOutput]:
         yield ModelOutput(NaiveLinearFunction(w, float(b)), positive, negative)
 
 
-def _pair_coefficients(model: Any) -> Iterator[tuple[int, int, Indices, Floats]]:
+def pair_coefficients(model: Any) -> Iterator[tuple[int, int, Indices, Floats]]:
     """Yield (i, j, positions among the support vectors, dual coefficients) for each class pair.
 
     `dual_coef_` has LIBSVM's layout: the coefficients of class i's support vectors against class j

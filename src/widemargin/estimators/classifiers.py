@@ -17,6 +17,7 @@ from widemargin.core.public import public
 from widemargin.estimators.base import SupportVectorMachine, row_wise
 from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
+from widemargin.estimators.subclassing import counts_as_scikit_learns
 from widemargin.formulations.base import C_SVC, NU_SVC, Formulation
 from widemargin.operators.callable import KernelFunction
 from widemargin.operators.sources import KernelSource
@@ -151,6 +152,7 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
 
 
 @public
+@counts_as_scikit_learns
 class SVC(KernelClassifier):
     """Support vector classification: min |w|^2 / 2 + C sum(slack), for each pair of classes.
 
@@ -273,6 +275,7 @@ feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, su
 
 
 @public
+@counts_as_scikit_learns
 class NuSVC(KernelClassifier):
     """Support vector classification with a fraction ν in the place of C.
 

@@ -4,12 +4,12 @@ The losses are in `formulations/linear.py`, and `training/linear.py` fits them.
 """
 
 from abc import ABC, abstractmethod
-from importlib import import_module
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.svm._classes import LinearSVC as ScikitLearnLinearSVC
 from sklearn.utils._param_validation import StrOptions, validate_params
 from sklearn.utils.validation import check_is_fitted
 
@@ -28,6 +28,7 @@ from widemargin.estimators.fitting import (
     warn_unless_optimal,
 )
 from widemargin.estimators.labels import class_weights, encode_labels, real_targets, target_vector
+from widemargin.estimators.subclassing import counts_as_scikit_learns
 from widemargin.estimators.validation import (
     feature_matrix,
     fingerprint,
@@ -137,22 +138,9 @@ def _warm_start_from(fitted: dict[str, Any]) -> LinearWarmStart:
     return LinearWarmStart(coefficients, intercepts, fitted["dual_coef_"])
 
 
-class SparseCoefMixin:
-    """scikit-learn's two methods. Their package is too slow to import for every fit."""
-
-    def sparsify(self) -> Self:
-        """Store `coef_` as a sparse matrix, which suits the many zeros of the L1 penalty."""
-        import_module("sklearn.linear_model._base").SparseCoefMixin.sparsify(self)
-        return self
-
-    def densify(self) -> Self:
-        """Store `coef_` as an array again."""
-        import_module("sklearn.linear_model._base").SparseCoefMixin.densify(self)
-        return self
-
-
+# scikit-learn's class takes no virtual subclasses. `LinearEstimator.fit` comes before its own.
 @public
-class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):  # type: ignore[misc]
+class LinearSVC(LinearEstimator, ScikitLearnLinearSVC):  # type: ignore[misc]
     """Linear classification: min penalty(w) + C sum(loss), solved to a proven duality gap.
 
     Parameters
@@ -279,6 +267,7 @@ class LinearSVC(ClassifierMixin, SparseCoefMixin, LinearEstimator):  # type: ign
 
 
 @public
+@counts_as_scikit_learns
 class LinearSVR(RegressorMixin, LinearEstimator):  # type: ignore[misc]
     """Linear regression: min |w|^2 / 2 + C sum(loss), solved to a proven duality gap.
 

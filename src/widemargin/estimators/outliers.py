@@ -9,11 +9,13 @@ from widemargin.core.arrays import Floats, Indices
 from widemargin.core.public import public
 from widemargin.estimators.base import SingleOutputSVM, row_wise
 from widemargin.estimators.fitting import FRACTION
+from widemargin.estimators.subclassing import counts_as_scikit_learns
 from widemargin.formulations.base import ONE_CLASS, Formulation
 from widemargin.operators.callable import KernelFunction
 
 
 @public
+@counts_as_scikit_learns
 class OneClassSVM(OutlierMixin, SingleOutputSVM):  # type: ignore[misc]
     """Finds a region that holds most of the training rows, to tell new rows that fall outside it.
 

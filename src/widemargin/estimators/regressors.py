@@ -9,6 +9,7 @@ from widemargin.core.public import public
 from widemargin.estimators.base import SingleOutputSVM, row_wise
 from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import real_targets, target_vector
+from widemargin.estimators.subclassing import counts_as_scikit_learns
 from widemargin.formulations.base import EPSILON_SVR, NU_SVR, Formulation
 from widemargin.formulations.regression import no_tube_error
 from widemargin.operators.callable import KernelFunction
@@ -31,6 +32,7 @@ class TubeRegressor(RegressorMixin, SingleOutputSVM):  # type: ignore[misc]
 
 
 @public
+@counts_as_scikit_learns
 class SVR(TubeRegressor):
     """Support vector regression: min |w|^2 / 2 + C sum(max(0, |y - f(x)| - epsilon)).
 
@@ -98,6 +100,7 @@ class SVR(TubeRegressor):
 
 
 @public
+@counts_as_scikit_learns
 class NuSVR(TubeRegressor):
     """Support vector regression that chooses the width of its tube.
 

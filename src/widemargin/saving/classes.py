@@ -10,9 +10,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
-from sklearn import model_selection, preprocessing
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 
 from widemargin.core.certificate import Certificate
 from widemargin.core.errors import ModelFileError
@@ -24,6 +22,7 @@ from widemargin.estimators.least_squares import BasisRegressor, KernelRegressor
 from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
+from widemargin.interop.private_state import CONSTANT_PREDICTOR, extras_of_step, restore_step
 from widemargin.saving.checks import check_consistency, require
 from widemargin.search.searchcv import SearchCV
 
@@ -31,25 +30,33 @@ OWN_CLASSES = (
     *(SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR, KernelRegressor, BasisRegressor),
     *(PolynomialBasis, GaussianBasis, SearchCV, Certificate),
 )
-SCALERS = "StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Normalizer"
-SPLITTERS = (
-    *("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit"),
-    *("ShuffleSplit", "StratifiedShuffleSplit", "LeaveOneOut", "LeaveOneGroupOut"),
-)
-# Each class under its name in the file.
-CLASSES: dict[str, Any] = {
-    **{cls.__name__: cls for cls in (*OWN_CLASSES, Pipeline)},
-    **{name: getattr(preprocessing, name) for name in SCALERS},
-    **{name: getattr(model_selection, name) for name in SPLITTERS},
+# Of each module, the classes that are imported only when one is saved or loaded. The application's
+# belong to the layer above and need Arrow.
+OTHER_CLASSES = {
+    "sklearn.decomposition": "PCA TruncatedSVD",
+    "sklearn.feature_extraction.text": (
+        "CountVectorizer HashingVectorizer TfidfTransformer TfidfVectorizer"
+    ),
+    "sklearn.impute": "MissingIndicator SimpleImputer",
+    "sklearn.model_selection": (
+        "GroupKFold KFold LeaveOneGroupOut LeaveOneOut ShuffleSplit StratifiedGroupKFold "
+        "StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit TunedThresholdClassifierCV"
+    ),
+    "sklearn.multiclass": "OneVsRestClassifier",
+    "sklearn.pipeline": "Pipeline",
+    "sklearn.preprocessing": (
+        "LabelBinarizer MaxAbsScaler MinMaxScaler Normalizer RobustScaler StandardScaler"
+    ),
+    "widemargin.app.io.values": "Habits",
+    "widemargin.app.workflow.encoder": "Encoder",
+    "widemargin.app.workflow.model": "TableModel",
+    "widemargin.app.workflow.schema": "Column Schema",
 }
-# A TableModel and its parts. They belong to the layer above and need Arrow, so each is imported
-# only when it is saved or loaded.
-APP_CLASSES = {
-    "TableModel": "widemargin.app.workflow.model:TableModel",
-    "Schema": "widemargin.app.workflow.schema:Schema",
-    "Column": "widemargin.app.workflow.schema:Column",
-    "Encoder": "widemargin.app.workflow.encoder:Encoder",
-    "Habits": "widemargin.app.io.values:Habits",
+# Where to find each class, under its name in the file.
+CLASSES = {
+    **{cls.__name__: f"widemargin:{cls.__name__}" for cls in OWN_CLASSES},
+    **{n: f"{module}:{n}" for module, names in OTHER_CLASSES.items() for n in names.split()},
+    "_ConstantPredictor": CONSTANT_PREDICTOR,
 }
 # The parameters that a state's `fitted_with` may give another value at the time of the fit.
 KERNEL_PARAMETERS = {"kernel", "degree", "coef0", "tol"}
@@ -57,7 +64,7 @@ KERNEL_PARAMETERS = {"kernel", "degree", "coef0", "tol"}
 
 def class_named(name: str) -> Any:
     """Return the class that a model file means by this name, or None if it may hold no such."""
-    return resolve_name(APP_CLASSES[name]) if name in APP_CLASSES else CLASSES.get(name)
+    return resolve_name(CLASSES[name]) if name in CLASSES else None
 
 
 def state_of(value: Any) -> tuple[str, dict[str, Any]]:
@@ -66,10 +73,12 @@ def state_of(value: Any) -> tuple[str, dict[str, Any]]:
     if class_named(name) is not type(value):
         raise ModelFileError(
             f"Cannot save the function {getattr(value, '__name__', name)}: a model file holds no "
-            'code. For a kernel, use a built-in one or "precomputed"; or use pickle.'
+            'code. For a kernel, use a built-in one or "precomputed"; or use skops.'
             if callable(value)
             else f"Cannot save a {type(value).__module__}.{name}. A model file holds widemargin's "
-            f"estimators, Pipeline, splitters, and {', '.join(SCALERS)}. For others, use pickle."
+            "estimators, and scikit-learn's pipelines, scalers, text vectorisers, SimpleImputer, "
+            "PCA, OneVsRestClassifier and TunedThresholdClassifierCV. For others, use skops: "
+            "skops.io.dump(model, path)."
         )
     state = {key: getattr(value, key) for key in inspect.signature(type(value)).parameters}
     if isinstance(state.get("random_state"), np.random.RandomState):
@@ -77,9 +86,9 @@ def state_of(value: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(value, BaseEstimator):
         attributes = value._saved_attributes() if isinstance(value, Persistent) else vars(value)
         state |= {key: item for key, item in attributes.items() if key.endswith("_")}
-    if isinstance(value, Persistent):
-        state |= value._extras()
-    return name, state
+    return name, state | (
+        value._extras() if isinstance(value, Persistent) else extras_of_step(value)
+    )
 
 
 def rebuilt(name: str, state: dict[str, Any]) -> Any:
@@ -100,5 +109,7 @@ def rebuilt(name: str, state: dict[str, Any]) -> Any:
     check_consistency(value, state)
     if fitted and isinstance(value, Persistent):
         value._restore(state)
+    elif fitted:
+        restore_step(value, state)
     vars(value).update({key: parameters[key] for key in fitted_with})
     return value

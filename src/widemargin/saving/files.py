@@ -1,6 +1,5 @@
-"""`save` and `load`, which choose between the archive format and LIBSVM's text format."""
+"""`save` and `load`, which choose among the formats of model files."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,10 @@ from widemargin.core.atomic import atomic_output
 from widemargin.core.errors import ModelFileError
 from widemargin.core.public import public
 from widemargin.core.streams import ByteStream, PathLike, TextStream, text_output
-from widemargin.core.text import printable
 from widemargin.saving.archive import ZIP_SIGNATURE, read_archive, write_archive
+from widemargin.saving.liblinear import is_liblinear_model, read_liblinear_model
 from widemargin.saving.libsvm import is_libsvm_model, libsvm_lines, read_libsvm_model
+from widemargin.saving.loading import naming_the_file
 
 
 @public
@@ -21,8 +21,9 @@ def save(model: Any, path: PathLike, *, format: str = "widemargin") -> None:
     """Write a fitted model. If writing fails, any earlier file stays as it was.
 
     "widemargin" is an archive of JSON and arrays, for any of our estimators, a `TableModel`, a
-    `SearchCV`, and a `Pipeline` with scikit-learn's scalers. "libsvm" is what `svm-predict`
-    reads, for the five kernel SVMs. What a format cannot hold raises a `ModelFileError`.
+    `SearchCV`, and a `Pipeline` with scikit-learn's usual steps. "libsvm" is what `svm-predict`
+    reads, for the five kernel SVMs. "onnx" is for onnxruntime and the like, includes the
+    preprocessing, and cannot be loaded again. What a format cannot hold raises a `ModelFileError`.
     """
     if isinstance(model, BaseEstimator):
         check_is_fitted(model)
@@ -32,13 +33,18 @@ def save(model: Any, path: PathLike, *, format: str = "widemargin") -> None:
     elif format == "widemargin":
         with atomic_output(path) as temporary:
             write_archive(model, temporary)
+    elif format == "onnx":
+        from widemargin.interop.onnx_export import onnx_bytes
+
+        with atomic_output(path) as temporary:
+            temporary.write_bytes(onnx_bytes(model))
     else:
-        raise ValueError(f'format must be "widemargin" or "libsvm", and is {format!r}.')
+        raise ValueError(f'format must be "widemargin", "libsvm" or "onnx", and is {format!r}.')
 
 
 @public
 def load(path: PathLike, *, n_features: int | None = None, first_index: int | None = None) -> Any:
-    """Read a model in either format. No code in the file is run.
+    """Read a model in our format, LIBSVM's or LIBLINEAR's. No code in the file is run.
 
     LIBSVM's format does not say how many features there are. Pass `n_features` if the last ones may
     be zero in every support vector. Likewise, pass `first_index=0` if column 0 of your arrays is
@@ -46,21 +52,16 @@ def load(path: PathLike, *, n_features: int | None = None, first_index: int | No
     """
     if first_index not in (None, 0, 1):
         raise ValueError("first_index must be 0 or 1.")
-    with ByteStream(path) as content:
-        try:
-            with warnings.catch_warnings(action="error", category=RuntimeWarning):
-                if content.head.startswith(ZIP_SIGNATURE):
-                    return _require_fitted(read_archive(content.seekable_file()))
-                if is_libsvm_model(content.head):
-                    return read_libsvm_model(TextStream(content, "utf-8"), n_features, first_index)
-        except ModelFileError as error:
-            raise ModelFileError(f"{content.name} {error}") from None
-        except Exception as error:  # damaged content can raise anything in any library
-            cause = printable(f"{type(error).__name__}: {error}")[:300]
-            raise ModelFileError(
-                f"{content.name} is damaged, or is not a model file ({cause})."
-            ) from None
-    raise ModelFileError(f"{content.name} is not a widemargin or LIBSVM model file.")
+    with ByteStream(path) as content, naming_the_file(content.name):
+        if content.head.startswith(ZIP_SIGNATURE):
+            return _require_fitted(read_archive(content.seekable_file()))
+        if is_libsvm_model(content.head):
+            return read_libsvm_model(TextStream(content, "utf-8"), n_features, first_index)
+        if not is_liblinear_model(content.head):
+            raise ModelFileError("is not a widemargin, LIBSVM or LIBLINEAR model file.")
+        if first_index == 0:
+            raise ModelFileError("is LIBLINEAR's, whose indices start at 1.")
+        return read_liblinear_model(TextStream(content, "utf-8"), n_features)
 
 
 def _require_fitted(model: Any) -> Any:
@@ -74,6 +75,14 @@ def is_model_file(path: PathLike) -> bool:
     if not Path(path).is_file():
         return False
     with ByteStream(path) as content:
-        return is_libsvm_model(content.head) or (
-            content.head.startswith(ZIP_SIGNATURE) and b"model.json" in content.head[:64]
-        )
+        head = content.head
+    is_archive = head.startswith(ZIP_SIGNATURE) and b"model.json" in head[:64]
+    return is_archive or is_libsvm_model(head) or is_liblinear_model(head)
+
+
+def default_format(source: PathLike, output: PathLike) -> str:
+    """What to convert a model to: ONNX by that suffix, ours to LIBSVM's, and others to ours."""
+    if Path(output).suffix.lower() == ".onnx":
+        return "onnx"
+    with ByteStream(source) as content:
+        return "libsvm" if content.head.startswith(ZIP_SIGNATURE) else "widemargin"

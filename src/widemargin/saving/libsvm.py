@@ -17,7 +17,7 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from widemargin.core.arrays import Floats
-from widemargin.core.certificate import Certificate
+from widemargin.core.certificate import UNKNOWN_CERTIFICATE
 from widemargin.core.errors import ModelFileError
 from widemargin.core.streams import TextStream
 from widemargin.core.text import listed, number_text
@@ -143,7 +143,7 @@ def read_libsvm_model(text: TextStream, n_features: int | None, first_index: int
     `classes_` keeps the file's order, on which tied votes and probabilities depend. The file does
     not say how near the optimum the model is, so the certificate's status is "unknown".
     """
-    header = _read_header(text)
+    header = read_header(text, last="SV")
     (n_classes,) = map(int, header["nr_class"])
     if n_classes > MAX_CLASSES:
         raise ModelFileError(
@@ -167,7 +167,7 @@ def read_libsvm_model(text: TextStream, n_features: int | None, first_index: int
     svm.intercept_ = -sign * np.array(header.get("rho", []), np.float64)
     svm.gamma_ = svm.gamma
     svm.fit_status_ = 0
-    svm.certificate_ = Certificate(math.nan, math.nan, math.nan, 0.0, "unknown")
+    svm.certificate_ = UNKNOWN_CERTIFICATE
     _set_support_vectors(svm, vectors, n_features or 1, first_index)
     svm._validate_params()
     check_consistency(svm, vars(svm))
@@ -175,14 +175,15 @@ def read_libsvm_model(text: TextStream, n_features: int | None, first_index: int
     return svm
 
 
-def _read_header(text: TextStream) -> dict[str, list[str]]:
+def read_header(text: TextStream, last: str) -> dict[str, list[str]]:
+    """Return the values of each line by its first word, up to the line that says `last`."""
     header: dict[str, list[str]] = {}
     for _ in range(MAX_HEADER_LINES):
         name, *values = text.next_line().split() or [""]
-        if name == "SV":
+        if name == last:
             return header
         header[name] = values
-    raise ModelFileError("is damaged or cut short: no line says SV.")
+    raise ModelFileError(f"is damaged or cut short: no line says {last}.")
 
 
 def _unfitted_svm(header: dict[str, list[str]]) -> Any:

@@ -14,6 +14,9 @@ from widemargin.core.arrays import Array
 from widemargin.core.errors import ModelFileError
 from widemargin.saving.classes import rebuilt, state_of
 
+# What a step's parameter `dtype` may be.
+NUMBER_TYPES = bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.float64
+
 
 class StateEncoder:
     """Encodes values as JSON, and collects their arrays in `arrays`.
@@ -39,6 +42,8 @@ class StateEncoder:
             return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
         if isinstance(value, np.ndarray) or sp.issparse(value):
             return self._encode_array(value)
+        if isinstance(value, np.dtype) or (isinstance(value, type) and value in NUMBER_TYPES):
+            return {"dtype": np.dtype(value).name}
         name, state = state_of(value)
         return {"class": name, "state": {key: self.encode(item) for key, item in state.items()}}
 
@@ -66,6 +71,7 @@ class StateDecoder:
     def __init__(self, read_array: Callable[[int], Array]) -> None:
         self._decoders: dict[str, Callable[[Any], Any]] = {
             "float": float,
+            "dtype": lambda name: np.dtype(name).type,
             "tuple": tuple,
             "dict": dict,
             "array": read_array,

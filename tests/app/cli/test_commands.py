@@ -142,7 +142,7 @@ def test_a_failed_prediction_leaves_the_old_output(folder, model):
         ("train t.csv --metric r2", 1, "does not suit"),
         ("train t.csv --nonsense", 2, "nonsense"),
         ("train t.csv --max-time 1e-9", 3, ""),
-        ("predict t.csv t.csv", 1, "not a widemargin or LIBSVM model"),
+        ("predict t.csv t.csv", 1, "not a widemargin, LIBSVM or LIBLINEAR model"),
         ("predict m example:iris", 1, "lacks 'Size cm'"),
         ("convert m out --to libsvm", 1, "preprocessing would be lost"),
     ],

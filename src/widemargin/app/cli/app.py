@@ -1,16 +1,15 @@
-"""The entry point `main`, and every command but `train`, which is in `training.py`.
+"""The entry point `main`, and the commands but `train` and `run`, which have their own files.
 
 `--help` and `--version` must not wait for scikit-learn. So commands reach the library through the
 lazy names of `widemargin`, or import what they need when they run.
 """
 
-import sys
-import warnings
 from typing import Annotated
 
 import typer
 
 import widemargin
+from widemargin.app.cli.errors import ending_cleanly
 from widemargin.app.cli.options import (
     AsJson,
     Data,
@@ -18,7 +17,6 @@ from widemargin.app.cli.options import (
     MetricName,
     ModelFile,
     Raw,
-    check_outputs,
     option,
     with_read_options,
 )
@@ -29,13 +27,12 @@ from widemargin.app.cli.printing import (
     print_model,
     print_table,
 )
-from widemargin.app.cli.signals import removing_drafts_on_termination
+from widemargin.app.cli.running import PASSING_ARGUMENTS_ON, ScriptToRun, run
 from widemargin.app.cli.training import EXIT_NOT_OPTIMAL, train
 from widemargin.app.io.options import ReadOptions
+from widemargin.core.atomic import check_outputs
 from widemargin.core.progress import spinner
 from widemargin.core.text import listed
-
-EXIT_BAD_INPUT = 1
 
 app = typer.Typer(
     help="Fast support vector machines. Try: widemargin train example:digits",
@@ -46,6 +43,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(train)
+app.command(context_settings=PASSING_ARGUMENTS_ON)(run)
 
 
 def _print_version(asked: bool) -> None:
@@ -163,7 +161,7 @@ def convert(
     output: Annotated[str, typer.Argument(help="The file to write.")],
     *,
     to: Annotated[
-        str | None, option("For data: csv, tsv or libsvm. For a model: widemargin or libsvm.")
+        str | None, option("For data: csv, tsv or libsvm. For a model: widemargin, libsvm or onnx.")
     ] = None,
     target: Annotated[
         str | None, option("The column of labels, for LIBSVM text. Default: the last.")
@@ -177,14 +175,15 @@ def convert(
     widemargin convert table.xlsx rows.libsvm --target species
 
     widemargin convert heart.model heart.libsvm --to libsvm
+
+    widemargin convert titanic.model titanic.onnx
     """
-    from widemargin.saving.files import is_model_file
+    from widemargin.saving.files import default_format, is_model_file
 
     check_outputs([output], [source])
     if is_model_file(source):
         model = widemargin.load(source)
-        is_imported = widemargin.describe(model)["certificate"]["status"] == "unknown"
-        to = to or ("widemargin" if is_imported else "libsvm")
+        to = to or default_format(source, output)
         widemargin.save(model, output, format=to)
         notes = [f"Wrote {output} in the {to} format."]
     else:
@@ -223,18 +222,12 @@ def _print_notes(notes: list[str], output: str, as_json: bool) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command. An error that the user can correct is one line, not a traceback."""
-    for stream in (sys.stdout, sys.stderr):  # a label need not be in the terminal's encoding
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    """Run a command."""
+    script = None
     try:
-        with warnings.catch_warnings(), removing_drafts_on_termination():
-            warnings.showwarning = lambda message, *_, **__: print_lines(
-                [f"Warning: {message}"], to_stderr=True
-            )
+        with ending_cleanly():
             app(arguments, prog_name="widemargin")
-    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
-        message = str(error)
-        if isinstance(error, OSError) and error.filename:
-            message = f"{error.filename}: {error.strerror}."
-        print_lines([f"Error: {' '.join(message.splitlines())}"], to_stderr=True)
-        sys.exit(EXIT_BAD_INPUT)
+    except ScriptToRun as request:
+        script = request
+    if script:  # outside the handler, which would show in the script's own tracebacks
+        script.run()

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import typer
@@ -22,7 +21,9 @@ Data: TypeAlias = Annotated[
         help="CSV, TSV, xlsx, Parquet, ARFF or LIBSVM text; - for standard input; or example:NAME."
     ),
 ]
-ModelFile: TypeAlias = Annotated[str, typer.Argument(help="A widemargin or LIBSVM model file.")]
+ModelFile: TypeAlias = Annotated[
+    str, typer.Argument(help="A widemargin, LIBSVM or LIBLINEAR model.")
+]
 AsJson: TypeAlias = Annotated[bool, option("Print one JSON object, for scripts.", "--json")]
 Device: TypeAlias = Annotated[str | None, option("cuda to work on a GPU, or cpu.", panel="Running")]
 Raw: TypeAlias = Annotated[
@@ -78,16 +79,3 @@ def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
         parameter.name: parameter.annotation for parameter in parameters + flags
     }
     return with_options
-
-
-def check_outputs(outputs: list[str | None], inputs: list[str | None]) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace another file."""
-    taken = [Path(name).resolve() for name in inputs if name]
-    for path in (Path(name).resolve() for name in outputs if name and name != "-"):
-        if path.is_dir() or not path.parent.is_dir():
-            raise ValueError(f"Cannot write {path}: it is a folder, or its folder does not exist.")
-        if path in taken:
-            raise ValueError(
-                f"Writing {path} would replace another file of this command. Rename it."
-            )
-        taken.append(path)

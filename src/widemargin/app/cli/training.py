@@ -12,12 +12,12 @@ from widemargin.app.cli.options import (
     Data,
     Device,
     MetricName,
-    check_outputs,
     option,
     with_read_options,
 )
 from widemargin.app.cli.printing import print_json, print_lines, print_model
 from widemargin.app.io.options import ReadOptions
+from widemargin.core.atomic import check_outputs
 
 EXIT_NOT_OPTIMAL = 3
 # Each choice of --model: its estimator's name.

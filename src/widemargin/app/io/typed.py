@@ -149,6 +149,8 @@ def read_frame(frame: Any, file: str = "the data frame") -> Reader:
         levels = [name for name in frame.index.names if name is not None and name not in frame]
         labels = [(name, frame.index.get_level_values(name)) for name in levels]
         columns = [*labels, *frame.items()]
+    elif isinstance(frame, dict) and _are_equal_lists(list(frame.values())):
+        columns = list(frame.items())
     else:
         try:
             table = pa.table(frame)
@@ -162,12 +164,19 @@ def read_frame(frame: Any, file: str = "the data frame") -> Reader:
     return Reader(file, names, True, iter([Chunk(cells)]), row_labels=set(range(len(labels))))
 
 
+def _are_equal_lists(columns: list[Any]) -> bool:
+    return all(type(each) is list for each in columns) and len(set(map(len, columns))) == 1
+
+
 def _frame_cells(file: str, name: str, column: Any, lines: Indices) -> Cells:
-    """A pandas column may mix types, as a workbook's does."""
+    """A list or a pandas column may mix types, as a workbook's column does."""
     try:
-        array = column if isinstance(column, pa.ChunkedArray) else pa.array(column)
+        array = (
+            column if isinstance(column, pa.ChunkedArray) else pa.array(column, from_pandas=True)
+        )
     except (pa.ArrowException, TypeError, OverflowError):
-        values = zip(column, column.isna(), strict=True)
+        gaps = column.isna() if hasattr(column, "isna") else [v is None or v != v for v in column]
+        values = zip(column, gaps, strict=True)
         texts = ["" if is_missing else _cell_text(value) for value, is_missing in values]
         return _mixed_cells(file, name, texts, lines)
     return Cells(file, name, _plainly_typed(array), lines)

@@ -22,7 +22,7 @@ VERDICTS = {
 def certificate_sentence(certificate: Certificate) -> str:
     """Say how the fit ended, with its KKT violation and, if it is convex, its duality gap."""
     if certificate.status == "unknown":
-        return "The model came from LIBSVM's format, which does not say how near the optimum it is."
+        return "The model came from another library, which does not say how near the optimum it is."
     gap = f", and its relative duality gap is {abs(certificate.gap):.2g}"
     return (
         f"{VERDICTS[certificate.status]} Its optimality conditions hold to "

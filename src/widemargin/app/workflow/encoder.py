@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.core.arrays import Floats, Indices, Mask, Matrix
 from widemargin.core.persistence import table_part
 
 SCALINGS = "standard", "range", "none"
@@ -78,14 +78,23 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.spreads_ = np.zeros(len(self.scaled_))
         np.maximum.at(self.spreads_, positions, np.abs(X.data[large]))
 
+    @property
+    def is_number(self) -> Mask:
+        """Whether each column is one of numbers."""
+        return np.asarray(np.array(self.sizes or [0] * self.n_features_in_) == 0)
+
+    @property
+    def kept_categories(self) -> list[Indices]:
+        """`categories_`, also for format 1."""
+        return getattr(self, "categories_", None) or [np.arange(n) for n in self.sizes if n]
+
     def transform(self, X: Matrix) -> Matrix:
         if hasattr(self, "scaled_"):
             return self._transform_sparse(sp.csr_array(X))
         X = X.toarray() if sp.issparse(X) else X
         missing = np.isnan(X)
-        is_number = np.array(self.sizes or [0] * X.shape[1]) == 0
+        is_number, kept = self.is_number, self.kept_categories
         numbers = (np.where(missing, self.fills_, X) - self.centres_) / self.spreads_
-        kept = getattr(self, "categories_", None) or [np.arange(n) for n in self.sizes if n]
         one_hot = [
             X[:, [k]] == own for k, own in zip(np.flatnonzero(~is_number), kept, strict=True)
         ]

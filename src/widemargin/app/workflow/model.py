@@ -13,9 +13,11 @@ from sklearn.pipeline import Pipeline
 from widemargin.app.io.chunks import LABEL_COLUMN
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
+from widemargin.app.workflow.records import PlainRecords, as_columns, as_records
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX, Column, Schema, SchemaMatcher
 from widemargin.app.workflow.targets import ONE_CLASS, REGRESSION, task_of
 from widemargin.core.arrays import Array, Floats, Matrix
+from widemargin.core.lazy import cached_property
 from widemargin.core.persistence import Persistent, table_part
 from widemargin.core.public import public
 from widemargin.core.text import number_text
@@ -76,6 +78,8 @@ class TableModel(Persistent):
     threshold: float | None = None
     summary: dict[str, Any] = field(default_factory=dict)
 
+    _derived_attributes = ("_plain_records",)
+
     @classmethod
     def around(cls, model: Any) -> "TableModel":
         """Wrap a fitted estimator or search. It reads columns by name if it has any names."""
@@ -84,6 +88,12 @@ class TableModel(Persistent):
         model = getattr(model, "best_estimator_", model)
         if not hasattr(model, "predict"):
             raise ValueError(f"This {type(model).__name__} cannot predict.")
+        machine = model[-1] if isinstance(model, Pipeline) else model
+        if not (hasattr(model, "n_features_in_") and hasattr(machine, "certificate_")):
+            raise ValueError(
+                "Files can be read only for a model that takes numbers and ends in one of our "
+                f"estimators. Use this {type(model).__name__} from Python, with `widemargin.load`."
+            )
         names = list(map(str, getattr(model, "feature_names_in_", [])))
         is_kernel = getattr(model, "kernel", None) == "precomputed"
         schema = Schema(
@@ -123,16 +133,28 @@ class TableModel(Persistent):
         return isinstance(self.estimator, SupportVectorMachine) and not self.schema.columns
 
     def predict(self, source: Any, options: ReadOptions | None = None) -> Array:
-        """Predict the rows of a file or a data frame, whose columns are matched by name.
+        """Predict the rows of a file, a data frame, a list of dicts or one dict.
 
-        The result has labels as text, regression values, or for one class 1 and -1.
+        Columns are matched by name, and None is a missing value. The result has an entry for each
+        row: a label as text, a regression value, or for one class 1 or -1.
         """
-        options = options or ReadOptions()
-        with open_data(source, options, self.schema.expected) as reader:
-            matcher = SchemaMatcher(self.schema, reader, options)
-            X = matcher.features(reader.read_all(), self.takes_any_width)
+        records = as_records(source)
+        if records == []:
+            return np.empty(0, str if self.labels else np.float64)
+        X = self._plain_records.features(records) if records and options is None else None
+        if X is None:
+            X = self._read(as_columns(records) if records else source, options or ReadOptions())
         predictions = self.answers(X).predictions
         return np.array(self.labels)[predictions] if self.labels else predictions
+
+    @cached_property
+    def _plain_records(self) -> PlainRecords:
+        return PlainRecords(self.schema)
+
+    def _read(self, source: Any, options: ReadOptions) -> Matrix:
+        with open_data(source, options, self.schema.expected) as reader:
+            matcher = SchemaMatcher(self.schema, reader, options)
+            return matcher.features(reader.read_all(), self.takes_any_width)
 
     def answers(self, X: Matrix, with_scores: bool = False) -> Answers:
         """Predict rows in the form of a `Dataset`'s X, with scores and probabilities if asked."""
@@ -188,6 +210,11 @@ class TableModel(Persistent):
         if self.threshold is not None:
             obstacles.append("its threshold would be lost")
         return LibsvmExport(self.estimator, self.labels, self.schema.first_index, obstacles)
+
+    def _onnx_export(self) -> Any:
+        from widemargin.app.workflow.exporting import onnx_export
+
+        return onnx_export(self)
 
     @staticmethod
     def _part_class(name: str) -> Any:

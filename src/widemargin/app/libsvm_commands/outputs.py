@@ -1,0 +1,68 @@
+"""What LIBSVM predicts and reports beyond our estimators' own results."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+
+from widemargin.core.arrays import Floats
+
+LAPLACE_NOTE = (
+    "Prob. model for test data: target value = predicted value + z,\n"
+    "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma="
+)
+# One-class probabilities come in this many steps on either side of the boundary.
+MARKS_PER_SIDE = 5
+LEAST_ONE_CLASS_PROBABILITY = 0.001
+
+
+def predictions(svm: Any, X: Any, with_probabilities: bool) -> tuple[Floats, Floats | None]:
+    """Each row's label or value, and its probabilities if they are asked for and exist.
+
+    With probabilities, LIBSVM's label is the most probable class, and not the one with most votes.
+    """
+    if is_regressor(svm) or (is_classifier(svm) and not with_probabilities):
+        return svm.predict(X), None
+    if is_classifier(svm):
+        p = svm.predict_proba(X) if len(svm.classes_) > 1 else np.ones((X.shape[0], 1))
+        return svm.classes_[p.argmax(axis=1)], p
+    f = svm.decision_function(X)
+    labels = np.where(f > 0, 1.0, -1.0)
+    if not with_probabilities:
+        return labels, None
+    share = np.searchsorted(svm.prob_density_marks_, f) / len(svm.prob_density_marks_)
+    normal = np.clip(share, LEAST_ONE_CLASS_PROBABILITY, 1 - LEAST_ONE_CLASS_PROBABILITY)
+    return labels, np.column_stack([normal, 1 - normal])
+
+
+def density_marks(f: Floats) -> Floats:
+    """The decision values at which a one-class model's probability rises by a tenth.
+
+    They lie midway between the quintiles of the training rows on each side of the boundary.
+    """
+    outside, inside, steps = np.sort(f[f < 0]), np.sort(f[f >= 0]), np.arange(MARKS_PER_SIDE)
+    if min(len(outside), len(inside)) < MARKS_PER_SIDE:
+        warnings.warn(
+            f"The model has no probabilities: they need {MARKS_PER_SIDE} training rows on each "
+            "side of the boundary.",
+            stacklevel=1,
+        )
+        return np.empty(0)
+    lower = outside[steps * len(outside) // MARKS_PER_SIDE]
+    upper = inside[(steps + 1) * len(inside) // MARKS_PER_SIDE - 1]
+    quantiles = np.concatenate([lower, [0.0], upper])
+    return np.asarray((quantiles[:-1] + quantiles[1:]) / 2)
+
+
+def laplace_scale(residuals: Floats) -> float:
+    """The mean absolute residual, without those beyond five standard deviations of that fit."""
+    sizes = np.abs(residuals)
+    return float(sizes[sizes <= 5 * np.sqrt(2) * sizes.mean()].mean())
+
+
+def regression_scores(predicted: Floats, y: Floats) -> tuple[float, float]:
+    """The mean squared error and the squared correlation, which is NaN for a constant."""
+    u, v = predicted - predicted.mean(), y - y.mean()
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(np.mean((predicted - y) ** 2)), float((u @ v) ** 2 / ((u @ u) * (v @ v)))

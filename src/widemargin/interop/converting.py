@@ -1,0 +1,183 @@
+"""`to_sklearn` and `from_sklearn`, which swap the SVMs in a model for the other library's."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.core.certificate import UNKNOWN_CERTIFICATE
+from widemargin.core.public import public
+from widemargin.estimators.base import SupportVectorMachine
+from widemargin.estimators.subclassing import SVM_MODULE
+from widemargin.interop.patching import SVM_NAMES
+from widemargin.interop.private_state import read_kernel_svm, write_kernel_svm
+from widemargin.search.searchcv import SearchCV
+
+SCIKIT_LEARN_KERNELS = "linear", "poly", "rbf", "sigmoid", "precomputed"
+# The fitted attributes that both libraries store alike, where a model has them.
+LINEAR_ATTRIBUTES = """
+    classes_ coef_ feature_names_in_ intercept_ n_features_in_ n_iter_
+""".split()  # noqa: SIM905
+KERNEL_ATTRIBUTES = """
+    class_weight_ classes_ dual_coef_ feature_names_in_ fit_status_ intercept_ n_features_in_
+    n_iter_ shape_fit_ support_ support_vectors_
+""".split()  # noqa: SIM905
+
+
+@public
+def to_sklearn(model: Any) -> Any:
+    """Return a copy of a fitted model that is made of scikit-learn's classes alone.
+
+    `model` is one of the seven SVMs, or anything of scikit-learn's that holds them, such as a
+    pipeline. A `SearchCV` becomes a `GridSearchCV`. The copy predicts the same, and its pickle
+    loads without widemargin. A part that scikit-learn lacks raises a ValueError that names it.
+    """
+    return _with_parts_replaced(model, _is_ours, _as_theirs)
+
+
+@public
+def from_sklearn(model: Any) -> Any:
+    """Return a copy of a fitted model, with each of scikit-learn's SVMs in it replaced by ours.
+
+    Nothing is fitted again, so `certificate_` has the status "unknown". `verify` can check it.
+    """
+    return _with_parts_replaced(model, _is_their_svm, _as_ours)
+
+
+def _is_ours(value: Any) -> bool:
+    """Subclasses count, so that they are refused and not passed over."""
+    return any(cls.__module__.partition(".")[0] == "widemargin" for cls in type(value).__mro__)
+
+
+def _is_their_svm(value: Any) -> bool:
+    return not _is_ours(value) and any(cls.__module__ == SVM_MODULE for cls in type(value).__mro__)
+
+
+def _with_parts_replaced(
+    model: Any, is_part: Callable[[Any], bool], convert: Callable[[Any], Any]
+) -> Any:
+    if not any(_find(model, lambda value: _is_ours(value) or _is_their_svm(value), set())):
+        raise TypeError(f"Expected an SVM or a model that holds one, and got {_name_of(model)}.")
+    if isinstance(model, BaseEstimator):
+        check_is_fitted(model)
+    return _copy_with(model, is_part, convert)
+
+
+def _copy_with(value: Any, is_part: Callable[[Any], bool], convert: Callable[[Any], Any]) -> Any:
+    # `deepcopy` takes whatever its memo has under an object's id as that object's copy.
+    memo = {id(part): convert(part) for part in _find(value, is_part, set())}
+    for array in _find(value, np.ma.isMaskedArray, set(memo)):  # whose own copy ignores the memo
+        memo[id(array)] = np.ma.MaskedArray(copy.deepcopy(array.data, memo), array.mask.copy())
+    return copy.deepcopy(value, memo)
+
+
+def _find(value: Any, is_part: Callable[[Any], bool], seen: set[int]) -> Iterator[Any]:
+    """Yield the outermost parts that are in `value`, or are `value`."""
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    if is_part(value):
+        yield value
+    else:
+        for child in _children(value):
+            yield from _find(child, is_part, seen)
+
+
+def _children(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, dict):
+        return list(value.values())
+    if isinstance(value, np.ndarray):
+        return list(np.asarray(value).flat) if value.dtype == object else []
+    is_holder = isinstance(value, BaseEstimator) or type(value).__module__.startswith("sklearn.")
+    return list(getattr(value, "__dict__", {}).values()) if is_holder else []
+
+
+def _name_of(value: Any) -> str:
+    return type(value).__name__
+
+
+def _counterpart(svm: Any, source: str, target: str) -> Any:
+    """The class of the same name in the module `target`. A subclass has code that would be lost."""
+    name = _name_of(svm)
+    if name not in SVM_NAMES or type(svm) is not getattr(import_module(source), name):
+        cure = "Export it as ONNX" if name == "TableModel" else "Keep it as it is"
+        raise ValueError(
+            f"Cannot convert a {name}: only {', '.join(SVM_NAMES)} are in both libraries. {cure}."
+        )
+    return getattr(import_module(target), name)
+
+
+def _with_parameters(cls: Any, parameters: dict[str, Any]) -> Any:
+    """An instance with those of the parameters that it has."""
+    names = inspect.signature(cls).parameters
+    return cls(**{name: value for name, value in parameters.items() if name in names})
+
+
+def _copy_attributes(source: Any, target: Any) -> None:
+    names = KERNEL_ATTRIBUTES if hasattr(source, "kernel") else LINEAR_ATTRIBUTES
+    found = {name: vars(source)[name] for name in names if name in vars(source)}
+    vars(target).update(copy.deepcopy(found))
+
+
+def _as_theirs(ours: Any) -> Any:
+    if type(ours) is SearchCV:
+        return _as_grid_search(ours)
+    theirs = _with_parameters(_counterpart(ours, "widemargin", SVM_MODULE), _their_parameters(ours))
+    kernel = getattr(theirs, "kernel", "linear")
+    if not callable(kernel) and kernel not in SCIKIT_LEARN_KERNELS:
+        raise ValueError(
+            f"scikit-learn has no {kernel!r} kernel. Fit with one of "
+            f"{', '.join(SCIKIT_LEARN_KERNELS)}, or keep the model as it is."
+        )
+    _copy_attributes(ours, theirs)
+    if isinstance(ours, SupportVectorMachine) and ours.__sklearn_is_fitted__():
+        write_kernel_svm(theirs, ours)
+    return theirs
+
+
+def _their_parameters(ours: Any) -> dict[str, Any]:
+    """Those of the fit, less each value that scikit-learn refuses or warns of."""
+    parameters = cast(dict[str, Any], ours.get_params() | ours._extras().get("fitted_with", {}))
+    ours_alone = {"cache_size": None, "intercept_scaling": None, "probability": False}
+    if not isinstance(ours, SupportVectorMachine):
+        ours_alone["max_iter"] = -1  # type: ignore[assignment]
+    return {
+        name: value
+        for name, value in parameters.items()
+        if name not in ours_alone or value != ours_alone[name]
+    }
+
+
+def _as_grid_search(search: SearchCV) -> Any:
+    """An automatic grid becomes the list of the cells that it tried."""
+    state = _copy_with(dict(vars(search)), _is_ours, _as_theirs)
+    if search.param_grid is None:
+        cells = state.get("cv_results_", {}).get("params", [])
+        state["param_grid"] = [{name: [cell[name]] for name in cell} for cell in cells]
+    grid_search = _with_parameters(GridSearchCV, state)
+    vars(grid_search).update({name: state[name] for name in state if name.endswith("_")})
+    return grid_search
+
+
+def _as_ours(theirs: Any) -> Any:
+    parameters = theirs.get_params()
+    if parameters.get("probability") == "deprecated":
+        parameters["probability"] = False
+    ours = _with_parameters(_counterpart(theirs, SVM_MODULE, "widemargin"), parameters)
+    if "intercept_" not in vars(theirs):
+        return ours
+    _copy_attributes(theirs, ours)
+    ours.certificate_ = UNKNOWN_CERTIFICATE
+    if hasattr(ours, "kernel"):
+        attributes, extras = read_kernel_svm(theirs)
+        vars(ours).update(attributes)
+        ours._restore(extras)
+    return ours

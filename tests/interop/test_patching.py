@@ -1,0 +1,95 @@
+import pickle
+import subprocess
+import sys
+
+import joblib
+import pytest
+import sklearn.svm
+from sklearn.svm import _base, _classes
+
+import widemargin as wm
+from tests.truth import noisy_classes
+from widemargin.interop.patching import SVM_NAMES
+
+
+@pytest.fixture
+def patched():
+    wm.patch_sklearn()
+    yield
+    wm.unpatch_sklearn()
+
+
+def test_the_patch_swaps_every_name_and_is_undone_at_once():
+    names = sklearn.svm.__all__
+    before = [getattr(sklearn.svm, name) for name in names]
+    wm.patch_sklearn()
+    wm.patch_sklearn()
+    during = [getattr(sklearn.svm, name) for name in names]
+    wm.unpatch_sklearn()
+    assert during == [getattr(wm, name) for name in names]
+    assert [getattr(sklearn.svm, name) for name in names] == before
+    wm.unpatch_sklearn()
+
+
+@pytest.mark.usefixtures("patched")
+def test_scikit_learns_own_models_still_pickle_and_convert():
+    model = wm.to_sklearn(sklearn.svm.SVC().fit(*noisy_classes(0, 40)))
+    assert type(pickle.loads(pickle.dumps(model))) is _classes.SVC
+    assert type(wm.from_sklearn(model)) is wm.SVC
+
+
+def test_joblibs_workers_follow_the_patch_and_its_end():
+    def module_of_svc():
+        from sklearn.svm import SVC
+
+        return SVC.__module__
+
+    def in_workers():
+        return set(joblib.Parallel(2)(joblib.delayed(module_of_svc)() for _ in range(4)))
+
+    assert in_workers() == {"sklearn.svm._classes"}
+    wm.patch_sklearn()
+    try:
+        assert in_workers() == {"widemargin"}
+    finally:
+        wm.unpatch_sklearn()
+    assert in_workers() == {"sklearn.svm._classes"}
+
+
+@pytest.mark.parametrize("name", SVM_NAMES)
+def test_ours_are_instances_of_theirs_and_never_reach_their_solvers(name, monkeypatch):
+    for module in ("libsvm", "libsvm_sparse", "liblinear"):
+        monkeypatch.setattr(_base, module, None)
+    X, y = noisy_classes(0, 60)
+    model = getattr(wm, name)()
+    assert [n for n in SVM_NAMES if isinstance(model, getattr(sklearn.svm, n))] == [name]
+    assert model.fit(X, y).certificate_.optimal
+    for method in ("predict", "decision_function", "score_samples"):
+        assert not hasattr(model, method) or len(getattr(model, method)(X)) == len(X)
+
+
+def test_that_holds_when_scikit_learns_module_is_imported_later():
+    program = "from widemargin import SVC; from sklearn import svm; assert issubclass(SVC, svm.SVC)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+SCRIPT = """
+import sys
+import sibling
+from sklearn.svm import SVC
+
+if __name__ == "__main__":
+    print(SVC.__module__, sibling.SVR.__module__, sys.argv[1:])
+    raise ValueError("the script's own")
+"""
+
+
+def test_run_gives_a_script_its_arguments_its_folder_and_its_traceback(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    (tmp_path / "sibling.py").write_text("from sklearn.svm import SVR")
+    command = [sys.executable, "-m", "widemargin", "run", tmp_path / "script.py"]
+    result = subprocess.run([*command, "--help", "-x", "--", "1"], capture_output=True, text=True)
+    assert result.stdout == "widemargin widemargin ['--help', '-x', '--', '1']\n"
+    assert result.returncode == 1
+    assert "Traceback" in result.stderr
+    assert result.stderr.endswith("ValueError: the script's own\n")
