@@ -41,10 +41,10 @@ def modules_after(program):
 def test_a_fit_imports_no_compiler_tables_plots_or_progress_bars():
     modules_after(FITS)  # compiles, in a fresh editable install
     # Where pandas is installed, scikit-learn imports it, and pandas imports Arrow.
-    ours = modules_after(FITS) - modules_after("import sklearn.svm")
+    ours = modules_after(FITS) - modules_after("import sklearn.base")
+    heavy = {"numba", "pyarrow", "matplotlib", "rich", "typer", "torch", "dask", "sklearn.metrics"}
     assert "widemargin.solvers.qp.solve" in ours
-    assert not {"numba", "pyarrow", "matplotlib", "rich", "typer", "torch", "dask"} & ours
-    assert "sklearn.svm" not in modules_after(FITS.replace(", wm.LinearSVC()", ""))
+    assert not heavy & ours
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["train", "--help"], []], ids=str)

@@ -68,9 +68,23 @@ def test_ours_are_instances_of_theirs_and_never_reach_their_solvers(name, monkey
         assert not hasattr(model, method) or len(getattr(model, method)(X)) == len(X)
 
 
+IMPORTED_LATER = """
+import widemargin as wm
+
+class Subclass(wm.LinearSVC):
+    pass
+
+models = wm.SVC(), wm.LinearSVR(), Subclass()
+from sklearn import base, svm
+
+assert all(map(isinstance, models, (svm.SVC, svm.LinearSVR, svm.LinearSVC)))
+assert base.is_classifier(models[2])
+assert models[2].fit([[0], [1]], [0, 1]).certificate_.optimal
+"""
+
+
 def test_that_holds_when_scikit_learns_module_is_imported_later():
-    program = "from widemargin import SVC; from sklearn import svm; assert issubclass(SVC, svm.SVC)"
-    subprocess.run([sys.executable, "-c", program], check=True)
+    subprocess.run([sys.executable, "-c", IMPORTED_LATER], check=True)
 
 
 SCRIPT = """

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.svm._classes import LinearSVC as ScikitLearnLinearSVC
 from sklearn.utils._param_validation import StrOptions, validate_params
 from sklearn.utils.validation import check_is_fitted
 
@@ -28,7 +27,7 @@ from widemargin.estimators.fitting import (
     warn_unless_optimal,
 )
 from widemargin.estimators.labels import class_weights, encode_labels, real_targets, target_vector
-from widemargin.estimators.subclassing import counts_as_scikit_learns
+from widemargin.estimators.subclassing import LinearSVCStandIn, counts_as_scikit_learns
 from widemargin.estimators.validation import (
     feature_matrix,
     fingerprint,
@@ -138,9 +137,8 @@ def _warm_start_from(fitted: dict[str, Any]) -> LinearWarmStart:
     return LinearWarmStart(coefficients, intercepts, fitted["dual_coef_"])
 
 
-# scikit-learn's class takes no virtual subclasses. `LinearEstimator.fit` comes before its own.
 @public
-class LinearSVC(LinearEstimator, ScikitLearnLinearSVC):  # type: ignore[misc]
+class LinearSVC(LinearEstimator, LinearSVCStandIn):
     """Linear classification: min penalty(w) + C sum(loss), solved to a proven duality gap.
 
     Parameters

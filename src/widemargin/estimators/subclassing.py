@@ -1,11 +1,14 @@
 """Makes `isinstance(ours, sklearn.svm.SVC)` true, and likewise for the other SVMs.
 
-Ours are registered as virtual subclasses, so they inherit nothing. That waits until someone imports
-`sklearn.svm`, which would otherwise add a tenth to the time of a first fit.
+That waits until someone imports `sklearn.svm`, which would otherwise add a tenth to the time of a
+first fit.
 """
 
+from collections.abc import Callable
 from importlib import import_module
+from typing import Any, Self
 
+from sklearn.base import BaseEstimator, ClassifierMixin
 from wrapt import register_post_import_hook
 
 from widemargin.core.persistence import Class
@@ -14,12 +17,35 @@ from widemargin.core.persistence import Class
 SVM_MODULE = "sklearn.svm._classes"
 
 
+def _once_imported(name: str, action: Callable[[Any], object]) -> None:
+    """Call `action` with scikit-learn's class of this name, now or when it comes to exist."""
+    # `import_module` waits for another thread that is still importing it.
+    register_post_import_hook(
+        lambda _: action(getattr(import_module(SVM_MODULE), name)), SVM_MODULE
+    )
+
+
 def counts_as_scikit_learns(cls: Class) -> Class:
-    """Register the class with scikit-learn's of the same name."""
-
-    def register(_module: object) -> None:
-        # `import_module` waits for another thread that is still importing it.
-        getattr(import_module(SVM_MODULE), cls.__name__).register(cls)
-
-    register_post_import_hook(register, SVM_MODULE)
+    """Register the class as a virtual subclass of its namesake, so that it inherits nothing."""
+    _once_imported(cls.__name__, lambda theirs: theirs.register(cls))
     return cls
+
+
+class LinearSVCStandIn(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Gets scikit-learn's `LinearSVC` as its base, because that takes no virtual subclasses.
+
+    Ours comes before it, with its own `fit`, `predict` and `decision_function`.
+    """
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix, which suits the many zeros of the L1 penalty."""
+        import_module(SVM_MODULE).LinearSVC.sparsify(self)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        import_module(SVM_MODULE).LinearSVC.densify(self)
+        return self
+
+
+_once_imported("LinearSVC", lambda theirs: setattr(LinearSVCStandIn, "__bases__", (theirs,)))
