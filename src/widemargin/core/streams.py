@@ -20,6 +20,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 MAX_LINE_CHARACTERS = 2**26
 # A file's format and encoding are detected from this many of its first bytes.
 HEAD_BYTES = 2**20
+# A layout shows only in several lines, however long they are.
+FEWEST_HEAD_LINES = 4
 # The rest is read in blocks of about this size, which bounds the memory that a reader needs.
 BLOCK_CHARACTERS = 2**22
 # Latin-1 decodes any bytes, so a binary file gets as far as the message that says it is not text.
@@ -112,7 +114,10 @@ class TextStream:
         self.line = 1
         self.encoding = encoding or detect_encoding(content.head)
         self._stream = io.TextIOWrapper(io.BufferedReader(content, HEAD_BYTES), self.encoding)
-        self._head = io.StringIO(self._read_lines(HEAD_BYTES).removeprefix("\ufeff"))
+        head = self._read_lines(HEAD_BYTES).removeprefix("\ufeff")
+        for _ in range(FEWEST_HEAD_LINES - head.count("\n")):
+            head += self._read_lines(0)
+        self._head = io.StringIO(head)
         if "\0" in self._head.getvalue():
             raise DataError(
                 f"{self.name} is not text, xlsx or Parquet. If it is UTF-16 without a byte order "

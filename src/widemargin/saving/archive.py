@@ -28,11 +28,15 @@ def write_archive(model: Any, path: Path) -> None:
     content = {"format": FORMAT_NAME, "version": FORMAT_VERSION, "model": encoder.encode(model)}
     if not isinstance(content["model"], dict) or "class" not in content["model"]:
         raise ModelFileError(f"A {type(model).__name__} is not a model.")
+    text = json.dumps(content, allow_nan=False)
+    if len(text) > MAX_JSON_BYTES:
+        raise ModelFileError(
+            f"Cannot save a model with over {MAX_JSON_BYTES // 2**20} MB of names and words. "
+            "Drop columns, or shorten their names."
+        )
     with zipfile.ZipFile(path, "w") as archive:
         # ZipInfo's default date is fixed, so the same model always gives the same bytes.
-        archive.writestr(
-            zipfile.ZipInfo("model.json"), json.dumps(content, indent=1, allow_nan=False)
-        )
+        archive.writestr(zipfile.ZipInfo("model.json"), text)
         for number, array in enumerate(encoder.arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as file:
                 npy.write_array(file, array, version=(1, 0), allow_pickle=False)

@@ -5,6 +5,7 @@ The state is the constructor's parameters, the public fitted attributes and the 
 Loading constructs no class that is not listed here.
 """
 
+import functools
 import inspect
 from pkgutil import resolve_name
 from typing import Any
@@ -62,9 +63,15 @@ CLASSES = {
 KERNEL_PARAMETERS = {"kernel", "degree", "coef0", "tol"}
 
 
+@functools.lru_cache  # a wide table has an object for each column
 def class_named(name: str) -> Any:
     """Return the class that a model file means by this name, or None if it may hold no such."""
     return resolve_name(CLASSES[name]) if name in CLASSES else None
+
+
+@functools.cache
+def _parameter_names(name: str) -> list[str]:
+    return list(inspect.signature(class_named(name)).parameters)
 
 
 def state_of(value: Any) -> tuple[str, dict[str, Any]]:
@@ -80,7 +87,7 @@ def state_of(value: Any) -> tuple[str, dict[str, Any]]:
             "PCA, OneVsRestClassifier and TunedThresholdClassifierCV. For others, use skops: "
             "skops.io.dump(model, path)."
         )
-    state = {key: getattr(value, key) for key in inspect.signature(type(value)).parameters}
+    state = {key: getattr(value, key) for key in _parameter_names(name)}
     if isinstance(state.get("random_state"), np.random.RandomState):
         state["random_state"] = None  # a generator's position means nothing in another process
     if isinstance(value, BaseEstimator):
@@ -96,7 +103,7 @@ def rebuilt(name: str, state: dict[str, Any]) -> Any:
     cls = class_named(name)
     if cls is None:
         raise ModelFileError(f"is damaged, or too new: it holds a {quoted(name)}.")
-    names = inspect.signature(cls).parameters
+    names = _parameter_names(name)
     parameters = {key: item for key, item in state.items() if key in names}
     # The arrays must be checked against the kernel that will read them, which is that of the fit.
     fitted_with = state.get("fitted_with", {})

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from widemargin.core.arrays import Floats
 from widemargin.core.blas import compensated_sum
-from widemargin.core.jit import inlined, subroutine
+from widemargin.core.jit import compiled, inlined, subroutine
 
 MAX_PLATT_ITERATIONS = 100
 MIN_PLATT_STEP_LENGTH = 1e-10
@@ -30,7 +30,7 @@ class _PlattData(NamedTuple):
     targets: tuple[float, float]
 
 
-@subroutine
+@compiled
 def fit_sigmoid(f: Floats, split: int, weights: Floats) -> tuple[float, float]:
     """Return Platt's (A, B) for P(positive | f) = 1 / (1 + exp(A f + B)), with A <= 0.
 

@@ -50,7 +50,7 @@ def test_only_an_irregular_block_is_split_row_by_row(tmp_path):
 def test_plain_numbers_are_converted_without_a_regular_expression(tmp_path, last_line):
     with spy(values, "is_number") as matching:
         wm.read_dataset(write(tmp_path / "t.csv", "".join(LINES) + last_line))
-    assert max(sizes(matching, 0)) <= values.SAMPLED_CELLS
+    assert max(sizes(matching, 0)) <= NUMBERS.shape[1] * values.SAMPLED_CELLS
 
 
 def test_plain_numbers_are_not_searched_for_missing_values(table):

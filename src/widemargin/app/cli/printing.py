@@ -74,6 +74,10 @@ def print_model(facts: dict[str, Any]) -> None:
 
     print_lines(description_lines(facts))
     print_class_scores(facts.get("evaluation", {}))
+    if words := facts.get("words"):
+        shown = list(words.items())[:MAX_SHOWN_CLASSES]
+        lines = (f"  {shortened(label)}: {', '.join(map(shortened, own))}" for label, own in shown)
+        print_lines(["", "The words that speak most for:", *lines])
     importance = [list(item) for item in facts.get("importance", {}).items()]
     print_table(["column", "score lost when shuffled"], importance, MAX_SHOWN_IMPORTANCES)
     print_lines(

@@ -1,5 +1,6 @@
 """The `train` command: its flags, and the estimator that they describe."""
 
+import re
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated, Any
@@ -18,6 +19,7 @@ from widemargin.app.cli.options import (
 from widemargin.app.cli.printing import print_json, print_lines, print_model
 from widemargin.app.io.options import ReadOptions
 from widemargin.core.atomic import check_outputs
+from widemargin.core.text import quoted
 
 EXIT_NOT_OPTIMAL = 3
 # Each choice of --model: its estimator's name.
@@ -34,8 +36,10 @@ MODELS = {
 }
 # Spelt out, because importing the kernels would double the time that --help takes.
 KERNEL_NAMES = "linear, poly, rbf, laplacian, sigmoid, cosine"
+LABEL_AND_FACTOR = re.compile(r"(.+?)[=:] *(\d*\.?\d+(?:[eE][-+]?\d+)?) *(?:,|$)")
 # Headings in --help.
 COLUMNS_PANEL, MODEL_PANEL, RUNNING_PANEL = "Columns", "Model", "Running"
+ROWS_PANEL = "Splitting and weighting rows"
 
 
 @with_read_options
@@ -51,8 +55,37 @@ def train(
         bool, option("Search for C, gamma and epsilon, other than those given.", "--tune")
     ] = False,
     metric: MetricName = None,
-    test: Annotated[str | None, option("Score on this file, and not on held-out rows.")] = None,
-    seed: Annotated[int, option("For the splits. Default: 0.", min=0, max=2**32 - 1)] = 0,
+    test: Annotated[
+        str | None, option("Score on this file, and not on held-out rows.", panel=ROWS_PANEL)
+    ] = None,
+    folds: Annotated[
+        int | None, option("Folds for the score. Default: 5. With 0, only fit.", panel=ROWS_PANEL)
+    ] = None,
+    group: Annotated[
+        str | None,
+        option(
+            "A column such as the patient, whose rows must stay on one side of every split.",
+            panel=ROWS_PANEL,
+            metavar="COLUMN",
+        ),
+    ] = None,
+    time: Annotated[
+        str | None,
+        option(
+            "A column of dates or numbers. Always test on later rows than were trained on.",
+            panel=ROWS_PANEL,
+            metavar="COLUMN",
+        ),
+    ] = None,
+    weight: Annotated[
+        str | None,
+        option(
+            "A column of weights, for the fit and the score.", panel=ROWS_PANEL, metavar="COLUMN"
+        ),
+    ] = None,
+    seed: Annotated[
+        int, option("For the splits. Default: 0.", panel=ROWS_PANEL, min=0, max=2**32 - 1)
+    ] = 0,
     as_json: AsJson = False,
     task: Annotated[
         str | None, option("classification, regression or one-class.", panel=COLUMNS_PANEL)
@@ -62,10 +95,14 @@ def train(
     ] = None,
     use: Annotated[
         list[str] | None,
-        option("Keep a column that looks like an identifier.", panel=COLUMNS_PANEL),
+        option("Keep as a feature an identifier, or the group or time.", panel=COLUMNS_PANEL),
     ] = None,
     categorical: Annotated[
         list[str] | None, option("Read this column as categories.", panel=COLUMNS_PANEL)
+    ] = None,
+    text: Annotated[
+        list[str] | None,
+        option("Learn from the words in this column. Repeatable.", panel=COLUMNS_PANEL),
     ] = None,
     positive: Annotated[
         str | None, option("Of two labels, the one to find.", panel=COLUMNS_PANEL)
@@ -109,7 +146,8 @@ def train(
     ] = None,
     penalty: Annotated[str | None, option("l2 or l1, for linear-svc.", panel=MODEL_PANEL)] = None,
     class_weight: Annotated[
-        str | None, option("balanced gives each class equal weight.", panel=MODEL_PANEL)
+        list[str] | None,
+        option("LABEL=FACTOR, such as spam=5, repeatable; or balanced.", panel=MODEL_PANEL),
     ] = None,
     probability: Annotated[
         bool, option("Calibrate probabilities.", "--probability", panel=MODEL_PANEL)
@@ -141,6 +179,12 @@ def train(
 
     widemargin train penguins.csv --target species --tune -o penguins.model --report report.html
 
+    widemargin train visits.csv --target diagnosis --group patient
+
+    widemargin train sales.csv --target units --time date
+
+    widemargin train reviews.csv --target rating --text review
+
     widemargin train normal.csv --task one-class -o alarms.model
     """
     from widemargin.app.workflow.targets import task_of
@@ -151,13 +195,14 @@ def train(
     if model is not None and model not in MODELS:
         raise ValueError(f"--model must be one of {', '.join(MODELS)}.")
     task = task or (task_of(getattr(widemargin, MODELS[model])()) if model else None)
-    columns = {"drop": drop or (), "use": use or (), "categorical": categorical or ()}
+    factors = _class_weight(class_weight) if class_weight else None
     dataset = widemargin.read_dataset(
-        data, target, task=task, positive=positive, options=options, **columns
-    )
+        data, target, task=task, drop=drop or (), use=use or (), categorical=categorical or (),
+        text=text or (), group=group, time=time, weight=weight, positive=positive, options=options,
+    )  # fmt: skip
     given = _without_none(
         kernel=kernel, C=C, gamma=_number_or_word(gamma), nu=nu, epsilon=epsilon, degree=degree,
-        coef0=coef0, alpha=alpha, loss=loss, penalty=penalty, class_weight=class_weight,
+        coef0=coef0, alpha=alpha, loss=loss, penalty=penalty,
         probability=probability or None, tol=tol, max_time=max_time, cache_size=cache_size,
         n_jobs=jobs, device=device,
     )  # fmt: skip
@@ -165,12 +210,14 @@ def train(
     with _cluster(scheduler):
         result = widemargin.train(
             dataset,
-            _build_estimator(model, dataset.task, given),
+            _build_estimator(model, dataset, given),
             tune=tune,
             fixed=given,
             metric=metric,
             threshold=_number_or_word(threshold),
             scale=scale,
+            class_weight=factors,
+            folds=folds,
             test=test,
             options=options,
             seed=seed,
@@ -223,12 +270,28 @@ def _number_or_word(text: str | None) -> float | str | None:
         return text
 
 
-def _build_estimator(model: str | None, task: str, given: dict[str, Any]) -> Any:
+def _class_weight(flags: list[str]) -> dict[str, float] | str:
+    """Each flag has LABEL=FACTOR, or several with commas between. A label may hold = or a comma."""
+    if flags == ["balanced"]:
+        return flags[0]
+    factors: dict[str, float] = {}
+    for flag in flags:
+        pairs = list(LABEL_AND_FACTOR.finditer(flag))
+        if not pairs or "".join(pair[0] for pair in pairs) != flag:
+            raise ValueError(
+                f"--class-weight takes balanced, or a label and a factor such as spam=5, and not "
+                f"{quoted(flag)}."
+            )
+        factors |= {pair[1].strip(): float(pair[2]) for pair in pairs}
+    return factors
+
+
+def _build_estimator(model: str | None, data: "widemargin.Dataset", given: dict[str, Any]) -> Any:
     """Build the estimator for --model, or the task's default, with the parameters `given`."""
     from widemargin.app.workflow.training import default_estimator
 
     if model is None or model == "one-class":
-        estimator = default_estimator(task)
+        estimator = default_estimator(data, given)
     else:
         estimator = getattr(widemargin, MODELS[model])()
     if model == "basis-regressor":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,10 @@ Record: TypeAlias = tuple[int, list[str]]
 
 # The name under which a LIBSVM file's labels appear as a column.
 LABEL_COLUMN = "label"
+# From this many columns on, a table of text is held and converted by rows.
+WIDE_COLUMNS = 1024
+# Conventions that hold for a whole table are inferred from about three times this many columns.
+SAMPLED_COLUMNS = 30
 
 
 def to_mask(flags: Any) -> Mask:
@@ -86,6 +90,35 @@ class Cells:
         return Cells(self.file, self.name, self.raw.take(rows), self.lines[rows], is_typed)
 
 
+class WideColumns(Sequence[Cells]):
+    """The columns of a wide table of text, as one Arrow array of all its cells, row after row.
+
+    An array for each column would cost more than its few cells do, so one is made only on demand.
+    """
+
+    def __init__(self, file: str, names: list[str], cells: Any, lines: Indices) -> None:
+        self.file, self.names, self.cells, self.lines = file, names, cells, lines
+        self._made: dict[int, Cells] = {}
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: Any) -> Any:
+        name = self.names[index]
+        if index not in self._made:
+            raw = self.cells.take(np.arange(index, len(self.cells), len(self)))
+            self._made[index] = Cells(self.file, name, raw.cast(pa.string()), self.lines)
+        return self._made[index]
+
+    def rows(self) -> list[Any]:
+        """An Arrow array for each row."""
+        return [self.cells.slice(row * len(self), len(self)) for row in range(len(self.lines))]
+
+    def with_rows(self, rows: list[Any], lines: Indices) -> "WideColumns":
+        cells = pa.concat_arrays([self.cells[:0], *rows])
+        return WideColumns(self.file, self.names, cells, lines)
+
+
 @dataclass(frozen=True)
 class Chunk:
     """Consecutive rows of a file, by column.
@@ -94,7 +127,7 @@ class Chunk:
     whose columns are the file's own indices.
     """
 
-    columns: list[Cells]
+    columns: Sequence[Cells]
     pairs: Any = None
 
     @property
@@ -103,6 +136,9 @@ class Chunk:
 
     def has_data(self) -> Mask:
         """Return a mask that is False for each row whose cells are all empty."""
+        if isinstance(self.columns, WideColumns):
+            rows = self.columns.rows()
+            return np.array([any(cell.as_py().strip() for cell in row) for row in rows], np.bool_)
         has_data = np.full(len(self.lines), self.pairs is not None)
         for cells in self.columns:
             if has_data.all():
@@ -114,7 +150,18 @@ class Chunk:
     def filter(self, is_kept: Mask) -> "Chunk":
         return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
 
+    def sampled_columns(self) -> list[int]:
+        """All the columns' indices; or of a wide table those at either end, and a few between."""
+        n_columns = len(self.columns)
+        if n_columns <= 3 * SAMPLED_COLUMNS:
+            return list(range(n_columns))
+        ends = *range(SAMPLED_COLUMNS), *range(n_columns - SAMPLED_COLUMNS, n_columns)
+        return sorted({*ends, *range(0, n_columns, n_columns // SAMPLED_COLUMNS)})
+
     def take(self, rows: Indices) -> "Chunk":
+        if isinstance(self.columns, WideColumns):
+            every = self.columns.rows()
+            return Chunk(self.columns.with_rows([every[row] for row in rows], self.lines[rows]))
         pairs = None if self.pairs is None else self.pairs[rows]
         return Chunk([cells.take(rows) for cells in self.columns], pairs)
 
@@ -153,6 +200,9 @@ class Reader:
         if not sum(len(part.lines) for part in parts):
             raise DataError(f"{self.file} has no rows of data.")
         lines = np.concatenate([part.lines for part in parts])
+        if isinstance(wide := parts[0].columns, WideColumns):
+            blocks = [cast(WideColumns, part.columns).cells for part in parts]
+            return Chunk(wide.with_rows(blocks, lines))
         columns = [_joined(own, lines) for own in zip(*(p.columns for p in parts), strict=True)]
         if parts[0].pairs is None:
             return Chunk(columns)
@@ -176,15 +226,23 @@ def chunk_from_arrays(file: str, names: list[str], arrays: Sequence[Any], lines:
 
 
 def chunk_from_records(file: str, names: list[str], records: list[Record]) -> Chunk:
+    lines = np.array([line for line, _ in records], np.intp)
+    if len(names) >= WIDE_COLUMNS:
+        rows = [pa.array(row, pa.large_string()) for row in _whole_rows(file, names, records)]
+        empty = WideColumns(file, names, pa.array([], pa.large_string()), lines)
+        return Chunk(empty.with_rows(rows, lines))
     arrays = [pa.array(column, pa.string()) for column in columns_of(file, names, records)]
-    return chunk_from_arrays(file, names, arrays, np.array([line for line, _ in records], np.intp))
+    return chunk_from_arrays(file, names, arrays, lines)
 
 
 def columns_of(file: str, names: list[str], records: list[Record]) -> list[Sequence[str]]:
-    """Transpose rows into columns.
+    """Transpose rows into columns."""
+    rows = _whole_rows(file, names, records)
+    return list(zip(*rows, strict=True)) if rows else [()] * len(names)
 
-    A row of the wrong length is an error, unless it is all empty or its extra cells are.
-    """
+
+def _whole_rows(file: str, names: list[str], records: list[Record]) -> list[list[str]]:
+    """A row of the wrong length is an error, unless it is all empty or its extra cells are."""
     n_columns = len(names)
     rows = []
     for line, cells in records:
@@ -194,7 +252,7 @@ def columns_of(file: str, names: list[str], records: list[Record]) -> list[Seque
                 raise _row_length_error(file, names, line, cells)
             cells = (cells + [""] * n_columns)[:n_columns]
         rows.append(cells)
-    return list(zip(*rows, strict=True)) if rows else [()] * n_columns
+    return rows
 
 
 def _row_length_error(file: str, names: list[str], line: int, cells: list[str]) -> DataError:

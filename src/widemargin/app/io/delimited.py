@@ -14,7 +14,14 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from widemargin.app.io.chunks import Chunk, Reader, Record, chunk_from_arrays, chunk_from_records
+from widemargin.app.io.chunks import (
+    WIDE_COLUMNS,
+    Chunk,
+    Reader,
+    Record,
+    chunk_from_arrays,
+    chunk_from_records,
+)
 from widemargin.app.io.layout import SAMPLED_LINES, find_layout, is_header
 from widemargin.app.io.numbers import looks_like_number
 from widemargin.app.io.options import ReadOptions
@@ -113,7 +120,7 @@ def _split_with_arrow(
     """
     has_quotes, quote = '"' in block, dialect.quotes is not False and '"'
     has_irregular_quotes = has_quotes and (' "' in block or block.count('"') % 2)
-    if dialect.separator == BLANKS or len(names) == 1 or has_irregular_quotes:
+    if dialect.separator == BLANKS or not 1 < len(names) < WIDE_COLUMNS or has_irregular_quotes:
         return None
     content = block.encode()
     with suppress(pa.ArrowInvalid):

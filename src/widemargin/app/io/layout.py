@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
 
-from widemargin.app.io.chunks import Record
+from widemargin.app.io.chunks import SAMPLED_COLUMNS, WIDE_COLUMNS, Record
 from widemargin.app.io.dates import looks_like_date
 from widemargin.app.io.numbers import NUMERIC_MISSING_WORDS, looks_like_number
 from widemargin.app.io.options import MAX_TABLE_COLUMNS, ReadOptions
@@ -125,7 +125,7 @@ def column_names(file: str, header: list[str]) -> list[str]:
 
 
 def _n_filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+    return sum(map(bool, map(str.strip, cells)))
 
 
 def _count_columns(records: list[Record]) -> int:
@@ -154,6 +154,9 @@ def _is_value(cell: str) -> bool:
 
 def is_header(row: list[str], body: list[list[str]], expected: set[str]) -> bool:
     """Whether the row has expected names, words above numbers, or words that never recur below."""
+    if len(row) >= WIDE_COLUMNS:  # the last column is often the only one of words
+        first, last = (slice(SAMPLED_COLUMNS), slice(len(row) - SAMPLED_COLUMNS, len(row)))
+        return any(is_header(row[s], [cells[s] for cells in body], expected) for s in (first, last))
     values = [cell for cell in row if _is_value(cell)]
     if sum(name_key(cell) in expected for cell in row) > (len(row) // 2 if values else 0):
         return True

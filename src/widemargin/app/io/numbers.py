@@ -62,6 +62,19 @@ def parse_plain_numbers(text: Any) -> Floats | None:
     return None
 
 
+def parse_any_plain_numbers(text: Any, mark: str | None) -> Floats:
+    """Convert the strings that are like "-1.5e3", and give infinity for the others.
+
+    Without a decimal mark, only whole numbers are plain.
+    """
+    digits = rf"([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)" if mark else "[0-9]+"
+    is_plain = pc.match_substring_regex(text, rf"^-?{digits}([eE][-+]?[0-9]+)?$")
+    plain, values = text.filter(is_plain), np.full(len(text), np.inf)
+    plain = pc.replace_substring(plain, ",", ".") if mark == "," else plain
+    values[to_mask(is_plain)] = pc.cast(plain, pa.float64())
+    return values
+
+
 def parse_formatted_numbers(text: Any, mark: str) -> Floats:
     """Convert strings that satisfy `is_number`. Nulls give NaN, "(3)" is -3, and "5%" is 0.05."""
     plain = pc.replace_substring(pc.replace_substring(text, OTHER_MARK[mark], ""), mark, ".")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
 
-MAX_TABLE_COLUMNS = 2**15
+MAX_TABLE_COLUMNS = 2**20
 
 OPTION_CHOICES = {
     "format": ("table", "libsvm"),

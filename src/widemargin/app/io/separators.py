@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
 
-from widemargin.app.io.chunks import Record
+from widemargin.app.io.chunks import SAMPLED_COLUMNS, Record
 from widemargin.app.io.numbers import looks_like_number
 from widemargin.app.io.splitting import BLANKS, Dialect, QuoteError, split_rows
 
@@ -70,7 +70,7 @@ def _has_unsplit_numbers(cells: list[str]) -> bool:
     """Whether a cell has two numbers with blanks between them, and is not one such as 1 234."""
     return any(
         looks_like_number(first) and looks_like_number(second)
-        for cell in cells
+        for cell in cells[:SAMPLED_COLUMNS]
         if not looks_like_number(cell.strip())
         for first, second in pairwise(cell.split())
     )

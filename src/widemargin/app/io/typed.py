@@ -22,6 +22,8 @@ from widemargin.core.errors import DataError
 from widemargin.core.text import listed, printable, quoted
 
 CELLS_PER_CHUNK = 2**18
+# Each column of a chunk is an object, which a wide table must not have for every few cells.
+FEWEST_ROWS_PER_CHUNK = 256
 # Excel's own limit.
 MAX_SHEET_ROWS = 2**20
 # pandas stores a frame's unnamed index in columns with this prefix.
@@ -90,10 +92,14 @@ def _padded(records: Iterable[Record], n_columns: int) -> list[Record]:
     return [(line, cells + [""] * (n_columns - len(cells))) for line, cells in records]
 
 
+def _rows_per_chunk(names: list[str]) -> int:
+    return max(CELLS_PER_CHUNK // len(names), FEWEST_ROWS_PER_CHUNK)
+
+
 def _sheet_chunks(file: str, names: list[str], records: Iterator[Record]) -> Iterator[Chunk]:
     while True:
         with _as_data_error(file, "xlsx"):
-            batch = _padded(islice(records, CELLS_PER_CHUNK // len(names) + 1), len(names))
+            batch = _padded(islice(records, _rows_per_chunk(names)), len(names))
         if not batch:
             return
         lines = np.array([line for line, _ in batch], np.intp)
@@ -112,7 +118,7 @@ def read_parquet(file: str, content: IO[bytes] | io.BufferedReader) -> Reader:
     labels = [name for name in stored if name in index]
     stored = labels + [name for name in stored if name not in labels]
     names = column_names(file, stored)
-    batches = table.iter_batches(CELLS_PER_CHUNK // len(names) + 1, columns=stored)
+    batches = table.iter_batches(_rows_per_chunk(names), columns=stored)
     chunks = _batch_chunks(file, names, batches)
     return Reader(file, names, True, chunks, ["Parquet"], row_labels=set(range(len(labels))))
 

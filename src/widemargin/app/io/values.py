@@ -1,7 +1,7 @@
 """Interprets cells of text: each column's kind, its missing values, its numbers and its dates."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from widemargin.app.io.chunks import Cells, concatenate, to_mask
+from widemargin.app.io.chunks import Cells, Chunk, WideColumns, concatenate, to_mask
 from widemargin.app.io.dates import (
     FIRST_SHORT_YEAR,
     days_since_1970,
@@ -22,12 +22,15 @@ from widemargin.app.io.numbers import (
     NUMERIC_MISSING_WORDS,
     OTHER_MARK,
     is_number,
+    parse_any_plain_numbers,
     parse_formatted_numbers,
     parse_plain_numbers,
 )
 from widemargin.app.io.options import ReadOptions
 from widemargin.core.arrays import Floats, Indices, Mask
 from widemargin.core.persistence import table_part
+from widemargin.core.resources import usable_cores
+from widemargin.core.threads import parallel_map
 
 # A column's kind is inferred from this many cells, taken in this many runs spread over it.
 SAMPLED_CELLS = 2000
@@ -37,6 +40,8 @@ MAX_STRAY_SHARE = 0.1
 # or if a few distinct words stand among more distinct numbers than categories usually have.
 MAX_STRAY_WORDS = 2
 MAX_NUMERIC_CATEGORIES = 20
+# Arrow compiles a regular expression on each call, so a wide table's rows go in batches this large.
+CELLS_PER_CALL = 2**18
 
 
 @table_part
@@ -96,10 +101,13 @@ class CellParser:
             self._missing_words = self._numeric_missing_words = frozenset(["", *self._na])
         self._missing_words_seen: set[str] = set()
         self._has_short_years = False
+        self._kinds: dict[str, str] = {}
 
     def trial(self) -> "CellParser":
         """A copy, whose findings do not change this parser."""
-        return copy.deepcopy(self)
+        other = copy.copy(self)
+        other._missing_words_seen = set()
+        return other
 
     def habits(self) -> Habits:
         return Habits(self._separator, self.decimal, self.dates, self._na)
@@ -123,11 +131,19 @@ class CellParser:
         return decisions
 
     def infer_kind(self, cells: Cells) -> str:
-        """Return "number", "date" or "category", judged on a sample of the column."""
+        """Return "number", "date" or "category", judged once on a sample of the column."""
+        if cells.name not in self._kinds:
+            self._kinds[cells.name] = self._judge_kind(cells)
+        return self._kinds[cells.name]
+
+    def _judge_kind(self, cells: Cells) -> str:
         if cells.is_numeric:
             return "number"
         text = sample_cells(cells)
         text = text.filter(~_is_among(text, self._numeric_missing_words))
+        plain = parse_plain_numbers(text)  # which spares two regular expressions
+        if plain is not None and len(plain) and np.isfinite(plain).all():
+            return "number"
         is_numeric = is_number(text, ".") | is_number(text, ",")
         n_numbers = len(pc.unique(text.filter(is_numeric)))
         n_words = len(pc.unique(text.filter(~is_numeric)))
@@ -142,10 +158,9 @@ class CellParser:
         """Set the mark by a vote of the sampled cells that only one mark can read, unlike 1,234."""
         if self.decimal:
             return
-        lead_of_point = 0
-        for text in (sample_cells(_untyped(cells)) for cells in columns if cells.is_text):
-            lead_of_point += int(is_number(text, ".").sum()) - int(is_number(text, ",").sum())
-        if lead_of_point:
+        samples = [sample_cells(_untyped(cells)) for cells in columns if cells.is_text]
+        text = concatenate([pa.array([], pa.string()), *samples]).combine_chunks()
+        if lead_of_point := int(is_number(text, ".").sum()) - int(is_number(text, ",").sum()):
             self.decimal = "." if lead_of_point > 0 else ","
 
     def is_missing(self, cells: Cells, numeric: bool = False) -> Mask:
@@ -170,6 +185,39 @@ class CellParser:
             values = np.where(self.is_missing(cells), np.nan, values)
         if np.isinf(values).any():
             raise cells.error(int(np.isinf(values).argmax()), "is not finite. Correct or empty it.")
+        return values
+
+    def parse_plain_columns(
+        self, chunk: Chunk, indices: Sequence[int] | Indices
+    ) -> tuple[Floats, Mask]:
+        """Convert at once those of a wide table's columns that have only plain numbers and gaps.
+
+        Returns an array with a column for each of `indices`, and a mask of those that are filled.
+        """
+        shape = len(chunk.lines), len(indices)
+        if not isinstance(chunk.columns, WideColumns):
+            return np.empty(shape, order="F"), np.zeros(len(indices), np.bool_)
+        X, chosen, width = np.empty(shape), np.array(indices, np.intp), len(chunk.columns)
+        step, cells = CELLS_PER_CALL // width + 1, chunk.columns.cells
+
+        def convert(row: int) -> None:
+            values = self._plain_values(cells.slice(row * width, step * width))
+            X[row : row + step] = values.reshape(-1, width)[:, chosen]
+
+        parallel_map(convert, range(0, len(X), step), usable_cores(), lambda: None)
+        return X, np.asarray(~np.isinf(X).any(axis=0))
+
+    def _plain_values(self, raw: Any) -> Floats:
+        """NaN for a missing value, and infinity for any other cell that is not a plain number."""
+        text = pc.utf8_trim_whitespace(raw)
+        mark = self.decimal or self._defaults.decimal or (None if self._separator == ";" else ".")
+        values = parse_any_plain_numbers(text, mark)
+        # The user's own words may be numbers, such as -999.
+        others = np.flatnonzero(np.isinf(values) | (self._na is not None))
+        words = text.take(others).cast(pa.string())
+        is_missing = _is_among(words, self._numeric_missing_words)
+        self._missing_words_seen.update(pc.unique(words.filter(is_missing)).to_pylist())
+        values[others[is_missing]] = np.nan
         return values
 
     def _parse_text(self, cells: Cells) -> Floats:

@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 from widemargin.app.report import plots
 from widemargin.app.report.boundary import can_draw_boundary, plot_boundary
 from widemargin.app.workflow.description import describe, description_lines
+from widemargin.app.workflow.metrics import Evaluation
+from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.targets import REGRESSION
 from widemargin.app.workflow.training import Training
 from widemargin.core.public import public
@@ -22,10 +24,14 @@ from widemargin.core.streams import PathLike, text_output
 from widemargin.core.text import printable
 from widemargin.diagnostics.models import named_kernel
 
+# A plot's title, and a function that draws it on `ax`.
+Picture = tuple[str, Callable[..., object]]
 # Margins are computed pair by pair, which past this many classes takes longer than the fit.
 MAX_CLASSES_FOR_MARGINS = 30
 CAPTIONS = {
     "Confusion": "Held-out rows, by their true and their predicted class.",
+    "ROC curve": "Held-out rows, as the threshold moves. The dashed line is guessing.",
+    "Precision and recall": "Held-out rows, as the threshold moves. The dashed line is guessing.",
     "Residuals": "Held-out rows. A pattern means that the model misses something.",
     "Calibration": "Held-out rows. On the dashed line, a probability means what it says. "
     "Larger dots have more rows.",
@@ -53,20 +59,28 @@ def write_report(training: Training, path: PathLike) -> None:
         file.write(page)
 
 
-def _pictures(training: Training) -> Iterator[tuple[str, Callable[..., object]]]:
-    """Yield the title of each plot that suits the model, and a function that draws it on `ax`."""
-    model, data = training.model, training.data
-    y, answers = training.evaluation.y, training.evaluation.answers
-    labels = model.labels
+def _held_out_pictures(evaluation: Evaluation, model: TableModel) -> Iterator[Picture]:
+    y, answers, labels = evaluation.y, evaluation.answers, model.labels
     if labels:
         yield "Confusion", partial(plots.plot_confusion, y, answers.predictions, labels=labels)
     elif model.task == REGRESSION:
         yield "Residuals", partial(plots.plot_residuals, y, answers.predictions)
+    if len(labels) == 2 and len(np.unique(y)) == 2:
+        scored = y, answers.scores, evaluation.weights
+        yield "ROC curve", partial(plots.draw_roc_curve, *scored)
+        yield "Precision and recall", partial(plots.draw_precision_recall_curve, *scored)
     if answers.probabilities is not None:
         columns = slice(len(labels) == 2, None)  # of two classes, only the positive one
         happened = (y[:, None] == np.arange(len(labels)))[:, columns].ravel()
         probabilities = answers.probabilities[:, columns].ravel()
         yield "Calibration", partial(plots.plot_calibration, happened, probabilities)
+
+
+def _pictures(training: Training) -> Iterator[Picture]:
+    """Yield each plot that suits the model."""
+    model, data, labels = training.model, training.data, training.model.labels
+    if training.evaluation:
+        yield from _held_out_pictures(training.evaluation, model)
     if training.importance:
         yield "Columns", partial(plots.plot_importance, training.importance)
     if training.search:

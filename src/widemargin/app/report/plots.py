@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.metrics import ConfusionMatrixDisplay, PredictionErrorDisplay
+from sklearn.metrics import (
+    ConfusionMatrixDisplay,
+    PredictionErrorDisplay,
+    auc,
+    average_precision_score,
+    precision_recall_curve,
+    roc_curve,
+)
 
 from widemargin.core.public import public
 from widemargin.core.text import shortened
@@ -137,6 +144,25 @@ def plot_calibration(happened: Any, probabilities: Any, *, ax: Axes | None = Non
     ax.scatter(predicted, observed, s=4 + 300 * np.sqrt(counts / counts.sum()), color=BLUE)
     ax.set(xlabel="predicted probability", ylabel="observed frequency")
     return ax
+
+
+def draw_roc_curve(y: Any, scores: Any, weights: Any, *, ax: Axes) -> None:
+    """y is 0 or 1."""
+    false_rates, true_rates, _ = roc_curve(y, scores, sample_weight=weights)
+    ax.plot([0, 1], [0, 1], color=GREY, linestyle="--")
+    ax.plot(false_rates, true_rates, color=BLUE, label=f"area {auc(false_rates, true_rates):.3f}")
+    ax.set(xlabel="false positive rate", ylabel="true positive rate")
+    ax.legend(frameon=False, loc="lower right")
+
+
+def draw_precision_recall_curve(y: Any, scores: Any, weights: Any, *, ax: Axes) -> None:
+    """y is 0 or 1."""
+    precisions, recalls, _ = precision_recall_curve(y, scores, sample_weight=weights)
+    label = f"average precision {average_precision_score(y, scores, sample_weight=weights):.3f}"
+    ax.axhline(np.average(y, weights=weights), color=GREY, linestyle="--")
+    ax.plot(recalls, precisions, color=BLUE, drawstyle="steps-post", label=label)
+    ax.set(xlabel="recall", ylabel="precision", ylim=(-0.02, 1.02))
+    ax.legend(frameon=False, loc="lower left")
 
 
 @public

@@ -10,11 +10,12 @@ from widemargin.app.io.chunks import Chunk, Reader
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.io.writing import table_output
+from widemargin.app.workflow.annotations import Annotations, read_annotations
+from widemargin.app.workflow.matching import SchemaMatcher
 from widemargin.app.workflow.metrics import Evaluation, baseline_of, checked_metric, evaluation_of
 from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.schema import (
     PRECOMPUTED_INDEX,
-    SchemaMatcher,
     column_index,
     in_serial_order,
 )
@@ -35,6 +36,7 @@ class LabelledRows(NamedTuple):
     file: str
     X: Matrix
     y: Array
+    annotations: Annotations
     notes: list[str]
 
 
@@ -72,9 +74,11 @@ def read_labelled_rows(
         raise DataError(f"{reader.file} has no values in the target, {target}.")
     notes = _reading_notes(reader, matcher, int((~missing).sum())) + left_out
     if missing.any():
-        X, y = X[np.flatnonzero(~missing)], y[~missing]
+        X, y, chunk = X[np.flatnonzero(~missing)], y[~missing], chunk.filter(~missing)
         notes.append(f"Left out {counted(int(missing.sum()), 'row')} without a target.")
-    return LabelledRows(reader.file, X, y.astype(np.intp) if model.labels else y, notes)
+    annotations = read_annotations(model.schema, matcher.names, chunk, matcher.parser)
+    y = y.astype(np.intp) if model.labels else y
+    return LabelledRows(reader.file, X, y, annotations, notes)
 
 
 def _reading_notes(reader: Reader, matcher: SchemaMatcher, n_rows: int) -> list[str]:
@@ -89,11 +93,15 @@ def evaluate(
     model = TableModel.around(model)
     training_metric = model.summary.get("evaluation", {}).get("metric")
     metric = checked_metric(metric or training_metric, model.task, len(model.labels))
-    file, X, y, notes = read_labelled_rows(model, source, options, model.takes_any_width)
+    file, X, y, annotations, notes = read_labelled_rows(
+        model, source, options, model.takes_any_width
+    )
     # The baseline comes from the training rows, if the model remembers it.
-    baseline = model.summary.get("trivial", baseline_of(model.machine, y))
+    baseline = model.summary.get("trivial", baseline_of(model.machine, y, annotations.weights))
     answers = model.answers(X, with_scores=True)
-    evaluation = evaluation_of(metric, y, answers, model.labels, baseline, f"of {file}")
+    evaluation = evaluation_of(
+        metric, y, answers, annotations, model.labels, baseline, f"of {file}"
+    )
     return replace(evaluation, notes=notes)
 
 
@@ -103,12 +111,14 @@ def verify_file(model: Any, source: Any, *, options: ReadOptions | None = None) 
     model = TableModel.around(model)
     if model.machine.certificate_.status == "unknown":
         raise ValueError(
-            "A LIBSVM model file keeps neither C nor which training rows are the support vectors, "
-            "so it cannot be verified."
+            "This model came from another library. A LIBSVM model file keeps neither C nor which "
+            "training rows are the support vectors, so it cannot be verified."
         )
-    _, X, y, _ = read_labelled_rows(model, source, options, as_trained=True)
+    file, X, y, annotations, _ = read_labelled_rows(model, source, options, as_trained=True)
+    if model.schema.weight is not None and annotations.weights is None:
+        raise DataError(f"{file} lacks the weights of the fit, {quoted(model.schema.weight)}.")
     y = model.classes[y] if model.labels else (y - model.target_centre) / model.target_spread
-    return verify(model.nameless_estimator, X, y)
+    return verify(model.nameless_estimator, X, y, annotations.weights)
 
 
 @public

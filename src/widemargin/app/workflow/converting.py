@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from widemargin.app.io.chunks import LABEL_COLUMN, Reader
+from widemargin.app.io.chunks import LABEL_COLUMN, Reader, WideColumns
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import MAX_TABLE_COLUMNS, ReadOptions
 from widemargin.app.io.values import CellParser
@@ -20,8 +18,8 @@ from widemargin.saving.libsvm_rows import first_index_of, format_pairs
 
 # Each output format, and its separator.
 OUTPUT_FORMATS = {"csv": ",", "tsv": "\t", "libsvm": " "}
-# Sparse rows are made dense this many at a time.
-DENSE_ROWS_PER_WRITE = 1000
+# Sparse rows are made dense about this many values at a time.
+VALUES_PER_WRITE = 2**20
 
 
 @public
@@ -73,11 +71,14 @@ def _copy_table(reader: Reader, options: ReadOptions, write: RowWriter) -> int:
     n_rows, parser = 0, CellParser(options, reader.separator)
     for chunk in reader.chunks:
         chunk = chunk.filter(chunk.has_data())
+        n_rows += len(chunk.lines)
+        if isinstance(chunk.columns, WideColumns):
+            write([cell.strip() for cell in row.to_pylist()] for row in chunk.columns.rows())
+            continue
         if any(cells.is_numeric or cells.is_typed is not None for cells in chunk.columns):
             parser.infer_decimal_mark(chunk.columns)
         columns = (map(str.strip, parser.with_own_mark(cells)) for cells in chunk.columns)
         write(zip(*columns, strict=True))
-        n_rows += len(chunk.lines)
     return n_rows
 
 
@@ -92,8 +93,9 @@ def _write_libsvm_as_table(reader: Reader, options: ReadOptions, write: RowWrite
     if X.shape[1] >= MAX_TABLE_COLUMNS:
         raise DataError(f"{reader.file} has {X.shape[1]:,} features: too many for a table.")
     write([[*(f"feature {k + first_index}" for k in range(X.shape[1])), LABEL_COLUMN]])
-    for start in range(0, len(labels), DENSE_ROWS_PER_WRITE):
-        rows = X[start : start + DENSE_ROWS_PER_WRITE].toarray().tolist()
+    step = VALUES_PER_WRITE // X.shape[1] + 1
+    for start in range(0, len(labels), step):
+        rows = X[start : start + step].toarray().tolist()
         write([*map(number_text, row), labels[k]] for k, row in enumerate(rows, start))
     return len(labels)
 
@@ -104,12 +106,11 @@ def _write_libsvm(data: Dataset, output: PathLike, options: ReadOptions) -> list
     X, notes, labels = data.X, list(data.notes), data.labels
     if data.schema.first_index == PRECOMPUTED_INDEX:
         raise DataError("This precomputed kernel is LIBSVM text already.")
-    sizes = [len(column.categories) for column in data.schema.columns]
-    if sizes and (any(sizes) or np.isnan(X).any()):
-        X = Encoder(sizes, "none").fit_transform(X)
+    if data.needs_encoding:
+        X = Encoder.of(data.schema, "none").fit_transform(X)
         notes.append(
-            "Categories and missing values were encoded from this file alone, so another file's "
-            "encoding would differ."
+            "Categories, text and missing values were encoded from this file alone, so another "
+            "file's encoding would differ."
         )
     if not all(label.lstrip("+-").isdecimal() for label in labels):
         numbering = ", ".join(f"{k} is {quoted(label)}" for k, label in enumerate(labels))

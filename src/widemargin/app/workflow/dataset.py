@@ -1,59 +1,49 @@
 """`read_dataset`: finds a training file's target, each column's kind, and the columns to drop."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.app.io.chunks import Cells, Reader
-from widemargin.app.io.layout import name_key
+from widemargin.app.io.chunks import Reader
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
-from widemargin.app.io.values import CellParser
+from widemargin.app.io.values import CellParser, factorise, sample_cells
+from widemargin.app.workflow.annotations import Annotations, read_annotations
+from widemargin.app.workflow.columns import (
+    FREE_TEXT_MIN_DISTINCT,
+    FREE_TEXT_MIN_SHARE,
+    FeatureRequest,
+    FeatureTable,
+)
+from widemargin.app.workflow.dependence import dependence_warnings
 from widemargin.app.workflow.schema import (
     PRECOMPUTED_INDEX,
-    Column,
     Schema,
     column_index,
-    column_values,
     in_serial_order,
     libsvm_features,
 )
 from widemargin.app.workflow.summaries import without_summary_rows
 from widemargin.app.workflow.targets import (
     CLASSIFICATION,
-    FEW_CLASSES,
     ONE_CLASS,
     REGRESSION,
     class_labels,
-    count_categories,
     infer_task,
     label_notes,
     target_values,
 )
+from widemargin.app.workflow.text import is_prose
 from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
-from widemargin.core.resources import usable_cores
 from widemargin.core.text import counted, quoted
-from widemargin.core.threads import parallel_map
 from widemargin.saving.libsvm_rows import first_index_of
 
-# A text column is an identifier or free text if its distinct values exceed both this count and
-# this share of its cells.
-FREE_TEXT_MIN_DISTINCT = 20
-FREE_TEXT_MIN_SHARE = 0.4
-# A column that counts from 0 or 1 past this is taken for row numbers.
-ROW_NUMBERS_MIN_RANGE = 20
 # LIBSVM rows with at least this density are made dense, and so centred and scaled like a table.
 MIN_DENSE_SHARE = 0.5
-# With more rows than this, columns are converted in parallel.
-MAX_SERIAL_ROWS = 50_000
-NUMBER_WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]* ?[^\s0-9]{1,6}")
-IDENTIFIER_NAME = re.compile(r"(.* )?(id|index|key|no|nr|number)|unnamed: \d+")
 
 
 @public
@@ -65,7 +55,7 @@ class Dataset:
     ----------
     X : array or sparse matrix of shape (n_samples, n_columns)
         A column for each of `names`. A date is days since 1970, a category is its index among the
-        column's categories, and a missing value is NaN.
+        column's categories, and a missing value is NaN. With free text it is an array of objects.
     y : array of shape (n_samples,) or None
         Regression targets, or indices into `labels`.
     task : {"classification", "regression", "one-class"}
@@ -73,6 +63,9 @@ class Dataset:
         The classes as they were written. Of two, the second is the positive one.
     notes : list of str
         How the file was read, and what was left out.
+    groups, times, weights : arrays of shape (n_samples,), or None
+    warnings : sequence of pairs of str
+        A column's name, and why it seems to be needed as `group` or `time`.
     """
 
     X: Matrix
@@ -81,10 +74,39 @@ class Dataset:
     labels: list[str]
     notes: list[str]
     schema: Schema
+    groups: Array | None = None
+    times: Floats | None = None
+    weights: Floats | None = None
+    warnings: Sequence[tuple[str, str]] = ()
 
     @property
     def names(self) -> list[str]:
         return self.schema.names
+
+    @property
+    def annotations(self) -> Annotations:
+        return Annotations(self.groups, self.times, self.weights)
+
+    @property
+    def needs_encoding(self) -> bool:
+        """Whether X has categories, text or missing values."""
+        kinds = {column.kind for column in self.schema.columns}
+        return bool(kinds & {"category", "text"} or (kinds and np.isnan(self.X).any()))
+
+
+class NamedColumns(NamedTuple):
+    """The arguments of `read_dataset` that name columns."""
+
+    drop: Sequence[str] = ()
+    use: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    text: Sequence[str] = ()
+    group: str | None = None
+    time: str | None = None
+    weight: str | None = None
+
+
+NONE_NAMED = NamedColumns()
 
 
 @public
@@ -96,6 +118,10 @@ def read_dataset(
     drop: Sequence[str] = (),
     use: Sequence[str] = (),
     categorical: Sequence[str] = (),
+    text: Sequence[str] = (),
+    group: str | None = None,
+    time: str | None = None,
+    weight: str | None = None,
     positive: str | None = None,
     options: ReadOptions | None = None,
 ) -> Dataset:
@@ -105,19 +131,27 @@ def read_dataset(
     ----------
     source : path, "-", "example:NAME" or data frame
     target : str or int, optional
-        A column's name, or its number from 1. The default is the last, or none for one class.
+        A column's name, or its number from 1. The default is the last that has no other role
+        and is not free text, or none for one class.
     task : {"classification", "regression", "one-class"}, optional
         The default follows from the target.
     drop, use, categorical : sequences of column names
         To leave out; to keep although they look like identifiers; to read as categories.
+    text : sequence of column names
+        Free text, to learn from by the tf-idf of its words.
+    group, time : column names, optional
+        Every split keeps a group's rows together, and tests on later times than it trains on.
+        Neither column is a feature unless `use` names it.
+    weight : column name, optional
+        Each row's sample weight, in the fit and in the score.
     positive : str, optional
         Of two labels, the one that precision, recall and thresholds are about.
     options : ReadOptions, optional
     """
     if task not in (None, CLASSIFICATION, REGRESSION, ONE_CLASS):
         raise ValueError(f"task must be {CLASSIFICATION}, {REGRESSION} or {ONE_CLASS}.")
-    selections = drop, use, categorical
-    return build_dataset(source, target, options or ReadOptions(), task, positive, selections)
+    named = NamedColumns(drop, use, categorical, text, group, time, weight)
+    return build_dataset(source, target, options or ReadOptions(), task, positive, named)
 
 
 def build_dataset(
@@ -126,72 +160,90 @@ def build_dataset(
     options: ReadOptions,
     task: str | None = None,
     positive: str | None = None,
-    named: Sequence[Sequence[str]] = ((), (), ()),
+    named: NamedColumns = NONE_NAMED,
     keeps_constants: bool = False,
 ) -> Dataset:
-    """The work of `read_dataset`. `named` has its `drop`, `use` and `categorical`."""
+    """The work of `read_dataset`."""
     with open_data(source, options, [target] if isinstance(target, str) else ()) as reader:
-        builder = _DatasetBuilder(reader, options, keeps_constants)
-    selections = [builder.column_indices(names) for names in named]
+        builder = _DatasetBuilder(reader, options, named)
     target_index = builder.find_target(target, task)
     y = None
     labels: list[str] = []
     if target_index is not None and task != ONE_CLASS:
         task, y, labels = builder.read_target(target_index, task, positive)
-    target_name = None if target_index is None else reader.names[target_index]
     if reader.is_libsvm:
-        X, schema = builder.read_libsvm_features(target_name)
+        X, schema = builder.read_libsvm_features(reader.names[0])
     else:
-        X, schema = builder.read_table_features(target_name, *selections)
+        X, schema = builder.read_table_features(target_index, keeps_constants)
+    schema, annotations = builder.read_annotations(schema)
+    warnings = [] if y is None or reader.is_libsvm else builder.warnings(target_index, y)
     notes = [reader.summary(X.shape[0], builder.parser.decisions()), *builder.notes]
-    return Dataset(X, y, task or ONE_CLASS, labels, notes, schema)
+    return Dataset(X, y, task or ONE_CLASS, labels, notes, schema, *annotations, warnings)
 
 
 class _DatasetBuilder:
     """Holds a whole file's cells, converts its target and then its features, and collects notes."""
 
-    def __init__(self, reader: Reader, options: ReadOptions, keeps_constants: bool) -> None:
-        self._reader, self._options, self._keeps_constants = reader, options, keeps_constants
+    def __init__(self, reader: Reader, options: ReadOptions, named: NamedColumns) -> None:
+        self._reader, self._options = reader, options
+        self._named = {role: self._column_indices(names) for role, names in named._asdict().items()}
         self._chunk = reader.read_all()
         self.parser = CellParser(options, reader.separator)
-        texts = {k: cells for k, cells in enumerate(self._chunk.columns) if cells.is_text}
-        self._kinds = {k: self.parser.infer_kind(cells) for k, cells in texts.items()}
-        self.parser.infer_decimal_mark(texts[k] for k in texts if self._kinds[k] == "number")
+        # A typed column may be one that cannot be read, so it is looked at only if it is used.
+        sampled = (self._chunk.columns[index] for index in self._chunk.sampled_columns())
+        self.parser.infer_decimal_mark(
+            cells
+            for cells in sampled
+            if cells.is_text and self.parser.infer_kind(cells) == "number"
+        )
         self._chunk, self.notes = without_summary_rows(self._chunk, self.parser)
         can_be_kernel = reader.is_libsvm and options.first_index is None
         kernel = in_serial_order(self._chunk) if can_be_kernel else None
         self._chunk, self._is_kernel = kernel or self._chunk, kernel is not None
 
-    def _kind(self, index: int) -> str:
-        """A typed column is looked at only now, since it may be one that cannot be read."""
-        return self._kinds.get(index) or self.parser.infer_kind(self._chunk.columns[index])
-
-    def column_indices(self, names: Sequence[str]) -> set[int]:
+    def _column_indices(self, names: Sequence[str] | str | None) -> set[int]:
+        names = [names] if isinstance(names, str | int) else names or []
         if names and self._reader.is_libsvm:
             raise DataError(f"{self._reader.file} is LIBSVM text, which has no named columns.")
-        names = [names] if isinstance(names, str) else names
         return {column_index(self._reader.file, self._reader.names, name) for name in names}
+
+    def _with_role(self, *roles: str) -> set[int]:
+        return set().union(*(self._named[role] for role in roles))
 
     def find_target(self, target: str | int | None, task: str | None) -> int | None:
         """Return the index of the target column, or None if a one-class table has none."""
-        names = self._reader.names
+        names, taken = self._reader.names, self._with_role("text", "group", "time", "weight")
         if target is not None:
-            return column_index(self._reader.file, names, target)
+            index = column_index(self._reader.file, names, target)
+            if index in taken:
+                raise DataError(
+                    f"{quoted(names[index])} is the target, and can have no other role."
+                )
+            return index
         if self._reader.is_libsvm:
             return 0
         if task == ONE_CLASS:
             return None
-        self.notes.append(
-            f"The target is the last column, {quoted(names[-1])}; --target changes that."
-        )
-        return len(names) - 1
+        others = (k for k in reversed(range(len(names))) if k not in taken)
+        index = next((k for k in others if not self._is_free_text(k)), len(names) - 1)
+        which = "the last column" if index == len(names) - 1 else "the last column that can be one"
+        self.notes.append(f"The target is {which}, {quoted(names[index])}; --target changes that.")
+        return index
+
+    def _is_free_text(self, index: int) -> bool:
+        cells = self._chunk.columns[index]
+        if not cells.is_text or self.parser.infer_kind(cells) != "category":
+            return False
+        texts, codes = factorise(sample_cells(cells))
+        least = min(max(FREE_TEXT_MIN_DISTINCT, FREE_TEXT_MIN_SHARE * len(codes)), len(codes) - 1)
+        return len(texts) > least and is_prose(texts)
 
     def read_target(
         self, index: int, task: str | None, positive: str | None
     ) -> tuple[str, Array, list[str]]:
         """Drop the rows whose target is missing, and return the task, y and any class labels."""
         cells = self._chunk.columns[index]
-        missing = self.parser.is_missing(cells, numeric=self._kind(index) == "number")
+        missing = self.parser.is_missing(cells, numeric=self.parser.infer_kind(cells) == "number")
         if missing.all():
             raise DataError(f"{cells.file} has no values in the target, {quoted(cells.name)}.")
         if missing.any():
@@ -233,76 +285,45 @@ class _DatasetBuilder:
         return X if sparse else X.toarray(), schema
 
     def read_table_features(
-        self, target: str | None, drop: set[int], use: set[int], categorical: set[int]
-    ) -> tuple[Matrix, Schema]:
-        """Return X, without the columns in `drop` and those that nothing can be learnt from."""
-        names = self._reader.names
-        indices = [k for k, name in enumerate(names) if k not in drop and name != target]
-        for index in sorted(self._reader.row_labels & set(indices) - use - categorical):
+        self, target: int | None, keeps_constants: bool
+    ) -> tuple[Array, Schema]:
+        """Return X, without the columns that are dropped and those that have another role."""
+        names, wanted = self._reader.names, self._with_role("use", "categorical", "text")
+        left_out = self._named["drop"] | (
+            self._with_role("group", "time", "weight") - self._named["use"]
+        )
+        indices = [k for k in range(len(names)) if k not in left_out and k != target]
+        for index in sorted(self._reader.row_labels & set(indices) - wanted):
             if len(indices) > 1:
                 indices.remove(index)
                 self.notes.append(f"Dropped {quoted(names[index])}: the labels of the rows.")
-        nominal = categorical | self._reader.categorical
-        kinds = {k: "category" if k in nominal else self._kind(k) for k in indices}
-        # While the decimal mark or the date order is unknown, one column may decide it for the
-        # next, so the columns must be converted in order.
-        has_text = any(self._chunk.columns[k].is_text for k in kinds if kinds[k] == "number")
-        are_independent = (self.parser.decimal or not has_text) and "date" not in kinds.values()
-        is_large = len(self._chunk.lines) > MAX_SERIAL_ROWS
-        converted = parallel_map(
-            lambda k: self._convert_column(self._chunk.columns[k], kinds[k]),
-            indices,
-            usable_cores() if are_independent and is_large else 1,
-            lambda: None,
-        )
-        columns, arrays = [], []
-        for index, (column, values, why_drop) in zip(indices, converted, strict=True):
-            is_wanted = len(indices) == 1 or index in use | categorical
-            if why_drop == "constant" or (why_drop and not is_wanted):
-                self.notes.append(f"Dropped {quoted(column.name)}: {why_drop}.")
-            else:
-                columns.append(column)
-                arrays.append(values)
+        kinds = dict.fromkeys(self._named["categorical"] | self._reader.categorical, "category")
+        kinds |= dict.fromkeys(self._named["text"], "text")
+        request = FeatureRequest(indices, kinds, wanted, keeps_constants)
+        X, columns, notes = FeatureTable(self._chunk, names, self.parser, request).result()
+        self.notes += notes
         if not columns:
             raise DataError(
                 " ".join([f"{self._reader.file} has no column to learn from.", *self.notes])
             )
-        schema = Schema(columns, len(columns), target, names, self.parser.habits())
-        return np.array(arrays).T, schema
+        return X, Schema(columns, len(columns), None if target is None else names[target], names)
 
-    def _convert_column(self, cells: Cells, kind: str) -> tuple[Column, Floats, str | None]:
-        """Return the column, its values, and any reason to drop it."""
-        column = Column(cells.name, kind)
-        why_drop = None
-        if kind == "category":
-            counts = count_categories(cells.take(np.flatnonzero(~self.parser.is_missing(cells))))
-            column.categories.extend(sorted(counts))
-            why_drop = _why_not_categories(counts, len(cells.lines))
-        values = column_values(column, cells, self.parser)
-        if (values == values[0]).all() or np.isnan(values).all():
-            why_drop = None if self._keeps_constants else "constant"
-        elif kind == "number" and _is_identifier(cells.name, values):
-            why_drop = "an identifier, with a different whole number in each row"
-        return column, values, why_drop
+    def read_annotations(self, schema: Schema) -> tuple[Schema, Annotations]:
+        """Complete the schema with the annotations' columns, and the conventions of all columns."""
+        if self._reader.is_libsvm:
+            return schema, Annotations()
+        names = self._reader.names
+        group, time, weight = (
+            next((names[k] for k in self._named[role]), None)
+            for role in ("group", "time", "weight")
+        )
+        schema = replace(schema, group=group, time=time, weight=weight)
+        annotations = read_annotations(schema, names, self._chunk, self.parser)
+        return replace(schema, habits=self.parser.habits()), annotations
 
-
-def _why_not_categories(counts: Counter[str], n_rows: int) -> str | None:
-    """Return the reason why a text column with these counts is not categorical, if there is one."""
-    n_distinct = len(counts)
-    if n_distinct > FEW_CLASSES and all(map(NUMBER_WITH_UNIT.fullmatch, counts)):
-        return f"numbers with a unit, such as {quoted(min(counts))}. Remove the unit"
-    max_distinct = max(FREE_TEXT_MIN_DISTINCT, FREE_TEXT_MIN_SHARE * counts.total())
-    if n_distinct > max_distinct or n_distinct == n_rows:
-        return f"an identifier or free text, with {n_distinct:,} distinct values"
-    return None
-
-
-def _is_identifier(name: str, values: Floats) -> bool:
-    """Whether these are row numbers from 0 or 1, or distinct integers under a name such as id."""
-    is_named = IDENTIFIER_NAME.fullmatch(name_key(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)))
-    counts_rows = (
-        values.min() in (0, 1) and np.ptp(values) == len(values) - 1 > ROW_NUMBERS_MIN_RANGE
-    )
-    if not (is_named or counts_rows) or (values != np.round(values)).any():
-        return False
-    return len(np.unique(values)) == len(values)
+    def warnings(self, target: int | None, y: Array) -> list[tuple[str, str]]:
+        """Dropped columns count too: the rows are as dependent without them."""
+        taken = self._with_role("text", "group", "time", "weight") | {target}
+        indices = [index for index in self._chunk.sampled_columns() if index not in taken]
+        wanted = {role for role in ("group", "time") if not self._named[role]}
+        return list(dependence_warnings(self._chunk, indices, y, self.parser, wanted).items())

@@ -45,6 +45,9 @@ def describe(model: Any) -> dict[str, Any]:
     parameters = {
         name: value for name in names if (value := getattr(estimator, name, None)) is not None
     }
+    if isinstance(factors := parameters.get("class_weight"), dict):
+        names_of = dict(zip(table.classes.tolist(), table.labels, strict=True))
+        parameters["class_weight"] = {names_of.get(key, key): factors[key] for key in factors}
     if "gamma" in of_kernel:
         parameters["gamma"] = estimator.gamma_
     if estimator.certificate_.status == "unknown":  # LIBSVM's model files do not store these
@@ -56,7 +59,9 @@ def describe(model: Any) -> dict[str, Any]:
         "target": table.schema.target,
         "labels": table.labels,
         "features": table.schema.width,
-        "columns": [asdict(column) for column in table.schema.columns],
+        "columns": [
+            {**vars(column), "categories": [*column.categories]} for column in table.schema.columns
+        ],
         "support_vectors": len(estimator.support_) if hasattr(estimator, "support_") else None,
         "threshold": table.threshold,
         "certificate": certificate_figures(estimator.certificate_),
@@ -77,4 +82,5 @@ def description_lines(facts: dict[str, Any]) -> list[str]:
     if facts["threshold"] is not None:
         model += f" and the threshold {facts['threshold']:.4g}"
     score = [score_sentence(facts["evaluation"])] if "evaluation" in facts else []
+    score += [str(facts["split"])] if "split" in facts else []
     return [*score, facts["verdict"], model + "."]

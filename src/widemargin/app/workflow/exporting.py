@@ -48,8 +48,9 @@ def _needs_double(encoder: Encoder | None, column: int) -> bool:
 
 
 def _input_for(column: Column, needs_double: bool, own_missing_words: list[str] | None) -> Input:
-    if column.kind == "date":
-        raise refusal(f"it cannot read the dates in {quoted(column.name)}. Train without them")
+    if column.kind in ("date", "text"):
+        content = "dates" if column.kind == "date" else "free text"
+        raise refusal(f"it cannot read the {content} in {quoted(column.name)}. Drop that column")
     missing_words = sorted(MISSING_WORDS if own_missing_words is None else {"", *own_missing_words})
     if column.kind == "category":
         codes = {
@@ -87,7 +88,7 @@ def _features_of(encoder: Encoder) -> Features:
         encoder.fills_[numbers],
         encoder.centres_[numbers],
         encoder.spreads_[numbers],
-        categories=np.repeat(np.flatnonzero(~encoder.is_number), [len(own) for own in kept]),
+        categories=np.repeat(np.flatnonzero(encoder.sizes), [len(own) for own in kept]),
         codes=np.concatenate([none, *kept]),
         gappy=encoder.gappy_,
     )

@@ -31,15 +31,20 @@ def can_assess_columns(data: Dataset) -> bool:
     """Whether X holds dense features, and few enough of them to assess one by one."""
     schema = data.schema
     is_dense = not schema.sparse and schema.first_index != PRECOMPUTED_INDEX
-    return is_dense and schema.width <= MAX_SHUFFLED_COLUMNS
+    is_one_text = schema.width == len(schema.text_positions) == 1
+    return is_dense and not is_one_text and schema.width <= MAX_SHUFFLED_COLUMNS
 
 
-def column_importances(model: TableModel, X: Matrix, y: Array, metric: str, seed: int) -> Floats:
+def column_importances(
+    model: TableModel, X: Matrix, y: Array, weights: Floats | None, metric: str, seed: int
+) -> Floats:
     """Return how much the score on held-out rows worsens when each column of X is shuffled."""
 
     def scorer(estimator: Any, X: Matrix, y: Array) -> float:
         answers = replace(model, estimator=estimator).answers(X, METRICS[metric].needs_scores)
-        return METRICS[metric].sign * score_of(metric, y, answers)
+        return METRICS[metric].sign * score_of(
+            metric, y, answers, None if weights is None else weights[rows]
+        )
 
     sample = np.random.default_rng(seed).permutation(len(y))[:MAX_SHUFFLED_ROWS]
     rows = np.tile(sample, math.ceil(MIN_SHUFFLED_ROWS / len(y)))
@@ -57,14 +62,18 @@ def leak_warnings(data: Dataset, seed: int) -> list[str]:
     if data.y is None or len(data.y) < MIN_ROWS_FOR_LEAKS or not can_assess_columns(data):
         return []
     rows = np.random.default_rng(seed).permutation(len(data.y))[: 2 * MAX_SHUFFLED_ROWS]
-    shares = [
-        _share_explained(data, column, rows[::2], rows[1::2]) for column in range(data.schema.width)
-    ]
+    # Dropping an identifier or a time cures nothing, and those have warnings of their own.
+    texts = data.schema.text_positions
+    shares = {
+        name: _share_explained(data, column, rows[::2], rows[1::2])
+        for column, name in enumerate(data.names)
+        if name not in dict(data.warnings) and column not in texts
+    }
     what = "a baseline's errors" if data.labels else "the variance"
     return [
         f"{quoted(name)} alone removes {share:.0%} of {what}, so it may leak the target. If it is "
         "not known before the target is, --drop it."
-        for name, share in zip(data.names, shares, strict=True)
+        for name, share in shares.items()
         if share >= (CLASSIFICATION_LEAK_SHARE if data.labels else REGRESSION_LEAK_SHARE)
     ]
 
@@ -73,7 +82,8 @@ def _share_explained(data: Dataset, column: int, train: Indices, test: Indices) 
     """Return 1 - (error of a tree on this column) / (error of the best constant), on `test`."""
     assert data.y is not None
     # Trees work in float32, which holds any column's ranks. Missing values share the last rank.
-    ranks = np.unique(data.X[np.append(train, test), column], return_inverse=True)[1][:, None]
+    values = data.X[np.append(train, test), column].astype(np.float64)
+    ranks = np.unique(values, return_inverse=True)[1][:, None]
     tree_class = DecisionTreeClassifier if data.labels else DecisionTreeRegressor
     tree = tree_class(min_samples_leaf=3, max_leaf_nodes=32 + len(data.labels), random_state=0)
     predictions = tree.fit(ranks[: len(train)], data.y[train]).predict(ranks[len(train) :])

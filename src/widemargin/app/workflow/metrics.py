@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import metrics
 
+from widemargin.app.workflow.annotations import Annotations
 from widemargin.app.workflow.model import Answers
 from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION, task_of
 from widemargin.core.arrays import Array, Floats
@@ -21,36 +23,46 @@ RARE_CLASS_RATIO = 4
 class Metric(NamedTuple):
     """A metric: `function` takes y and the predictions, or their scores if `needs_scores`.
 
-    `scoring` is scikit-learn's name for it. `sign` is -1 where lower values are better.
+    It also takes `sample_weight`. `scoring` is scikit-learn's name for it. `sign` is -1 where
+    lower values are better.
     """
 
     task: str
     title: str
     scoring: str
-    function: Callable[[Array, Array], float]
+    function: Callable[..., float]
     sign: int = 1
     needs_scores: bool = False
 
 
-def _recalls(y: Array, predictions: Array) -> Floats:
-    """Return the recall of each class that occurs in y."""
-    counts = np.bincount(y)
-    return np.asarray(np.bincount(y, y == predictions)[counts > 0] / counts[counts > 0])
+# These three take a hundredth of the time of scikit-learn's, which the bootstrap would repeat.
+def _accuracy(y: Array, predictions: Array, sample_weight: Floats | None) -> float:
+    return float(np.average(y == predictions, weights=sample_weight))
 
 
-def _f1(y: Array, predictions: Array) -> float:
+def _balanced_accuracy(y: Array, predictions: Array, sample_weight: Floats | None) -> float:
+    """Return the mean recall of the classes that occur in y."""
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    totals, right = np.bincount(y, weights), np.bincount(y, weights * (y == predictions))
+    return float(np.mean(right[totals > 0] / totals[totals > 0]))
+
+
+def _f1(y: Array, predictions: Array, sample_weight: Floats | None) -> float:
     """Return 2 TP / (2 TP + FP + FN), for labels 0 and 1."""
-    return float(2 * (y * predictions).sum() / max(y.sum() + predictions.sum(), 1))
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    return float(2 * (weights * y * predictions).sum() / ((weights * (y + predictions)).sum() or 1))
 
 
-def _macro_f1(y: Array, predictions: Array) -> float:
-    return float(metrics.f1_score(y, predictions, average="macro", zero_division=0))
+def _alarm_rate(_: Array, predictions: Array, sample_weight: Floats | None) -> float:
+    return float(np.average(predictions < 0, weights=sample_weight))
 
+
+_macro_f1 = partial(metrics.f1_score, average="macro", zero_division=0)
 
 METRICS = {
-    "accuracy": Metric(CLASSIFICATION, "accuracy", "accuracy", lambda y, f: float(np.mean(y == f))),
+    "accuracy": Metric(CLASSIFICATION, "accuracy", "accuracy", _accuracy),
     "balanced-accuracy": Metric(
-        CLASSIFICATION, "balanced accuracy", "balanced_accuracy", lambda y, f: _recalls(y, f).mean()
+        CLASSIFICATION, "balanced accuracy", "balanced_accuracy", _balanced_accuracy
     ),
     "f1": Metric(CLASSIFICATION, "F1", "f1", _f1),
     "macro-f1": Metric(CLASSIFICATION, "macro F1", "f1_macro", _macro_f1),
@@ -79,7 +91,7 @@ METRICS = {
         metrics.root_mean_squared_error,
         -1,
     ),
-    "alarm-rate": Metric(ONE_CLASS, "alarm rate", "", lambda _, f: float(np.mean(f < 0)), -1),
+    "alarm-rate": Metric(ONE_CLASS, "alarm rate", "", _alarm_rate, -1),
 }
 BINARY_METRICS = "f1", "roc-auc", "average-precision"
 DEFAULT_METRICS = {CLASSIFICATION: "accuracy", REGRESSION: "r2", ONE_CLASS: "alarm-rate"}
@@ -106,21 +118,25 @@ def checked_metric(name: str | None, task: str, n_classes: int) -> str:
     return name
 
 
-def score_of(name: str, y: Array, answers: Answers) -> float:
+def score_of(name: str, y: Array, answers: Answers, weights: Floats | None) -> float:
     """Return the named metric, or NaN where it is undefined, as ROC AUC is on one class."""
     metric = METRICS[name]
     outputs = answers.scores if metric.needs_scores else answers.predictions
     assert outputs is not None
+    if weights is not None and not weights.any():
+        return np.nan
     with warnings.catch_warnings(action="ignore"):
-        return float(metric.function(y, outputs))
+        return float(metric.function(y, outputs, sample_weight=weights))
 
 
-def baseline_of(estimator: Any, y: Array) -> float:
+def baseline_of(estimator: Any, y: Array, weights: Floats | None) -> float:
     """Return the best constant prediction: the commonest class or the mean. For one class, ν."""
     task = task_of(estimator)
     if task == ONE_CLASS:
         return float(estimator.nu)
-    return float(np.bincount(y).argmax() if task == CLASSIFICATION else y.mean())
+    if task == CLASSIFICATION:
+        return float(np.bincount(y, weights).argmax())
+    return float(np.average(y, weights=weights))
 
 
 @public
@@ -132,13 +148,16 @@ class Evaluation:
     ----------
     metric : str
     score, spread : float
-        The spread is the score's standard deviation over bootstrap samples of the rows.
+        The spread is the score's standard deviation over bootstrap samples of the rows; or of whole
+        groups, or blocks of time.
     baseline : float
         The score of always giving the commonest label, or the mean. For one class, ν.
     classes : list of dict
         Each label's precision, recall and rows.
     y, answers
         The true targets, and the model's predictions, scores and probabilities.
+    weights : array or None
+        Those of the rows, which all the scores take into account.
     """
 
     metric: str
@@ -150,6 +169,7 @@ class Evaluation:
     answers: Answers = field(repr=False)
     method: str = ""
     notes: list[str] = field(default_factory=list)
+    weights: Floats | None = field(default=None, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
         names = "metric", "score", "spread", "baseline", "method", "classes"
@@ -176,40 +196,68 @@ def score_sentence(figures: dict[str, Any]) -> str:
 
 
 def evaluation_of(
-    metric: str, y: Array, answers: Answers, labels: list[str], baseline: float, method: str
+    metric: str,
+    y: Array,
+    answers: Answers,
+    annotations: Annotations,
+    labels: list[str],
+    baseline: float,
+    method: str,
 ) -> Evaluation:
     """Score the answers. `baseline` is from `baseline_of`. `method` says which rows these are."""
+    weights = annotations.weights
     if METRICS[metric].task == ONE_CLASS:
         baseline_score = baseline
     else:
         constant = Answers(np.full(len(y), baseline).astype(y.dtype), np.zeros(len(y)))
-        baseline_score = score_of(metric, y, constant)
-    score = score_of(metric, y, answers)
-    spread = _bootstrap_spread(metric, y, answers)
-    classes = _per_class_scores(y, answers.predictions, labels)
-    return Evaluation(metric, score, spread, baseline_score, classes, y, answers, method)
+        baseline_score = score_of(metric, y, constant, weights)
+    score = score_of(metric, y, answers, weights)
+    spread = _bootstrap_spread(metric, y, answers, annotations)
+    classes = _per_class_scores(y, answers.predictions, labels, weights)
+    method += "" if weights is None else ", by their weights"
+    return Evaluation(
+        metric, score, spread, baseline_score, classes, y, answers, method, [], weights
+    )
 
 
-def _bootstrap_spread(metric: str, y: Array, answers: Answers) -> float:
-    """Return the standard deviation of the score over resamplings of the rows, with replacement."""
-    random = np.random.default_rng(0)
-    results = []
+def _bootstrap_spread(metric: str, y: Array, answers: Answers, annotations: Annotations) -> float:
+    """Return the standard deviation of the score over resamplings with replacement.
+
+    Rows that depend on each other are drawn together, or the spread would be too small.
+    """
+    random, units, results = np.random.default_rng(0), annotations.dependent_rows(), []
+    if units is not None and not units.any():
+        return np.nan
     for _ in range(N_BOOTSTRAP_SAMPLES):
-        rows = random.integers(len(y), size=len(y))
-        scores = None if answers.scores is None else answers.scores[rows]
-        results.append(score_of(metric, y[rows], Answers(answers.predictions[rows], scores)))
+        n_units = len(y) if units is None else int(units.max()) + 1
+        rows = random.integers(n_units, size=n_units)
+        if units is not None:
+            rows = np.repeat(np.arange(len(y)), np.bincount(rows, minlength=n_units)[units])
+        scores, weights = (
+            None if each is None else each[rows] for each in (answers.scores, annotations.weights)
+        )
+        results.append(
+            score_of(metric, y[rows], Answers(answers.predictions[rows], scores), weights)
+        )
     return float(np.std([result for result in results if np.isfinite(result)] or [np.nan]))
 
 
-def _per_class_scores(y: Array, predictions: Array, labels: list[str]) -> list[dict[str, Any]]:
+def _per_class_scores(
+    y: Array, predictions: Array, labels: list[str], weights: Floats | None
+) -> list[dict[str, Any]]:
     """Return each label's precision, recall and number of rows. An undefined ratio is NaN."""
     if not labels:
         return []
-    n_correct, n_predicted, n_true = (
-        np.bincount(codes, minlength=len(labels)) for codes in (y[y == predictions], predictions, y)
-    )
+    weights = np.ones(len(y)) if weights is None else weights
+    correct = np.bincount(y, weights * (y == predictions), len(labels))
+    predicted, true = (np.bincount(codes, weights, len(labels)) for codes in (predictions, y))
     with np.errstate(invalid="ignore"):
-        precisions, recalls = n_correct / n_predicted, n_correct / n_true
-    columns = labels, precisions.tolist(), recalls.tolist(), n_true.tolist()
+        precisions, recalls = correct / predicted, correct / true
+    columns = (
+        labels,
+        precisions.tolist(),
+        recalls.tolist(),
+        np.bincount(y, minlength=len(labels)).tolist(),
+    )
     names = "label", "precision", "recall", "rows"
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]

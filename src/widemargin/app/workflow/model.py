@@ -13,8 +13,9 @@ from sklearn.pipeline import Pipeline
 from widemargin.app.io.chunks import LABEL_COLUMN
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
+from widemargin.app.workflow.matching import SchemaMatcher
 from widemargin.app.workflow.records import PlainRecords, as_columns, as_records
-from widemargin.app.workflow.schema import PRECOMPUTED_INDEX, Column, Schema, SchemaMatcher
+from widemargin.app.workflow.schema import PRECOMPUTED_INDEX, Column, Schema
 from widemargin.app.workflow.targets import ONE_CLASS, REGRESSION, task_of
 from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.lazy import cached_property
@@ -241,6 +242,7 @@ class TableModel(Persistent):
             "the schema",
         )
         names = [*self.labels, *schema.expected, *(schema.habits.na or [])]
+        names += [name for name in (schema.group, schema.time, schema.weight) if name is not None]
         require(all(isinstance(name, str) for name in names), "a name")
         require(schema.habits.decimal in (None, ".", ","), "the decimal mark")
         fitted_classes = getattr(self.machine, "classes_", np.empty(0))
@@ -251,7 +253,7 @@ class TableModel(Persistent):
         require(isinstance(self.summary, dict), "the summary")
         # Whatever else is wrong shows in one prediction, or in the description.
         if not schema.sparse:
-            self._on_processor().answers(np.zeros((1, schema.width)))
+            self._on_processor().answers(schema.blank_rows(1))
         description_lines(describe(self))
 
     def _on_processor(self) -> "TableModel":

@@ -13,7 +13,7 @@ import numpy as np
 from widemargin.app.io.dates import days_since_1970, possible_orders
 from widemargin.app.io.numbers import MISSING_WORDS
 from widemargin.app.workflow.schema import Column, Schema, word_key
-from widemargin.core.arrays import Floats
+from widemargin.core.arrays import Array
 
 Record = Mapping[str, Any]
 
@@ -47,12 +47,13 @@ class PlainRecords:
             column.name: {word_key(word): code for code, word in enumerate(column.categories)}
             for column in schema.columns
         }
+        self._dtype = schema.blank_rows(0).dtype
         self._has_own_missing_words = schema.habits.na is not None
 
-    def features(self, records: list[Record]) -> Floats | None:
+    def features(self, records: list[Record]) -> Array | None:
         if self._has_own_missing_words or not self._columns:
             return None
-        X = np.empty((len(records), len(self._columns)))
+        X = np.empty((len(records), len(self._columns)), self._dtype)
         for at, row in enumerate(records):
             values = [self._value(column, row) for column in self._columns]
             if None in values:
@@ -60,11 +61,13 @@ class PlainRecords:
             X[at] = values
         return X
 
-    def _value(self, column: Column, row: Record) -> float | None:
+    def _value(self, column: Column, row: Record) -> float | str | None:
         """NaN for a missing value, and None for one that is not plain."""
         if column.name not in row:
             return None
         value = row[column.name]
+        if column.kind == "text":
+            return value.strip() if isinstance(value, str) else None
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return math.nan
         if isinstance(value, str):

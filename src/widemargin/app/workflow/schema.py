@@ -1,27 +1,22 @@
-"""The columns that a model reads (`Schema`), and how they are found and converted in a new file."""
+"""The columns that a model reads (`Schema`), and how their cells become numbers."""
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.app.io.chunks import LABEL_COLUMN, Cells, Chunk, Reader
+from widemargin.app.io.chunks import LABEL_COLUMN, Cells, Chunk
 from widemargin.app.io.layout import name_key
-from widemargin.app.io.options import ReadOptions
 from widemargin.app.io.values import CellParser, Habits, factorise
-from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.core.errors import DataError
 from widemargin.core.persistence import table_part
-from widemargin.core.text import counted, listed, quoted
+from widemargin.core.text import listed, quoted
 from widemargin.saving.checks import require
-from widemargin.saving.libsvm_rows import with_n_columns
 
-# Only this many of a column's unseen categories are kept for the notes, so memory stays bounded.
-MAX_UNSEEN_CATEGORIES = 20
 WHOLE_NUMBER = re.compile(r"([-+]?)0{0,20}([0-9]+)([.,]00?)?")
 DECIMAL_COMMA_NUMBER = re.compile(r"-?[0-9]+,[0-9]+")
 # As a `first_index`: the LIBSVM file holds a kernel matrix, and index 0 is a row's serial number.
@@ -47,7 +42,7 @@ def word_key(word: str) -> str:
 @table_part
 @dataclass(frozen=True)
 class Column:
-    """One input column of a model. `kind` is "number", "date" or "category"."""
+    """One input column of a model. `kind` is "number", "date", "category" or "text"."""
 
     name: str
     kind: str = "number"
@@ -56,7 +51,7 @@ class Column:
     def _check_loaded(self) -> None:
         """Raise a ModelFileError if a model file gave this column impossible fields."""
         are_strings = all(isinstance(text, str) for text in [self.name, *self.categories])
-        require(self.kind in ("number", "date", "category") and are_strings, "a column")
+        require(self.kind in ("number", "date", "category", "text") and are_strings, "a column")
 
 
 @table_part
@@ -81,6 +76,8 @@ class Schema:
         The index of the first feature in a LIBSVM file, or -1 for a precomputed kernel.
     sparse : bool
         Whether LIBSVM rows stay sparse.
+    group, time, weight : str or None
+        The names of the columns with each row's group, time and weight.
     """
 
     columns: list[Column]
@@ -90,12 +87,28 @@ class Schema:
     habits: Habits = field(default_factory=Habits)
     first_index: int = 1
     sparse: bool = False
+    group: str | None = None
+    time: str | None = None
+    weight: str | None = None
 
     @property
     def names(self) -> list[str]:
         """The names of the columns of X, or "feature 1" and so on if they have none."""
         numbered = (f"feature {k + self.first_index}" for k in range(self.width))
         return [column.name for column in self.columns] or list(numbered)
+
+    @property
+    def text_positions(self) -> list[int]:
+        """The columns of X that hold free text. With any, X is an array of objects."""
+        return [at for at, column in enumerate(self.columns) if column.kind == "text"]
+
+    def blank_rows(self, n_rows: int) -> Array:
+        """An X of zeros and empty texts."""
+        texts = self.text_positions
+        X = np.zeros((n_rows, self.width), object if texts else np.float64)
+        if texts:
+            X[:, texts] = ""
+        return X
 
     @property
     def takes_file_as_it_is(self) -> bool:
@@ -114,12 +127,18 @@ class Schema:
         return [*self.file_names, *([self.target] if self.target else [])]
 
 
+def find_columns(names: Sequence[str], wanted: Sequence[str]) -> list[int | None]:
+    """For each, the index of the exact name, else of the only one with that `name_key`, or None."""
+    exact = {name: index for index, name in enumerate(names)}
+    similar: dict[str, int | None] = {}
+    if not all(name in exact for name in wanted):
+        for index, key in enumerate(map(name_key, names)):
+            similar[key] = None if key in similar else index
+    return [exact[name] if name in exact else similar.get(name_key(name)) for name in wanted]
+
+
 def find_column(names: Sequence[str], wanted: str) -> int | None:
-    """Return the index of the exact name, else of the only one with that `name_key`, else None."""
-    if wanted in names:
-        return names.index(wanted)
-    similar = [k for k, name in enumerate(names) if name_key(name) == name_key(wanted)]
-    return similar[0] if len(similar) == 1 else None
+    return names.index(wanted) if wanted in names else find_columns(names, [wanted])[0]
 
 
 def column_index(file: str, names: Sequence[str], wanted: str | int) -> int:
@@ -134,11 +153,24 @@ def column_index(file: str, names: Sequence[str], wanted: str | int) -> int:
 
 
 def column_values(column: Column, cells: Cells, parser: CellParser) -> Floats:
-    """Convert cells to numbers, days since 1970 or category codes, with NaN for missing values."""
+    """Convert cells to numbers, days since 1970 or category codes, with NaN for missing values.
+
+    Free text gives zeros, which `with_texts` replaces.
+    """
+    if column.kind == "text":
+        return np.zeros(len(cells.lines))
     if column.kind == "category":
         codes = category_codes(column.categories, cells)
         return np.where(parser.is_missing(cells), np.nan, codes)
     return parser.parse_dates(cells) if column.kind == "date" else parser.parse_numbers(cells)
+
+
+def with_texts(X: Floats, texts: Mapping[int, Cells]) -> Array:
+    """Put free text into these columns of X, which makes it an array of objects."""
+    rows = X.astype(object) if texts else X
+    for at, cells in texts.items():
+        rows[:, at] = cells.text.to_pylist()
+    return rows
 
 
 def category_codes(categories: Sequence[str], cells: Cells) -> Indices:
@@ -146,150 +178,6 @@ def category_codes(categories: Sequence[str], cells: Cells) -> Indices:
     known = {word_key(category): code for code, category in enumerate(categories)}
     texts, text_of_cell = factorise(cells.text)
     return np.array([known.get(word_key(text), -1) for text in texts], np.intp)[text_of_cell]
-
-
-class SchemaMatcher:
-    """Finds a schema's columns in a file, and converts the file's chunks to the model's X.
-
-    It counts missing values, unseen categories and ignored features, for `notes`.
-
-    Attributes
-    ----------
-    names : list of str
-        The file's column names, taken from the training file if it has no header.
-    target_index : int or None
-        Which of them is the target, if any.
-    """
-
-    def __init__(self, schema: Schema, reader: Reader, options: ReadOptions) -> None:
-        self._schema = schema
-        self._reader = reader
-        self._options = options
-        self.parser = CellParser(options, reader.separator, schema.habits)
-        self.names = reader.names if reader.has_header else self._names_by_position()
-        target = LABEL_COLUMN if reader.is_libsvm else schema.target
-        self.target_index = find_column(self.names, target or "")
-        self._n_missing = Counter[str]()
-        self._n_ignored = 0
-        self._unseen: dict[str, Counter[str]] = defaultdict(Counter)
-        self._matches = [] if reader.is_libsvm else self._match_columns()
-
-    def _names_by_position(self) -> list[str]:
-        """Name the columns of a file without a header, which may or may not have the target."""
-        schema = self._schema
-        n_columns = len(self._reader.names)
-        if not schema.columns:
-            if n_columns == schema.width + 1 and schema.target:
-                return [*self._reader.names[:-1], schema.target]
-            return self._reader.names
-        without_target = [name for name in schema.file_names if name != schema.target]
-        for names in (schema.file_names, without_target):
-            if len(names) == n_columns:
-                self._reader.decisions.append("columns in the order of the training file")
-                return names
-        raise DataError(
-            f"{self._reader.file} has no header and {counted(n_columns, 'column')}, where the "
-            f"training file had {len(schema.file_names)}. Add a header, so that they can be "
-            "matched by name."
-        )
-
-    def _match_columns(self) -> list[tuple[Column, int]]:
-        """Pair each column of the model with its index in the file."""
-        file = self._reader.file
-        if not self._schema.columns:
-            indices = [k for k in range(len(self.names)) if k != self.target_index]
-            if len(indices) != self._schema.width:
-                raise DataError(
-                    f"{file} has {counted(len(indices), 'feature')}, and the model takes "
-                    f"{self._schema.width}. Name any label column {quoted(self._schema.target)}."
-                )
-            first = self.names[indices[0]]
-            if (
-                self._schema.has_libsvm_indices
-                and first == f"feature {1 - self._schema.first_index}"
-            ):
-                raise DataError(
-                    f"{file} starts at {quoted(first)}, and the model at index "
-                    f"{self._schema.first_index}. Use the LIBSVM file itself."
-                )
-            return [(Column(self.names[k]), k) for k in indices]
-        found = [(column, find_column(self.names, column.name)) for column in self._schema.columns]
-        if absent := [column.name for column, index in found if index is None]:
-            raise DataError(
-                f"{file} lacks {listed(absent)}, which the model needs. Its columns are "
-                f"{listed(self.names)}."
-            )
-        return [(column, index) for column, index in found if index is not None]
-
-    def features(self, chunk: Chunk, keep_extra_features: bool = False) -> Matrix:
-        """Return the chunk as X, of shape (n_rows, schema.width).
-
-        With `keep_extra_features`, LIBSVM rows keep the features that the model lacks, at the end.
-        """
-        if chunk.pairs is not None:
-            return self._libsvm_features(chunk, keep_extra_features)
-        self.parser.infer_decimal_mark(
-            chunk.columns[index] for column, index in self._matches if column.kind == "number"
-        )
-        X = np.empty((len(chunk.lines), len(self._matches)))
-        for k, (column, index) in enumerate(self._matches):
-            cells = chunk.columns[index]
-            X[:, k] = values = column_values(column, cells, self.parser)
-            self._n_missing[column.name] += int(np.isnan(values).sum())
-            if column.kind == "category":
-                self._count_unseen(column.name, cells.text.filter(values < 0).to_pylist())
-        return X
-
-    def _count_unseen(self, name: str, categories: list[str]) -> None:
-        counts = self._unseen[name]
-        for category in categories:
-            has_room = category in counts or len(counts) < MAX_UNSEEN_CATEGORIES
-            counts[category if has_room else "..."] += 1
-
-    def _libsvm_features(self, chunk: Chunk, keep_extra_features: bool) -> Matrix:
-        schema = self._schema
-        if schema.columns and not schema.takes_file_as_it_is:
-            raise DataError(
-                f"{self._reader.file} is LIBSVM text, and the model needs named columns."
-            )
-        X, outside = self._known_and_other_features(chunk)
-        if keep_extra_features:
-            return sp.hstack([X, outside], format="csr") if outside.nnz else X
-        self._n_ignored += outside.nnz
-        return X if schema.sparse else X.toarray()
-
-    def _known_and_other_features(self, chunk: Chunk) -> tuple[Matrix, Matrix]:
-        """The model's columns, and those with an index before its first or after its last."""
-        schema, given = self._schema, self._options.first_index
-        if schema.has_libsvm_indices and schema.first_index == 1:
-            others, X = with_n_columns(chunk.pairs, 1), sp.csr_array(chunk.pairs[:, 1:])
-        else:
-            is_fixed = schema.has_libsvm_indices or schema.first_index == PRECOMPUTED_INDEX
-            X = libsvm_features(chunk, schema.first_index if is_fixed or given is None else given)
-            others = sp.csr_array((X.shape[0], 0))
-        if X.shape[1] > schema.width:
-            others = sp.hstack([X[:, schema.width :], others], format="csr")
-        return with_n_columns(X, schema.width), others
-
-    def notes(self) -> list[str]:
-        """Report the missing values, unseen categories and ignored features so far."""
-        notes = [
-            f"{quoted(name)}: {counted(n_missing, 'missing value')} filled."
-            for name, n_missing in self._n_missing.items()
-            if n_missing
-        ]
-        notes += [
-            f"{quoted(name)}: {counted(seen.total(), 'cell')} of unseen categories: {listed(seen)}."
-            for name, seen in self._unseen.items()
-            if seen
-        ]
-        if self._n_ignored:
-            ignored = counted(self._n_ignored, "value")
-            notes.append(f"{ignored} ignored, of features that the model does not have.")
-        given = self._options.first_index
-        if self._schema.has_libsvm_indices and given not in (None, self._schema.first_index):
-            notes.append("--first-index changed nothing: an index is one feature in every file.")
-        return notes
 
 
 def libsvm_features(chunk: Chunk, first_index: int) -> Matrix:

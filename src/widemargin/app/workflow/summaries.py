@@ -33,7 +33,7 @@ def without_summary_rows(chunk: Chunk, parser: CellParser) -> tuple[Chunk, list[
 
 def _is_named_summary(chunk: Chunk) -> bool:
     """Whether the last row has a word such as Total, in a column that has it nowhere else."""
-    for cells in chunk.columns:
+    for cells in map(chunk.columns.__getitem__, chunk.sampled_columns()):
         word = (cells.raw[-1].as_py() or "").strip() if cells.is_text else ""
         if SUMMARY_WORD.fullmatch(word) and pc.sum(pc.equal(cells.text, word)).as_py() == 1:
             # In a column of names or free text, any word occurs once. There it must stand first.
@@ -46,7 +46,7 @@ def _is_named_summary(chunk: Chunk) -> bool:
 def _is_sum(chunk: Chunk, parser: CellParser) -> bool:
     """Whether each number of the last row is the sum of those above, whatever the row is called."""
     has_a_sum = False
-    for cells in chunk.columns:
+    for cells in map(chunk.columns.__getitem__, chunk.sampled_columns()):
         values = _numbers_or_none(cells, parser)
         if values is not None and not np.isnan(values[-1]):
             terms = np.nan_to_num(values[:-1])

@@ -1,6 +1,7 @@
 """The target column: which task it implies, and its class labels as they were written."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -122,3 +123,22 @@ def target_values(cells: Cells, labels: list[str], parser: CellParser) -> Floats
             f"{counted(unknown.total(), 'row')} here have {listed(unknown)}. Spell them alike.",
         )
     return np.where(codes < 0, np.nan, codes)
+
+
+def class_factors(class_weight: Mapping[Any, float] | str, labels: list[str]) -> Any:
+    """An estimator's `class_weight`, whose keys are indices into `labels`, from one by label."""
+    if class_weight == "balanced":
+        return class_weight
+    if isinstance(class_weight, str):
+        raise ValueError('The class weight must be "balanced", or a dict of a factor by label.')
+    codes = {word_key(label): code for code, label in enumerate(labels)}
+    factors = dict.fromkeys(codes.values(), 1.0)
+    for label, factor in class_weight.items():
+        if word_key(str(label)) not in codes:
+            raise DataError(
+                f"--class-weight names {quoted(label)}. The labels are {listed(labels)}."
+            )
+        if not 0 <= factor < np.inf:
+            raise ValueError(f"The weight of {quoted(label)} must be a number of 0 or more.")
+        factors[codes[word_key(str(label))]] = float(factor)
+    return factors

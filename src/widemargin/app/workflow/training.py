@@ -1,42 +1,50 @@
 """`train`: fits a model to a dataset, and scores it on rows that neither fitting nor tuning saw."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from widemargin.app.io.options import ReadOptions
-from widemargin.app.workflow.applying import read_labelled_rows
 from widemargin.app.workflow.dataset import Dataset
 from widemargin.app.workflow.encoder import SCALINGS
-from widemargin.app.workflow.importance import can_assess_columns, column_importances, leak_warnings
+from widemargin.app.workflow.folds import split_sentence
+from widemargin.app.workflow.holding_out import HeldOutFits
+from widemargin.app.workflow.importance import leak_warnings
 from widemargin.app.workflow.metrics import (
     Evaluation,
     baseline_of,
     checked_metric,
-    evaluation_of,
     has_rare_class,
 )
-from widemargin.app.workflow.model import Answers, TableModel
+from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.plan import TrainingPlan
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
-from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION, task_of
-from widemargin.core.arrays import Array, Indices, Matrix
+from widemargin.app.workflow.targets import (
+    CLASSIFICATION,
+    ONE_CLASS,
+    REGRESSION,
+    class_factors,
+    task_of,
+)
+from widemargin.app.workflow.text import telling_words
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
 from widemargin.core.text import counted, listed, quoted
 from widemargin.estimators.classifiers import SVC
+from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR
 from widemargin.search.searchcv import SearchCV
 
-# Up to this many rows, the score is cross-validated. With more, one held-out fold is enough.
-MAX_CROSS_VALIDATED_ROWS = 5000
 MIN_TRAINING_ROWS = 4
 DEFAULT_ONE_CLASS_NU = 0.05
+# Weights multiply C, so a mean weight beyond this factor of 1 is worth a warning.
+USUAL_WEIGHT_FACTOR = 100
 
 
 @public
@@ -49,6 +57,7 @@ class Training:
     model : TableModel
         Fitted on all the rows.
     evaluation : Evaluation
+        None under `folds=0`.
     importance : dict
         For each column, most important first: how much worse the held-out score gets when it is
         shuffled. Empty for sparse data, or for more than 200 columns.
@@ -58,7 +67,7 @@ class Training:
     """
 
     model: TableModel
-    evaluation: Evaluation
+    evaluation: Evaluation | None
     importance: dict[str, float]
     search: SearchCV | None
     notes: list[str]
@@ -66,10 +75,18 @@ class Training:
     data: Dataset
 
 
-def default_estimator(task: str) -> Any:
-    if task == CLASSIFICATION:
-        return SVC()
-    return SVR() if task == REGRESSION else OneClassSVM(nu=DEFAULT_ONE_CLASS_NU)
+def default_estimator(data: Dataset, parameters: Collection[str] = ()) -> Any:
+    """RBF, but for text a linear model, unless that lacks one of the `parameters` to be set."""
+    estimator, linear = {
+        CLASSIFICATION: (SVC(), LinearSVC()),
+        REGRESSION: (SVR(), LinearSVR()),
+        ONE_CLASS: (OneClassSVM(nu=DEFAULT_ONE_CLASS_NU), None),
+    }[data.task]
+    if not data.schema.text_positions or "gamma" in parameters:
+        return estimator
+    if linear is not None and set(parameters) <= set(linear.get_params()):
+        return linear
+    return estimator.set_params(kernel="linear")
 
 
 @public
@@ -82,6 +99,8 @@ def train(
     metric: str | None = None,
     threshold: float | str | None = None,
     scale: str = "standard",
+    class_weight: Mapping[Any, float] | str | None = None,
+    folds: int | None = None,
     test: Any = None,
     options: ReadOptions | None = None,
     seed: int = 0,
@@ -96,7 +115,8 @@ def train(
     data : Dataset
         From `read_dataset`.
     estimator : estimator, optional
-        Any of widemargin's. The default is `SVC()`, `SVR()` or `OneClassSVM(nu=0.05)`.
+        Any of widemargin's. The default is `SVC()`, `SVR()` or `OneClassSVM(nu=0.05)`. With
+        free text it is linear.
     tune : bool
         Whether to search for C or ν, gamma and epsilon, other than those named in `fixed`.
     metric : str, optional
@@ -107,6 +127,11 @@ def train(
     scale : {"standard", "range", "none"}
         Features to mean 0 and variance 1, to [-1, 1], or as they are. All but "none" also
         standardise a regression target, so C and epsilon are in its standard deviations.
+    class_weight : dict or "balanced", optional
+        A factor on C by label, as the file writes it. A label that is not listed has 1.
+    folds : int, optional
+        For the score; 0 only fits. The default is 5, of which only one is used for over 5,000
+        independent rows. Tuning, thresholds and probabilities always have 5.
     test : path or data frame, optional
         Rows to score on, read with `options`. The default holds out rows of `data`.
     seed : int
@@ -114,14 +139,10 @@ def train(
     verbose : bool
         Whether to show progress bars.
     """
-    estimator = clone(default_estimator(data.task) if estimator is None else estimator)
-    estimator.set_params(verbose=verbose)
-    if getattr(estimator, "random_state", 0) is None:
-        estimator.set_params(random_state=seed)
-    if data.schema.first_index == PRECOMPUTED_INDEX:
-        estimator.set_params(kernel="precomputed")
-        scale = "none"
+    estimator = _prepared_estimator(data, estimator, class_weight, seed, verbose)
+    scale = "none" if data.schema.first_index == PRECOMPUTED_INDEX else scale
     _check_arguments(data, estimator, tune, threshold, scale)
+    _check_splitting(data, folds, test, needs_splits=tune or threshold == "auto")
     notes = [*data.notes, _task_sentence(data)]
     if metric is None and data.labels and data.y is not None and has_rare_class(data.y):
         metric = "balanced-accuracy"
@@ -130,24 +151,69 @@ def train(
     plan = TrainingPlan(
         data, estimator, scale, metric, tune, frozenset(fixed), threshold, seed, verbose
     )
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        fits = _HeldOutFits(plan)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fits = HeldOutFits(plan)
         if test is None:
-            model, search = fits.fit_with_hold_out()
+            model, search = fits.fit_with_folds(folds)
         else:
             model, search = fits.fit_with_test_file(test, options, notes)
-    messages = [*leak_warnings(data, seed), *dict.fromkeys(str(each.message) for each in caught)]
-    evaluation = fits.evaluation()
-    importance = fits.importance()
+    has_own_folds = test is None and folds != 0
+    messages = [
+        *(dict(data.warnings).values() if has_own_folds or tune else ()),
+        *leak_warnings(data, seed),
+        *_weight_warnings(data),
+        *dict.fromkeys(str(each.message) for each in caught),
+    ]
+    baseline = baseline_of(estimator, np.zeros(0) if data.y is None else data.y, data.weights)
+    evaluation, importance = fits.evaluation(baseline), fits.importance()
     model.summary = {
-        "evaluation": evaluation.as_dict(),
-        "trivial": fits.baseline,
+        **({"evaluation": evaluation.as_dict()} if evaluation else {}),
+        **({"split": split_sentence(data.schema)} if has_own_folds else {}),
+        "trivial": baseline,
         "importance": importance,
+        "words": _telling_words(model),
         "notes": notes,
         "warnings": messages,
     }
     return Training(model, evaluation, importance, search, notes, messages, data)
+
+
+def _prepared_estimator(
+    data: Dataset, estimator: Any, class_weight: Any, seed: int, verbose: bool
+) -> Any:
+    """A copy of the estimator, or the default one, with the parameters that `train` decides."""
+    estimator = clone(default_estimator(data) if estimator is None else estimator)
+    estimator.set_params(verbose=verbose)
+    if getattr(estimator, "random_state", 0) is None:
+        estimator.set_params(random_state=seed)
+    if data.schema.first_index == PRECOMPUTED_INDEX:
+        estimator.set_params(kernel="precomputed")
+    if class_weight is not None:
+        if not data.labels:
+            raise ValueError("--class-weight is for classes. To weight rows, use --weight.")
+        estimator.set_params(class_weight=class_factors(class_weight, data.labels))
+    return estimator
+
+
+def _weight_warnings(data: Dataset) -> list[str]:
+    mean = 1.0 if data.weights is None else float(data.weights[data.weights > 0].mean())
+    if 1 / USUAL_WEIGHT_FACTOR < mean < USUAL_WEIGHT_FACTOR:
+        return []
+    return [
+        f"The weights multiply C, and their mean is {mean:.3g}. If only their ratios matter, "
+        f"divide C by that, as in -C {1 / mean:.2g}."
+    ]
+
+
+def _telling_words(model: TableModel) -> dict[str, list[str]]:
+    svm = model.machine
+    is_svm = hasattr(svm, "support_") or isinstance(svm, LinearSVC | LinearSVR)
+    if not (model.schema.text_positions and is_svm) or model.task == ONE_CLASS:
+        return {}
+    words = np.concatenate(
+        [each.get_feature_names_out() for each in model.estimator[0].vectorisers_]
+    )
+    return telling_words(svm, words, model.labels)
 
 
 def _task_sentence(data: Dataset) -> str:
@@ -188,76 +254,18 @@ def _check_arguments(data: Dataset, estimator: Any, tune: bool, threshold: Any, 
         raise DataError(
             "A precomputed kernel needs a square LIBSVM file with rows 0:1, 0:2 and so on."
         )
+
+
+def _check_splitting(data: Dataset, folds: int | None, test: Any, needs_splits: bool) -> None:
+    if folds is not None and not (isinstance(folds, Integral) and (folds == 0 or folds > 1)):
+        raise ValueError("--folds must be 2 or more, or 0 to fit without scoring.")
+    if folds is not None and test is not None:
+        raise ValueError("--test and --folds are two ways to score. Pass one of them.")
+    if folds == 0 and not needs_splits:
+        return
     counts = np.bincount(data.y) if data.labels and data.y is not None else np.array([2, 2])
     if data.X.shape[0] < MIN_TRAINING_ROWS or np.count_nonzero(counts > 1) < 2:
         raise DataError(
             f"Scoring on held-out rows needs at least {MIN_TRAINING_ROWS} rows, and for "
             "classification two classes with two rows each. Add rows, or check the --target."
         )
-
-
-class _HeldOutFits:
-    """Fits models by a plan, and keeps each with the rows that it has not seen, to score it on."""
-
-    def __init__(self, plan: TrainingPlan) -> None:
-        self._plan = plan
-        self._data = plan.data
-        self._all_rows = np.arange(plan.data.X.shape[0])
-        self._y = np.zeros(len(self._all_rows)) if plan.data.y is None else plan.data.y
-        self._held_out: list[tuple[TableModel, Matrix, Array]] = []
-        self._method = ""
-        self.baseline = baseline_of(plan.estimator, self._y)
-
-    def fit_with_hold_out(self) -> tuple[TableModel, SearchCV | None]:
-        """Fit a model for each held-out fold, and return one that is fitted on all the rows."""
-        plan = self._plan
-        folds = plan.folds(self._all_rows)
-        if len(self._all_rows) > MAX_CROSS_VALIDATED_ROWS:
-            self._method = "held out"
-            search = self._fit_fold(*folds[0])
-            return plan.with_best_parameters(search).fit_without_tuning(self._all_rows), search
-        self._method = f"held out in turn, in {len(folds)} folds"
-        for fold in folds:
-            self._fit_fold(*fold)
-        return plan.fit(self._all_rows)
-
-    def _fit_fold(self, train: Indices, test: Indices) -> SearchCV | None:
-        model, search = self._plan.fit(train)
-        self._held_out.append((model, self._plan.features(test, train), self._y[test]))
-        return search
-
-    def fit_with_test_file(
-        self, source: Any, options: ReadOptions | None, notes: list[str]
-    ) -> tuple[TableModel, SearchCV | None]:
-        """Fit on all the rows, and keep the test file to score on. Add to `notes` how it was read.
-
-        The file is read first, so that a fault in it is reported before a long fit.
-        """
-        unfitted = TableModel(self._data.schema, self._plan.estimator, self._data.labels)
-        rows = read_labelled_rows(unfitted, source, options)
-        notes += rows.notes
-        model, search = self._plan.fit(self._all_rows)
-        self._method = f"of {rows.file}"
-        self._held_out.append((model, rows.X, rows.y))
-        return model, search
-
-    def evaluation(self) -> Evaluation:
-        """Score the predictions of all the folds together."""
-        parts = [model.answers(X, with_scores=True) for model, X, _ in self._held_out]
-        fields: list[Any] = [
-            None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True)
-        ]
-        y = np.concatenate([y for *_, y in self._held_out])
-        return evaluation_of(
-            self._plan.metric, y, Answers(*fields), self._data.labels, self.baseline, self._method
-        )
-
-    def importance(self) -> dict[str, float]:
-        """Return each column's permutation importance, averaged over the folds, largest first."""
-        if not can_assess_columns(self._data):
-            return {}
-        by_fold = [
-            column_importances(*fold, self._plan.metric, self._plan.seed) for fold in self._held_out
-        ]
-        means = np.nan_to_num(by_fold).mean(axis=0)
-        return {self._data.names[k]: float(means[k]) for k in np.argsort(-means, kind="stable")}

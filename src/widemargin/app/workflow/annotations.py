@@ -1,0 +1,81 @@
+"""The columns that say how rows are split and counted: their group, their time and their weight."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.app.io.chunks import Cells, Chunk
+from widemargin.app.io.values import CellParser, factorise
+from widemargin.app.workflow.schema import Schema, find_column, word_key
+from widemargin.core.arrays import Array, Floats, Indices, Mask
+from widemargin.core.errors import DataError
+from widemargin.core.text import quoted
+
+# The score's spread resamples this many blocks of time. Few and long ones keep slow drifts whole.
+TIME_BLOCKS = 10
+
+
+class Annotations(NamedTuple):
+    """Each is None, or has an entry per row. A time is a number, or days since 1970."""
+
+    groups: Array | None = None
+    times: Floats | None = None
+    weights: Floats | None = None
+
+    def take(self, rows: Indices | Mask) -> "Annotations":
+        return Annotations(*(None if each is None else each[rows] for each in self))
+
+    def dependent_rows(self) -> Indices | None:
+        """A number for each row, shared by rows that are not independent. None if all are."""
+        if self.groups is not None:
+            return np.unique(self.groups, return_inverse=True)[1]
+        return None if self.times is None else time_blocks(self.times, TIME_BLOCKS)
+
+
+def time_blocks(times: Floats, n_blocks: int) -> Indices:
+    """Number the rows by consecutive periods of about equal size. Equal times stay together."""
+    n_earlier = np.searchsorted(np.sort(times), times)
+    return np.unique(n_earlier * n_blocks // len(times), return_inverse=True)[1]
+
+
+def read_annotations(
+    schema: Schema, names: Sequence[str], chunk: Chunk, parser: CellParser
+) -> Annotations:
+    """Those that the schema names, and that are among the chunk's columns, which have `names`."""
+    found = []
+    for name, read in (schema.group, _groups), (schema.time, _times), (schema.weight, _weights):
+        index = None if name is None else find_column(names, name)
+        found.append(None if index is None else read(chunk.columns[index], parser))
+    return Annotations(*found)
+
+
+def _groups(cells: Cells, parser: CellParser) -> Array:
+    _refuse(cells, parser.is_missing(cells), "names no group. Fill it in, or delete the row.")
+    texts, codes = factorise(cells.text)
+    return np.array(list(map(word_key, texts)), object)[codes]
+
+
+def _times(cells: Cells, parser: CellParser) -> Floats:
+    kind = parser.infer_kind(cells)
+    if kind == "category":
+        raise DataError(
+            f"{cells.file}, column {quoted(cells.name)}: --time needs dates, such as 2024-01-31, "
+            f"or numbers. The first cell is {quoted(cells.text[0].as_py())}."
+        )
+    times = parser.parse_dates(cells) if kind == "date" else parser.parse_numbers(cells)
+    _refuse(cells, np.isnan(times), "is no time. Fill it in, or delete the row.")
+    return times
+
+
+def _weights(cells: Cells, parser: CellParser) -> Floats:
+    weights = parser.parse_numbers(cells)
+    _refuse(cells, ~(weights >= 0), "is no weight. Write 0 or more; 0 leaves the row out.")
+    if not weights.any():
+        raise DataError(f"{cells.file}, column {quoted(cells.name)}: every weight is 0.")
+    return weights
+
+
+def _refuse(cells: Cells, is_faulty: Mask, problem: str) -> None:
+    if is_faulty.any():
+        raise cells.error(int(is_faulty.argmax()), problem)

@@ -1,0 +1,123 @@
+"""Scores a training plan on rows that its models have not seen: folds, or a test file."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.app.io.options import ReadOptions
+from widemargin.app.workflow.annotations import Annotations
+from widemargin.app.workflow.applying import LabelledRows, read_labelled_rows
+from widemargin.app.workflow.importance import can_assess_columns, column_importances
+from widemargin.app.workflow.metrics import Evaluation, evaluation_of
+from widemargin.app.workflow.model import Answers, TableModel
+from widemargin.app.workflow.plan import HOLD_OUT_FOLDS, TrainingPlan
+from widemargin.core.arrays import Array, Floats, Indices, Matrix
+from widemargin.core.text import counted, quoted
+from widemargin.search.searchcv import SearchCV
+
+# Up to this many rows, the score is cross-validated. With more, one held-out fold is enough.
+MAX_CROSS_VALIDATED_ROWS = 5000
+
+
+class _FoldResult(NamedTuple):
+    y: Array
+    answers: Answers
+    annotations: Annotations
+    importances: Floats | None
+
+
+class HeldOutFits:
+    """Fits models by a plan, and keeps their answers for the rows that they have not seen."""
+
+    def __init__(self, plan: TrainingPlan) -> None:
+        self._plan = plan
+        self._data = plan.data
+        self._all_rows = np.arange(plan.data.X.shape[0])
+        self._held_out: list[_FoldResult] = []
+        self._method = ""
+
+    def fit_with_folds(self, n_folds: int | None) -> tuple[TableModel, SearchCV | None]:
+        """Fit a model for each held-out fold, and return one that is fitted on all the rows."""
+        plan, rows = self._plan, self._all_rows
+        if n_folds == 0:
+            return plan.fit(rows)
+        folds = plan.folds(rows, n_folds or HOLD_OUT_FOLDS)
+        # A fold's groups, or its period, may be too few to stand for all, however many its rows.
+        are_independent = self._data.groups is None and self._data.times is None
+        if n_folds is None and are_independent and len(rows) > MAX_CROSS_VALIDATED_ROWS:
+            self._method = "held out"
+            search = self._fit_fold(*folds[0])
+            return plan.with_best_parameters(search).fit_without_tuning(rows), search
+        self._method = f"held out in turn, in {counted(len(folds), 'fold')}"
+        for fold in folds:
+            self._fit_fold(*fold)
+        return plan.fit(rows)
+
+    def _fit_fold(self, train: Indices, test: Indices) -> SearchCV | None:
+        model, search = self._plan.fit(train)
+        X, y = self._plan.features(test, train), self._data.y
+        y = np.zeros(len(test)) if y is None else y[test]
+        self._assess(model, X, y, self._data.annotations.take(test))
+        return search
+
+    def _assess(self, model: TableModel, X: Matrix, y: Array, annotations: Annotations) -> None:
+        """The model is not kept, since for a wide table it is as large as the data."""
+        plan, importances = self._plan, None
+        if can_assess_columns(self._data):
+            importances = column_importances(
+                model, X, y, annotations.weights, plan.metric, plan.seed
+            )
+        answers = model.answers(X, with_scores=True)
+        self._held_out.append(_FoldResult(y, answers, annotations, importances))
+
+    def fit_with_test_file(
+        self, source: Any, options: ReadOptions | None, notes: list[str]
+    ) -> tuple[TableModel, SearchCV | None]:
+        """Fit on all the rows, and keep the test file to score on. Add to `notes` how it was read.
+
+        The file is read first, so that a fault in it is reported before a long fit.
+        """
+        unfitted = TableModel(self._data.schema, self._plan.estimator, self._data.labels)
+        rows = read_labelled_rows(unfitted, source, options)
+        notes += rows.notes
+        self._warn_of_overlap(rows)
+        model, search = self._plan.fit(self._all_rows)
+        self._method = f"of {rows.file}"
+        self._assess(model, rows.X, rows.y, rows.annotations)
+        return model, search
+
+    def _warn_of_overlap(self, rows: LabelledRows) -> None:
+        """The user's own split may break the rule that ours would keep."""
+        data, (groups, times, _), faults = self._data, rows.annotations, []
+        if groups is not None and data.groups is not None and set(groups) & set(data.groups):
+            faults.append(f"shares a {quoted(data.schema.group)} with")
+        if times is not None and data.times is not None and times.min() <= data.times.max():
+            faults.append(f"has a {quoted(data.schema.time)} that is not later than all in")
+        for fault in faults:
+            message = f"{rows.file} {fault} the training rows, so its score may be too high."
+            warnings.warn(message, stacklevel=1)
+
+    def evaluation(self, baseline: float) -> Evaluation | None:
+        """Score the predictions of all the folds together."""
+        if not self._held_out:
+            return None
+        answers = _joined([rows.answers for rows in self._held_out])
+        annotations = Annotations(*_joined([rows.annotations for rows in self._held_out]))
+        y, labels = np.concatenate([rows.y for rows in self._held_out]), self._data.labels
+        return evaluation_of(
+            self._plan.metric, y, Answers(*answers), annotations, labels, baseline, self._method
+        )
+
+    def importance(self) -> dict[str, float]:
+        """Return each column's permutation importance, averaged over the folds, largest first."""
+        by_fold = [fold.importances for fold in self._held_out if fold.importances is not None]
+        if not by_fold:
+            return {}
+        means = np.nan_to_num(by_fold).mean(axis=0)
+        return {self._data.names[k]: float(means[k]) for k in np.argsort(-means, kind="stable")}
+
+
+def _joined(parts: list[Any]) -> list[Any]:
+    """Concatenate each field of these tuples of arrays. A field of None stays None."""
+    return [None if own[0] is None else np.concatenate(own) for own in zip(*parts, strict=True)]
