@@ -1,4 +1,4 @@
-"""A seeded sweep of small, nasty problems: `python -m benchmarks.sweep [COUNT]`.
+"""A seeded sweep of small, nasty problems: `python -m benchmarks.sweep [END] [START]`.
 
 Every fit must end, and `verify` must agree with each that says it is optimal. Any other is compared
 with scikit-learn's fit of the same problem, by the primal objective that `verify` computes.
@@ -21,10 +21,21 @@ import widemargin as wm
 FORMULATIONS = "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "hard margin", "hard tube"
 KERNELS = "linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed", "callable"
 # What the errors say that are the right answer to a problem without a solution.
-NO_SOLUTION = "not separable", "nu is infeasible", "is too small", "C=inf", "overflows"
+NO_SOLUTION = (
+    "not separable",
+    "nu is infeasible",
+    "is too small",
+    "C=inf",
+    "overflows",
+    "needs some weight",
+)
 # The seeds below this make the plain cases. The rest have one of the hardships too.
 PLAIN_CASES = 2450
 HARDSHIPS = "heavy tails", "high degree", "near copies", "many classes", None
+# From this seed on, cases have these kernels and formulations.
+FIRST_FURTHER_CASE = 20_000
+FURTHER_KERNELS = "tanimoto", "chi2", "intersection", "combined", "rbf", "poly", "linear"
+FURTHER_FORMULATIONS = *FORMULATIONS, "SVDD", "budgeted SVC", "budgeted SVR"
 # A fit that takes this long counts as hanging. scikit-learn gets a limit on its steps instead.
 MOST_SECONDS, PEER_STEPS = 60, 1_000_000
 # Objectives that differ by less than this share count as equal.
@@ -55,18 +66,31 @@ def quadratic_kernel(A, B):
     return (A @ B.T / A.shape[1] + 1) ** 2
 
 
+KERNEL_OBJECTS = {
+    "callable": quadratic_kernel,
+    "combined": wm.ColumnKernel("rbf", [0]) * wm.ColumnKernel("linear")
+    + wm.ColumnKernel("tanimoto"),
+}
+
+
 def make_case(seed):
     rng = np.random.default_rng(seed)
     formulation, kernel = FORMULATIONS[seed % 7], KERNELS[seed // 7 % 7]
+    if seed >= FIRST_FURTHER_CASE:
+        formulation, kernel = FURTHER_FORMULATIONS[seed % 10], FURTHER_KERNELS[seed // 10 % 7]
     hardship = HARDSHIPS[seed // 49 % len(HARDSHIPS)] if seed >= PLAIN_CASES else None
-    X, y, weights = make_data(rng, formulation in ("SVR", "NuSVR", "hard tube"), hardship)
+    X, y, weights = make_data(rng, formulation.endswith(("SVR", "tube")), hardship)
     standardised = rng.random() < 0.4
     if standardised:
         X = (X - X.mean(axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
     else:
         scales = 10 ** rng.uniform(-6, 6, X.shape[1] if rng.random() < 0.3 else 1)
         X = (X + (10 ** rng.uniform(0, 6) if rng.random() < 0.3 else 0)) * scales
-    model = make_model(rng, formulation, quadratic_kernel if kernel == "callable" else kernel)
+    X = np.abs(X) if kernel in ("chi2", "intersection") else X
+    model = make_model(rng, formulation, KERNEL_OBJECTS.get(kernel, kernel))
+    if formulation.startswith("budgeted"):
+        n_classes = len(set(y)) if formulation.endswith("SVC") else 1
+        model.set_params(budget=n_classes + int(rng.integers(30)), random_state=seed)
     if hardship == "high degree" and kernel in ("linear", "poly", "sigmoid"):
         kernel = "poly"
         model.set_params(
@@ -117,6 +141,9 @@ def make_model(rng, formulation, kernel):
         "SVR": wm.SVR(C=C, epsilon=epsilon),
         "NuSVR": wm.NuSVR(C=C, nu=nu),
         "OneClassSVM": wm.OneClassSVM(nu=nu),
+        "SVDD": wm.SVDD(nu=nu),
+        "budgeted SVC": wm.SVC(C=C),
+        "budgeted SVR": wm.SVR(C=C, epsilon=epsilon),
         "hard margin": wm.SVC(C=np.inf),
         "hard tube": wm.SVR(C=np.inf, epsilon=epsilon),
     }[formulation].set_params(**common)
@@ -172,16 +199,17 @@ def run_case(seed):
     result, seconds = outcome(case), time.perf_counter() - start
     # In the ν forms and without slack, each solution scales the objective in its own way.
     is_comparable = case.formulation in ("SVC", "SVR", "NuSVR", "OneClassSVM")
+    is_comparable &= case.kernel in KERNELS
     with warnings.catch_warnings(action="ignore"):
         is_short = result in ("precision_limit", "stalled")
         excess = primal_excess(case) if is_short and is_comparable else None
     return result, seconds, bool(case.is_easy), excess
 
 
-def main(count=20_000):
+def main(count=24_000, first=0):
     everything, easy, slowest, n_compared, n_worse = Counter(), Counter(), 0.0, 0, 0
-    runs = Parallel(-1, return_as="generator")(map(delayed(run_case), range(count)))
-    for seed, (result, seconds, is_easy, excess) in enumerate(runs):
+    runs = Parallel(-1, return_as="generator")(map(delayed(run_case), range(first, count)))
+    for seed, (result, seconds, is_easy, excess) in enumerate(runs, first):
         everything[result] += 1
         easy[result] += is_easy
         is_worse = excess is not None and not excess <= SAME_OBJECTIVE

@@ -7,7 +7,7 @@ import clarabel
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.metrics.pairwise import chi2_kernel, cosine_similarity
 
 DATA = Path(os.environ.get("WIDEMARGIN_DATA", Path(__file__).parents[2] / "shared" / "data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the benchmark data is not here")
@@ -29,7 +29,21 @@ TEXTBOOK_KERNELS = {
     "rbf": lambda A, B, g, c, d: np.exp(-g * summed_differences(A, B, 2)),
     "laplacian": lambda A, B, g, c, d: np.exp(-g * summed_differences(A, B, 1)),
     "cosine": lambda A, B, g, c, d: cosine_similarity(A, B),
+    "tanimoto": lambda A, B, g, c, d: tanimoto(A, B),
+    "chi2": lambda A, B, g, c, d: chi2_kernel(A.copy(), B.copy(), gamma=g),
+    "intersection": lambda A, B, g, c, d: np.array([np.minimum(B, a).sum(axis=1) for a in A]),
 }
+
+
+def tanimoto(A, B):
+    products = A @ B.T
+    unions = (A * A).sum(axis=1)[:, None] + (B * B).sum(axis=1) - products
+    return np.where(unions > 0, products / np.where(unions > 0, unions, 1), 1)
+
+
+def suited(kernel, X):
+    """X, without its signs if the kernel takes none."""
+    return abs(X) if kernel in ("chi2", "intersection") else X
 
 
 def naive_kernel(name, A, B, gamma=1.0, coef0=0.0, degree=3):

@@ -27,11 +27,12 @@ from .estimators.bases import GaussianBasis, PolynomialBasis
 from .estimators.classifiers import SVC, NuSVC
 from .estimators.least_squares import BasisRegressor, KernelRegressor
 from .estimators.linear import LinearSVC, LinearSVR, l1_min_c
-from .estimators.outliers import OneClassSVM
+from .estimators.outliers import SVDD, OneClassSVM
 from .estimators.regressors import SVR, NuSVR
 from .installation import show_versions
 from .interop.converting import from_sklearn, to_sklearn
 from .interop.patching import patch_sklearn, unpatch_sklearn
+from .kernels.combined import ColumnKernel, KernelProduct, KernelSum
 from .saving.files import load, save
 from .search.resampling import (
     cross_val_predict,
@@ -44,14 +45,18 @@ from .search.searchcv import SearchCV
 __version__: str
 __all__ = [
     "SVC",
+    "SVDD",
     "SVR",
     "BasisRegressor",
     "Certificate",
+    "ColumnKernel",
     "DataError",
     "Dataset",
     "Evaluation",
     "GaussianBasis",
+    "KernelProduct",
     "KernelRegressor",
+    "KernelSum",
     "LinearSVC",
     "LinearSVR",
     "Margins",

@@ -9,7 +9,7 @@ from sklearn import svm
 from sklearn.metrics.pairwise import pairwise_kernels
 
 import widemargin as wm
-from tests.truth import noisy_classes
+from tests.truth import naive_kernel, noisy_classes, suited
 from widemargin.diagnostics import kernels
 from widemargin.diagnostics.functions import kernel_block
 from widemargin.diagnostics.kernels import NAIVE_KERNELS, NaiveKernel
@@ -21,10 +21,12 @@ X, Y = noisy_classes(0, 60)
 @pytest.mark.parametrize("convert_z", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("convert_x", [np.asarray, sp.csr_array])
 def test_each_formula_matches_scikit_learn(name, convert_x, convert_z):
-    x, z = X[:40], X[40:]
+    x, z = suited(name, X[:40]), suited(name, X[40:])
     parameters = {"gamma": 0.3, "coef0": -0.5, "degree": 3}
     values, sizes = kernel_block(name, **parameters, allowance=1e-3)(convert_x(x), convert_z(z))
-    expected = pairwise_kernels(x, z, name, filter_params=True, **parameters)
+    expected = naive_kernel(name, x, z, **parameters)
+    if name not in ("tanimoto", "intersection"):  # which it lacks
+        expected = pairwise_kernels(x, z, name, filter_params=True, **parameters)
     np.testing.assert_allclose(values, expected, rtol=1e-12, atol=1e-14)
     assert sizes.shape == values.shape
     assert (sizes >= np.abs(values) / 2).all()

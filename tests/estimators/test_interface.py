@@ -40,6 +40,8 @@ def expected_failures(estimator):
         wm.SVR(),
         wm.NuSVR(),
         wm.OneClassSVM(),
+        wm.SVDD(),
+        wm.SVC(kernel=wm.ColumnKernel() + wm.ColumnKernel("linear", [0])),
         wm.LinearSVC(),
         wm.LinearSVC(loss="hinge"),
         wm.LinearSVC(penalty="l1"),

@@ -70,6 +70,16 @@ def test_other_rows_start_afresh(kernel_svm, data):
     np.testing.assert_array_equal(model.dual_coef_, clone(model).fit(*data).dual_coef_)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_added_rows_start_from_the_old_solution(kernel_svm, classes):
+    X, y = noisy_classes(0, 9000, classes=classes)
+    model = kernel_svm(warm_start=True, gamma=1).fit(X[:8960], y[:8960])
+    fresh = clone(model).fit(X, y)
+    assert np.sum(model.fit(X, y).n_iter_) < 0.5 * np.sum(fresh.n_iter_)
+    assert model.certificate_.dual == pytest.approx(fresh.certificate_.dual, rel=1e-4)
+    assert wm.verify(model, X, y).optimal
+
+
 def test_a_hard_margin_between_soft_ones():
     X, y = noisy_classes(0, 200, noise=0)
     model = wm.SVC(warm_start=True)

@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from tests.truth import naive_kernel
+from tests.truth import naive_kernel, suited
 from tests.work import counted_work
+from widemargin import ColumnKernel
+from widemargin.backends.local import LocalData
 from widemargin.backends.remote import RemoteSource
 from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import centre
+from widemargin.estimators.kernel_parameters import fitted_combination
 from widemargin.kernels.evaluator import COLUMN_BYTES
-from widemargin.kernels.precision import EvaluationPlan, Precision
+from widemargin.kernels.precision import EvaluationPlan, Precision, prepare_rows
 from widemargin.kernels.records import KERNELS
 from widemargin.operators.base import BlockBuffer
 from widemargin.operators.cache import CachedOperator
@@ -33,11 +36,21 @@ SOURCE = rng.integers(SIZE, size=SIZE)
 
 
 def computed(name, precision=Precision.SINGLE, sparse=False, data=X):
+    data = suited(name, data)
     kernel, rows = KERNELS[name](*PARAMETERS), RowFormat(sparse).rows(data)
     plan = EvaluationPlan(
         kernel, precision, sparse, centre(rows) if kernel.allows_centring else np.empty(0)
     )
     return ComputedOperator(plan.prepare(rows), 2), naive_kernel(name, data, data, *PARAMETERS)
+
+
+def as_bits(sparse):
+    data = 1.0 * (np.random.default_rng(1).random((SIZE, 333)) < 0.25) * X.any(axis=1)[:, None]
+    prepared = prepare_rows(
+        KERNELS["tanimoto"](), RowFormat(sparse).rows(data), Precision.SINGLE, 2
+    )
+    assert prepared.rows.n_features == 11
+    return ComputedOperator(prepared, 2), naive_kernel("tanimoto", data, data)
 
 
 def linear(sparse):
@@ -55,6 +68,19 @@ def pair():
     return PairOperator(computed("rbf")[0], *blocks), RBF
 
 
+def combined(layout, precision):
+    first = ColumnKernel("rbf", [0, 1, 5], weight=2, gamma=0.2)
+    second = ColumnKernel("tanimoto", [5, 6, 7, 8], gamma=1)
+    kernel = first * (second + ColumnKernel("linear", [12], weight=0.5, gamma=1)) + second
+    rbf, tanimoto, linear = (
+        naive_kernel(name, X[:, columns], X[:, columns], *PARAMETERS)
+        for name, columns in [("rbf", [0, 1, 5]), ("tanimoto", [5, 6, 7, 8]), ("linear", [12])]
+    )
+    kernel = fitted_combination(kernel, X, None, np.ones(SIZE))
+    operator = LocalData(layout(X), 2).kernel_source(kernel).operator(np.arange(SIZE), precision)
+    return operator, 2 * rbf * (tanimoto + linear / 2) + tanimoto
+
+
 def rbf(A, B):
     return naive_kernel("rbf", A, B, *PARAMETERS)
 
@@ -66,12 +92,12 @@ def on_device(name, device, cache_bytes=None):
     from widemargin.backends.torch.device import Device
     from widemargin.backends.torch.rows import DeviceRowCache, DeviceRows
 
-    rows = DeviceRows(X, Device(device), cache_bytes or 0, 1)
+    rows = DeviceRows(suited(name, X), Device(device), cache_bytes or 0, 1)
     source = RemoteSource(rows, KERNELS[name](*PARAMETERS))
     operator = source.operator(np.arange(SIZE), Precision.SINGLE)
     if cache_bytes:
         operator = DeviceRowCache(operator, rows)
-    return operator, naive_kernel(name, X, X, *PARAMETERS)
+    return operator, naive_kernel(name, *[suited(name, X)] * 2, *PARAMETERS)
 
 
 OPERATORS = {
@@ -91,6 +117,10 @@ OPERATORS = {
         for size in (9000, 2**20)
         for d in ("torch-cpu", "cuda")
     },
+    "bits": lambda: as_bits(False),
+    "bits-sparse": lambda: as_bits(True),
+    "combined": lambda: combined(np.array, Precision.SINGLE),
+    "combined-sparse": lambda: combined(sp.csr_array, Precision.DOUBLE),
     "linear-dense": lambda: linear(False),
     "linear-sparse": lambda: linear(True),
     "precomputed": lambda: (PrecomputedOperator(RBF, 2), RBF),
@@ -182,5 +212,7 @@ def test_the_gram_matrix_of_very_wide_rows_is_right_and_not_made_by_the_tiles(na
     with counted_work() as work:
         block, positions = operator.restrict(chosen).gram()
     expected, atol = K[np.ix_(chosen, chosen)], 100 * precision.roundoff
-    np.testing.assert_allclose(block[np.ix_(positions, positions)], expected, atol=atol)
-    assert bool(work) == (name == "laplacian")
+    np.testing.assert_allclose(
+        block[np.ix_(positions, positions)], expected, atol=atol * max(expected.max(), 1)
+    )
+    assert bool(work) == (name in ("laplacian", "chi2", "intersection"))

@@ -44,8 +44,8 @@ class TrainingData(ABC):
     shape: tuple[int, ...]
 
     @abstractmethod
-    def variance(self, weights: Floats) -> float:
-        """The variance of all entries of X, with row i counted weights[i] times."""
+    def moments(self, weights: Floats) -> tuple[float, float]:
+        """The mean and variance of all entries of X, with row i counted weights[i] times."""
 
     @abstractmethod
     def kernel_source(

@@ -15,10 +15,12 @@ from widemargin.data.checks import refuse_non_finite_features, symmetric_kernel_
 from widemargin.data.rows import RowFormat, Rows
 from widemargin.data.statistics import mean_and_variance
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.combined import CombinedKernel
 from widemargin.operators.callable import take_samples
 from widemargin.operators.distance_cache import DistanceCache
 from widemargin.operators.sources import (
     CallableSource,
+    CombinedSource,
     FeatureSource,
     KernelSource,
     PrecomputedSource,
@@ -83,14 +85,16 @@ class LocalData(TrainingData):
         row_format = RowFormat.for_matrix(self._X)
         return row_format, row_format.rows(self._X, self._threads)
 
-    def variance(self, weights: Floats) -> float:
-        return mean_and_variance(self._formatted[1], weights, self.shape[1])[1]
+    def moments(self, weights: Floats) -> tuple[float, float]:
+        return mean_and_variance(self._formatted[1], weights, self.shape[1])
 
     def kernel_source(
         self, kernel: AnyKernel, distance_cache: DistanceCache | None = None
     ) -> KernelSource:
         if kernel is None:
             return PrecomputedSource(symmetric_kernel_matrix(self._X), self._threads)
+        if isinstance(kernel, CombinedKernel):
+            return CombinedSource(kernel, self._X, self._formatted[1], self._threads)
         if not isinstance(kernel, Kernel):
             return CallableSource(kernel, self._X, self._threads)
         return FeatureSource(*self._formatted, kernel, self._threads, distance_cache)

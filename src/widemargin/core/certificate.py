@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias, get_args
 
 from widemargin.core.public import public
@@ -32,6 +32,9 @@ class Certificate:
         the solver stopped making progress. "unknown" is for a model from another library.
     convex : bool
         False for an indefinite kernel. Then "optimal" means stationary, and `gap` is NaN.
+    restricted : bool
+        True for a fit on a `budget`. All else here is then about the problem in which w must lie in
+        the span of the model's support vectors.
     """
 
     primal: float
@@ -40,6 +43,7 @@ class Certificate:
     rounding: float
     status: Status
     convex: bool = True
+    restricted: bool = field(default=False, repr=False)
 
     @property
     def optimal(self) -> bool:
@@ -65,9 +69,10 @@ class Certificate:
     def __str__(self) -> str:
         if self.status == "unknown":
             return "unknown: the model was not fitted here"
+        problem = ", restricted to its budget" if self.restricted else ""
         return (
-            f"{self.status}: KKT violation {self.kkt_violation:.2g}, duality gap {self.gap:.2g} "
-            f"(primal {self.primal:.8g}, dual {self.dual:.8g})"
+            f"{self.status}{problem}: KKT violation {self.kkt_violation:.2g}, "
+            f"duality gap {self.gap:.2g} (primal {self.primal:.8g}, dual {self.dual:.8g})"
         )
 
 
@@ -87,4 +92,5 @@ def merge_certificates(parts: Sequence[Certificate]) -> Certificate:
         rounding=max(part.rounding for part in parts),
         status=max((part.status for part in parts), key=get_args(Status).index),
         convex=all(part.convex for part in parts),
+        restricted=any(part.restricted for part in parts),
     )

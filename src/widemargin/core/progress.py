@@ -3,26 +3,30 @@
 import math
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+# After the first of these, work counts as slow if at its pace so far it would take the second.
+SECONDS_TO_JUDGE, SLOW_SECONDS = 20, 300
 # report(part, fraction) says that this fraction of that part of the work is done.
 ProgressCallback = Callable[[int, float], None]
 _NO_BAR: AbstractContextManager[ProgressCallback] = nullcontext(lambda _part, _fraction: None)
 
 
 def progress_bar(
-    title: str, parts: int, shown: bool, time_left: bool = False
+    title: str, parts: int, shown: bool, time_left: bool = False, hint_if_slow: str = ""
 ) -> AbstractContextManager[ProgressCallback]:
     """Show a bar for `parts` equal subproblems, and yield the function that advances it.
 
-    Any thread may call that function. The bar never moves backwards.
+    Any thread may call that function. The bar never moves backwards. The hint joins the title
+    once the work looks set to take many minutes.
     """
-    return _shown_bar(title, parts, time_left) if shown else _NO_BAR
+    return _shown_bar(title, parts, time_left, hint_if_slow) if shown else _NO_BAR
 
 
 @contextmanager
-def _shown_bar(title: str, parts: int, time_left: bool) -> Iterator[ProgressCallback]:
+def _shown_bar(title: str, parts: int, time_left: bool, hint: str) -> Iterator[ProgressCallback]:
     # Rich takes longer to import than most fits take to run.
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
@@ -37,15 +41,21 @@ def _shown_bar(title: str, parts: int, time_left: bool) -> Iterator[ProgressCall
     ) as bar:
         task = bar.add_task(title, total=parts)
         done = [0.0] * parts
-        lock = threading.Lock()
+        lock, started = threading.Lock(), time.monotonic()
 
         def report(part: int, fraction: float) -> None:
             with lock:
                 gain = max(fraction - done[part], 0.0)
                 done[part] += gain
                 bar.advance(task, gain)
+                if hint and _looks_slow(time.monotonic() - started, sum(done) / parts):
+                    bar.update(task, description=f"{title}. {hint}")
 
         yield report
+
+
+def _looks_slow(seconds: float, share_done: float) -> bool:
+    return seconds >= max(SECONDS_TO_JUDGE, share_done * SLOW_SECONDS)
 
 
 @contextmanager

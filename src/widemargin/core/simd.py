@@ -94,8 +94,13 @@ def add_pair_products(a: Vector, b: Vector, sums: Vector) -> Vector:
 
 
 @intrinsic
+def add_common_bits(a: Vector, b: Vector, sums: Vector) -> Vector:
+    """Return sums + the number of bits that are set in both a and b, as an integer in each lane."""
+
+
+@intrinsic
 def from_integer_bits(vector: Vector) -> Vector:
-    """Convert the integers that `add_pair_products` keeps in the lanes to floating point."""
+    """Convert the integers that the two functions above keep in the lanes to floating point."""
 
 
 @intrinsic

@@ -29,20 +29,37 @@ def _count_finite(values: Floats) -> int:
 
 def refuse_non_finite_features(X: Matrix, first_row: int, names: Any = None) -> None:
     """Raise at the first NaN or infinity. The message counts X's rows from `first_row`."""
-    is_dense = isinstance(X, np.ndarray)
-    values = X.reshape(-1) if is_dense else X.data
-    if all_finite(values):
-        return
-    at = int(np.argmin(np.isfinite(values)))
-    if is_dense:
+    values = _stored_values(X)
+    if not all_finite(values):
+        at = int(np.argmin(np.isfinite(values)))
+        raise ValueError(
+            f"Input X contains {nan_or_infinity(values[at])} at {_place(X, at, first_row, names)}. "
+            "Drop such rows, or fill them in with sklearn.impute.SimpleImputer."
+        )
+
+
+def refuse_negative_features(X: Matrix, kernel: str, first_row: int, names: Any = None) -> None:
+    values = _stored_values(X)
+    if values.min(initial=0) < 0:
+        at = int(np.argmax(values < 0))
+        raise ValueError(
+            f"The {kernel} kernel takes no negative values, and X has {values[at]:g} at "
+            f"{_place(X, at, first_row, names)}. Pass counts or shares, without standardising them."
+        )
+
+
+def _stored_values(X: Matrix) -> Floats:
+    return np.asarray(X.reshape(-1) if isinstance(X, np.ndarray) else X.data)
+
+
+def _place(X: Matrix, at: int, first_row: int, names: Any) -> str:
+    """The row and column of a stored value, in words."""
+    if isinstance(X, np.ndarray):
         row, column = divmod(at, X.shape[1])
     else:
         row, column = np.searchsorted(X.indptr, at, side="right") - 1, X.indices[at]
     name = "" if names is None else f" ({names[column]!r})"
-    raise ValueError(
-        f"Input X contains {nan_or_infinity(values[at])} at row {first_row + row}, column "
-        f"{column}{name}. Drop such rows, or fill them in with sklearn.impute.SimpleImputer."
-    )
+    return f"row {first_row + row}, column {column}{name}"
 
 
 def nan_or_infinity(value: float) -> str:

@@ -1,7 +1,7 @@
 """The KKT conditions and both objectives of one kernel SVM, from its multipliers and f."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -43,13 +43,23 @@ class Verification(Certificate, Conditions):
     """A `Certificate` recomputed from a model's attributes, with each of the four KKT conditions.
 
     Where they fail, `status` repeats the fit's own reason, or is "stalled" if it gave none.
+
+    Attributes
+    ----------
+    exact_dual : float or None
+        If `restricted`, a lower bound on the optimum without the budget. `primal` is an upper one.
     """
 
+    exact_dual: float | None = field(default=None, repr=False)
+
     def __str__(self) -> str:
+        exact = ""
+        if self.exact_dual is not None:
+            exact = f"\n  without the budget, the optimum is at least {self.exact_dual:.8g}"
         return (
             f"{super().__str__()}\n  stationarity {self.stationarity:.2g}, primal feasibility "
             f"{self.primal_feasibility:.2g}, dual feasibility {self.dual_feasibility:.2g}, "
-            f"complementarity {self.complementarity:.2g}"
+            f"complementarity {self.complementarity:.2g}{exact}"
         )
 
 

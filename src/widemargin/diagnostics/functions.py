@@ -116,9 +116,12 @@ def kernel_block(
 ) -> BlockFormula:
     """Return the function that computes blocks of this kernel by its textbook formula.
 
-    `name` is an estimator's `kernel`: a key of `NAIVE_KERNELS`, a callable or "precomputed". Any
-    other raises ValueError. `allowance` is the error in a kernel value that would matter.
+    `name` is an estimator's `kernel`: a key of `NAIVE_KERNELS`, a callable, "precomputed" or a
+    fitted sum or product. Any other raises ValueError. `allowance` is the error in a kernel value
+    that would matter.
     """
+    if hasattr(name, "get_params") and not callable(name):
+        return lambda x, z: _combined_values(name, x, z, allowance)
     if callable(name):
         return lambda x, z: _given_values(name(x, z))
     if name == "precomputed":
@@ -126,6 +129,19 @@ def kernel_block(
     formula = naive_kernel(name).formula
     parameters = NaiveParameters(gamma, coef0, degree, allowance)
     return lambda x, z: formula(x, z, parameters)
+
+
+def _combined_values(kernel: Any, x: Matrix, z: Matrix, allowance: float) -> tuple[Floats, Floats]:
+    """Return the values of a `ColumnKernel`, `KernelSum` or `KernelProduct`, and their errors."""
+    if hasattr(kernel, "columns"):
+        formula = kernel_block(kernel.kernel, kernel.gamma, kernel.coef0, kernel.degree, allowance)
+        values, sizes = formula(x[:, kernel.columns], z[:, kernel.columns])
+        return kernel.weight * values, kernel.weight * sizes
+    first, first_sizes = _combined_values(kernel.k1, x, z, allowance)
+    second, second_sizes = _combined_values(kernel.k2, x, z, allowance)
+    if type(kernel).__name__ == "KernelSum":
+        return first + second, first_sizes + second_sizes
+    return first * second, first_sizes * np.abs(second) + second_sizes * np.abs(first)
 
 
 def _given_values(values: Any) -> tuple[Floats, Floats]:

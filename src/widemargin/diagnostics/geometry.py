@@ -141,8 +141,9 @@ def margins(model: Any, X: Any, y: Any) -> Margins:
 def distance(model: Any, X: Any) -> Floats:
     """Return each row's signed distance to the boundary, f(x) / |w|, in the feature space.
 
-    `model` is as for `margins`, or a one-class SVM. With more than two classes there is a column
-    per class pair, as under `decision_function_shape="ovo"`; or per class, for a linear SVM.
+    `model` is as for `margins`, a one-class SVM or an `SVDD`. With more than two classes there is
+    a column per class pair, as under `decision_function_shape="ovo"`; or per class, for a linear
+    SVM.
     """
     functions: list[NaiveFunction]
     if isinstance(model, tuple | list):
@@ -152,6 +153,8 @@ def distance(model: Any, X: Any) -> Floats:
         model, X = final_step(model, X)
         if is_regressor(model):
             raise TypeError(f"{type(model).__name__} is a regressor, and has no boundary.")
+        if hasattr(model, "radius_"):
+            return np.asarray(model.radius_ - np.sqrt(np.maximum(-model.score_samples(X), 0)))
         functions = [output.function for output in outputs_of(model)]
     rows = np.arange(count_samples(X))
     columns = [

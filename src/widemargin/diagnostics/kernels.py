@@ -5,7 +5,7 @@ with `widemargin.kernels`, which they are there to check.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -127,6 +127,33 @@ def _laplacian(x: Matrix, z: Matrix, parameters: NaiveParameters) -> tuple[Float
     return values, values
 
 
+def _tanimoto(x: Matrix, z: Matrix, parameters: NaiveParameters) -> tuple[Floats, Floats]:
+    """x.z / (x.x + z.z - x.z), and 1 if both rows are 0."""
+    products = _linear(x, z, parameters)[0]
+    unions = row_norms(x, squared=True)[:, None] + row_norms(z, squared=True) - products
+    ones = np.ones_like(products)
+    return np.divide(products, unions, out=ones.copy(), where=unions > 0), ones
+
+
+def _chi2(x: Matrix, z: Matrix, parameters: NaiveParameters) -> tuple[Floats, Floats]:
+    """exp(-gamma sum((x - z)^2 / (x + z)))."""
+    from sklearn.metrics.pairwise import additive_chi2_kernel  # too slow to import for every fit
+
+    distances = np.zeros((x.shape[0], z.shape[0]))
+    for parts in _dense_parts(x, z):
+        distances -= additive_chi2_kernel(*parts)
+    values = np.exp(-parameters.gamma * distances)
+    return values, values
+
+
+def _intersection(x: Matrix, z: Matrix, _: NaiveParameters) -> tuple[Floats, Floats]:
+    """sum(min(x, z))."""
+    values = np.zeros((x.shape[0], z.shape[0]))
+    for x_part, z_part in _dense_parts(x, z):
+        values += [np.minimum(row, z_part).sum(axis=1) for row in x_part]
+    return values, values
+
+
 NAIVE_KERNELS = {
     "linear": NaiveKernel(_linear),
     # At degree 1, coef0 adds a constant to K, which has no effect while sum(a) is fixed.
@@ -135,6 +162,9 @@ NAIVE_KERNELS = {
     "rbf": NaiveKernel(_rbf),
     "laplacian": NaiveKernel(_laplacian),
     "cosine": NaiveKernel(_cosine),
+    "tanimoto": NaiveKernel(_tanimoto),
+    "chi2": NaiveKernel(_chi2),
+    "intersection": NaiveKernel(_intersection),
 }
 
 
@@ -158,11 +188,19 @@ def _same_format(x: Matrix, z: Matrix) -> tuple[Matrix, Matrix]:
 
 def _squared_distances(x: Matrix, z: Matrix) -> Floats:
     """Return |x - z|^2 for all pairs of rows, summed from the differences so nothing cancels."""
-    if not sp.issparse(x):
-        return np.asarray(cdist(x, z, "sqeuclidean"))
-    used_features = np.union1d(x.indices, z.indices)
     distances = np.zeros((x.shape[0], z.shape[0]))
+    for parts in _dense_parts(x, z):
+        distances += cdist(*parts, "sqeuclidean")
+    return distances
+
+
+def _dense_parts(x: Matrix, z: Matrix) -> Iterator[tuple[Floats, Floats]]:
+    """Both as arrays. Sparse ones come a few features at a time, without those that are unused."""
+    x, z = _same_format(x, z)
+    if not sp.issparse(x):
+        yield np.array(x), np.array(z)
+        return
+    used_features = np.union1d(x.indices, z.indices)
     for first in range(0, len(used_features), DENSIFIED_FEATURES):
         features = used_features[first : first + DENSIFIED_FEATURES]
-        distances += cdist(x[:, features].toarray(), z[:, features].toarray(), "sqeuclidean")
-    return distances
+        yield x[:, features].toarray(), z[:, features].toarray()

@@ -79,9 +79,14 @@ def count_samples(X: Any) -> int:
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
+def is_restricted(model: Any) -> bool:
+    """Whether it was fitted on a budget, so that its coefficients are not the multipliers."""
+    return hasattr(model, "certificate_") and bool(model.certificate_.restricted)
+
+
 def named_kernel(model: Any) -> NaiveKernel | None:
-    """Return the entry for a kernel model's kernel, or None if it is precomputed or a callable."""
-    if callable(model.kernel) or model.kernel == "precomputed":
+    """Return the entry for a kernel model's kernel, or None if it has no name."""
+    if not isinstance(model.kernel, str) or model.kernel == "precomputed":
         return None
     return naive_kernel(model.kernel)
 
@@ -147,14 +152,25 @@ def _decision_function(model: Any, vectors: Any, mean: Floats, a: Floats, interc
 
     `mean` is that of all the model's support vectors, if its kernel is linear.
     """
-    if model.kernel == "linear":
+    if model.kernel == "linear" and not is_restricted(model):
         # The coefficients sum to 0 only up to rounding, which an offset in the data would magnify.
         # So centre the vectors, except in a one-class SVM: its coefficients are all positive.
         return NaiveLinearFunction(exact_direction(vectors, a, mean * (a < 0).any()), intercept)
     gamma = float(model.gamma_ if hasattr(model, "gamma_") else model._gamma)
     allowance = model.tol / max(float(np.abs(a).sum()), 1.0)
-    kernel = kernel_block(model.kernel, gamma, model.coef0, model.degree, allowance)
+    kernel = kernel_block(_kernel_of(model), gamma, model.coef0, model.degree, allowance)
     return NaiveKernelFunction(kernel, vectors, a, intercept)
+
+
+def _kernel_of(model: Any) -> Any:
+    return getattr(model, "kernel_", model.kernel)
+
+
+def naive_diagonal(model: Any, X: Any, rows: Indices) -> Floats:
+    """Return K(x, x) for these rows of X."""
+    kernel = kernel_block(_kernel_of(model), model.gamma_, model.coef0, model.degree, allowance=0.0)
+    parts = (take_rows(X, some) for some in np.array_split(rows, len(rows) // 32 + 1))
+    return np.concatenate([kernel(part, part)[0].diagonal() for part in parts])
 
 
 def class_numbers(classes: Any, y: Any, n_samples: int) -> Indices:

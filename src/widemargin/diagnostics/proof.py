@@ -28,9 +28,12 @@ from widemargin.diagnostics.models import (
     class_numbers,
     count_samples,
     final_step,
+    is_restricted,
+    naive_diagonal,
     named_kernel,
     outputs_of,
 )
+from widemargin.diagnostics.restricted import verify_restricted
 
 
 @public
@@ -54,6 +57,8 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
     parts = list(verify_problems(model, X, targets, weights))
     conditions = {f.name: max(getattr(part, f.name) for part in parts) for f in fields(Conditions)}
     result = Verification(**conditions, **vars(merge_certificates(parts)))
+    if result.restricted:
+        result = replace(result, exact_dual=sum(part.exact_dual or 0.0 for part in parts))
     if result.status == "stalled":
         result = replace(result, status=_reported_status(model))
     return replace(result, convex=is_linear or not _is_indefinite(model))
@@ -66,6 +71,12 @@ def _verify_kernel(model: Any, X: Any, targets: Any, weights: Floats) -> Iterato
         (output,) = outputs_of(model, X)
         rows, signs = np.arange(len(weights)), np.ones(len(weights))
         problem = _evaluated(output, X, rows, signs, weights, support)
+        if is_restricted(model):
+            tube = _regression_constraints(parameters, problem.unit, targets[problem.rows])
+            yield verify_restricted(output.function, X, problem.rows, tube, model.tol)
+            return
+        if hasattr(model, "radius_"):
+            targets = naive_diagonal(model, X, problem.rows)
         yield _verify_single_output(model, problem, targets, output.function.intercept)
         return
     # scikit-learn's NuSVC ignores class weights.
@@ -78,7 +89,10 @@ def _verify_kernel(model: Any, X: Any, targets: Any, weights: Floats) -> Iterato
         signs = np.where(targets[rows] == output.positive, 1.0, -1.0)
         problem = _evaluated(output, X, rows, signs, weights, support)
         constraints = _classification_constraints(parameters, problem.unit)
-        yield constraints.verify(problem.squared_norm, model.tol, dual_constant=0.0)
+        if is_restricted(model):
+            yield verify_restricted(output.function, X, problem.rows, constraints, model.tol)
+        else:
+            yield constraints.verify(problem.squared_norm, model.tol, dual_constant=0.0)
 
 
 def _reported_status(model: Any) -> Status:
@@ -181,9 +195,11 @@ def _evaluated(
 def _verify_single_output(
     model: Any, problem: _EvaluatedProblem, targets: Any, intercept: float
 ) -> Verification:
-    """Check the KKT conditions of a regressor or a one-class model."""
+    """Check the KKT conditions of a regressor or a one-class model. SVDD's targets are K(x, x)."""
     if not is_regressor(model):
         constraints = _one_class_constraints(model.nu, problem.unit, intercept)
+        if targets is not None:
+            constraints = replace(constraints, target=constraints.signed_sum * targets / 2)
         return constraints.verify(problem.squared_norm, model.tol, dual_constant=0.0)
     constraints = _regression_constraints(model.get_params(), problem.unit, targets[problem.rows])
     return constraints.verify(problem.squared_norm, model.tol, constraints.constant)

@@ -4,14 +4,12 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends.base import FitRequest, TrainingData
@@ -22,27 +20,33 @@ from widemargin.core.progress import progress_bar
 from widemargin.core.resources import cache_bytes, thread_count
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.fitting import (
-    NOT_NEGATIVE,
-    POSITIVE,
+    BUDGET_HINT,
     RUN_CONSTRAINTS,
     all_or_nothing,
     certificate_after_rounding,
     stopping_rule,
     warn_unless_optimal,
 )
+from widemargin.estimators.kernel_parameters import (
+    KERNEL_CONSTRAINTS,
+    fitted_combination,
+    fitted_gamma,
+    refuse_negative_input,
+)
 from widemargin.estimators.validation import (
     feature_matrix,
     fingerprint,
     refuse_huge_bounds,
-    resolved_gamma,
     sample_weights,
+    starts_with,
 )
 from widemargin.formulations.base import Formulation
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.combined import CombinedKernel
 from widemargin.kernels.records import KERNELS
 from widemargin.kernels.tiles.sweep import SparseWeights
 from widemargin.operators.sources import KernelSource
-from widemargin.prediction.decision import AnyKernel, DecisionFunction
+from widemargin.prediction.decision import AnyKernel, BuiltInKernel, DecisionFunction
 from widemargin.prediction.expansion import Expansion
 from widemargin.prediction.weights import weights_by_output
 from widemargin.solvers.stopping import Stopping
@@ -55,14 +59,6 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 # `n_iter_` is int32, as in scikit-learn.
 MOST_STEPS = np.iinfo(np.int32).max
-KERNEL_CONSTRAINTS: dict[str, list[Any]] = {
-    "kernel": [StrOptions({*KERNELS, "precomputed"}), callable],
-    "degree": [Interval(Integral, 0, None, closed="left")],
-    "gamma": [StrOptions({"scale", "auto"}), NOT_NEGATIVE],
-    "coef0": [Interval(Real, None, None, closed="neither")],
-    "cache_size": [POSITIVE, None],
-    "device": [str, None],
-}
 
 
 # The undecorated methods, by name. Pickle cannot find them, and workers must be sent them.
@@ -95,6 +91,7 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
     _derived_attributes: ClassVar[tuple[str, ...]] = ("_decision",)
     # Whether the coefficients of each output sum to 0.
     _coefficients_sum_to_zero = True
+    _predicts_in_float64 = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -125,7 +122,8 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         A kernel function gets its samples as they came.
         """
         if not callable(kernel):
-            X = feature_matrix(self, X, reset)
+            names, X = getattr(X, "columns", None), feature_matrix(self, X, reset)
+            refuse_negative_input(self, kernel, X, names)
             return X.toarray() if kernel is None and sp.issparse(X) else X
         X = X.tocsr() if sp.issparse(X) else X
         if not (X.shape[0] if hasattr(X, "shape") else len(X)):
@@ -135,19 +133,20 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         return X
 
     def _resolve_gamma(self, data: TrainingData, weights: Floats) -> None:
-        """Set `gamma_`. For a kernel that has no gamma, "scale" is not worth a pass over X."""
-        if callable(self.kernel) or self.kernel == "precomputed":
-            self.gamma_ = 0.0
-            return
-        is_unused = "gamma" not in KERNELS[self.kernel].parameters
-        gamma = "auto" if is_unused and self.gamma == "scale" else self.gamma
-        self.gamma_ = resolved_gamma(gamma, data.shape[1], lambda: data.variance(weights))
+        """Set `gamma_`; and for a sum or product of kernels, `kernel_`, which has their gammas."""
+        self.gamma_ = 0.0
+        if isinstance(self.kernel, CombinedKernel):
+            names = getattr(self, "feature_names_in_", None)
+            self.kernel_ = fitted_combination(self.kernel, data.in_memory(), names, weights)
+        elif self.kernel != "precomputed" and not callable(self.kernel):
+            moments = functools.partial(data.moments, weights)
+            self.gamma_ = fitted_gamma(self.kernel, self.gamma, data.shape[1], moments)
 
     def _kernel(self, fitted_with: dict[str, Any] | None = None) -> AnyKernel:
         """The kernel that the parameters describe, with those of `fitted_with` in their place."""
         parameters = vars(self) | fitted_with if fitted_with else vars(self)
-        kernel: Any = parameters["kernel"]
-        if callable(kernel):
+        kernel: Any = parameters.get("kernel_", parameters["kernel"])
+        if not isinstance(kernel, str):
             return cast(AnyKernel, kernel)
         if kernel == "precomputed":
             return None
@@ -164,7 +163,9 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         kernel = self._kernel()
         vectors = support if kernel is None else data.take(support)
         sum_to_zero = self._coefficients_sum_to_zero
-        return DecisionFunction(kernel, vectors, weights, intercepts, tol, sum_to_zero)
+        decision = DecisionFunction(kernel, vectors, weights, intercepts, tol, sum_to_zero)
+        decision.in_float64 = self._predicts_in_float64
+        return decision
 
     def _prepare_prediction(
         self, X: Any, decision: DecisionFunction | None = None
@@ -195,6 +196,8 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         if not hasattr(self, "_decision"):
             return {}
         kernel = self._decision.kernel
+        if isinstance(kernel, CombinedKernel) and isinstance(self.kernel, CombinedKernel):
+            return {}  # `kernel_` is saved
         at_fit: dict[str, Any] = {"kernel": "precomputed" if kernel is None else kernel}
         if isinstance(kernel, Kernel):
             own = {name: getattr(kernel, name) for name in kernel.parameters if name != "gamma"}
@@ -289,7 +292,7 @@ class SupportVectorMachine(KernelEstimator):
     ) -> list[KernelModel]:
         """A model for each of these values of C or ν. It sets the attributes that all share.
 
-        `earlier` has the attributes of the last fit, which is the start if it had the same rows.
+        `earlier` has the attributes of the last fit, which is the start if X begins with its rows.
         """
         weights = sample_weights(sample_weight, data.shape[0])
         for value in values:
@@ -297,8 +300,11 @@ class SupportVectorMachine(KernelEstimator):
         self.shape_fit_, targets = data.shape, self._targets(y, weights)
         row_weights = self._row_weights(targets, weights)
         self._fingerprint = fingerprint(data.shape, data.in_memory(), targets)
-        is_same_data = earlier.get("_fingerprint") == self._fingerprint
-        initial = self._initial_model(earlier) if is_same_data else None
+        is_known = starts_with(earlier.get("_fingerprint"), data.shape, data.in_memory(), targets)
+        is_known = is_known and np.array_equal(
+            *(each.get("classes_", 0) for each in (earlier, vars(self)))
+        )
+        initial = self._initial_model(earlier) if is_known else None
         self._resolve_gamma(data, weights)
         source = data.kernel_source(self._kernel(), context.distance_cache)
         for value in filter(self._may_be_unsolvable, values):
@@ -306,7 +312,8 @@ class SupportVectorMachine(KernelEstimator):
         context = context._replace(initial=initial) if initial else context
         if not self.verbose:
             return self._train(self._path(values), source, targets, row_weights, context)
-        with progress_bar(type(self).__name__, 1, shown=True) as report:
+        hint = BUDGET_HINT if getattr(self, "budget", 0) is None else ""
+        with progress_bar(type(self).__name__, 1, shown=True, hint_if_slow=hint) as report:
             context = context._replace(report=report)
             return self._train(self._path(values), source, targets, row_weights, context)
 
@@ -318,6 +325,7 @@ class SupportVectorMachine(KernelEstimator):
         weights, tol = weights_by_output(model.dual_coef, model.n_support), float(self.tol)
         decision = self._decision_function(data, model.support, weights, model.intercepts, tol)
         certificate = model.certificate
+        decision.weights_sum_to_zero &= not certificate.restricted
         if len(model.origin):
             certificate = certificate.with_rounding(decision.uncentre(model.origin), self.tol)
         steps = np.minimum(model.steps, MOST_STEPS).astype(np.int32)
@@ -325,7 +333,7 @@ class SupportVectorMachine(KernelEstimator):
         self.n_iter_ = steps if hasattr(self, "classes_") else int(steps[0])
         self.support_ = model.support.astype(np.int32)
         self.support_vectors_, self.dual_coef_ = np.empty((0, 0)), model.dual_coef
-        if isinstance(decision.kernel, Kernel):
+        if isinstance(decision.kernel, BuiltInKernel):
             self.support_vectors_ = decision.vectors
             if not isinstance(decision.vectors, np.ndarray):
                 self.support_vectors_ = _as_configured(decision.vectors)
@@ -363,18 +371,19 @@ class SupportVectorMachine(KernelEstimator):
             return
         fitted_with = extras.get("fitted_with", {})
         kernel, vectors = self._kernel(fitted_with), self.support_vectors_
-        if not isinstance(kernel, Kernel):
+        if not isinstance(kernel, BuiltInKernel):
             vectors = self.support_.astype(np.intp) if kernel is None else extras["samples"]
         self._decision = DecisionFunction(
             kernel,
             sp.csr_array(vectors)
-            if isinstance(kernel, Kernel) and sp.issparse(vectors)
+            if isinstance(kernel, BuiltInKernel) and sp.issparse(vectors)
             else vectors,
             weights_by_output(dense(self.dual_coef_), self.n_support_),
             self.intercept_,
             float(fitted_with.get("tol", self.tol)),
-            self._coefficients_sum_to_zero,
+            self._coefficients_sum_to_zero and not self.certificate_.restricted,
         )
+        self._decision.in_float64 = self._predicts_in_float64
 
 
 class SingleOutputSVM(SupportVectorMachine):

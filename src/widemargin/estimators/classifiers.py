@@ -15,6 +15,7 @@ from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.errors import NotSeparableError
 from widemargin.core.public import public
 from widemargin.estimators.base import SupportVectorMachine, row_wise
+from widemargin.estimators.budget import BUDGET_CONSTRAINTS, budget_of
 from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
 from widemargin.estimators.subclassing import counts_as_scikit_learns
@@ -23,6 +24,7 @@ from widemargin.operators.callable import KernelFunction
 from widemargin.operators.sources import KernelSource
 from widemargin.prediction.probabilities import probabilities
 from widemargin.prediction.voting import one_vs_rest
+from widemargin.training.budget import budgeted_classifier
 from widemargin.training.calibration import plan_calibration
 from widemargin.training.conflicts import conflicting_rows
 from widemargin.training.context import FitContext
@@ -76,7 +78,11 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
                 check_random_state(self.random_state),
             )
             calibration = plan_calibration(groups, classes, self.class_weight_, random)
-        models = one_vs_one(path, source, classes, context, calibration)
+        if budget := budget_of(self, weights):
+            rest = source, classes, context, calibration, budget
+            models = [budgeted_classifier(C, *rest) for C in path.values.tolist()]
+        else:
+            models = one_vs_one(path, source, classes, context, calibration)
         for model in models if self._sign < 0 else ():
             # Subtracting from zero gives no -0.0.
             np.subtract(0, model.dual_coef, model.dual_coef)
@@ -162,12 +168,14 @@ class SVC(KernelClassifier):
         The penalty on slack. Larger values fit the training data more closely. `float("inf")`
         allows none: it is the hard margin, and raises `NotSeparableError` where there is none.
     kernel : str or callable, default="rbf"
-        "linear", "poly", "rbf", "laplacian", "sigmoid", "cosine" or "precomputed"; or a function
-        of two sequences of samples, of any type, that returns their kernel matrix.
+        "linear", "poly", "rbf", "laplacian", "sigmoid", "cosine", "tanimoto", "chi2",
+        "intersection" or "precomputed"; a `KernelSum` or `KernelProduct`; or a function of two
+        sequences of samples, of any type, that returns their kernel matrix.
     degree : int, default=3
         The power in "poly": (gamma x.z + coef0) ** degree.
     gamma : {"scale", "auto"} or float, default="scale"
         "scale" is 1 / (n_features * X.var()), under the sample weights. "auto" is 1 / n_features.
+        For "chi2", "scale" is 1 over the mean sum of a row.
     coef0 : float, default=0.0
         The constant in "poly" and "sigmoid".
     shrinking : bool, default=True
@@ -189,17 +197,21 @@ class SVC(KernelClassifier):
     break_ties : bool, default=False
         Whether `predict` breaks tied votes by the decision values.
     random_state : int, RandomState or None, default=None
-        Draws the folds for `probability`. The solver itself draws nothing at random.
+        Draws the folds for `probability`, and the rows for `budget`. Nothing else is random.
     n_jobs : int or None, default=None
         Threads for fitting and predicting. None or -1 is every core that this process may use.
         The model does not depend on it.
     max_time : float or None, default=None
         Seconds after which the solver stops, warns and leaves its best model so far.
     warm_start : bool, default=False
-        Whether a refit on the same rows starts from the last solution. Other rows start afresh.
+        Whether a refit starts from the last solution, if X has the same rows, or those and then
+        new ones. Other rows start afresh.
     device : str or None, default=None
         "cuda" or "cuda:N" fits and predicts on a GPU, through PyTorch. "torch-cpu" runs that same
         code without one. None and "cpu" are the usual path.
+    budget : int or None, default=None
+        The most support vectors. That many rows are drawn, and w is restricted to their span. Time
+        then grows only in proportion to the rows. None is the exact fit.
 
     Attributes
     ----------
@@ -214,9 +226,11 @@ feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, su
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **KernelClassifier._parameter_constraints,
+        **BUDGET_CONSTRAINTS,
         "C": [POSITIVE_OR_INFINITE],
     }
     _path_parameter = "C"
+    budget: int | None = None  # for pickles of format 1
 
     def __init__(
         self,
@@ -240,8 +254,10 @@ feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, su
         max_time: float | None = None,
         warm_start: bool = False,
         device: str | None = None,
+        budget: int | None = None,
     ) -> None:
         self.C = C
+        self.budget = budget
         self.kernel = kernel
         self.degree = degree
         self.gamma = gamma
@@ -286,7 +302,7 @@ class NuSVC(KernelClassifier):
         or misclassified, and at least this fraction is on support vectors. A row's weight is its
         sample weight times its class's.
 
-    The other parameters and the attributes are those of `SVC`.
+    The other parameters and the attributes are those of `SVC`, less `budget`.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

@@ -41,10 +41,11 @@ NEGLIGIBLE_SHARE_OF_TOL = 0.01
 STALE = frozenset(
     """
     best_estimator_ best_index_ best_params_ best_score_ certificate_ feature_names_in_ first_index_
-    learning_rate_ loss_curve_ n_features_in_ probA_ prob_density_marks_ refit_time_
+    kernel_ learning_rate_ loss_curve_ n_features_in_ probA_ prob_density_marks_ refit_time_
     """.split()  # noqa: SIM905
 )
 
+BUDGET_HINT = "This looks slow. A budget, such as 1000, limits the support vectors and the time."
 # The warning for each status of a fit that is not optimal.
 ADVICE = {
     "max_iter": "Solver terminated early (max_iter={max_iter}). Raise max_iter, or scale the data.",
@@ -96,7 +97,11 @@ def certificate_after_rounding(svm: Any, X: Any, y: Any, sample_weight: Any) -> 
         for each in (svm.dual_coef_, svm.support_vectors_)
     )
     last_bits = EPS * np.abs(a).max(initial=0) * np.einsum("i,i", vectors, vectors)
-    if not certificate.optimal or last_bits <= NEGLIGIBLE_SHARE_OF_TOL * svm.tol:
+    if (
+        not certificate.optimal
+        or certificate.restricted
+        or last_bits <= NEGLIGIBLE_SHARE_OF_TOL * svm.tol
+    ):
         return certificate
     from widemargin.diagnostics.proof import verify  # it loads modules that most fits never need
 

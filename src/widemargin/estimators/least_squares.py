@@ -19,7 +19,7 @@ from widemargin.core.progress import convergence, progress_bar
 from widemargin.core.public import public
 from widemargin.core.resources import cache_bytes, thread_count
 from widemargin.core.threads import one_blas_thread
-from widemargin.estimators.base import KERNEL_CONSTRAINTS, KernelEstimator, row_wise
+from widemargin.estimators.base import KernelEstimator, row_wise
 from widemargin.estimators.bases import GAMMA_CONSTRAINTS, PolynomialBasis, refuse_huge_basis
 from widemargin.estimators.fitting import (
     NOT_NEGATIVE,
@@ -29,6 +29,7 @@ from widemargin.estimators.fitting import (
     deadline,
     warn_unless_optimal,
 )
+from widemargin.estimators.kernel_parameters import KERNEL_CONSTRAINTS
 from widemargin.estimators.labels import target_columns
 from widemargin.estimators.validation import basis_values, feature_matrix, sample_weights
 from widemargin.kernels.evaluator import weight_matrix

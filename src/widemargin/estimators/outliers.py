@@ -1,5 +1,6 @@
-"""Novelty detection by the one-class SVM."""
+"""Novelty detection, by the one-class SVM or by the smallest enclosing sphere."""
 
+import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,28 +11,13 @@ from widemargin.core.public import public
 from widemargin.estimators.base import SingleOutputSVM, row_wise
 from widemargin.estimators.fitting import FRACTION
 from widemargin.estimators.subclassing import counts_as_scikit_learns
-from widemargin.formulations.base import ONE_CLASS, Formulation
+from widemargin.formulations.base import ONE_CLASS, SPHERE, Formulation
 from widemargin.operators.callable import KernelFunction
+from widemargin.prediction.decision import kernel_diagonal
 
 
-@public
-@counts_as_scikit_learns
-class OneClassSVM(OutlierMixin, SingleOutputSVM):  # type: ignore[misc]
-    """Finds a region that holds most of the training rows, to tell new rows that fall outside it.
-
-    Parameters
-    ----------
-    nu : float, default=0.5
-        At most this fraction of the total weight is on rows called outliers, and at least this
-        fraction is on support vectors.
-
-    Attributes
-    ----------
-    offset_ : array of one float
-        `score_samples` less `decision_function`.
-
-    The other parameters and attributes are those of `SVC`, less the ones about classes.
-    """
+class NoveltyDetector(OutlierMixin, SingleOutputSVM):  # type: ignore[misc]
+    """A region that holds all but a fraction ν of the training rows, where f(x) >= 0."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **SingleOutputSVM._parameter_constraints,
@@ -80,6 +66,36 @@ class OneClassSVM(OutlierMixin, SingleOutputSVM):  # type: ignore[misc]
     def _targets(self, y: Any, weights: Floats) -> None:
         return None
 
+    @row_wise
+    def score_samples(self, X: Any) -> Floats:
+        """f(x) without the offset. Lower is more unusual."""
+        return np.asarray(self.decision_function(X) + self.offset_)
+
+    @row_wise
+    def predict(self, X: Any) -> Indices:
+        """1 for an inlier, where f(x) >= 0, and -1 for an outlier."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)
+
+
+@public
+@counts_as_scikit_learns
+class OneClassSVM(NoveltyDetector):
+    """Finds a region that holds most of the training rows, to tell new rows that fall outside it.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this fraction of the total weight is on rows called outliers, and at least this
+        fraction is on support vectors.
+
+    Attributes
+    ----------
+    offset_ : array of one float
+        `score_samples` less `decision_function`.
+
+    The other parameters and attributes are those of `SVC`, less the ones about classes.
+    """
+
     def _formulation(self) -> Formulation:
         return Formulation(ONE_CLASS, nu=float(self.nu))
 
@@ -92,12 +108,56 @@ class OneClassSVM(OutlierMixin, SingleOutputSVM):  # type: ignore[misc]
         """f(x), which is negative for an outlier."""
         return self._decision_values(X)[:, 0]
 
-    @row_wise
-    def score_samples(self, X: Any) -> Floats:
-        """f(x) without the offset. Lower is more unusual."""
-        return self.decision_function(X) + self.offset_
+
+@public
+class SVDD(NoveltyDetector):
+    """Support vector data description: the smallest sphere around most rows, in feature space.
+
+    It has the boundary of `OneClassSVM` where K(x, x) is constant, as for "rbf". With "linear" or
+    "poly" it encloses the rows, where that only cuts them off from the origin. It cannot take a
+    precomputed kernel, which lacks K(x, x) for new rows.
+
+    The centre is sum(a φ(x)) / sum(a), where a is `dual_coef_` and sums to ν times the total
+    weight, as in `OneClassSVM`. So `tol` is in the units of `decision_function` times sum(a) / 2,
+    and the certificate's objectives are Tax and Duin's times sum(a)^2 / 2.
+
+    Attributes
+    ----------
+    radius_ : float
+    offset_ : array of one float
+        -radius_^2, so that `score_samples` is minus the squared distance from the centre.
+
+    The parameters and the other attributes are those of `OneClassSVM`.
+    """
+
+    # float32 would keep the sign of the expansion, but not that of its difference from K(x, x).
+    _predicts_in_float64 = True
+
+    def _formulation(self) -> Formulation:
+        return Formulation(SPHERE, nu=float(self.nu))
+
+    def _may_be_unsolvable(self, value: float) -> bool:
+        return True
+
+    def _refuse_unsolvable(self, value: float, source: Any, targets: Any, weights: Floats) -> None:
+        if self.kernel == "precomputed":
+            raise ValueError(
+                "SVDD needs K(x, x) of each new row, which a precomputed kernel does not give. "
+                "Pass the kernel as a function."
+            )
+
+    @property
+    def radius_(self) -> float:
+        return math.sqrt(max(-self.offset_[0], 0.0))
+
+    @property
+    def offset_(self) -> Floats:
+        total = self.dual_coef_.sum()
+        return np.asarray(-(2 * self.intercept_ + self._squared_norms / total) / total)
 
     @row_wise
-    def predict(self, X: Any) -> Indices:
-        """1 for an inlier, where f(x) >= 0, and -1 for an outlier."""
-        return np.where(self.decision_function(X) >= 0, 1, -1)
+    def decision_function(self, X: Any) -> Floats:
+        """The squared radius less the squared distance from the centre: negative for an outlier."""
+        expansion, X, threads = self._prepare_prediction(X)
+        scores = expansion.values(X, threads)[:, 0] * (2 / self.dual_coef_.sum())
+        return np.asarray(scores - kernel_diagonal(self._decision.kernel, X, threads))

@@ -7,6 +7,7 @@ from sklearn.base import RegressorMixin
 from widemargin.core.arrays import Floats
 from widemargin.core.public import public
 from widemargin.estimators.base import SingleOutputSVM, row_wise
+from widemargin.estimators.budget import BUDGET_CONSTRAINTS, budget_of
 from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import real_targets, target_vector
 from widemargin.estimators.subclassing import counts_as_scikit_learns
@@ -14,7 +15,11 @@ from widemargin.formulations.base import EPSILON_SVR, NU_SVR, Formulation
 from widemargin.formulations.regression import no_tube_error
 from widemargin.operators.callable import KernelFunction
 from widemargin.operators.sources import KernelSource
+from widemargin.training.budget import budgeted_regressor
 from widemargin.training.conflicts import conflicting_rows
+from widemargin.training.context import FitContext
+from widemargin.training.model import KernelModel
+from widemargin.training.tasks import Path
 
 
 class TubeRegressor(RegressorMixin, SingleOutputSVM):  # type: ignore[misc]
@@ -51,7 +56,11 @@ class SVR(TubeRegressor):
         **SingleOutputSVM._parameter_constraints,
         "C": [POSITIVE_OR_INFINITE],
         "epsilon": [NOT_NEGATIVE],
+        **BUDGET_CONSTRAINTS,
+        "random_state": ["random_state"],
     }
+    budget: int | None = None  # these two are for pickles of format 1
+    random_state: Any = None
 
     def __init__(
         self,
@@ -71,7 +80,11 @@ class SVR(TubeRegressor):
         max_time: float | None = None,
         warm_start: bool = False,
         device: str | None = None,
+        budget: int | None = None,
+        random_state: Any = None,
     ) -> None:
+        self.budget = budget
+        self.random_state = random_state
         self.kernel = kernel
         self.degree = degree
         self.gamma = gamma
@@ -90,6 +103,16 @@ class SVR(TubeRegressor):
 
     def _formulation(self) -> Formulation:
         return Formulation(EPSILON_SVR, C=float(self.C), epsilon=float(self.epsilon))
+
+    def _train(
+        self, path: Path, source: KernelSource, targets: Any, weights: Floats, context: FitContext
+    ) -> list[KernelModel]:
+        if not (budget := budget_of(self, weights)):
+            return super()._train(path, source, targets, weights, context)
+        formulations = (path.formulation._replace(C=C) for C in path.values.tolist())
+        return [
+            budgeted_regressor(f, source, targets, weights, context, budget) for f in formulations
+        ]
 
     def _refuse_unsolvable(
         self, value: float, source: KernelSource, targets: Floats, weights: Floats

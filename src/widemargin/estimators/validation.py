@@ -141,12 +141,12 @@ def basis_values(values: Any, n_samples: int) -> Matrix:
 
 
 def resolved_gamma(
-    gamma: str | float | None, n_features: int, variance: Callable[[], float]
+    gamma: str | float | None, n_features: int, spread_of_entries: Callable[[], float]
 ) -> float:
-    """The number that the parameter `gamma` stands for. `variance` gives that of X's entries."""
+    """The number that the parameter `gamma` stands for. See `Kernel.spread`."""
     if gamma != "scale":
         return 1 / n_features if gamma in ("auto", None) else float(gamma)
-    spread = n_features * variance()
+    spread = n_features * spread_of_entries()
     if spread and not 0 < 1 / spread < np.inf:
         raise ValueError(
             'gamma="scale" is not finite, because the variance of X overflows or underflows '
@@ -175,3 +175,17 @@ def fingerprint(shape: tuple[int, ...], X: Any, targets: Array | None) -> tuple[
         values = X.reshape(-1) if isinstance(X, np.ndarray) else X.data
         sample = values[:: len(values) // FINGERPRINT_VALUES + 1].tobytes()
     return *shape, zlib.crc32(sample), zlib.crc32(b"" if targets is None else targets.tobytes())
+
+
+def starts_with(earlier: Any, shape: tuple[int, ...], X: Any, targets: Array | None) -> bool:
+    """Whether the first rows of this data have the `earlier` fingerprint, if there is one."""
+    if earlier is None or earlier[0] > shape[0]:
+        return False
+    n_rows = earlier[0]
+    if n_rows < shape[0] and (isinstance(X, np.ndarray) or sp.issparse(X)):
+        # Added rows of a precomputed kernel bring columns too.
+        is_kernel = shape[1:] == shape[:1] and earlier[1] == n_rows
+        X = X[:n_rows, :n_rows] if is_kernel else X[:n_rows]
+        shape = X.shape
+    own = fingerprint((n_rows, *shape[1:]), X, None if targets is None else targets[:n_rows])
+    return bool(tuple(earlier) == own)

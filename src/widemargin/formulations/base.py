@@ -11,8 +11,8 @@ from widemargin.formulations.objectives import objectives
 from widemargin.operators.matrix import KernelMatrix, diagonal_entry, products
 from widemargin.solvers.qp.problem import Problem, Solution
 
-# The kinds of SVM, in the order of LIBSVM's svm_type.
-C_SVC, NU_SVC, ONE_CLASS, EPSILON_SVR, NU_SVR = range(5)
+# The kinds of SVM, in the order of LIBSVM's svm_type, and then one that it lacks.
+C_SVC, NU_SVC, ONE_CLASS, EPSILON_SVR, NU_SVR, SPHERE = range(6)
 # The data's radius is measured from the mean of about this many samples.
 CENTRE_SAMPLES = 32
 
@@ -34,7 +34,7 @@ class Formulation(NamedTuple):
 def on_path(formulation: Formulation, value: float) -> Formulation:
     """The formulation at a point of its regularisation path: at this ν, or else at this C."""
     kind, C, nu, epsilon = formulation
-    if kind == NU_SVC or kind == ONE_CLASS:
+    if kind == NU_SVC or kind == ONE_CLASS or kind == SPHERE:
         return Formulation(kind, C, value, epsilon)
     return Formulation(kind, value, nu, epsilon)
 

@@ -1,5 +1,6 @@
 """The one-class SVM (Schölkopf and others, "Estimating the support of a high-dimensional
-distribution", 2001)."""
+distribution", 2001), and the smallest enclosing sphere (Tax and Duin, "Support vector data
+description", 2004)."""
 
 import math
 
@@ -9,6 +10,7 @@ from widemargin.core.blas import compensated_sum
 from widemargin.core.jit import inlined, subroutine
 from widemargin.formulations.base import BinaryModel, TrainingSet, model_of
 from widemargin.formulations.feasible import put_vertex_with_sum
+from widemargin.operators.matrix import diagonal_entry
 from widemargin.solvers.qp.problem import Problem, Solution
 
 # The offset stays under the lowest inlier's score by at least this share of tol.
@@ -34,17 +36,38 @@ def one_class_problem(data: TrainingSet, nu: float) -> Problem:
 
 
 @subroutine
+def sphere_problem(data: TrainingSet, nu: float) -> Problem:
+    """min R^2 + sum(weight * slack) / (ν W), with |φ(x) - c|^2 <= R^2 + slack and slack >= 0.
+
+    With c = w / (ν W), and times (ν W)^2 / 2, that is the one-class problem with the constraints
+    w.φ(x) >= ρ + ν W K(x, x) / 2 - slack. So p gains that term.
+    """
+    problem, shared = one_class_problem(data, nu), data.matrix.kernel.shared
+    total = compensated_sum(problem.start)
+    for at in range(len(problem.p)):
+        # For centred rows K(x, x) = |x - c|^2 + 2 (x - c).c + |c|^2, whose middle term cancels p.
+        problem.p[at] = total * (diagonal_entry(data.matrix, at) + shared.origin_squared_norm) / 2
+    return problem
+
+
+@subroutine
 def one_class_model(
     data: TrainingSet, problem: Problem, solution: Solution, tol: float
 ) -> BinaryModel:
     intercept = _intercept(data, solution, tol)
     solution.biases = intercept, intercept
     model = model_of(problem, solution, 1.0)
-    constant = compensated_sum(problem.start) ** 2 * data.matrix.kernel.shared.origin_squared_norm
+    kernel, total = data.matrix.kernel, compensated_sum(problem.start)
+    with_origin, constant = (
+        kernel.shared.origin_products,
+        total**2 * kernel.shared.origin_squared_norm,
+    )
     model.primal -= constant / 2
     model.dual -= constant / 2
-    for at in range(len(problem.p)):
-        constant -= 2 * solution.a[at] * problem.p[at]
+    for at in range(len(problem.p) if len(with_origin) else 0):
+        constant += (
+            2 * solution.a[at] * total * with_origin[kernel.samples[data.matrix.samples[at]]]
+        )
     model.squared_norm += constant
     return model
 

@@ -132,7 +132,7 @@ def _as_theirs(ours: Any) -> Any:
         return _as_grid_search(ours)
     theirs = _with_parameters(_counterpart(ours, "widemargin", SVM_MODULE), _their_parameters(ours))
     kernel = getattr(theirs, "kernel", "linear")
-    if not callable(kernel) and kernel not in SCIKIT_LEARN_KERNELS:
+    if not callable(kernel) and str(kernel) not in SCIKIT_LEARN_KERNELS:
         raise ValueError(
             f"scikit-learn has no {kernel!r} kernel. Fit with one of "
             f"{', '.join(SCIKIT_LEARN_KERNELS)}, or keep the model as it is."

@@ -135,7 +135,7 @@ def _check_step(step: Any) -> None:
 
 
 def _prepare_kernel_svm(svm: Any) -> None:
-    if callable(svm.kernel) or svm.kernel == "precomputed":
+    if not isinstance(svm.kernel, str) or svm.kernel == "precomputed":
         raise refusal("it has only the linear, poly, rbf and sigmoid kernels")
     n_vectors, n_features = svm.support_vectors_.shape
     if not n_vectors:

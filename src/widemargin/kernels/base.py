@@ -58,6 +58,11 @@ SQUARED_DISTANCE = Measure(
 MANHATTAN_DISTANCE = Measure(
     "Manhattan distance", shapes.ABSOLUTE_DIFFERENCE, shapes.OVERLAP, has_l1_norm=True
 )
+# (x - z)^2 / (x + z) = x + z - 4 x z / (x + z)
+CHI_SQUARED_DISTANCE = Measure(
+    "χ² distance", shapes.CHI_SQUARED, shapes.HALF_HARMONIC_MEAN, -4.0, has_l1_norm=True
+)
+INTERSECTION = Measure("intersection", shapes.MINIMUM, has_l1_norm=True)
 
 
 class MeasuredBlock(NamedTuple):
@@ -110,6 +115,11 @@ class Kernel(ABC):
     name: ClassVar[str]
     # Which of "gamma", "degree" and "coef0" the formula uses.
     parameters: ClassVar[tuple[str, ...]]
+    # Whether it is meant for counts or bits as they are, which standardising would spoil.
+    takes_counts: ClassVar[bool] = False
+    needs_non_negative: ClassVar[bool] = False
+    # Whether rows of 0 and 1 are packed into bits. Its measure must then be the dot product.
+    packs_bits: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -157,6 +167,11 @@ class Kernel(ABC):
     def is_linear(self) -> bool:
         """Whether K(x, z) = x.z, so that products with K can go through w = sum(a_j x_j)."""
         return False
+
+    @staticmethod
+    def spread(mean: float, variance: float) -> float:
+        """Of X's entries, the figure in gamma="scale" = 1 / (n_features * spread)."""
+        return variance
 
     def transformed(self, rows: Rows) -> Rows:
         """The rows as the measure sees them. Each row's result may depend on that row alone."""

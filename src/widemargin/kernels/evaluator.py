@@ -14,12 +14,17 @@ from widemargin.core.threads import run_from_queue
 from widemargin.data.rows import Rows
 from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
+    CHI_SQUARED,
+    COMMON_BITS,
     EXP2,
+    HALF_HARMONIC_MEAN,
+    MINIMUM,
     OVERLAP,
     PAIR_PRODUCT,
     PANEL_BYTES,
     POWER,
     PRODUCT,
+    RATIO,
     SQUARED_DIFFERENCE,
     TANH2,
     Operand,
@@ -32,9 +37,17 @@ from widemargin.kernels.tiles.sweep import SparseWeights, TileOutput, sweep
 LINK_WORK = 24
 # That cost per entry, for each combine code that the tiles implement. A sparse entry also needs its
 # slot looked up, and the differences of sparse rows are scalar code.
-DENSE_ENTRY_WORK = {PRODUCT: 1, SQUARED_DIFFERENCE: 1, ABSOLUTE_DIFFERENCE: 1, PAIR_PRODUCT: 1}
-SPARSE_ENTRY_WORK = {PRODUCT: 2, OVERLAP: 2, SQUARED_DIFFERENCE: 100, ABSOLUTE_DIFFERENCE: 100}
-IMPLEMENTED_LINKS = (POWER, EXP2, TANH2)
+DENSE_ENTRY_WORK = {
+    **dict.fromkeys([PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, PAIR_PRODUCT, MINIMUM], 1),
+    COMMON_BITS: 8,
+    CHI_SQUARED: 6,
+}
+SPARSE_ENTRY_WORK = {
+    **dict.fromkeys([PRODUCT, OVERLAP, MINIMUM], 2),
+    **dict.fromkeys([SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED], 100),
+    HALF_HARMONIC_MEAN: 6,
+}
+IMPLEMENTED_LINKS = (POWER, EXP2, TANH2, RATIO)
 # Packing a row takes about as long as evaluating it against this many columns.
 PACKING_COLUMNS = 16
 # Every panel reads all the columns. Taken this many bytes at a time, they stay in the CPU's cache.
@@ -64,7 +77,8 @@ def _check_implemented(formula: TileFormula, rows: Rows) -> None:
     """Raise ValueError unless the tiles can evaluate this formula on rows of this kind."""
     dtype = rows.values.dtype
     combines = SPARSE_ENTRY_WORK if rows.sparse else DENSE_ENTRY_WORK
-    if formula.combine not in combines or (formula.combine == PAIR_PRODUCT and dtype != np.float32):
+    holds_integers = formula.combine in (PAIR_PRODUCT, COMMON_BITS)
+    if formula.combine not in combines or (holds_integers and dtype != np.float32):
         missing = (
             f"combine={formula.combine} for {'sparse' if rows.sparse else 'dense'} {dtype} rows"
         )

@@ -23,7 +23,8 @@ from widemargin.data.products import norm_of, row_norms
 from widemargin.data.rows import DoubleRows, Rows, consecutive_rows, for_row_ranges
 from widemargin.data.statistics import centre
 from widemargin.kernels.base import Kernel, RoundingInputs
-from widemargin.kernels.tiles.shapes import Operand, TileFormula
+from widemargin.kernels.bits import bits_pay_off, packed
+from widemargin.kernels.tiles.shapes import COMMON_BITS, Operand, TileFormula
 
 
 class Precision(IntEnum):
@@ -55,12 +56,14 @@ class EvaluationPlan:
     """How a kernel is computed. The rows and the columns of a block must share one plan.
 
     `centre`, of shape (n_features,), is subtracted from every row. It is empty for none.
+    With `as_bits`, a row that has other values than 0 and 1 gets an infinite norm and error.
     """
 
     kernel: Kernel
     precision: Precision
     sparse: bool
     centre: Floats
+    as_bits: bool = False
 
     @property
     def is_expanded(self) -> bool:
@@ -77,7 +80,8 @@ class EvaluationPlan:
         return EvaluationPlan(self.kernel, Precision(self.precision + 1), self.sparse, self.centre)
 
     def formula(self) -> TileFormula:
-        return self.kernel.tile_formula(self.is_expanded)
+        formula = self.kernel.tile_formula(self.is_expanded)
+        return formula._replace(combine=COMMON_BITS) if self.as_bits else formula
 
     @np.errstate(over="ignore", invalid="ignore")
     def operand(self, source: Rows, threads: int = 1) -> Operand:
@@ -98,7 +102,10 @@ class EvaluationPlan:
         """The centred and rounded rows, their norms, and their terms in the tile formula."""
         kernel, dtype = self.kernel, self.precision.dtype
         convert = self._sparse_rows_and_norms if source.sparse else self._dense_rows_and_norms
-        rows, norms = convert(kernel.transformed(source), dtype, threads)
+        if self.as_bits:
+            rows, norms = packed(source, threads)
+        else:
+            rows, norms = convert(kernel.transformed(source), dtype, threads)
         return rows, norms, np.asarray(kernel.tile_terms(norms, self.is_expanded), dtype)
 
     def _sparse_rows_and_norms(self, source: Rows, dtype: Any, threads: int) -> tuple[Rows, Floats]:
@@ -183,7 +190,8 @@ class PreparedRows(RowNorms):
 def prepare_rows(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) -> PreparedRows:
     """Prepare the rows at the first precision, from `lowest` up, that is useful for them."""
     origin = centre(rows) if kernel.allows_centring else NO_CENTRE
-    prepared = EvaluationPlan(kernel, lowest, rows.sparse, origin).prepare(rows, threads)
+    as_bits = kernel.packs_bits and lowest is Precision.SINGLE and bits_pay_off(rows)
+    prepared = EvaluationPlan(kernel, lowest, rows.sparse, origin, as_bits).prepare(rows, threads)
     while not prepared.has_useful_precision() and (plan := prepared.plan.at_higher_precision()):
         del prepared  # so that two copies of the rows are never held at once
         prepared = plan.prepare(rows, threads)

@@ -9,7 +9,9 @@ from widemargin.core.arrays import Floats
 from widemargin.data.products import row_norms
 from widemargin.data.rows import RowFormat, Rows
 from widemargin.kernels.base import (
+    CHI_SQUARED_DISTANCE,
     DOT_PRODUCT,
+    INTERSECTION,
     MANHATTAN_DISTANCE,
     SQUARED_DISTANCE,
     Kernel,
@@ -24,6 +26,8 @@ LOG2_E = math.log2(math.e)
 # By the bytes of a float: exp stops at this argument, as it does in the tiles, so that later
 # products meet no slow subnormal numbers.
 LEAST_EXPONENT = {4: -41.0, 8: -332.0}
+# Under this squared norm, a row's products lose digits to underflow in float32.
+LEAST_SINGLE_NORM = 1e-30
 
 
 class _DotProductKernel(Kernel):
@@ -206,6 +210,64 @@ class Laplacian(_DistanceKernel):
     measure = MANHATTAN_DISTANCE
 
 
+class ChiSquared(_DistanceKernel):
+    """K(x, z) = exp(-gamma sum((x_k - z_k)^2 / (x_k + z_k))), for histograms"""
+
+    name = "chi2"
+    measure = CHI_SQUARED_DISTANCE
+    allows_centring = False
+    takes_counts = needs_non_negative = True
+
+    @staticmethod
+    def spread(mean: float, variance: float) -> float:
+        """The distance is proportional to the rows, so gamma is 1 over the mean sum of a row."""
+        return mean
+
+
+class Intersection(Linear):
+    """K(x, z) = sum(min(x_k, z_k)), for histograms. With L1 norms, the rest is as for x.z."""
+
+    name = "intersection"
+    measure = INTERSECTION
+    is_linear = False
+    takes_counts = needs_non_negative = True
+
+
+class Tanimoto(_DotProductKernel):
+    """K(x, z) = x.z / (x.x + z.z - x.z), and 1 if both rows are 0"""
+
+    name = "tanimoto"
+    parameters = ()
+    is_definite = True
+    takes_counts = packs_bits = True
+
+    def from_measure(self, block: MeasuredBlock) -> Any:
+        values, terms = block.values, block.row_norms + block.column_norms
+        denominators = terms - values + (terms == 0)
+        values += terms == 0
+        values /= denominators
+        return values
+
+    def tile_formula(self, expanded: bool) -> TileFormula:
+        return self.measure.tile_formula(expanded, shapes.RATIO, 1.0)
+
+    def tile_terms(self, norms: Floats, expanded: bool) -> Floats:
+        return norms
+
+    def diagonal(self, norms: Floats) -> Floats:
+        return np.where(np.isfinite(norms), 1.0, np.inf)
+
+    def sensitivity(self, inputs: RoundingInputs) -> Floats:
+        """The denominator is at least half of x.x + z.z, so it never cancels. It can underflow."""
+        norms = inputs.norms
+        underflows = inputs.rows_are_rounded & (norms > 0) & (norms < LEAST_SINGLE_NORM)
+        return np.where(underflows | ~np.isfinite(norms), np.inf, np.sqrt(3 * inputs.summation))
+
+
 KERNELS: dict[str, type[Kernel]] = {
-    record.name: record for record in (Linear, Polynomial, RBF, Laplacian, Sigmoid, Cosine)
+    record.name: record
+    for record in (
+        *(Linear, Polynomial, RBF, Laplacian, Sigmoid, Cosine),
+        *(Tanimoto, ChiSquared, Intersection),
+    )
 }

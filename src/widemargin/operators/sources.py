@@ -6,12 +6,13 @@ from typing import Any
 import joblib
 import numpy as np
 
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.data.products import row_norms
 from widemargin.data.rows import RowFormat, Rows
 from widemargin.data.statistics import centre, centre_of_full_columns, first_duplicates
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.precision import Precision, prepare_rows
+from widemargin.kernels.combined import ColumnKernel, CombinedKernel
+from widemargin.kernels.precision import SINGLE_RANGE, Precision, prepare_rows
 from widemargin.operators.base import Operator
 from widemargin.operators.cache import is_worth_caching
 from widemargin.operators.callable import (
@@ -21,6 +22,7 @@ from widemargin.operators.callable import (
     gram_matrix,
     take_samples,
 )
+from widemargin.operators.combined import CombinedOperator
 from widemargin.operators.computed import ComputedOperator
 from widemargin.operators.distance_cache import DistanceCache
 from widemargin.operators.linear import LinearKernelOperator
@@ -102,7 +104,7 @@ class FeatureSource(KernelSource):
         if not self._kernel.is_local:
             refuse_overflow(prepared.sensitivity, chosen)
         operator = ComputedOperator(prepared, self.threads)
-        if self._distance_cache and is_worth_caching(operator):
+        if self._distance_cache and is_worth_caching(operator) and not prepared.plan.as_bits:
             return self._distance_cache.wrap(operator, chosen)
         return operator
 
@@ -113,6 +115,33 @@ class FeatureSource(KernelSource):
         origin = centre_of_full_columns(rows) if rows.sparse else centre(rows)
         offset = np.add.reduce(np.square(origin)) * len(norms)
         return origin if offset > HARMLESS_OFFSET_SHARE * np.add.reduce(norms) else np.empty(0)
+
+
+class CombinedSource(KernelSource):
+    """A fitted sum or product of kernels, on a matrix in this process's memory."""
+
+    def __init__(self, kernel: CombinedKernel, X: Matrix, whole: Rows, threads: int) -> None:
+        super().__init__(threads)
+        self._kernel, self._whole, self._rows = kernel, whole, {}
+        for part in kernel._parts():
+            own = part._columns_of(X)
+            self._rows[part] = RowFormat.for_matrix(own).rows(own, threads)
+
+    def first_duplicates(self, labels: Floats) -> Indices:
+        return first_duplicates(self._whole, labels, self.threads)
+
+    def _operator(self, chosen: Indices, lowest: Precision) -> Operator:
+        parts: dict[ColumnKernel, Operator] = {}
+        for part, rows in self._rows.items():
+            prepared = prepare_rows(part._record(), rows.take(chosen), lowest, self.threads)
+            parts[part] = ComputedOperator(prepared, self.threads)
+        operator = CombinedOperator(self._kernel, parts)
+        if (
+            lowest is Precision.SINGLE
+            and not SINGLE_RANGE[0] < operator.diagonal().max() < SINGLE_RANGE[1]
+        ):
+            return self._operator(chosen, Precision.DOUBLE)
+        return operator
 
 
 class PrecomputedSource(KernelSource):

@@ -8,11 +8,13 @@ import scipy.sparse as sp
 
 from widemargin.core.arrays import EPS, Floats, Matrix
 from widemargin.core.lazy import cached_property
-from widemargin.data.products import compensated_row_sums, project
+from widemargin.data.products import compensated_row_sums, project, row_norms
 from widemargin.data.rows import RowFormat, Rows, select_columns
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.combined import CombinedKernel, combine
 from widemargin.kernels.tiles.sweep import SparseWeights
-from widemargin.operators.callable import KernelFunction
+from widemargin.operators.callable import CallableOperator, KernelFunction
+from widemargin.prediction.combined import CombinedExpansion
 from widemargin.prediction.expansion import (
     ENTRIES_PER_BATCH,
     CallableExpansion,
@@ -25,8 +27,9 @@ from widemargin.prediction.expansion import (
 from widemargin.prediction.precision import AdaptiveExpansion
 from widemargin.prediction.weights import as_csc
 
-# A built-in kernel, a Python function, or None for a precomputed kernel.
-AnyKernel: TypeAlias = Kernel | KernelFunction | None
+BuiltInKernel: TypeAlias = Kernel | CombinedKernel
+# None stands for a precomputed kernel.
+AnyKernel: TypeAlias = BuiltInKernel | KernelFunction | None
 
 
 class DecisionFunction:
@@ -44,7 +47,11 @@ class DecisionFunction:
         Whether each output's weights do, as in every SVM with a free intercept but the one-class.
     expansions : dict
         What each back end has prepared, on first use, to evaluate f.
+    in_float64 : bool
+        Whether never to use a lower precision, whatever `tol` would allow.
     """
+
+    in_float64 = False
 
     def __init__(
         self,
@@ -76,11 +83,14 @@ class DecisionFunction:
             return ConstantExpansion(intercepts)
         if kernel is None:
             return PrecomputedExpansion(vectors, weights, intercepts)
+        if isinstance(kernel, CombinedKernel):
+            return CombinedExpansion(kernel, vectors, weights, intercepts, threads)
         if not isinstance(kernel, Kernel):
             return CallableExpansion(kernel, vectors, weights, intercepts)
         if kernel.is_linear:
             return linear_expansion(self.coef, intercepts)
-        return AdaptiveExpansion(kernel, vectors, weights, intercepts, self.tol, threads)
+        tol = 0.0 if self.in_float64 else self.tol
+        return AdaptiveExpansion(kernel, vectors, weights, intercepts, tol, threads)
 
     def uncentre(self, origin: Floats) -> float:
         """Turn a linear model of x - origin into one of x, by b -= w.origin.
@@ -119,3 +129,18 @@ class DecisionFunction:
         if not self.weights_sum_to_zero:
             return rows, np.empty(0)
         return rows, np.asarray(vectors.sum(axis=0)).ravel() / max(rows.n_samples, 1)
+
+
+def kernel_diagonal(kernel: AnyKernel, X: Any, threads: int) -> Floats:
+    """K(x, x) for each row of X. The kernel must not be precomputed."""
+    assert kernel is not None
+    if isinstance(kernel, CombinedKernel):
+        return np.asarray(
+            combine(
+                kernel, lambda part: kernel_diagonal(part._record(), part._columns_of(X), threads)
+            )
+        )
+    if not isinstance(kernel, Kernel):
+        return CallableOperator(kernel, X, np.arange(count_rows(X))).diagonal()
+    rows = kernel.transformed(RowFormat(sp.issparse(X)).rows(X))
+    return kernel.diagonal(row_norms(rows, np.empty(0), kernel.measure.has_l1_norm, threads))

@@ -18,6 +18,7 @@ from widemargin.estimators.classifiers import KernelClassifier
 from widemargin.estimators.least_squares import KernelRegressor
 from widemargin.estimators.linear import LinearEstimator, LinearSVC
 from widemargin.estimators.validation import MOST_FEATURES
+from widemargin.kernels.combined import CombinedKernel
 
 
 def check_consistency(value: Any, state: dict[str, Any]) -> None:
@@ -62,6 +63,8 @@ def _check_estimator(value: Any, state: dict[str, Any]) -> None:
         require(isinstance(n_features, int) and 0 < n_features <= MOST_FEATURES, "n_features_in_")
         require(isinstance(value.certificate_, Certificate), "the certificate")
         require(math.isfinite(getattr(value, "gamma_", 0)), "gamma_")
+        if hasattr(value, "kernel_") or isinstance(getattr(value, "kernel", ""), CombinedKernel):
+            _check_combined_kernel(value)
     if isinstance(value, SupportVectorMachine):
         _check_kernel_svm(value)
     elif isinstance(value, KernelRegressor):
@@ -73,6 +76,16 @@ def _check_estimator(value: Any, state: dict[str, Any]) -> None:
     elif isinstance(value, PolynomialBasis):
         # Loading enumerates the monomials, so their number must be bounded by the file's size.
         require(max(value.n_features_in_, value.degree) <= len(value.scales_) + 1000, "the basis")
+
+
+def _check_combined_kernel(model: Any) -> None:
+    require(isinstance(model.kernel, CombinedKernel), "kernel_")
+    for part in model.kernel_._mapped(lambda part: part)._parts():
+        columns, has_number = part.columns, not isinstance(part.gamma, str)
+        is_within = _are_indices(columns, len(columns), model.n_features_in_)
+        require(
+            has_number and is_within and len(columns) and (np.diff(columns) > 0).all(), "kernel_"
+        )
 
 
 def _check_support_vectors(model: Any, vectors: Any, n_support: int) -> None:

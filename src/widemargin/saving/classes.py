@@ -21,15 +21,17 @@ from widemargin.estimators.bases import GaussianBasis, PolynomialBasis
 from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.least_squares import BasisRegressor, KernelRegressor
 from widemargin.estimators.linear import LinearSVC, LinearSVR
-from widemargin.estimators.outliers import OneClassSVM
+from widemargin.estimators.outliers import SVDD, OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
 from widemargin.interop.private_state import CONSTANT_PREDICTOR, extras_of_step, restore_step
+from widemargin.kernels.combined import ColumnKernel, KernelProduct, KernelSum
 from widemargin.saving.checks import check_consistency, require
 from widemargin.search.searchcv import SearchCV
 
 OWN_CLASSES = (
     *(SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR, KernelRegressor, BasisRegressor),
-    *(PolynomialBasis, GaussianBasis, SearchCV, Certificate),
+    *(PolynomialBasis, GaussianBasis, SearchCV, Certificate, SVDD),
+    *(ColumnKernel, KernelSum, KernelProduct),
 )
 # Of each module, the classes that are imported only when one is saved or loaded. The application's
 # belong to the layer above and need Arrow.

@@ -38,6 +38,8 @@ class StateEncoder:
         if isinstance(value, list | tuple | range):
             items = [self.encode(item) for item in value]
             return {"tuple": items} if isinstance(value, tuple) else items
+        if isinstance(value, slice):
+            return {"slice": self.encode([value.start, value.stop, value.step])}
         if isinstance(value, dict):
             return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
         if isinstance(value, np.ndarray) or sp.issparse(value):
@@ -73,6 +75,7 @@ class StateDecoder:
             "float": float,
             "dtype": lambda name: np.dtype(name).type,
             "tuple": tuple,
+            "slice": lambda parts: slice(*parts),
             "dict": dict,
             "array": read_array,
             "objects": lambda items: np.fromiter(items, object),

@@ -14,7 +14,13 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import check_array
 
 from widemargin.estimators.validation import gamma_for_matrix
-from widemargin.kernels.base import DOT_PRODUCT, MANHATTAN_DISTANCE, SQUARED_DISTANCE, Measure
+from widemargin.kernels.base import (
+    CHI_SQUARED_DISTANCE,
+    DOT_PRODUCT,
+    MANHATTAN_DISTANCE,
+    SQUARED_DISTANCE,
+    Measure,
+)
 from widemargin.kernels.records import KERNELS
 from widemargin.search.folds import CrossValidationContext, Parameters
 from widemargin.search.wrappers import innermost
@@ -85,6 +91,8 @@ def _c_axis(name: str, known: Parameters, spread: float, X: Any) -> Axis:
     unit = 1.0 if "squared" in known.get("loss", "") else spread
     if known.get("kernel", "linear") == "linear":
         return Axis(name, unit / _total_variance(X), (-2, 8), (-16, 18))
+    if known["kernel"] == "intersection":  # K(x, x) is the sum of the row
+        unit /= float(_matrix(X).sum()) / np.shape(X)[0] or 1.0
     return Axis(name, unit, (-2, 6), (-16, 18))
 
 
@@ -92,6 +100,8 @@ def _gamma_axis(name: str, measure: Measure, X: Any) -> Axis:
     """At k = 0, gamma times the kernel's measure is about 1 for two typical rows."""
     if measure == DOT_PRODUCT:
         return Axis(name, gamma_for_matrix("scale", _matrix(X)), (-4, 0), (-12, 4))
+    if measure == CHI_SQUARED_DISTANCE:
+        return Axis(name, 1 / (float(_matrix(X).sum()) / np.shape(X)[0] or 1.0), (-2, 4), (-18, 12))
     variance = _total_variance(X)
     typical = {SQUARED_DISTANCE: variance, MANHATTAN_DISTANCE: np.sqrt(variance * np.shape(X)[1])}
     if measure not in typical:

@@ -68,11 +68,11 @@ def plan_paths(
             continue
         if (key := (outer_key, parameters_key(inner))) not in paths:
             paths[key] = PathCells(outer, clone(svm).set_params(**inner))
-        if _is_valid(paths[key].svm, value):
+        if getattr(paths[key].svm, "budget", None) is None and _is_valid(paths[key].svm, value):
             paths[key].cells.append(cell)
             paths[key].values.append(value)
         else:
-            ordinary.append(cell)  # its fit says what is wrong, and `error_score` applies
+            ordinary.append(cell)  # for a bad value its fit says what is wrong
     return [path.in_solving_order() for path in paths.values() if path.cells], ordinary
 
 

@@ -20,6 +20,7 @@ from widemargin.backends.selection import uses_device
 from widemargin.core.resources import cache_bytes, thread_count
 from widemargin.core.threads import team_map
 from widemargin.estimators.fitting import stopping_rule, warn_unless_optimal
+from widemargin.kernels.combined import CombinedKernel
 from widemargin.kernels.records import KERNELS
 from widemargin.operators.cache import CACHING_WORK
 from widemargin.search.folds import CellResult, CrossValidationContext, Fold, Parameters
@@ -219,6 +220,8 @@ class Runner:
 
 
 def _has_gamma_from_data(svm: Any) -> bool:
+    if isinstance(svm.kernel, CombinedKernel):
+        return any(map(_has_gamma_from_data, svm.kernel._parts()))
     is_built_in = isinstance(svm.kernel, str) and svm.kernel in KERNELS
     return is_built_in and "gamma" in KERNELS[svm.kernel].parameters and svm.gamma == "scale"
 

@@ -15,6 +15,7 @@ from widemargin.formulations.base import (
     NU_SVC,
     NU_SVR,
     ONE_CLASS,
+    SPHERE,
     BinaryModel,
     Formulation,
     TrainingSet,
@@ -28,7 +29,7 @@ from widemargin.formulations.hulls import (
     nu_margin_model,
     nu_margin_problem,
 )
-from widemargin.formulations.one_class import one_class_model, one_class_problem
+from widemargin.formulations.one_class import one_class_model, one_class_problem, sphere_problem
 from widemargin.formulations.regression import (
     BOX_GROWTH,
     first_box,
@@ -64,8 +65,8 @@ def fit(formulation: Formulation, data: TrainingSet, settings: QPSettings, start
         problem = nu_margin_problem(data, nu)
         solution = solve(problem, data.matrix, settings, start)
         model = _usable_nu_margin_model(data, problem, solution, settings, nu)
-    elif kind == ONE_CLASS:
-        problem = one_class_problem(data, nu)
+    elif kind == ONE_CLASS or kind == SPHERE:
+        problem = one_class_problem(data, nu) if kind == ONE_CLASS else sphere_problem(data, nu)
         solution = solve(problem, data.matrix, settings, start)
         model = one_class_model(data, problem, solution, settings.tol)
     elif kind == EPSILON_SVR and math.inf > C:

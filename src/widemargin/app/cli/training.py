@@ -33,9 +33,10 @@ MODELS = {
     "kernel-regressor": "KernelRegressor",
     "basis-regressor": "BasisRegressor",
     "one-class": "OneClassSVM",
+    "svdd": "SVDD",
 }
 # Spelt out, because importing the kernels would double the time that --help takes.
-KERNEL_NAMES = "linear, poly, rbf, laplacian, sigmoid, cosine"
+KERNEL_NAMES = "linear, poly, rbf, laplacian, sigmoid, cosine, tanimoto, chi2, intersection"
 LABEL_AND_FACTOR = re.compile(r"(.+?)[=:] *(\d*\.?\d+(?:[eE][-+]?\d+)?) *(?:,|$)")
 # Headings in --help.
 COLUMNS_PANEL, MODEL_PANEL, RUNNING_PANEL = "Columns", "Model", "Running"
@@ -113,7 +114,11 @@ def train(
     model: Annotated[str | None, option(", ".join(MODELS) + ".", panel=MODEL_PANEL)] = None,
     kernel: Annotated[
         str | None,
-        option(f"{KERNEL_NAMES} or precomputed. Default: rbf.", panel=MODEL_PANEL),
+        option(
+            f"{KERNEL_NAMES} or precomputed. Default: rbf. Or a sum or product on named columns, "
+            'such as "tanimoto(bit_*) + 0.5*rbf(mass, charge)".',
+            panel=MODEL_PANEL,
+        ),
     ] = None,
     C: Annotated[
         float | None,
@@ -127,7 +132,7 @@ def train(
     ] = None,
     gamma: Annotated[str | None, option("A number, scale or auto.", panel=MODEL_PANEL)] = None,
     nu: Annotated[
-        float | None, option("For nu-svc, nu-svr and one-class.", panel=MODEL_PANEL)
+        float | None, option("For nu-svc, nu-svr, one-class and svdd.", panel=MODEL_PANEL)
     ] = None,
     epsilon: Annotated[
         float | None,
@@ -159,6 +164,12 @@ def train(
             panel=MODEL_PANEL,
         ),
     ] = None,
+    budget: Annotated[
+        int | None,
+        option(
+            "The most support vectors: faster on many noisy rows, and not exact.", panel=MODEL_PANEL
+        ),
+    ] = None,
     tol: Annotated[float | None, option("The tolerance of each fit.", panel=RUNNING_PANEL)] = None,
     max_time: Annotated[float | None, option("Seconds for each fit.", panel=RUNNING_PANEL)] = None,
     cache_size: Annotated[
@@ -187,6 +198,7 @@ def train(
 
     widemargin train normal.csv --task one-class -o alarms.model
     """
+    from widemargin.app.workflow.kernel_text import parse_kernel
     from widemargin.app.workflow.targets import task_of
 
     check_outputs([output, report], [data, test])
@@ -201,10 +213,10 @@ def train(
         text=text or (), group=group, time=time, weight=weight, positive=positive, options=options,
     )  # fmt: skip
     given = _without_none(
-        kernel=kernel, C=C, gamma=_number_or_word(gamma), nu=nu, epsilon=epsilon, degree=degree,
-        coef0=coef0, alpha=alpha, loss=loss, penalty=penalty,
+        kernel=kernel and parse_kernel(kernel, dataset.schema), C=C, gamma=_number_or_word(gamma),
+        nu=nu, epsilon=epsilon, degree=degree, coef0=coef0, alpha=alpha, loss=loss, penalty=penalty,
         probability=probability or None, tol=tol, max_time=max_time, cache_size=cache_size,
-        n_jobs=jobs, device=device,
+        n_jobs=jobs, device=device, budget=budget,
     )  # fmt: skip
     print_lines([] if as_json else dataset.notes)
     with _cluster(scheduler):
@@ -288,12 +300,17 @@ def _class_weight(flags: list[str]) -> dict[str, float] | str:
 
 def _build_estimator(model: str | None, data: "widemargin.Dataset", given: dict[str, Any]) -> Any:
     """Build the estimator for --model, or the task's default, with the parameters `given`."""
-    from widemargin.app.workflow.training import default_estimator
+    from widemargin.app.workflow.training import DEFAULT_ONE_CLASS_NU, default_estimator
 
     if model is None or model == "one-class":
         estimator = default_estimator(data, given)
     else:
         estimator = getattr(widemargin, MODELS[model])()
+    if model == "svdd":
+        estimator.set_params(nu=DEFAULT_ONE_CLASS_NU)
+    if not isinstance(given.get("kernel", ""), str):
+        own = {name: given.pop(name) for name in ("degree", "gamma", "coef0") if name in given}
+        given["kernel"] = given["kernel"]._mapped(lambda part: part.set_params(**own))
     if model == "basis-regressor":
         basis = {name: given.pop(name) for name in ("degree", "gamma", "coef0") if name in given}
         given["basis"] = widemargin.PolynomialBasis(**basis)

@@ -3,13 +3,24 @@
 from dataclasses import asdict
 from typing import Any
 
+from widemargin.app.workflow.kernel_text import kernel_text
 from widemargin.app.workflow.metrics import score_sentence
 from widemargin.app.workflow.model import TableModel
 from widemargin.core.certificate import Certificate
 from widemargin.core.public import public
 from widemargin.kernels.records import KERNELS
 
-SHOWN_PARAMETERS = "kernel", "C", "nu", "alpha", "epsilon", "loss", "penalty", "class_weight"
+SHOWN_PARAMETERS = (
+    "kernel",
+    "C",
+    "nu",
+    "alpha",
+    "epsilon",
+    "loss",
+    "penalty",
+    "class_weight",
+    "budget",
+)
 VERDICTS = {
     "optimal": "The fit reached the optimum, within its tolerance.",
     "precision_limit": "The fit is as near the optimum as rounding allows, but not within tol.",
@@ -24,8 +35,9 @@ def certificate_sentence(certificate: Certificate) -> str:
     if certificate.status == "unknown":
         return "The model came from another library, which does not say how near the optimum it is."
     gap = f", and its relative duality gap is {abs(certificate.gap):.2g}"
+    restricted = " That is among models of the rows in its budget." * certificate.restricted
     return (
-        f"{VERDICTS[certificate.status]} Its optimality conditions hold to "
+        f"{VERDICTS[certificate.status]}{restricted} Its optimality conditions hold to "
         f"{certificate.kkt_violation:.2g}{gap if certificate.convex else ''}."
     )
 
@@ -48,6 +60,8 @@ def describe(model: Any) -> dict[str, Any]:
     if isinstance(factors := parameters.get("class_weight"), dict):
         names_of = dict(zip(table.classes.tolist(), table.labels, strict=True))
         parameters["class_weight"] = {names_of.get(key, key): factors[key] for key in factors}
+    if hasattr(estimator, "kernel_"):
+        parameters["kernel"] = kernel_text(estimator.kernel_)
     if "gamma" in of_kernel:
         parameters["gamma"] = estimator.gamma_
     if estimator.certificate_.status == "unknown":  # LIBSVM's model files do not store these

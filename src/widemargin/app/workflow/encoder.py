@@ -40,6 +40,8 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         To mean 0 and variance 1, to [-1, 1], or not at all.
     texts : list of int
         The columns of free text.
+    unscaled : list of int
+        The columns that `scaling` leaves alone.
 
     Attributes
     ----------
@@ -55,19 +57,26 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         For sparse data only: the features that are scaled. `spreads_` then has an entry for each.
     """
 
-    texts: Sequence[int] = ()  # for pickles of format 1
+    # For pickles of format 1.
+    texts: Sequence[int] = ()
+    unscaled: Sequence[int] = ()
 
     def __init__(
-        self, sizes: list[int], scaling: str = "standard", texts: Sequence[int] = ()
+        self,
+        sizes: list[int],
+        scaling: str = "standard",
+        texts: Sequence[int] = (),
+        unscaled: Sequence[int] = (),
     ) -> None:
         self.sizes = sizes
         self.scaling = scaling
         self.texts = texts
+        self.unscaled = unscaled
 
     @classmethod
-    def of(cls, schema: Schema, scaling: str) -> "Encoder":
+    def of(cls, schema: Schema, scaling: str, unscaled: Sequence[int] = ()) -> "Encoder":
         sizes = [len(column.categories) for column in schema.columns]
-        return cls(sizes if any(sizes) else [], scaling, schema.text_positions)
+        return cls(sizes if any(sizes) else [], scaling, schema.text_positions, unscaled)
 
     def fit(self, X: Matrix, y: Any = None) -> Self:
         self._fit(X)
@@ -105,10 +114,12 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         elif self.scaling == "range":
             self.centres_, spreads = low / 2 + high / 2, high / 2 - low / 2
         self.spreads_ = np.where((high > low) & (spreads > 0), spreads, 1.0)
+        self.centres_[list(self.unscaled)], self.spreads_[list(self.unscaled)] = 0.0, 1.0
 
     def _fit_sparse(self, X: Matrix) -> None:
         """Store a spread only for the features that need one, because there may be billions."""
         large = (np.abs(X.data) > 1) & (self.scaling != "none")
+        large[large] = ~np.isin(X.indices[large], self.unscaled)
         self.scaled_, positions = np.unique(X.indices[large], return_inverse=True)
         self.spreads_ = np.zeros(len(self.scaled_))
         np.maximum.at(self.spreads_, positions, np.abs(X.data[large]))

@@ -19,6 +19,7 @@ from widemargin.app.workflow.calibration import pair_values, set_sigmoids
 from widemargin.app.workflow.dataset import Dataset
 from widemargin.app.workflow.encoder import Encoder
 from widemargin.app.workflow.folds import Fold, random_folds, split
+from widemargin.app.workflow.kernel_text import columns_of_counts
 from widemargin.app.workflow.metrics import METRICS, score_of
 from widemargin.app.workflow.model import Answers, TableModel
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
@@ -26,6 +27,7 @@ from widemargin.app.workflow.targets import CLASSIFICATION, REGRESSION
 from widemargin.backends.selection import default_backend
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.diagnostics.models import final_step
+from widemargin.kernels.records import KERNELS
 from widemargin.search.searchcv import SearchCV
 
 HOLD_OUT_FOLDS = 5
@@ -85,7 +87,7 @@ class TrainingPlan:
         X = self.features(rows, rows)
         if isinstance(model.estimator, Pipeline):
             X = model.estimator[0].fit_transform(X)
-        can_scatter = getattr(self.estimator, "kernel", "precomputed") != "precomputed"
+        can_scatter = str(getattr(self.estimator, "kernel", None)) in KERNELS
         # The estimator's own folds for probabilities know nothing of groups and times.
         are_dependent = self.data.groups is not None or self.data.times is not None
         calibrates_here = are_dependent and hasattr(self.estimator, "predict_proba")
@@ -116,8 +118,9 @@ class TrainingPlan:
         data = self.data
         estimator = clone(self.estimator)
         if self.scaling != "none" or data.needs_encoding:
-            steps = [("encoder", Encoder.of(data.schema, self.scaling)), ("machine", estimator)]
-            estimator = Pipeline(steps)
+            unscaled = columns_of_counts(getattr(estimator, "kernel", None), data.schema)
+            encoder = Encoder.of(data.schema, self.scaling, unscaled)
+            estimator = Pipeline([("encoder", encoder), ("machine", estimator)])
         model = TableModel(data.schema, estimator, data.labels, np.arange(len(data.labels)))
         y = None if data.y is None else data.y[rows]
         if y is not None and data.task == REGRESSION and self.scaling != "none":

@@ -39,6 +39,7 @@ from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR
+from widemargin.kernels.records import KERNELS
 from widemargin.search.searchcv import SearchCV
 
 MIN_TRAINING_ROWS = 4
@@ -144,6 +145,10 @@ def train(
     _check_arguments(data, estimator, tune, threshold, scale)
     _check_splitting(data, folds, test, needs_splits=tune or threshold == "auto")
     notes = [*data.notes, _task_sentence(data)]
+    record = KERNELS.get(str(getattr(estimator, "kernel", None)))
+    if record and record.takes_counts and scale == "standard":
+        scale = "none"
+        notes.append(f"Nothing is standardised: the {record.name} kernel takes values as they are.")
     if metric is None and data.labels and data.y is not None and has_rare_class(data.y):
         metric = "balanced-accuracy"
         notes.append("A class is rare, so the metric is balanced accuracy; --metric changes that.")

@@ -40,7 +40,7 @@ class DaskBackend(Backend):
     def hold(self, X: Any, request: FitRequest) -> Iterator[TrainingData]:
         """The rows are spread evenly over the workers, and freed when the fit ends or fails."""
         if not request.has_built_in_kernel:
-            raise ValueError("A Dask collection needs a built-in kernel, and device=None.")
+            raise ValueError("A Dask collection needs a single built-in kernel, and device=None.")
         if (client := current_client()) is None:
             raise ValueError(
                 "Fitting a Dask collection needs a client. Start one with "

@@ -109,18 +109,23 @@ class ClusterRows(TrainingData, RemoteRows):
         order = np.argsort(known)
         return matrix[order[np.searchsorted(known, rows, sorter=order)]]
 
-    def variance(self, weights: Floats) -> float:
-        """The variance within the partitions, plus that between their means."""
+    def moments(self, weights: Floats) -> tuple[float, float]:
+        """The variance is that within the partitions, plus that between their means."""
         means, variances = np.array(self._call_with_own_part(Partition.moments, weights)).T
         totals = [weights[each.first : each.last].sum() for each in self._partitions]
+        mean = float(np.average(means, weights=totals))
         means -= means[np.argmax(totals)]  # so that constant data has a variance of exactly 0
         spreads = variances + (means - np.average(means, weights=totals)) ** 2
-        return float(np.average(spreads, weights=totals))
+        return mean, float(np.average(spreads, weights=totals))
 
     def kernel_source(
         self, kernel: AnyKernel, distance_cache: DistanceCache | None = None
     ) -> KernelSource:
         assert isinstance(kernel, Kernel)
+        if kernel.needs_non_negative:
+            self.call(
+                [(p, Partition.refuse_negative, kernel.name, p.first) for p in self._partitions]
+            )
         return RemoteSource(self, kernel)
 
     def first_duplicates(self, labels: Floats) -> Indices:

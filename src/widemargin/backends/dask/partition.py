@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from widemargin.backends.dask.gradient import PartitionGradient
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
+from widemargin.data.checks import refuse_negative_features
 from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import first_duplicates, mean_and_variance
 from widemargin.kernels.evaluator import Evaluator
@@ -47,6 +48,9 @@ class Partition:
 
     def take(self, rows: Indices) -> Matrix:
         return self._rows.take(rows).to_matrix()
+
+    def refuse_negative(self, kernel: str, first_row: int) -> None:
+        refuse_negative_features(self._rows.to_matrix(), kernel, first_row)
 
     def moments(self, weights: Floats) -> tuple[float, float]:
         """The weighted mean and variance of all entries."""

@@ -25,7 +25,9 @@ class TorchBackend(LocalBackend):
         X = validated(X, request)
         self._check_device()
         if not request.has_built_in_kernel:
-            raise ValueError(f"device={self.device!r} needs a built-in kernel. Pass device=None.")
+            raise ValueError(
+                f"device={self.device!r} needs a single built-in kernel. Pass device=None."
+            )
         from widemargin.backends.torch.device import refusing_a_full_device
         from widemargin.backends.torch.rows import DeviceData
 

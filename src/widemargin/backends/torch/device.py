@@ -12,7 +12,9 @@ from widemargin.core.arrays import MEGABYTE, Array
 from widemargin.core.errors import TooLargeError
 from widemargin.core.resources import total_memory
 from widemargin.kernels.base import (
+    CHI_SQUARED_DISTANCE,
     DOT_PRODUCT,
+    INTERSECTION,
     MANHATTAN_DISTANCE,
     SQUARED_DISTANCE,
     Measure,
@@ -57,10 +59,24 @@ def _squared_distances(x: TensorRows, z: TensorRows) -> torch.Tensor:
     return torch.cdist(x.rows, z.rows, compute_mode="donot_use_mm_for_euclid_dist").square_()
 
 
+def _summed_by_feature(x: TensorRows, z: TensorRows, combine: Callable[..., Any]) -> torch.Tensor:
+    """PyTorch has no such product, and all the features at once would not fit in memory."""
+    sums = x.rows.new_zeros(len(x.rows), len(z.rows))
+    for x_k, z_k in zip(x.rows.T, z.rows.T, strict=True):
+        sums += combine(x_k[:, None], z_k)
+    return sums
+
+
+def _chi_squared(x: torch.Tensor, z: torch.Tensor) -> torch.Tensor:
+    return (x - z) / (x + z.clamp(min=torch.finfo(z.dtype).tiny)) * (x - z)
+
+
 MEASURES: dict[Measure, Callable[[TensorRows, TensorRows], torch.Tensor]] = {
     DOT_PRODUCT: lambda x, z: x.rows @ z.rows.T,
     SQUARED_DISTANCE: _squared_distances,
     MANHATTAN_DISTANCE: lambda x, z: torch.cdist(x.rows, z.rows, p=1),
+    CHI_SQUARED_DISTANCE: lambda x, z: _summed_by_feature(x, z, _chi_squared),
+    INTERSECTION: lambda x, z: _summed_by_feature(x, z, torch.minimum),
 }
 
 

@@ -219,6 +219,22 @@ def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
     return _lanewise(emit, a, b, sums)
 
 
+def add_common_bits(_: Any, a: Any, b: Any, sums: Any) -> Any:
+    integers = ir.VectorType(ir.IntType(sums.dtype.bitwidth), sums.count)
+
+    def emit(call: _Call, *operands: Any) -> Any:
+        build = call.builder
+        left, right, accumulated = (build.bitcast(each, integers) for each in operands)
+        name = f"llvm.ctpop.v{sums.count}i{sums.dtype.bitwidth}"
+        count = cgutils.get_or_insert_function(
+            build.module, ir.FunctionType(integers, [integers]), name
+        )
+        counts = build.call(count, [build.and_(left, right)])
+        return build.bitcast(build.add(counts, accumulated), sums.llvm)
+
+    return _lanewise(emit, a, b, sums)
+
+
 def from_integer_bits(_: Any, vector: Any) -> Any:
     integers = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.count)
     return _lanewise(

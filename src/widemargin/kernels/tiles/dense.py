@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from widemargin.core.arrays import Array, Indices
 from widemargin.core.jit import inlined
 from widemargin.core.simd import (
     SQUARE_BYTES,
+    add_common_bits,
     add_pair_products,
     element,
     filled,
@@ -13,12 +16,16 @@ from widemargin.core.simd import (
     from_integer_bits,
     lanes,
     load,
+    minimum,
     store,
     transpose,
 )
 from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
+    CHI_SQUARED,
+    COMMON_BITS,
     FEATURE_BLOCK_BYTES,
+    MINIMUM,
     PAIR_PRODUCT,
     PRODUCT,
     SQUARED_DIFFERENCE,
@@ -70,20 +77,38 @@ def _measure_features(
         for lane in range(0, n_rows, lanes(values, TILE_REGISTERS)):
             packed = scratch.panel[lane * padded_features :]
             sums = _sums_so_far(strip, column * stride + lane, features[0] == 0)
-            # Each call has a constant code, so LLVM removes the choice from the inner loop.
-            if combine == PRODUCT:
-                sums = _micro_kernel(PRODUCT, packed, values, starts, features, sums)
-            elif combine == PAIR_PRODUCT and values.itemsize == 4:
-                sums = _micro_kernel(PAIR_PRODUCT, packed, values, starts, features, sums)
-                sums = _as_floats(sums) if features[1] == n_features else sums
-            elif combine == SQUARED_DIFFERENCE:
-                sums = _micro_kernel(SQUARED_DIFFERENCE, packed, values, starts, features, sums)
-            elif combine == ABSOLUTE_DIFFERENCE:
-                sums = _micro_kernel(ABSOLUTE_DIFFERENCE, packed, values, starts, features, sums)
-            else:
-                raise ValueError("The dense tiles do not implement this combine code.")
+            sums = _add_to_tile(combine, packed, values, starts, features, sums)
+            if (combine == PAIR_PRODUCT or combine == COMMON_BITS) and features[1] == n_features:
+                sums = _as_floats(sums)
             for offset in range(TILE_COLUMNS):
                 store(strip, (column + offset) * stride + lane, sums[offset])
+
+
+@inlined
+def _add_to_tile(
+    combine: int,
+    packed: Array,
+    values: Array,
+    starts: tuple[int, ...],
+    features: tuple[int, int],
+    sums: Any,
+) -> Any:
+    """Each call has a constant code, so LLVM removes the choice from the inner loop."""
+    if combine == PRODUCT:
+        return _micro_kernel(PRODUCT, packed, values, starts, features, sums)
+    if combine == PAIR_PRODUCT and values.itemsize == 4:
+        return _micro_kernel(PAIR_PRODUCT, packed, values, starts, features, sums)
+    if combine == COMMON_BITS and values.itemsize == 4:
+        return _micro_kernel(COMMON_BITS, packed, values, starts, features, sums)
+    if combine == SQUARED_DIFFERENCE:
+        return _micro_kernel(SQUARED_DIFFERENCE, packed, values, starts, features, sums)
+    if combine == ABSOLUTE_DIFFERENCE:
+        return _micro_kernel(ABSOLUTE_DIFFERENCE, packed, values, starts, features, sums)
+    if combine == MINIMUM:
+        return _micro_kernel(MINIMUM, packed, values, starts, features, sums)
+    if combine == CHI_SQUARED:
+        return _micro_kernel(CHI_SQUARED, packed, values, starts, features, sums)
+    raise ValueError("The dense tiles do not implement this combine code.")
 
 
 @inlined
@@ -131,14 +156,15 @@ def _micro_kernel(
     The six are separate variables so that they stay in registers.
     """
     a, b, c, d, e, f = sums
+    tiny = np.finfo(values.dtype).tiny
     for feature in range(features[0], features[1]):
         x = load(packed, feature * lanes(packed, TILE_REGISTERS), TILE_REGISTERS)
-        a = _accumulate(combine, x, element(values, starts[0] + feature), a)
-        b = _accumulate(combine, x, element(values, starts[1] + feature), b)
-        c = _accumulate(combine, x, element(values, starts[2] + feature), c)
-        d = _accumulate(combine, x, element(values, starts[3] + feature), d)
-        e = _accumulate(combine, x, element(values, starts[4] + feature), e)
-        f = _accumulate(combine, x, element(values, starts[5] + feature), f)
+        a = _accumulate(combine, x, element(values, starts[0] + feature), a, tiny)
+        b = _accumulate(combine, x, element(values, starts[1] + feature), b, tiny)
+        c = _accumulate(combine, x, element(values, starts[2] + feature), c, tiny)
+        d = _accumulate(combine, x, element(values, starts[3] + feature), d, tiny)
+        e = _accumulate(combine, x, element(values, starts[4] + feature), e, tiny)
+        f = _accumulate(combine, x, element(values, starts[5] + feature), f, tiny)
     return a, b, c, d, e, f
 
 
@@ -151,8 +177,11 @@ def _as_floats(sums: Any) -> Any:
 
 
 @inlined
-def _accumulate(combine: int, x: Any, z: float, sums: Any) -> Any:
-    """Return sums + combine(x, z), for one feature of a vector of rows x and of one column z."""
+def _accumulate(combine: int, x: Any, z: float, sums: Any, tiny: float) -> Any:
+    """Return sums + combine(x, z), for one feature of a vector of rows x and of one column z.
+
+    `tiny` is the least normal number, which keeps a denominator above 0.
+    """
     if combine == PRODUCT:
         return fma(x, z, sums)
     if combine == PAIR_PRODUCT:
@@ -161,4 +190,10 @@ def _accumulate(combine: int, x: Any, z: float, sums: Any) -> Any:
         return fma(x - z, x - z, sums)
     if combine == ABSOLUTE_DIFFERENCE:
         return sums + abs(x - z)
+    if combine == COMMON_BITS:
+        return add_common_bits(x, z, sums)
+    if combine == MINIMUM:
+        return sums + minimum(x, z)
+    if combine == CHI_SQUARED:
+        return fma((x - z) / (x + max(z, tiny)), x - z, sums)
     raise ValueError("The dense micro-kernel does not implement this combine code.")

@@ -4,10 +4,11 @@ from typing import Any
 
 from widemargin.core.arrays import Reals, Reals2D
 from widemargin.core.jit import compiled, inlined
-from widemargin.core.simd import element, exp2, fma, lanes, load, minimum, store
+from widemargin.core.simd import element, exp2, fma, lanes, load, minimum, store, where_greater
 from widemargin.kernels.tiles.shapes import (
     EXP2,
     POWER,
+    RATIO,
     TANH2,
     Operand,
     Scratch,
@@ -31,6 +32,8 @@ def apply_link(formula: TileFormula, n_rows: int, columns: Operand, scratch: Scr
         _link_strip(POWER, formula, n_rows, columns, scratch)
     elif formula.link == TANH2:
         _link_strip(TANH2, formula, n_rows, columns, scratch)
+    elif formula.link == RATIO:
+        _link_strip(RATIO, formula, n_rows, columns, scratch)
     else:
         raise ValueError("The tiles do not implement this link code.")
 
@@ -46,8 +49,7 @@ def _link_strip(
             at = position * panel_rows(strip) + lane
             # Adding the two terms first keeps K(x, z) and K(z, x) equal to the last bit.
             terms = load(scratch.terms, lane, LINK_REGISTERS) + column_term
-            argument = fma(load(strip, at, LINK_REGISTERS), formula.scale, terms)
-            store(strip, at, _link(link, argument, formula.degree))
+            store(strip, at, _link(link, formula, load(strip, at, LINK_REGISTERS), terms))
 
 
 @compiled
@@ -60,16 +62,18 @@ def link_block(formula: TileFormula, block: Reals2D, row_terms: Reals, column_te
         for column in range(0, len(column_terms), lanes(block, LINK_REGISTERS)):
             at = row * block.shape[1] + column
             terms = load(column_terms, column, LINK_REGISTERS) + row_terms[row]
-            argument = fma(load(block, at, LINK_REGISTERS), formula.scale, terms)
-            store(block, at, _link(formula.link, argument, formula.degree))
+            store(block, at, _link(formula.link, formula, load(block, at, LINK_REGISTERS), terms))
 
 
 @inlined
-def _link(link: int, argument: Any, degree: int) -> Any:
+def _link(link: int, formula: TileFormula, sums: Any, terms: Any) -> Any:
+    if link == RATIO:
+        return where_greater(terms, 0, sums / (terms - sums), 1)
+    argument = fma(sums, formula.scale, terms)
     if link == EXP2:
         return exp2(argument)
     if link == POWER:
-        return _power(argument, degree)
+        return _power(argument, formula.degree)
     if link == TANH2:
         return 1 - 2 / (exp2(minimum(argument, TANH_SATURATION)) + 1)
     raise ValueError("There is no link function with this code.")

@@ -36,11 +36,16 @@ SQUARED_DIFFERENCE = 1  # (x - z)^2
 ABSOLUTE_DIFFERENCE = 2  # |x - z|
 OVERLAP = 3  # |x - z| - |x| - |z|, which is 0 where x or z is. For sparse rows only.
 PAIR_PRODUCT = 4  # x z, for dense rows that hold two int16 in the place of each float32
+COMMON_BITS = 5  # x z, for rows of 0 and 1 that hold 32 bits in the place of each float32
+MINIMUM = 6  # min(x, z). This and the next two are for values that are not negative.
+CHI_SQUARED = 7  # (x - z)^2 / (x + z), and 0 where both are
+HALF_HARMONIC_MEAN = 8  # x z / (x + z), which is 0 where x or z is. For sparse rows only.
 
 # The codes for `TileFormula.link`: the function of the argument t. Exponentials are in base 2.
 POWER = 0  # t^degree
 EXP2 = 1  # 2^t
 TANH2 = 2  # (2^t - 1) / (2^t + 1), which is tanh(u) for t = 2 u log2(e)
+RATIO = 3  # s / (term(x) + term(z) - s) of the sum s itself, and 1 for 0 / 0
 
 
 class TileFormula(NamedTuple):

@@ -6,13 +6,18 @@ and all unused features to slot 0, which stays zero. A column then costs one loo
 operation per stored entry, however many features the data has.
 """
 
+import numpy as np
+
 from widemargin.core.arrays import Indices
 from widemargin.core.jit import inlined
-from widemargin.core.simd import element, filled, fma, load, put, store
+from widemargin.core.simd import element, filled, fma, load, minimum, put, store
 from widemargin.data.rows import Rows
 from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
+    CHI_SQUARED,
     FIXED_SLOTS_BELOW,
+    HALF_HARMONIC_MEAN,
+    MINIMUM,
     OVERLAP,
     PANEL_REGISTERS,
     PRODUCT,
@@ -71,8 +76,17 @@ def measure_sparse(combine: int, columns: Operand, scratch: Scratch) -> None:
                 x = load(panel, element(slots, element(data.features, at)), PANEL_REGISTERS)
                 z = element(data.values, at)
                 sums = sums + (abs(x - z) - (abs(x) + abs(z)))
+        elif combine == MINIMUM:
+            for at in entries:
+                x = load(panel, element(slots, element(data.features, at)), PANEL_REGISTERS)
+                sums = sums + minimum(x, element(data.values, at))
+        elif combine == HALF_HARMONIC_MEAN:
+            for at in entries:
+                x = load(panel, element(slots, element(data.features, at)), PANEL_REGISTERS)
+                z = element(data.values, at)  # a stored entry may still be 0
+                sums = fma(x / (x + max(z, np.finfo(panel.dtype).tiny)), z, sums)
         else:
-            raise ValueError("The sparse micro-kernel does not implement this combine code.")
+            raise ValueError("The sparse tiles do not implement this combine code.")
         store(scratch.strip, position * panel_rows(panel), sums)
 
 
@@ -84,22 +98,16 @@ def measure_sparse_directly(
 
     This is scalar and slow. It is for data on which a distance formed from norms would cancel.
     """
-    if combine == SQUARED_DIFFERENCE:
-        squared = True
-    elif combine == ABSOLUTE_DIFFERENCE:
-        squared = False
-    else:
-        raise ValueError("The direct sparse distances do not implement this combine code.")
     for position in range(len(columns.chosen)):
         for lane in range(len(rows.chosen)):
             scratch.strip[position * panel_rows(scratch.strip) + lane] = _distance(
-                squared, rows.rows, rows.chosen[lane], columns.rows, columns.chosen[position]
+                combine, rows.rows, rows.chosen[lane], columns.rows, columns.chosen[position]
             )
 
 
 @inlined
-def _distance(squared: bool, left: Rows, row: int, right: Rows, column: int) -> float:
-    """Return the squared Euclidean or the L1 distance of two rows, by merging their entries."""
+def _distance(combine: int, left: Rows, row: int, right: Rows, column: int) -> float:
+    """Return the squared, L1 or χ² distance of two rows, by merging their entries."""
     i, j = left.starts[row], right.starts[column]
     past_the_end = left.n_features
     distance = 0.0
@@ -108,7 +116,14 @@ def _distance(squared: bool, left: Rows, row: int, right: Rows, column: int) -> 
         right_feature = element(right.features, j) if j < right.ends[column] else past_the_end
         x = element(left.values, i) if left_feature <= right_feature else 0.0
         z = element(right.values, j) if right_feature <= left_feature else 0.0
-        distance += (x - z) * (x - z) if squared else abs(x - z)
+        if combine == SQUARED_DIFFERENCE:
+            distance += (x - z) * (x - z)
+        elif combine == ABSOLUTE_DIFFERENCE:
+            distance += abs(x - z)
+        elif combine == CHI_SQUARED:
+            distance += (x - z) / (x + z or 1.0) * (x - z)
+        else:
+            raise ValueError("The direct sparse distances do not implement this combine code.")
         i += left_feature <= right_feature
         j += right_feature <= left_feature
     return distance

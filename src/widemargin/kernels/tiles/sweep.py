@@ -39,9 +39,8 @@ from widemargin.kernels.tiles.dense import measure_dense, pack_dense
 from widemargin.kernels.tiles.links import apply_link
 from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
-    OVERLAP,
+    CHI_SQUARED,
     PANEL_REGISTERS,
-    PRODUCT,
     SQUARED_DIFFERENCE,
     STRIP_COLUMNS,
     Operand,
@@ -187,12 +186,10 @@ def _measure(combine: int, panel: Operand, strip: Operand, scratch: Scratch) -> 
     """Fill `scratch.strip` with sum_k combine(x_k, z_k), by the routine for this kind of rows."""
     if not panel.rows.sparse:
         measure_dense(combine, len(panel.chosen), strip, scratch)
-    elif combine == PRODUCT or combine == OVERLAP:
-        measure_sparse(combine, strip, scratch)
-    elif combine == SQUARED_DIFFERENCE or combine == ABSOLUTE_DIFFERENCE:
+    elif combine == SQUARED_DIFFERENCE or combine == ABSOLUTE_DIFFERENCE or combine == CHI_SQUARED:
         measure_sparse_directly(combine, panel, strip, scratch)
     else:
-        raise ValueError("The sparse tiles do not implement this combine code.")
+        measure_sparse(combine, strip, scratch)
 
 
 @inlined

@@ -1,0 +1,131 @@
+"""Training on a budget: the model's support vectors are chosen first, and are at most that many.
+
+In LIBSVM's layout a class pair can use only the support vectors of its own two classes. So each
+pair is restricted to the span of those.
+"""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from widemargin.core.arrays import Bytes, Floats, Indices
+from widemargin.core.certificate import merge_certificates
+from widemargin.core.progress import convergence
+from widemargin.formulations.base import Formulation
+from widemargin.operators.sources import KernelSource
+from widemargin.operators.span import Span
+from widemargin.solvers.budget.loss import EITHER, NEGATIVE, POSITIVE, SmoothedLoss
+from widemargin.solvers.budget.newton import SpanSolution, solve_in_span
+from widemargin.solvers.stopping import Stopping
+from widemargin.training.calibration import CALIBRATION_FOLDS, Calibration
+from widemargin.training.context import FitContext
+from widemargin.training.duplicates import LabelledClasses
+from widemargin.training.landmarks import Budget, Targets, choose_landmarks
+from widemargin.training.model import KernelModel
+from widemargin.training.platt import fit_sigmoid
+
+# The first width of the smoothing, in units of the margin or of the targets' standard deviation.
+FIRST_WIDTH = 2.0
+# A held-out decision value needs no more than this tolerance for the sigmoid's sake.
+CALIBRATION_TOL = 0.1
+
+
+def budgeted_classifier(
+    C: float,
+    source: KernelSource,
+    classes: LabelledClasses,
+    context: FitContext,
+    calibration: Calibration | None,
+    budget: Budget,
+) -> KernelModel:
+    """In the pair (i, j), with i < j, i is positive."""
+    codes, n_classes = classes.codes, len(classes.labels)
+    indicators = Targets(codes, n_classes, np.broadcast_to(1.0, len(codes)), classes.weights)
+    landmarks = choose_landmarks(source, indicators, C, budget)
+    pairs, fits, sigmoids = list(combinations(range(n_classes), 2)), [], []
+    for number, (i, j) in enumerate(pairs):
+        rows = np.flatnonzero((codes == i) | (codes == j))
+        span = Span(source, rows, np.concatenate([landmarks[i], landmarks[j]]))
+        signs = np.where((codes == i)[rows], np.uint8(POSITIVE), np.uint8(NEGATIVE))
+        weights = classes.weights if len(rows) == len(codes) else classes.weights[rows]
+        loss = SmoothedLoss(signs, weights, C, 0.0, FIRST_WIDTH)
+        solution = solve_in_span(span, loss, _y(signs), _stopping(context, number, len(pairs)))
+        fits.append((span.landmarks, solution._replace(residuals=np.empty(0))))
+        if calibration:
+            folds, factors = calibration[0][rows], calibration[1][rows]
+            sigmoids.append(_sigmoid(span, loss, folds, factors, context.stopping))
+    model = _gathered(landmarks, pairs, fits)
+    return model._replace(sigmoids=np.array(sigmoids)) if calibration else model
+
+
+def budgeted_regressor(
+    formulation: Formulation,
+    source: KernelSource,
+    y: Floats,
+    weights: Floats,
+    context: FitContext,
+    budget: Budget,
+) -> KernelModel:
+    targets = Targets(np.broadcast_to(np.intp(0), len(y)), 1, y, weights)
+    landmarks = choose_landmarks(source, targets, formulation.C, budget)
+    span = Span(source, np.arange(len(y)), landmarks[0])
+    mean = float(np.average(y, weights=weights))
+    width = max(FIRST_WIDTH * float(y.std()), context.stopping.tol)
+    signs = np.full(len(y), EITHER, np.uint8)
+    loss = SmoothedLoss(signs, weights, formulation.C, formulation.epsilon, width)
+    solution = solve_in_span(span, loss, y - mean, _stopping(context, 0, 1))
+    solution = solution._replace(intercept=solution.intercept + mean)
+    return _gathered(landmarks, [(0, 0)], [(span.landmarks, solution)])
+
+
+def _y(signs: Bytes) -> Floats:
+    return np.where(signs == POSITIVE, 1.0, -1.0)
+
+
+def _stopping(context: FitContext, number: int, n_problems: int) -> Stopping:
+    if not (report := context.report):
+        return context.stopping
+    share = convergence(lambda _, done: report(0, (number + done) / n_problems), 0)
+    return replace(context.stopping, report=share)
+
+
+def _sigmoid(
+    span: Span, loss: SmoothedLoss, folds: Indices, factors: Floats, stopping: Stopping
+) -> tuple[float, float]:
+    """Platt's A and B, from fits in which each fold in turn has no weight."""
+    y, f = _y(loss.signs), np.empty(span.size)
+    rough = replace(stopping, tol=max(stopping.tol, CALIBRATION_TOL))
+    for fold in range(CALIBRATION_FOLDS):
+        weights = loss.weights * (folds != fold)
+        if not (weights[y > 0].any() and weights[y < 0].any()):  # a class that is too small
+            weights = loss.weights
+        residuals = solve_in_span(span, loss._replace(weights=weights), y.copy(), rough).residuals
+        f[folds == fold] = (y - residuals)[folds == fold]
+    order = np.argsort(-y, kind="stable")
+    order = order[loss.weights[order] > 0]
+    return fit_sigmoid(f[order], int((y[order] > 0).sum()), (loss.weights * factors)[order])
+
+
+def _gathered(
+    landmarks: list[Indices], pairs: list[tuple[int, int]], fits: list[tuple[Indices, SpanSolution]]
+) -> KernelModel:
+    """The model in LIBSVM's layout, without the landmarks that no pair has used."""
+    support = np.concatenate(landmarks)
+    codes = np.repeat(np.arange(len(landmarks)), [len(own) for own in landmarks])
+    dual_coef, order = np.zeros((max(len(landmarks) - 1, 1), len(support))), np.argsort(support)
+    for (i, j), (used, solution) in zip(pairs, fits, strict=True):
+        columns = order[np.searchsorted(support, used, sorter=order)]
+        dual_coef[np.where(codes[columns] == i, max(j - 1, 0), i), columns] = solution.beta
+    is_used, solutions = dual_coef.any(axis=0), [solution for _, solution in fits]
+    return KernelModel(
+        support=support[is_used],
+        n_support=np.bincount(codes[is_used], minlength=len(landmarks)),
+        dual_coef=np.ascontiguousarray(dual_coef[:, is_used]),
+        intercepts=np.array([each.intercept for each in solutions]),
+        squared_norms=np.array([each.squared_norm for each in solutions]),
+        steps=np.array([max(each.steps, 1) for each in solutions]),
+        certificate=merge_certificates([each.certificate for each in solutions]),
+        origin=np.empty(0),
+        sigmoids=np.zeros((len(pairs), 2)),
+    )
