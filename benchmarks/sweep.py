@@ -170,7 +170,8 @@ def outcome(case):
 def primal_excess(case):
     """Our primal objective over scikit-learn's, less 1. None where there is none to compare."""
     peer = getattr(svm, type(case.model).__name__)()
-    shared = {name: value for name, value in case.model.get_params().items() if name in vars(peer)}
+    taken = peer.get_params()
+    shared = {name: value for name, value in case.model.get_params().items() if name in taken}
     peer.set_params(**shared | {"cache_size": 200, "max_iter": PEER_STEPS})
     if case.kernel not in ("precomputed", "callable"):
         peer.set_params(gamma=case.model.gamma_)

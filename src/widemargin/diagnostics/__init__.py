@@ -6,6 +6,6 @@ It reads scikit-learn's models as well as ours.
 - `models.py` reads the decision functions off a model, and `functions.py` evaluates them with the
   textbook formulas in `kernels.py`.
 - `proof.py` has `verify`. For a kernel SVM it checks the KKT conditions (`conditions.py`), and for
-  a linear SVM the duality gap (`linear.py`, `losses.py`).
+  a linear SVM the duality gap (`linear.py`, `losses.py`). `restricted.py` is for a budget.
 - `geometry.py` has `margins` and `distance`.
 """

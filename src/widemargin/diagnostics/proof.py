@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arrays import EPS, Floats, Indices
 from widemargin.core.certificate import Certificate, Status, merge_certificates
 from widemargin.core.public import public
 from widemargin.diagnostics.conditions import (
@@ -146,10 +146,11 @@ def _support_rows(model: Any, X: Any, weights: Floats) -> Indices:
 
 
 def _are_equal(rows: Any, vectors: Any) -> bool:
+    """But for the last bits, in which a step's `transform` may differ from its `fit_transform`."""
     rows = rows.astype(vectors.dtype, copy=False)
     if sp.issparse(rows) or sp.issparse(vectors):
-        return not (sp.csr_array(rows) != sp.csr_array(vectors)).nnz
-    return np.array_equal(rows, vectors)
+        rows, vectors = sp.csr_array(rows), sp.csr_array(vectors)
+    return rows.shape == vectors.shape and not (abs(rows - vectors) > 64 * EPS * abs(vectors)).sum()
 
 
 def _is_indefinite(model: Any) -> bool:

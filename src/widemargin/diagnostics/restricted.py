@@ -6,40 +6,51 @@ P projects on the span. They are feasible for the exact dual too, and so bound t
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from widemargin.core.arrays import Indices
-from widemargin.diagnostics.conditions import MarginConstraints, Verification
+from widemargin.core.arrays import Floats, Indices
+from widemargin.diagnostics.conditions import COEFFICIENT_TOL, MarginConstraints, Verification
 from widemargin.diagnostics.functions import take_rows
 
 # The exact |sum(α y φ(x))| takes the square of the rows' number. With more rows than this it is
 # bounded by the triangle inequality, over sets of this size.
 ROWS_PER_SET = 8192
+# A fit's own f, updated step by step, may be off by this many times the error of one evaluation.
+DOUBT = 1e3
 
 
 def verify_restricted(
     function: Any, X: Any, rows: Indices, constraints: MarginConstraints, tol: float
 ) -> Verification:
     """`function` is a `NaiveKernelFunction`. Each of the `rows` of X has one constraint or two."""
-    alpha = constraints.upper * np.clip(constraints.shortfall / (tol / 2), 0, 1)
-    constraints, a = (
-        replace(constraints, alpha=alpha),
-        (alpha * constraints.y).reshape(-1, len(rows)).sum(axis=0),
-    )
     span = np.arange(len(function.a))
     gram = function.kernel(function.vectors, function.vectors)[0] if len(span) else np.empty((0, 0))
-    factor, projected, outside = np.linalg.cholesky(gram), np.zeros(len(span)), 0.0
+    factor = np.linalg.cholesky(gram)
+
+    def coordinates(some: Indices) -> Floats:
+        """P φ(x) for these constraints' rows in an orthonormal basis, and a last column of ones."""
+        own = take_rows(X, rows[some % len(rows)])
+        across = (
+            function.kernel(function.vectors, own)[0] if len(span) else np.empty((0, len(some)))
+        )
+        return np.vstack([solve_triangular(factor, across, lower=True), np.ones(len(some))]).T
+
+    w = factor.T @ function.a
+    alpha = _multipliers(constraints, tol, coordinates, np.append(w, 0))
+    constraints = replace(constraints, alpha=alpha)
+    a = (alpha * constraints.y).reshape(-1, len(rows)).sum(axis=0)
+    projected, outside = np.zeros(len(span)), 0.0
     support = np.random.default_rng(0).permutation(np.flatnonzero(a))
     for part in np.array_split(support, len(support) // ROWS_PER_SET + 1):
         own = replace(function, vectors=take_rows(X, rows[part]), a=a[part], intercept=0.0)
         inside = solve_triangular(factor, own.scores(function.vectors, span)[0], lower=True)
         projected += inside
         outside += math.sqrt(max(own.squared_norm() - inside @ inside, 0.0))
-    w = factor.T @ function.a
     result = constraints.verify(float(w @ w), tol, dual_constant=0.0)
     linear_term, norm = math.fsum(alpha * constraints.target), float(projected @ projected)
     w_error = float(np.linalg.norm(w - projected) * np.sqrt(gram.diagonal().max(initial=0)))
@@ -54,3 +65,31 @@ def verify_restricted(
         restricted=True,
         exact_dual=scale * linear_term - scale**2 * (norm + outside**2) / 2,
     )
+
+
+def _multipliers(
+    constraints: MarginConstraints,
+    tol: float,
+    coordinates: Callable[[Indices], Floats],
+    wanted: Floats,
+) -> Floats:
+    """α for which (α y)' coordinates is as near as it can be to `wanted`, which is (w, 0).
+
+    The rule for α multiplies the rounding error of f by C / tol. Any α in its box will do for a row
+    so near its margin, so those are changed, within that error, to remove it.
+    """
+    share, y, upper = constraints.shortfall / (tol / 2), constraints.y, constraints.upper
+    alpha = upper * np.clip(share, 0, 1)
+    support, missing = np.flatnonzero(alpha), wanted.copy()
+    for part in np.array_split(support, len(support) // ROWS_PER_SET + 1) if len(support) else ():
+        missing -= (alpha * y)[part] @ coordinates(part)
+    doubts = np.minimum(np.minimum(alpha, upper - alpha), DOUBT * upper * constraints.errors / tol)
+    free = np.argsort(-doubts)[: min(np.count_nonzero(doubts), ROWS_PER_SET)]
+    if len(free):  # ridge regression, with each equation in units of what it may miss by
+        system = coordinates(free).T
+        longest = np.linalg.norm(system[:-1], axis=0).max() or 1.0
+        allowed = np.append(np.full(len(system) - 1, tol / longest), COEFFICIENT_TOL * alpha.sum())
+        U, s, Vt = np.linalg.svd(system * doubts[free] / allowed[:, None], full_matrices=False)
+        change = doubts[free] * ((missing / allowed) @ U * s / (s**2 + 1e-4) @ Vt)
+        alpha[free] = np.clip(alpha[free] + y[free] * change, 0, upper[free])
+    return np.asarray(alpha)

@@ -2,10 +2,12 @@
 
 base                    what the kernel estimators share
 classifiers             `SVC` and `NuSVC`
-regressors, outliers    `SVR`, `NuSVR` and `OneClassSVM`
+regressors, outliers    `SVR`, `NuSVR`, `OneClassSVM` and `SVDD`
 linear                  `LinearSVC` and `LinearSVR`
 least_squares, bases    `KernelRegressor`, `BasisRegressor` and its basis functions
 parameters              checks on the parameters
+kernel_parameters       what the kernel's come to on the data of a fit
+budget                  the parameter `budget`
 validation, labels      checks on X, the weights and y
 fitting                 what every `fit` does around its own work
 """

@@ -53,7 +53,7 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
 
     def _row_weights(self, targets: Indices, weights: Floats) -> Floats:
         self.class_weight_ = class_weights(self.class_weight, self.classes_, targets, weights)
-        return weights * self.class_weight_[targets]
+        return weights if self.class_weight is None else weights * self.class_weight_[targets]
 
     @property
     def _calibrates(self) -> bool:

@@ -12,6 +12,7 @@ Python's side:
 base            `Operator`, the interface
 sources         chooses the operator for a training set
 computed        a built-in kernel, computed by the tiles
+combined        a sum or product of those
 linear          the linear kernel, through w
 precomputed     a matrix from the caller
 callable        a Python function from the caller
@@ -21,5 +22,6 @@ distance_cache  distances, shared among the gammas of a search
 subset          some rows of another operator, with repeats
 stored          compiled reads of kernel values that are in memory
 low_rank        a factor F with F F' = K
+span            K between all rows and the few that a budget allows
 distributed     the messages to a gradient that is kept on a cluster
 """

@@ -2,6 +2,7 @@
 
 one_vs_one       a classifier: a problem for each class pair
 single_output    a regressor or a one-class model: one problem
+budget           either, in the span of a few rows (landmarks)
 subsets          one SVM on many subsets of the rows, for cross-validation
 table            solves a table of such problems on threads
 sharing          how its tasks get their kernel values, memory and threads

@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from widemargin.core.arrays import Bytes, Floats, Indices
+from widemargin.core.arrays import Array, Bytes, Floats, Indices
 from widemargin.core.certificate import merge_certificates
 from widemargin.core.progress import convergence
 from widemargin.formulations.base import Formulation
@@ -45,7 +45,9 @@ def budgeted_classifier(
     landmarks = choose_landmarks(source, indicators, C, budget)
     pairs, fits, sigmoids = list(combinations(range(n_classes), 2)), [], []
     for number, (i, j) in enumerate(pairs):
-        rows = np.flatnonzero((codes == i) | (codes == j))
+        rows: Array = np.flatnonzero((codes == i) | (codes == j)).astype(
+            np.uint32
+        )  # half the memory
         span = Span(source, rows, np.concatenate([landmarks[i], landmarks[j]]))
         signs = np.where((codes == i)[rows], np.uint8(POSITIVE), np.uint8(NEGATIVE))
         weights = classes.weights if len(rows) == len(codes) else classes.weights[rows]
@@ -79,8 +81,8 @@ def budgeted_regressor(
     return _gathered(landmarks, [(0, 0)], [(span.landmarks, solution)])
 
 
-def _y(signs: Bytes) -> Floats:
-    return np.where(signs == POSITIVE, 1.0, -1.0)
+def _y(signs: Bytes) -> Array:
+    return np.where(signs == POSITIVE, np.int8(1), np.int8(-1))
 
 
 def _stopping(context: FitContext, number: int, n_problems: int) -> Stopping:
@@ -100,7 +102,7 @@ def _sigmoid(
         weights = loss.weights * (folds != fold)
         if not (weights[y > 0].any() and weights[y < 0].any()):  # a class that is too small
             weights = loss.weights
-        residuals = solve_in_span(span, loss._replace(weights=weights), y.copy(), rough).residuals
+        residuals = solve_in_span(span, loss._replace(weights=weights), y, rough).residuals
         f[folds == fold] = (y - residuals)[folds == fold]
     order = np.argsort(-y, kind="stable")
     order = order[loss.weights[order] > 0]

@@ -10,6 +10,7 @@ from widemargin.core.arena import with_arena
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.progress import ProgressCallback, convergence
 from widemargin.core.threads import WORK_PER_THREAD, run_on_threads
+from widemargin.formulations.base import SPHERE
 from widemargin.kernels.precision import Precision
 from widemargin.operators.base import Operator
 from widemargin.operators.levels import NO_FLOATS, NO_INDICES
@@ -59,6 +60,10 @@ def solve_table(
     is_small = n_variables <= options.small_problem and size.kernel_values <= options.small_table
     whole = source.shared_operator(rows, Precision.DOUBLE if is_small else Precision.SINGLE, memory)
     sharing = plan_sharing(whole, table.bounds, size, n_variables, n_solves, is_small, context)
+    if path.formulation.kind == SPHERE and whole.dtype == np.float32:
+        # K(x, x) is part of this problem, so that of the rounded rows will not do.
+        diagonal = source.operator(rows, Precision.DOUBLE).diagonal()
+        sharing = sharing._replace(kernel=sharing.kernel._replace(diagonal=diagonal))
     results = _empty_results(table, size.n_tasks, n_values)
     # Neighbouring tasks write to the same cache lines, so a thread takes small ones in batches.
     task_work = TASK_WORK + size.kernel_values / size.n_tasks * GATHER_WORK

@@ -188,3 +188,29 @@ def test_the_command_and_the_report_say_how_rows_were_split(tmp_path, monkeypatc
         assert "is on both sides of a split" in text
     for title in "ROC curve", "Precision and recall":
         assert f"<h2>{title}</h2>" in (tmp_path / "r").read_text("utf-8")
+
+
+def months(spelling):
+    """A drifting target, in rows that are out of order."""
+    dates = pd.date_range("2015-01-01", periods=60, freq="MS")
+    frame = pd.DataFrame({"when": dates.strftime(spelling), "x": np.arange(60) % 7})
+    return frame.assign(y=np.arange(60) + 0.5).sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%G-W%V", "%Y%m%d"])
+def test_months_and_weeks_are_times(spelling):
+    data = wm.read_dataset(months(spelling), "y", time="when")
+    assert (np.diff(data.y[np.argsort(data.times)]) > 0).all()
+
+
+@pytest.mark.parametrize("spelling", ["%m.%Y", "%d%m%Y"])
+def test_dates_that_would_sort_wrongly_as_numbers_are_refused(spelling):
+    with pytest.raises(wm.DataError, match="sorts as a number"):
+        wm.read_dataset(months(spelling), "y", time="when")
+
+
+def test_the_baseline_does_not_know_the_future():
+    evaluation = wm.train(wm.read_dataset(months("%Y-%m"), "y", time="when")).evaluation
+    y = np.arange(10, 60) + 0.5
+    earlier_means = y // 10 * 10 / 2
+    assert evaluation.baseline == pytest.approx(1 - np.mean((y - earlier_means) ** 2) / y.var())

@@ -105,3 +105,15 @@ def test_a_script_without_spaces_is_cut_into_runs_of_characters(first):
 def test_text_without_words_is_refused():
     with pytest.raises(wm.DataError, match="no word of two"):
         wm.train(wm.read_dataset({"t": [*"abcdefgh"], "y": [0, 1] * 4}, text=["t"]))
+
+
+def test_a_kernel_model_of_text_is_verified_and_takes_a_missing_text(tmp_path):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"word{k}" for k in rng.integers(60, size=25)) for _ in range(80)]
+    frame = pd.DataFrame({"text": texts, "label": ["a", "b"] * 40})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    model = wm.train(wm.read_dataset(tmp_path / "t.csv"), wm.SVC(kernel="linear"), folds=0).model
+    assert wm.verify_file(model, tmp_path / "t.csv").optimal
+    assert model.predict({"text": None}) == model.predict({"text": "unknown"})
+    with pytest.raises(TypeError, match="each row as a dict"):
+        model.predict(texts)

@@ -74,3 +74,13 @@ def days_since_1970(text: str, order: str | None) -> float | None:
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
     except (ValueError, OverflowError):  # a UTC offset of more than a day
         return None
+
+
+def start_of_period(text: str) -> float | None:
+    """The first day of a month or a week: of 2024-05, 5/2024, May 2024 or 2024-W19. Else None."""
+    if match := re.fullmatch(r"(\d\d?)[-/](\d{4})", text):
+        text = f"{match[2]}-{match[1]}"
+    for date in (f"{text}-1", f"{text}/1", f"1 {text}"):
+        if not possible_orders(date) and (days := days_since_1970(date, None)) is not None:
+            return days
+    return None

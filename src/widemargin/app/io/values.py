@@ -100,7 +100,7 @@ class CellParser:
         if self._na is not None:
             self._missing_words = self._numeric_missing_words = frozenset(["", *self._na])
         self._missing_words_seen: set[str] = set()
-        self._has_short_years = False
+        self._has_short_years = self._took_training_mark = False
         self._kinds: dict[str, str] = {}
 
     def trial(self) -> "CellParser":
@@ -121,6 +121,8 @@ class CellParser:
         decisions = []
         if self.decimal:
             decisions.append("decimal point" if self.decimal == "." else "decimal comma")
+        elif self._took_training_mark:
+            decisions.append(f"{self._defaults.decimal!r} as the decimal mark, as in training")
         if self.dates:
             decisions.append(f"dates with the {'day' if self.dates == 'dmy' else 'month'} first")
         if self._has_short_years:
@@ -270,6 +272,7 @@ class CellParser:
         if not has_mark.any():
             return "."
         if self._defaults.decimal:
+            self._took_training_mark = True
             return self._defaults.decimal
         has_commas = to_mask(pc.match_substring(cells.text, ","))[has_mark].any()
         if not has_commas and self._separator != ";":

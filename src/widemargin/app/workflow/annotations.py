@@ -1,11 +1,13 @@
 """The columns that say how rows are split and counted: their group, their time and their weight."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.app.io.chunks import Cells, Chunk
+from widemargin.app.io.dates import start_of_period
 from widemargin.app.io.values import CellParser, factorise
 from widemargin.app.workflow.schema import Schema, find_column, word_key
 from widemargin.core.arrays import Array, Floats, Indices, Mask
@@ -14,6 +16,9 @@ from widemargin.core.text import quoted
 
 # The score's spread resamples this many blocks of time. Few and long ones keep slow drifts whole.
 TIME_BLOCKS = 10
+# Such as 05.2022 and 31012022; and such as 20120119, which may also match that.
+YEAR_LAST_NUMBER = re.compile(r"([01]?\d\.|[0-3]?\d[0-3]\d)(19|20)\d\d")
+YEAR_FIRST_NUMBER = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])\d\d")
 
 
 class Annotations(NamedTuple):
@@ -57,13 +62,19 @@ def _groups(cells: Cells, parser: CellParser) -> Array:
 
 
 def _times(cells: Cells, parser: CellParser) -> Floats:
+    texts, codes = factorise(cells.text)
+    if all(map(YEAR_LAST_NUMBER.fullmatch, texts)) and not all(map(YEAR_FIRST_NUMBER.match, texts)):
+        raise cells.error(0, "looks like a date, but sorts as a number. Write it as 2024-01-31.")
     kind = parser.infer_kind(cells)
     if kind == "category":
-        raise DataError(
-            f"{cells.file}, column {quoted(cells.name)}: --time needs dates, such as 2024-01-31, "
-            f"or numbers. The first cell is {quoted(cells.text[0].as_py())}."
-        )
-    times = parser.parse_dates(cells) if kind == "date" else parser.parse_numbers(cells)
+        times = np.array(list(map(start_of_period, texts)), np.float64)[codes]
+        if np.isnan(times).all():
+            raise DataError(
+                f"{cells.file}, column {quoted(cells.name)}: --time needs dates, such as "
+                f"2024-01-31, or numbers. The first cell is {quoted(texts[0])}."
+            )
+    else:
+        times = parser.parse_dates(cells) if kind == "date" else parser.parse_numbers(cells)
     _refuse(cells, np.isnan(times), "is no time. Fill it in, or delete the row.")
     return times
 

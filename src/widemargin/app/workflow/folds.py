@@ -49,7 +49,8 @@ def split(classes: Indices, annotations: Annotations, n_folds: int, seed: int) -
     if not usable:
         raise DataError(
             "There are too few groups or times to hold any out, and still train on two classes or "
-            "two rows. Check --group and --time; or only fit, with --folds 0 and no tuning."
+            "two rows. Check --group and --time. Each of scoring, --tune, --probability and "
+            "--threshold auto splits the rows again, so leave some out; --folds 0 only fits."
         )
     return usable
 
@@ -101,4 +102,5 @@ def split_sentence(schema: Schema) -> str:
     if not rules:
         return "Rows were split at random, which assumes that they are independent."
     units = "blocks of time" if schema.group is None else "whole groups"
-    return f"Rows were split so that {', and '.join(rules)}. The spread resamples {units}."
+    few = " A fold scores only some groups in one period." if len(rules) == 2 else ""
+    return f"Rows were split so that {', and '.join(rules)}.{few} The spread resamples {units}."

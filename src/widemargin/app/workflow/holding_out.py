@@ -9,7 +9,7 @@ from widemargin.app.io.options import ReadOptions
 from widemargin.app.workflow.annotations import Annotations
 from widemargin.app.workflow.applying import LabelledRows, read_labelled_rows
 from widemargin.app.workflow.importance import can_assess_columns, column_importances
-from widemargin.app.workflow.metrics import Evaluation, evaluation_of
+from widemargin.app.workflow.metrics import Evaluation, baseline_of, evaluation_of
 from widemargin.app.workflow.model import Answers, TableModel
 from widemargin.app.workflow.plan import HOLD_OUT_FOLDS, TrainingPlan
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
@@ -25,6 +25,7 @@ class _FoldResult(NamedTuple):
     answers: Answers
     annotations: Annotations
     importances: Floats | None
+    training_rows: Indices
 
 
 class HeldOutFits:
@@ -58,10 +59,12 @@ class HeldOutFits:
         model, search = self._plan.fit(train)
         X, y = self._plan.features(test, train), self._data.y
         y = np.zeros(len(test)) if y is None else y[test]
-        self._assess(model, X, y, self._data.annotations.take(test))
+        self._assess(model, X, y, self._data.annotations.take(test), train)
         return search
 
-    def _assess(self, model: TableModel, X: Matrix, y: Array, annotations: Annotations) -> None:
+    def _assess(
+        self, model: TableModel, X: Matrix, y: Array, annotations: Annotations, train: Indices
+    ) -> None:
         """The model is not kept, since for a wide table it is as large as the data."""
         plan, importances = self._plan, None
         if can_assess_columns(self._data):
@@ -69,7 +72,7 @@ class HeldOutFits:
                 model, X, y, annotations.weights, plan.metric, plan.seed
             )
         answers = model.answers(X, with_scores=True)
-        self._held_out.append(_FoldResult(y, answers, annotations, importances))
+        self._held_out.append(_FoldResult(y, answers, annotations, importances, train))
 
     def fit_with_test_file(
         self, source: Any, options: ReadOptions | None, notes: list[str]
@@ -84,7 +87,7 @@ class HeldOutFits:
         self._warn_of_overlap(rows)
         model, search = self._plan.fit(self._all_rows)
         self._method = f"of {rows.file}"
-        self._assess(model, rows.X, rows.y, rows.annotations)
+        self._assess(model, rows.X, rows.y, rows.annotations, self._all_rows)
         return model, search
 
     def _warn_of_overlap(self, rows: LabelledRows) -> None:
@@ -105,9 +108,23 @@ class HeldOutFits:
         answers = _joined([rows.answers for rows in self._held_out])
         annotations = Annotations(*_joined([rows.annotations for rows in self._held_out]))
         y, labels = np.concatenate([rows.y for rows in self._held_out]), self._data.labels
+        baselines = baseline if self._data.times is None else self._earlier_baselines()
         return evaluation_of(
-            self._plan.metric, y, Answers(*answers), annotations, labels, baseline, self._method
+            self._plan.metric, y, Answers(*answers), annotations, labels, baselines, self._method
         )
+
+    def _earlier_baselines(self) -> Floats | float:
+        """For each scored row, the baseline of its model's rows. That of all knows the future."""
+        y, weights, parts = self._data.y, self._data.weights, []
+        if y is None:
+            return baseline_of(self._plan.estimator, np.zeros(0), None)
+        for fold in self._held_out:
+            rows = fold.training_rows
+            own = baseline_of(
+                self._plan.estimator, y[rows], None if weights is None else weights[rows]
+            )
+            parts.append(np.full(len(fold.y), own))
+        return np.concatenate(parts)
 
     def importance(self) -> dict[str, float]:
         """Return each column's permutation importance, averaged over the folds, largest first."""

@@ -201,13 +201,13 @@ def evaluation_of(
     answers: Answers,
     annotations: Annotations,
     labels: list[str],
-    baseline: float,
+    baseline: Floats | float,
     method: str,
 ) -> Evaluation:
-    """Score the answers. `baseline` is from `baseline_of`. `method` says which rows these are."""
+    """`baseline` is from `baseline_of`, for all rows or each. `method` says which rows they are."""
     weights = annotations.weights
     if METRICS[metric].task == ONE_CLASS:
-        baseline_score = baseline
+        baseline_score = float(np.mean(baseline))
     else:
         constant = Answers(np.full(len(y), baseline).astype(y.dtype), np.zeros(len(y)))
         baseline_score = score_of(metric, y, constant, weights)

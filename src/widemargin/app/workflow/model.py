@@ -139,6 +139,8 @@ class TableModel(Persistent):
         Columns are matched by name, and None is a missing value. The result has an entry for each
         row: a label as text, a regression value, or for one class 1 or -1.
         """
+        if isinstance(source, list | tuple) and any(isinstance(row, str) for row in source):
+            raise TypeError(f"Pass each row as a dict, such as {{{self.schema.names[0]!r}: ...}}.")
         records = as_records(source)
         if records == []:
             return np.empty(0, str if self.labels else np.float64)

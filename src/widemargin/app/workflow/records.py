@@ -67,7 +67,7 @@ class PlainRecords:
             return None
         value = row[column.name]
         if column.kind == "text":
-            return value.strip() if isinstance(value, str) else None
+            return value.strip() if isinstance(value, str) else "" if value is None else None
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return math.nan
         if isinstance(value, str):

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from widemargin.core.arrays import EPS, Floats
+from widemargin.core.arrays import EPS, Array, Floats
 from widemargin.core.certificate import Certificate, Status
 from widemargin.core.threads import one_blas_thread
+from widemargin.operators.base import error_growth
 from widemargin.operators.span import ROWS_PER_OPERATOR, Span
 from widemargin.solvers.budget.loss import (
     SmoothedLoss,
@@ -50,30 +51,36 @@ class SpanSolution(NamedTuple):
     certificate: Certificate
 
 
-def solve_in_span(
-    span: Span, loss: SmoothedLoss, residuals: Floats, stopping: Stopping
-) -> SpanSolution:
-    """Start from f = 0 and the width of `loss`. `residuals` holds y, and is overwritten."""
+def solve_in_span(span: Span, loss: SmoothedLoss, y: Array, stopping: Stopping) -> SpanSolution:
+    """Start from f = 0 and the width of `loss`."""
     with one_blas_thread():
         theta = np.zeros(len(span.landmarks) + 1)
         if span.size >= THINNING * max(THINNED_ROWS_PER_LANDMARK * len(theta), 1000):
             width = max(THINNED_WIDTH * loss.width, stopping.tol / 2)
-            theta = _rough_solution(span, loss, residuals, width, stopping)
+            theta = _rough_solution(span, loss, y, width, stopping)
             loss = loss._replace(width=width)
-            residuals -= theta[-1]
-            residuals -= span.values(theta[:-1], out=np.empty(span.size))
-        return _Newton(span, loss, residuals, theta).run(stopping)
+        return _Newton(span, loss, _residuals(span, y, theta, np.empty(len(y))), theta).run(
+            y, stopping
+        )
+
+
+def _residuals(span: Span, y: Array, theta: Floats, out: Floats) -> Floats:
+    np.subtract(y, span.values(theta[:-1], out) if theta.any() else 0.0, out=out)
+    out -= theta[-1]
+    return out
 
 
 def _rough_solution(
-    span: Span, loss: SmoothedLoss, y: Floats, width: float, stopping: Stopping
+    span: Span, loss: SmoothedLoss, y: Array, width: float, stopping: Stopping
 ) -> Floats:
     """theta at about this width, from a sample of the rows that carries all the weight."""
     rows = np.sort(np.random.default_rng(0).integers(span.size, size=span.size // THINNING))
     loss = on_rows(loss, rows)._replace(C=THINNING * loss.C)
     theta = np.zeros(len(span.landmarks) + 1)
     if loss.weights.any():
-        _Newton(span.on_sample(rows), loss, y[rows], theta).narrow_to(width, stopping)
+        _Newton(span.on_sample(rows), loss, y[rows].astype(np.float64), theta).narrow_to(
+            width, stopping
+        )
     return theta
 
 
@@ -106,9 +113,17 @@ class _Newton:
             self._products, self._steps, self._held_sum = np.zeros(len(theta)), 0, 0.0
             self._update_multipliers()
 
-    def run(self, stopping: Stopping) -> SpanSolution:
+    def run(self, y: Array, stopping: Stopping) -> SpanSolution:
         self.narrow_to(stopping.tol / 2, stopping)
-        return self._solution(self._converge(stopping))
+        if shrunk := self._shrunk():
+            shrunk._converge(stopping)
+            self._follow(shrunk)
+        status = self._converge(stopping)
+        if status == "optimal":  # the residuals have the rounding of every step so far
+            _residuals(self._span, y, self._theta, self._residuals)
+            self._update_multipliers()
+            status = self._converge(stopping)
+        return self._solution(status, stopping.tol)
 
     def narrow_to(self, width: float, stopping: Stopping) -> None:
         """Solve roughly at each width above this one, unless a limit is reached first."""
@@ -130,9 +145,6 @@ class _Newton:
                 return
 
     def _converge(self, stopping: Stopping) -> Status:
-        if shrunk := self._shrunk():
-            shrunk._converge(stopping)
-            self._follow(shrunk)
         for _ in range(MOST_STEPS_PER_WIDTH):
             if self._is_stationary(stopping.tol):
                 return "optimal"
@@ -167,7 +179,7 @@ class _Newton:
         return True
 
     def _gradient(self) -> Floats:
-        return np.append(self._span.gram @ self._theta[:-1], 0.0) - self._products
+        return np.asarray(np.append(self._span.gram @ self._theta[:-1], 0.0) - self._products)
 
     def _hidden_by_smoothing(self) -> float:
         """About the most that the exact loss exceeds the smoothed one, on the free rows."""
@@ -201,7 +213,7 @@ class _Newton:
 
     def _changes(self, direction: Floats) -> Floats:
         """How f(x) changes for each row, in a step of length 1."""
-        changes = self._span.values(direction[:-1], out=self._scratch)
+        changes: Floats = self._span.values(direction[:-1], out=self._scratch)
         changes += direction[-1]
         return changes
 
@@ -254,14 +266,23 @@ class _Newton:
         is_balanced = abs(self._products[-1]) <= LARGEST_IMBALANCE * total_size
         return bool(is_balanced and self._w_error() * self._span.longest <= tol / 4)
 
-    def _solution(self, status: Status) -> SpanSolution:
+    def _rounding(self) -> float:
+        """The error of K beta, and that of K'a as it shows in `_w_error`."""
+        span = self._span
+        weakest = np.abs(span.factor.diagonal()).min(initial=np.inf)
+        growth = error_growth(self._theta[:-1]) + error_growth(self._a) * span.longest / weakest
+        return float(EPS * span.longest**2 * growth)
+
+    def _solution(self, status: Status, tol: float) -> SpanSolution:
         beta, intercept, w_error = self._theta[:-1], float(self._theta[-1]), self._w_error()
         squared_norm = float(beta @ self._span.gram @ beta)
         total_loss, gap, violation = exact_terms(self._loss, self._residuals, self._a)
         primal = squared_norm / 2 + total_loss
         dual = primal - gap - w_error**2 / 2 - abs(intercept * float(self._products[-1]))
         violation += w_error * self._span.longest
-        rounding = float(EPS * np.linalg.norm(beta) * self._span.longest**2)
+        rounding = self._rounding()
+        if status == "optimal" and violation + rounding > tol:
+            status = "precision_limit"
         # An error in f moves a free multiplier by C / h times as much.
         if status == "stalled" and rounding * self._loss.C * self._loss.weights.max() > EPS:
             status = "precision_limit"
