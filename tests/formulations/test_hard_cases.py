@@ -241,3 +241,14 @@ def test_a_slice_of_the_sweep(first):
 def test_the_certificate_is_that_of_the_stored_coefficients(seed, status):
     # Another processor rounds otherwise, and may reach the optimum.
     assert sweep.outcome(sweep.make_case(seed)) in (status, "optimal")
+
+
+def test_a_nu_that_leaves_almost_no_margin_is_given_up_early():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(1500, 3)), rng.integers(2, size=1500)
+    with pytest.warns(ConvergenceWarning, match="raise nu.*max_iter"):
+        model = wm.NuSVC(nu=0.1).fit(X, y)
+    assert model.certificate_.status == "stalled"
+    assert np.isfinite(model.decision_function(X)).all()
+    with pytest.raises(ValueError, match="too small for this data"):
+        wm.NuSVC(nu=0.1, max_iter=10**8).fit(X, y)

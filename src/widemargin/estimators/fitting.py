@@ -118,5 +118,7 @@ def warn_unless_optimal(estimator: Any, certificate: Certificate, **overrides: A
     """
     if not certificate.optimal:
         cure = "lower C" if hasattr(estimator, "C") else "change nu"
+        if type(estimator).__name__ == "NuSVC" and certificate.status == "stalled":
+            cure = "raise nu, which leaves almost no margin here. A large max_iter keeps it trying"
         advice = ADVICE[certificate.status].format(**{"cure": cure, **vars(estimator), **overrides})
         warnings.warn(f"{advice} The fit ended at {certificate}.", ConvergenceWarning, stacklevel=3)

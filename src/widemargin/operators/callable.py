@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.data.checks import all_finite
 from widemargin.operators.base import Operator
 from widemargin.operators.precomputed import summation_error
 
@@ -15,9 +17,11 @@ from widemargin.operators.precomputed import summation_error
 KernelFunction = Callable[[Any, Any], Any]
 
 # The function is asked for at most this many values at a time, which bounds its memory.
-VALUES_PER_CALL = 2**20
+VALUES_PER_CALL = 2**22
+# A matrix too large for one call comes in square blocks of about this side.
+GRAM_BLOCK = 900
 # The diagonal is read off square blocks of this side: fewer calls than one for each sample.
-DIAGONAL_BLOCK = 32
+DIAGONAL_BLOCK = 128
 # The function's cost is unknown. This much is enough to have its rows cached.
 ASSUMED_COST = 1000
 
@@ -26,6 +30,8 @@ def take_samples(samples: Any, indices: Indices) -> Any:
     """Some rows of an array, a sparse matrix, a data frame or a list, in the same container."""
     if hasattr(samples, "iloc"):
         return samples.iloc[indices]
+    if type(samples) is np.ndarray:
+        return samples.take(indices, axis=0)
     return samples[indices] if hasattr(samples, "shape") else [samples[i] for i in indices]
 
 
@@ -35,41 +41,57 @@ def kernel_blocks(
     """Yield function(left[rows], right[columns]) in parts: a slice of `rows`, and its values."""
     if not len(columns):
         return
-    column_samples = take_samples(right, columns)
+    column_samples = _part(right, columns)
     step = max(1, VALUES_PER_CALL // len(columns))
     for first in range(0, len(rows), step):
         some_rows = rows[first : first + step]
-        values = function(take_samples(left, some_rows), column_samples)
-        values = np.asarray(values.toarray() if sp.issparse(values) else values, np.float64)
-        _check_values(values, some_rows, columns)
+        values = _values(function(_part(left, some_rows), column_samples), some_rows, columns)
         yield slice(first, first + len(some_rows)), values
 
 
+def _part(samples: Any, indices: Indices) -> Any:
+    """As `take_samples`, but a run of an array's rows is not copied."""
+    if type(samples) is np.ndarray and len(indices) and (np.diff(indices) == 1).all():
+        return samples[indices[0] : indices[-1] + 1]
+    return take_samples(samples, indices)
+
+
 def gram_matrix(function: KernelFunction, samples: Any, chosen: Indices) -> Floats:
-    """K on samples[chosen]. If that takes several calls, they cover only one triangle."""
-    matrix, last = np.empty((len(chosen), len(chosen))), 0
-    while (first := last) < len(chosen):
-        last = first + max(1, VALUES_PER_CALL // (len(chosen) - first))
-        ((_, values),) = kernel_blocks(
-            function, samples, chosen[first:last], samples, chosen[first:]
-        )
-        matrix[first:, first:last] = values.T
-        matrix[first:last, first:] = values
+    """K on samples[chosen], from the square blocks of one triangle.
+
+    For a block on the diagonal both arguments are one object, which lets NumPy use the symmetry.
+    """
+    n_parts = -(-len(chosen) // GRAM_BLOCK) if len(chosen) ** 2 > VALUES_PER_CALL else 1
+    spans = [
+        slice(len(chosen) * k // n_parts, len(chosen) * (k + 1) // n_parts) for k in range(n_parts)
+    ]
+    parts = [_part(samples, chosen[span]) for span in spans]
+    if n_parts == 1:
+        return _values(function(parts[0], parts[0]), chosen, chosen)
+    matrix = np.empty((len(chosen), len(chosen)))
+    for i, j in combinations_with_replacement(range(n_parts), 2):
+        values = _values(function(parts[i], parts[j]), chosen[spans[i]], chosen[spans[j]])
+        matrix[spans[i], spans[j]] = values
+        if i != j:
+            matrix[spans[j], spans[i]] = values.T
     return matrix
 
 
-def _check_values(values: Floats, rows: Indices, columns: Indices) -> None:
+def _values(result: Any, rows: Indices, columns: Indices) -> Floats:
+    """The function's result, checked."""
+    values = np.asarray(result.toarray() if sp.issparse(result) else result, np.float64, order="C")
     if values.shape != (len(rows), len(columns)):
         raise ValueError(
             f"The kernel function returned shape {values.shape} for {len(rows)} and "
             f"{len(columns)} samples. kernel(A, B) must return an array of shape (len(A), len(B))."
         )
-    if not np.isfinite(values).all():
+    if not all_finite(values):
         row, column = np.argwhere(~np.isfinite(values))[0]
         raise ValueError(
             f"The kernel function returned {values[row, column]} for row {rows[row]}. "
             "It must return finite values, without NaN or infinity."
         )
+    return values
 
 
 class CallableOperator(Operator):

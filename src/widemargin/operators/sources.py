@@ -168,6 +168,9 @@ class CallableSource(KernelSource):
 
     def duplicate_groups(self, n_samples: int) -> Indices:
         samples = getattr(self._samples, "values", self._samples)  # without a frame's index
+        if isinstance(samples, np.ndarray) and samples.ndim == 2 and samples.dtype.kind in "biuf":
+            rows = RowFormat(sparse=False).rows(samples)
+            return first_duplicates(rows, np.zeros(n_samples), self.threads)
         digests = [joblib.hash(take_samples(samples, row)) for row in np.arange(n_samples)[:, None]]
         _, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
         return np.asarray(first[inverse])

@@ -27,6 +27,8 @@ from widemargin.prediction.expansion import (
 from widemargin.prediction.precision import AdaptiveExpansion
 from widemargin.prediction.weights import as_csc
 
+# Up to this many entries, a dense w costs less than setting up SciPy's sparse product.
+LARGEST_DENSIFIED_COEF = 2**16
 BuiltInKernel: TypeAlias = Kernel | CombinedKernel
 # None stands for a precomputed kernel.
 AnyKernel: TypeAlias = BuiltInKernel | KernelFunction | None
@@ -88,7 +90,9 @@ class DecisionFunction:
         if not isinstance(kernel, Kernel):
             return CallableExpansion(kernel, vectors, weights, intercepts)
         if kernel.is_linear:
-            return linear_expansion(self.coef, intercepts)
+            is_small = len(intercepts) * vectors.shape[1] <= LARGEST_DENSIFIED_COEF
+            is_dense = is_small and sp.issparse(vectors)
+            return linear_expansion(self._dense_coef() if is_dense else self.coef, intercepts)
         tol = 0.0 if self.in_float64 else self.tol
         return AdaptiveExpansion(kernel, vectors, weights, intercepts, tol, threads)
 
@@ -110,8 +114,7 @@ class DecisionFunction:
     def coef(self) -> Matrix:
         """The linear kernel's w, of shape (n_outputs, n_features). It is sparse if `vectors` is."""
         if not sp.issparse(self.vectors):
-            rows, origin = self._rows_and_origin(self.vectors)
-            return compensated_row_sums(rows, self.weights, origin)
+            return self._dense_coef()
         used = np.unique(self.vectors.indices)
         rows, origin = self._rows_and_origin(select_columns(self.vectors, used))
         pointers, step = self.weights.pointers, ENTRIES_PER_BATCH // max(len(used), 1) + 1
@@ -122,6 +125,10 @@ class DecisionFunction:
         compact = sp.vstack(parts, format="csr")
         shape = compact.shape[0], self.vectors.shape[1]
         return sp.csr_array((compact.data, used[compact.indices], compact.indptr), shape)
+
+    def _dense_coef(self) -> Floats:
+        rows, origin = self._rows_and_origin(self.vectors)
+        return compensated_row_sums(rows, self.weights, origin)
 
     def _rows_and_origin(self, vectors: Matrix) -> tuple[Rows, Floats]:
         """Weights sum to 0 only to rounding, and an offset in the data would magnify the rest."""

@@ -31,7 +31,8 @@ from widemargin.training.tasks import TASK_WORK
 # A Gram matrix, or the within-class blocks, may take this part of the memory.
 SHARED_MEMORY_SHARE = 0.5
 # A task runs on one thread if it is alone and has at most the first number of samples, or is one
-# of several and has at most the second. A larger one gains more from threads inside it.
+# of several or reads a stored matrix, and has at most the second.
+# A larger one gains more from threads inside it.
 LARGEST_LONE_TASK, LARGEST_TASK = 1536, 4096
 # Compiled code polls the clock between products, so one may take this many multiply-adds at most.
 LARGEST_PRODUCT_WORK = 5e9
@@ -128,7 +129,8 @@ def plan_sharing(
 def _needs_operators(operator: Operator, level: Level, size: TableSize) -> bool:
     """Whether compiled code cannot get the kernel values, or the one task wants threads."""
     is_within_reach = len(level.terms) or len(level.positions)
-    return not is_within_reach or (size.n_tasks == 1 and size.largest > LARGEST_LONE_TASK)
+    largest = LARGEST_TASK if len(level.positions) else LARGEST_LONE_TASK
+    return not is_within_reach or (size.n_tasks == 1 and size.largest > largest)
 
 
 def _estimated_work(

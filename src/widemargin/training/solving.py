@@ -7,7 +7,7 @@ import math
 
 from widemargin.core.arena import new_floats
 from widemargin.core.arrays import Floats
-from widemargin.core.blas import compensated_sum
+from widemargin.core.blas import compensated_sum, extremes
 from widemargin.core.jit import subroutine, unit
 from widemargin.formulations.base import (
     C_SVC,
@@ -20,6 +20,7 @@ from widemargin.formulations.base import (
     Formulation,
     TrainingSet,
     model_of,
+    squared_radius,
 )
 from widemargin.formulations.classification import soft_margin_problem
 from widemargin.formulations.hulls import (
@@ -40,12 +41,15 @@ from widemargin.formulations.regression import (
     tube_problem,
 )
 from widemargin.solvers.qp.iterate import LARGEST_IMBALANCE
-from widemargin.solvers.qp.options import QPSettings, after_steps, with_limits
-from widemargin.solvers.qp.problem import OPTIMAL, PRECISION_LIMIT, Problem, Solution, WarmStart
+from widemargin.solvers.qp.options import QPSettings, after_steps, with_least_margin, with_limits
+from widemargin.solvers.qp.problem import OPTIMAL, PRECISION_LIMIT, STALLED, Problem, Solution, WarmStart
 from widemargin.solvers.qp.solve import solve
 from widemargin.solvers.qp.warm_start import cold_start, next_warm_start
+from widemargin.solvers.stopping import NO_STEP_LIMIT
 from widemargin.training.precision_limit import largest_resolvable_scale, more_usable_solution
 
+# A C that is solved quickly, for a kernel with values up to 1.
+QUICK_C = 10.0
 # A model, and the point from which another fit on the same samples can start.
 Fit = tuple[BinaryModel, WarmStart]
 
@@ -63,7 +67,7 @@ def fit(formulation: Formulation, data: TrainingSet, settings: QPSettings, start
         model = hard_margin_model(data, solution, hull_distance(data, problem, solution))
     elif kind == NU_SVC:
         problem = nu_margin_problem(data, nu)
-        solution = solve(problem, data.matrix, settings, start)
+        solution = solve(problem, data.matrix, _giving_up(data, settings), start)
         model = _usable_nu_margin_model(data, problem, solution, settings, nu)
     elif kind == ONE_CLASS or kind == SPHERE:
         problem = one_class_problem(data, nu) if kind == ONE_CLASS else sphere_problem(data, nu)
@@ -89,6 +93,13 @@ def fit(formulation: Formulation, data: TrainingSet, settings: QPSettings, start
 
 
 @subroutine
+def _giving_up(data: TrainingSet, settings: QPSettings) -> QPSettings:
+    """The settings for ν-SVC. A caller who gives `max_iter` has said how long to try."""
+    least = settings.options.least_margin * (settings.max_steps == NO_STEP_LIMIT)
+    return with_least_margin(settings, least * squared_radius(data) * extremes(data.weights)[0])
+
+
+@subroutine
 def _solve_with_c(
     problem: Problem, data: TrainingSet, settings: QPSettings, start: WarmStart
 ) -> Solution:
@@ -103,11 +114,13 @@ def _solve_with_c(
 def _usable_nu_margin_model(
     data: TrainingSet, problem: Problem, solution: Solution, settings: QPSettings, nu: float
 ) -> BinaryModel:
-    """A ν can stand for a C beyond float64. Then the largest C within it gives a usable model."""
+    """A ν can stand for a C beyond float64, or be given up. Then a smaller C gives a usable model."""
     hulls = hull_distance(data, problem, solution)
     model = nu_margin_model(data, solution, hulls, nu)
-    if model.status == PRECISION_LIMIT and not hulls.has_clear_margin:
+    if (model.status == PRECISION_LIMIT or model.status == STALLED) and not hulls.has_clear_margin:
         C = largest_resolvable_scale(data.matrix, problem, settings.tol)
+        if model.status == STALLED:
+            C = min(C, QUICK_C / (squared_radius(data) * extremes(data.weights)[1]))
         soft, rest = soft_margin_problem(data, C), after_steps(settings, model.steps)
         usable = model_of(soft, _solve_with_c(soft, data, rest, cold_start(data.arena)), C)
         model.coefficients, model.intercept, model.C = usable.coefficients, usable.intercept, C

@@ -31,6 +31,8 @@ from widemargin.training.tasks import (
     run_tasks,
 )
 
+# One problem on more rows than this computes only the kernel values that it needs.
+LARGEST_WHOLE_KERNEL = 6000
 # The optional fields of a `TaskTable`, all left out.
 NO_OPTIONS = NO_FLOATS, np.empty((0, 0)), NO_INDICES, NO_FLOATS, NO_INDICES, NO_INDICES
 
@@ -55,7 +57,8 @@ def solve_table(
     size, n_values = TableSize.of(table.bounds), len(path.values)
     n_variables = size.largest * path.formulation.variables_per_sample
     n_solves = n_values * (1 + CALIBRATION_FOLDS * bool(len(table.folds)))
-    memory = int(SHARED_MEMORY_SHARE * context.memory) if size.n_tasks * n_solves > 1 else 0
+    may_need_few = size.n_tasks * n_solves == 1 and len(rows) > LARGEST_WHOLE_KERNEL
+    memory = 0 if may_need_few else int(SHARED_MEMORY_SHARE * context.memory)
     options = context.options
     is_small = n_variables <= options.small_problem and size.kernel_values <= options.small_table
     whole = source.shared_operator(rows, Precision.DOUBLE if is_small else Precision.SINGLE, memory)

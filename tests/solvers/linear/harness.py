@@ -34,7 +34,7 @@ from widemargin.solvers.stopping import NO_STEP_LIMIT, Clock, Stopping
 from widemargin.training.linear_data import LinearData
 
 SOLVE, COORDINATE_DESCENT, NEWTON = range(3)
-COUNTS = "steps coordinate_visits factorisations cg_steps hessian_samples cg_samples"
+COUNTS = "steps coordinate_visits factorisations cg_steps hessian_samples cg_samples l1_entries"
 CLOCK = Clock.of(Stopping(tol=1.0))
 
 
@@ -93,6 +93,7 @@ def _outcome(bounds, u, a):
         done.cg_steps,
         done.hessian_samples,
         done.cg_samples,
+        done.l1_entries,
     )
 
 

@@ -15,8 +15,6 @@ from tests.solvers.linear import harness
 from tests.solvers.linear.problems import make_case, make_problem
 from tests.truth import noisy_classes
 from widemargin.formulations.linear import one_vs_rest_losses
-from widemargin.solvers.linear import l1_direction
-from widemargin.solvers.linear.options import L1Options
 from widemargin.solvers.stopping import Stopping
 from widemargin.training import linear as training
 
@@ -96,12 +94,30 @@ def test_coordinate_descent_spares_a_multiclass_problem_most_newton_steps():
 def test_the_l1_working_set_leaves_out_most_violators():
     problem = make_case("squared_hinge", l1=True, shape=(100, 2000)).problem
 
-    def largest_working_set(**options):
-        with recorded_calls(l1_direction, "_scaled_columns") as calls:
-            solve(problem, l1=L1Options(**options))
-        return max(len(features) for _, _, features, _ in calls)
+    assert solve(problem).l1_entries < 0.7 * solve(problem, new_features=2000).l1_entries
 
-    assert largest_working_set() < 0.3 * largest_working_set(new_features=2000)
+
+def test_extrapolation_saves_passes_under_the_l1_penalty():
+    X, y, costs = text_like(600, 3000, 0.02)
+    problem = make_problem("squared_hinge", X, y, 30 * costs, l1=True)
+    assert solve(problem).l1_entries < 0.8 * solve(problem, l1_extrapolates=False).l1_entries
+
+
+def test_conjugate_gradients_spare_a_well_conditioned_problem_its_hessian():
+    problem = make_case("squared_hinge", shape=(6000, 800)).problem
+    assert (
+        solve(problem).hessian_samples
+        < solve(problem, fewest_cg_steps_first=np.inf).hessian_samples
+    )
+
+
+def test_separable_categories_at_a_large_c_take_few_steps():
+    """Their multipliers are far under C, so the gap alone would narrow the smoothing too soon."""
+    codes = np.random.default_rng(0).integers(5, size=(4000, 20))
+    X, y = sp.csr_array(np.eye(5)[codes].reshape(4000, -1)), 1 * (codes[:, :4].sum(axis=1) > 8)
+    problem = make_problem("hinge", X, y, np.full(4000, 1000.0))
+    eager = harness.solve(problem.with_options(proximal_accuracy=1e300), harness.SOLVE, None)
+    assert solve(problem).steps < 0.5 * eager.steps
 
 
 def test_a_warm_start_saves_newton_steps():

@@ -14,7 +14,7 @@ from tests.solvers.linear.problems import (
     optimum,
 )
 from tests.truth import col, quadratic_program
-from widemargin.solvers.linear.options import L1Options, LinearOptions
+from widemargin.solvers.linear.options import LinearOptions
 
 TOL = 1e-7
 NEWTON_OPTIONS = {
@@ -90,7 +90,7 @@ def test_both_l2_directions_solve_the_newton_system(options, atol):
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize(
     "options",
-    [L1Options(max_exact_features=0, rtol=1e-12), L1Options(max_passes=0)],
+    [{"max_exact_features": 0, "l1_rtol": 1e-12}, {"l1_passes": -100}],
     ids=["coordinate descent", "active set"],
 )
 def test_the_l1_direction_minimises_the_quadratic_model(options, sparse):
@@ -104,7 +104,7 @@ def test_the_l1_direction_minimises_the_quadratic_model(options, sparse):
     q = np.append(-negative_gradient[0] - hessian @ u[0], np.ones(5))
     constraints = sp.csr_array(np.block([[eye, -np.eye(5)], [-eye, -np.eye(5)]]))
     expected = quadratic_program(P, q, [], [], constraints, np.zeros(10))[0][:6]
-    w = u + directions(case.problem.with_options(l1=options), u, negative_gradient, [curvature])[0]
+    w = u + directions(case.problem.with_options(**options), u, negative_gradient, [curvature])[0]
     np.testing.assert_allclose(w[0], expected, atol=1e-6)
     assert 0 < (w == 0).sum() == (np.abs(expected) < 1e-7).sum() < 5
 

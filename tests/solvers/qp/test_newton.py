@@ -4,17 +4,19 @@ import numpy as np
 
 from tests.solvers.qp import problems
 from tests.solvers.qp.problems import one_and_two_groups, rbf_problem, two_classes, variables_at
-from widemargin.solvers.qp.newton import newton
+from widemargin.core.arena import with_arena
+from widemargin.solvers.qp.newton import newton_steps
 from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Problem
-from widemargin.solvers.stopping import Stopping
+from widemargin.solvers.stopping import Clock, Stopping
 
 UNLIMITED = Stopping(tol=0)
 
 
 def solved(problem, K, stopping=UNLIMITED, steps=0, **options):
     variables = variables_at(problem, K)
-    steps = newton(problems.padded(K), variables, 1e-10, stopping, steps, QPOptions(**options))
+    limits = stopping.max_steps - steps, Clock.of(stopping), QPOptions(**options)
+    steps += with_arena(newton_steps, problems.padded(K), variables, 1e-10, *limits)
     problems.assert_feasible(problem, variables.a)
     np.testing.assert_allclose(variables.g, problem.p - K @ variables.a, atol=1e-9)
     return variables, steps
@@ -60,7 +62,8 @@ def test_on_an_indefinite_block_a_few_calls_descend_to_a_stationary_point(n_grou
     variables = variables_at(problem, K)
     for _ in range(10):
         before = problems.objective(problem, K, variables.a)
-        newton(problems.padded(K), variables, 1e-10, UNLIMITED, 0)
+        limits = UNLIMITED.max_steps, Clock.of(UNLIMITED), QPOptions()
+        with_arena(newton_steps, problems.padded(K), variables, 1e-10, *limits)
         assert problems.objective(problem, K, variables.a) <= before + 1e-12
     problems.assert_feasible(problem, variables.a)
     assert problems.violation(problem, K, variables.a) < 1e-9

@@ -10,6 +10,7 @@ The methods
     primal_newton.py       semismooth Newton on the primal
     l2_direction.py        its direction under the L2 penalty: Cholesky or conjugate gradients
     l1_direction.py        its direction under the L1 penalty: proximal Newton on a working set
+    lasso.py               the subproblem of that direction
     line_search.py         its step length
     cholesky.py            the exact solve of its system
 What they share
@@ -24,6 +25,6 @@ first and gets half that many passes, and Newton finishes if the gap is still op
 and very small problems always go to Newton.
 
 All of it is compiled into its caller's entry point. Python is called back for passes large enough
-to share among threads, for BLAS and LAPACK on a large Hessian, for the L1 direction and for one
-small SVD. Which of them happen follows from the problem alone, never from the threads or the clock.
+to share among threads, for BLAS and LAPACK on a large Hessian, and for one small SVD.
+ Which of them happen follows from the problem alone, never from the threads or the clock.
 """

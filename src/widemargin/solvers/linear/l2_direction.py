@@ -22,7 +22,7 @@ from widemargin.core.arrays import Floats, Floats2D
 from widemargin.core.jit import record, subroutine
 from widemargin.core.simd import element, put
 from widemargin.data.design import DesignMatrix, take_samples, times, transposed_times
-from widemargin.data.design_gram import clear_triangle, new_triangle
+from widemargin.data.design_gram import BLAS_SPEED, clear_triangle, gram_work, new_triangle
 from widemargin.solvers.linear.cholesky import cholesky_solve
 from widemargin.solvers.linear.loss import add_hessian_change, hessian_times
 from widemargin.solvers.linear.problem import (
@@ -41,12 +41,14 @@ from widemargin.solvers.stopping import count_work
 class LossHessian:
     """The loss's generalised Hessian for `curvature`, kept from one Newton step to the next.
 
-    `upper` is empty where it would not fit. It is formed afresh unless `may_update`.
+    `upper` is empty where it would not fit. It is formed afresh unless `may_update`. It is not
+    formed before conjugate gradients have used up `cg_entries_left`.
     """
 
     arena: Arena
     upper: Floats2D
     curvature: Floats
+    cg_entries_left: float
     may_update: bool = False
 
 
@@ -61,7 +63,12 @@ def hessian_fits(problem: LinearProblem) -> bool:
 @subroutine
 def new_hessian(problem: LinearProblem) -> LossHessian:
     order = n_weights(problem) if hessian_fits(problem) and not problem.l1_penalty else 0
-    return LossHessian(problem.arena, new_triangle(problem.arena, order), new_values(problem))
+    cg_entries = gram_work(problem.design) + order**3 / BLAS_SPEED if order else math.inf
+    fewest = problem.context.options.fewest_cg_steps_first * 2 * problem.design.entries
+    if order and not (problem.loss.is_smooth and cg_entries > fewest):
+        cg_entries = 0.0
+    upper = new_triangle(problem.arena, order)
+    return LossHessian(problem.arena, upper, new_values(problem), cg_entries)
 
 
 @subroutine
@@ -81,11 +88,11 @@ def l2_direction(
     if problem.free_intercept:
         for intercept in range(n_columns - 1, len(u), n_columns):
             direction[intercept] = negative_gradient[intercept]
-    if len(hessian.upper):
+    if hessian.cg_entries_left <= 0:
         _update_hessian(problem, hessian, curvature)
         _solve_by_cholesky(problem, hessian, of_penalty, direction)
     else:
-        _solve_by_cg(problem, curvature, of_penalty, direction)
+        _solve_by_cg(problem, hessian, curvature, of_penalty, direction)
     release(problem.arena, start)
 
 
@@ -145,7 +152,9 @@ def _solve_by_cholesky(
 
 
 @subroutine
-def _solve_by_cg(problem: LinearProblem, curvature: Floats, of_penalty: Floats, b: Floats) -> None:
+def _solve_by_cg(
+    problem: LinearProblem, hessian: LossHessian, curvature: Floats, of_penalty: Floats, b: Floats
+) -> None:
     """Replace b by a rough solution, from conjugate gradients with a diagonal preconditioner.
 
     This is truncated Newton: the Hessian is never formed. Its products read only the samples with
@@ -173,6 +182,9 @@ def _solve_by_cg(problem: LinearProblem, curvature: Floats, of_penalty: Floats, 
         length = size / inner(search, product)
         axpy(length, search, b)
         axpy(-length, product, residual)
+        hessian.cg_entries_left -= 2 * design.entries + len(b)
+        if hessian.cg_entries_left <= 0:
+            return
 
 
 @subroutine

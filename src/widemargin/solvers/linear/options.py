@@ -5,28 +5,9 @@ of reading the data once.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from widemargin.core.jit import record
-
-
-class L1Options(NamedTuple):
-    """How the direction under the L1 penalty is found. A tuple, so that a callback can take it."""
-
-    # The working set takes in at most this many new features in a step, or as many as are nonzero
-    # already. Most violators at the start are zero at the optimum.
-    new_features: int = 64
-    # Coordinate descent on the quadratic model stops when its violation has fallen by this factor.
-    rtol: float = 0.03
-    # After this many passes it hands over to the exact active-set method. That method's matrix has
-    # twice the order of the working set, so past `max_exact_features` it is not used, and
-    # coordinate descent gets more passes instead.
-    max_passes: int = 60
-    max_exact_features: int = 1200
-    max_passes_alone: int = 2000
-
-
-DEFAULT_L1_OPTIONS = L1Options()
+from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
 
 
 @record
@@ -44,6 +25,8 @@ class LinearOptions:
     # smoothing does not average those out, and exact Newton steps from zero number 100 to 600.
     typical_multiclass_steps: int = 300
     few_samples_per_weight: int = 20
+    # Under a squared loss, with this many samples per column, the primal is the better conditioned.
+    tall_data: float = 3
     # What coordinate descent takes where it works well. It is tried if Newton would take more.
     typical_coordinate_passes: float = 120
     # It may then spend this share of Newton's cost, which bounds the waste where it is slow.
@@ -88,11 +71,14 @@ class LinearOptions:
     # The smoothed problem counts as solved once a step gains less than this share of the gap that
     # the smoothing causes. More accuracy would be lost in that gap.
     subproblem_accuracy: float = 0.1
+    # Where multipliers are far under their bounds, that gap stays large however poor the solution.
+    # So the gain must also be under this many times the proximal term.
+    proximal_accuracy: float = 1.0
 
     # --- Newton's method: line search and stalling ---
     # A step length is good enough where the slope is down to this share of the first. Each trial
     # costs a loop over the samples.
-    line_search_slope: float = 0.05
+    line_search_slope: float = 0.01
     # Past the minimum the objective may rise steeply, so a positive slope must be smaller by this
     # factor again.
     line_search_overshoot: float = 1e-3
@@ -136,9 +122,24 @@ class LinearOptions:
     # changes with each Newton step, so an exact direction would gain little.
     cg_rtol: float = 0.03
     max_cg_steps: int = 1000
+    # Under a squared loss they go first, until they have cost as much as a Hessian, if that is more
+    # than this many of their steps.
+    fewest_cg_steps_first: float = 8
 
     # --- Newton's direction under the L1 penalty ---
-    l1: L1Options = DEFAULT_L1_OPTIONS
+    # The working set takes in about this many new features in a step, or as many as are nonzero
+    # already. Most violators at the start are zero at the optimum.
+    new_features: int = 64
+    # Coordinate descent on the quadratic model stops when its violation has fallen by this factor.
+    l1_rtol: float = 0.03
+    l1_extrapolates: bool = True
+    # After this many passes, and as many more as that would cost, it hands over to the exact
+    # active-set method. That method's matrix has twice the order of the working set, so past
+    # `max_exact_features` it is not used, and coordinate descent gets `l1_passes_alone`.
+    l1_passes: int = 10
+    max_exact_features: int = 1200
+    l1_passes_alone: int = 2000
+    qp: QPOptions = DEFAULT_OPTIONS
 
 
 DEFAULT_LINEAR_OPTIONS = LinearOptions()

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from widemargin.core.arena import Arena, copy_into, mark, new_copy, new_floats, release
 from widemargin.core.arrays import Floats
 from widemargin.core.jit import record, subroutine
+from widemargin.core.simd import element
 from widemargin.solvers.linear.bounds import (
     PrimalDualBounds,
     gap_is_within,
@@ -142,7 +143,8 @@ def run_newton(state: PrimalNewton, tol: float) -> None:
         report_gap(context, loss_gap + decrease, primal)
         if gives_up:
             return
-        is_solved = decrease <= options.subproblem_accuracy * loss_gap
+        proximal_bound = options.proximal_accuracy * _proximal_term(state) + tol * primal / 100
+        is_solved = decrease <= min(options.subproblem_accuracy * loss_gap, proximal_bound)
         if is_solved and _can_narrow(state, loss_gap, options.loss_gap_share * tol * primal):
             _narrow_smoothing(state)
 
@@ -152,6 +154,16 @@ def polish(state: PrimalNewton) -> None:
     """Take one more step: a gap at rounding level still leaves u off by its square root."""
     _step(state)
     update_primal(state.bounds, state.u, state.trial.f)
+
+
+@subroutine
+def _proximal_term(state: PrimalNewton) -> float:
+    """width sum((a - centre)^2 / (2 cost)), as in `Smoothing`."""
+    loss, a, (centre, width), total = state.problem.loss, state.point.a, state.smoothing, 0.0
+    for row in range(0 if loss.is_smooth else len(loss.costs)):
+        for at in range(row * loss.n_outputs, (row + 1) * loss.n_outputs):
+            total += (element(a, at) - element(centre, at)) ** 2 / loss.costs[row]
+    return width * total / 2
 
 
 @subroutine

@@ -102,6 +102,8 @@ class SolveContext:
     coordinate_visits : float
         The mean number of times that coordinate descent has visited a multiplier.
     factorisations, cg_steps : int
+    l1_entries : int
+        The entries that coordinate descent has read under the L1 penalty.
     hessian_samples, cg_samples : int
         The rows of Z that went into Hessians, and into the steps of conjugate gradients.
     """
@@ -117,6 +119,7 @@ class SolveContext:
     cg_steps: int = 0
     hessian_samples: int = 0
     cg_samples: int = 0
+    l1_entries: int = 0
 
 
 @record

@@ -84,6 +84,8 @@ def _estimated_newton_passes(problem: LinearProblem) -> float:
     steps = options.typical_smooth_steps if loss.is_smooth else options.typical_nonsmooth_steps
     if not hessian_fits(problem):
         return steps * options.typical_cg_passes
+    if loss.is_smooth and design.n_samples > options.tall_data * design.n_columns:
+        return 0.0
     has_few_samples = design.n_samples < options.few_samples_per_weight * n_weights(problem)
     if loss.n_outputs > 1 and has_few_samples:
         steps = options.typical_multiclass_steps

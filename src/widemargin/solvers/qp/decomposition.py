@@ -33,7 +33,7 @@ from widemargin.solvers.qp.cost_model import (
     should_escalate,
 )
 from widemargin.solvers.qp.iterate import Iterate, gradient_resolution, is_at_limit, scaled_tol
-from widemargin.solvers.qp.kkt import Groups, biases_of, groups_of, kkt_violation
+from widemargin.solvers.qp.kkt import Groups, biases_of, groups_of, kkt_violation, middle
 from widemargin.solvers.qp.newton import newton_steps
 from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
 from widemargin.solvers.qp.problem import Variables, free_variables, position_of, take_variables
@@ -53,6 +53,7 @@ TARGET_REACHED = 0  # the violation among the active variables reached the run's
 SLOW = 1  # the cost model says that another method would be cheaper
 NO_PROGRESS = 2  # neither the violation nor the objective improves
 LIMIT_REACHED = 3  # out of steps or time, or cancelled
+NO_MARGIN = 4  # see `QPOptions.least_margin`
 
 
 def memory_wanted(size: int, options: QPOptions = DEFAULT_OPTIONS) -> int:
@@ -103,7 +104,7 @@ def run(iterate: Iterate, costs: CostModel, tol_share: float) -> int:
         violation, tol = kkt_violation(groups), scaled_tol(iterate, groups)
         target = max(tol_share * tol, lowest_target)
         iterate.settings.clock.progress = violation / tol
-        outcome = _reason_to_stop(costs, active, state, violation, target)
+        outcome = _reason_to_stop(costs, active, state, groups, target)
         if outcome >= 0:
             break
         slack = options.shrink_slack * violation
@@ -126,16 +127,30 @@ def run(iterate: Iterate, costs: CostModel, tol_share: float) -> int:
 
 @inlined
 def _reason_to_stop(
-    costs: CostModel, active: ActiveSet, state: RunState, violation: float, target: float
+    costs: CostModel, active: ActiveSet, state: RunState, groups: Groups, target: float
 ) -> int:
     """Why the run must end, or -1 to go on."""
+    violation = kkt_violation(groups)
     if violation <= target:
         return TARGET_REACHED
     if is_at_limit(costs.iterate):
         return LIMIT_REACHED
     if _has_stalled(state, violation, costs.iterate.settings.options):
         return NO_PROGRESS
-    return SLOW if should_escalate(costs, active.variables) else -1
+    if should_escalate(costs, active.variables):
+        return SLOW
+    return NO_MARGIN if _lacks_margin(costs, groups) else -1
+
+
+@inlined
+def _lacks_margin(costs: CostModel, groups: Groups) -> bool:
+    """A kernel of low rank still gets its interior-point solve, whose cost is bounded."""
+    settings, margin = costs.iterate.settings, (middle(groups[1]) - middle(groups[0])) / 2
+    may_do_better = costs.iterate.matrix.rank > 0 and not costs.has_used_interior_point
+    options, size = settings.options, len(costs.iterate.errors)
+    share = costs.spent / max(options.margin_work_per_entry * size**2, options.least_margin_work)
+    is_small = margin < kkt_violation(groups) < min(share, 1.0) * settings.least_margin
+    return is_small and share > 0.1 and not may_do_better
 
 
 @inlined

@@ -30,7 +30,6 @@ from widemargin.core.arena import (
     new_mask,
     new_zeros,
     release,
-    with_arena,
 )
 from widemargin.core.arrays import EPS, Floats, Floats2D, Indices, Mask
 from widemargin.core.blas import add_scaled, dot
@@ -38,9 +37,9 @@ from widemargin.core.jit import compiled, inlined, record, subroutine
 from widemargin.solvers.qp import cholesky
 from widemargin.solvers.qp.cholesky import Cholesky
 from widemargin.solvers.qp.kkt import groups_of, kkt_violation
-from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
+from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Variables, free_variables
-from widemargin.solvers.stopping import Clock, Stopping, count_work
+from widemargin.solvers.stopping import Clock, count_work
 
 # Rows of `Cholesky.right_sides`: the indicator vector of each group, and the gradient.
 FIRST_GROUP, SECOND_GROUP, GRADIENT = range(3)
@@ -75,19 +74,6 @@ class FreeSet:
     weight: float
     ridge: float
     size: int = 0
-
-
-def newton(
-    block: Floats,
-    variables: Variables,
-    tol: float,
-    stopping: Stopping,
-    steps: int,
-    options: QPOptions = DEFAULT_OPTIONS,
-) -> int:
-    """`newton_steps` for Python. Takes the steps made so far, and returns them with its own."""
-    limits = stopping.max_steps - steps, Clock.of(stopping)
-    return steps + with_arena(newton_steps, block, variables, tol, *limits, options)
 
 
 @compiled

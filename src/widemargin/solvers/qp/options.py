@@ -118,6 +118,16 @@ class QPOptions(NamedTuple):
     # worse, so a few failures say nothing.
     max_idle_runs: int = 12
 
+    # A ν-SVC is given up once its margin and violation are both under this share of what one row
+    # adds to its own decision value, and the margin is still the smaller. Its C would be over the
+    # inverse of that. Such a solve can take a thousand times as long, mostly to find that w = 0.
+    least_margin: float = 1e-4
+    # That share is reached in proportion to the work spent, in the units of the cost model: at this
+    # much per entry of K, several times an ordinary solve, and no sooner than the second, about half
+    # a second's worth. Before a tenth of that, nothing is given up.
+    margin_work_per_entry: float = 150
+    least_margin_work: float = 1e9
+
     # --- Precision (iterate.py, solve.py) ---
 
     # An error in g under this share of the tolerance is not worth a pass at higher precision.
@@ -201,6 +211,8 @@ class QPSettings(NamedTuple):
         Whether to shrink the problem to the variables that may still move.
     finishes_exactly : bool
         Whether to go on from `tol` to the exact optimum, as far as float64 blocks allow.
+    least_margin : float
+        For a rescaled problem, the size in g of `QPOptions.least_margin`; or 0, never to give up.
     """
 
     tol: float
@@ -211,12 +223,23 @@ class QPSettings(NamedTuple):
     shrinking: bool
     finishes_exactly: bool
     options: QPOptions
+    least_margin: float = 0.0
 
 
 @inlined
 def with_limits(settings: QPSettings, tol: float, max_steps: int) -> QPSettings:
-    _, _, clock, memory, factor_memory, shrinking, exactly, options = settings
-    return QPSettings(tol, max_steps, clock, memory, factor_memory, shrinking, exactly, options)
+    _, _, clock, memory, factor_memory, shrinking, exactly, options, least = settings
+    return QPSettings(
+        tol, max_steps, clock, memory, factor_memory, shrinking, exactly, options, least
+    )
+
+
+@inlined
+def with_least_margin(settings: QPSettings, least: float) -> QPSettings:
+    tol, max_steps, clock, memory, factor_memory, shrinking, exactly, options, _ = settings
+    return QPSettings(
+        tol, max_steps, clock, memory, factor_memory, shrinking, exactly, options, least
+    )
 
 
 @inlined

@@ -12,6 +12,7 @@ from widemargin.operators.task_kernel import operators_of
 from widemargin.solvers.qp.cost_model import CostModel, interior_point_is_due
 from widemargin.solvers.qp.crossover import request_interior_point
 from widemargin.solvers.qp.decomposition import (
+    NO_MARGIN,
     NO_PROGRESS,
     SLOW,
     TARGET_REACHED,
@@ -66,6 +67,8 @@ def solve(
         if is_at_limit(iterate):
             status = MAX_ITER if iterate.steps >= settings.max_steps else MAX_TIME
             return as_solution(iterate, residual, status)
+        if outcome == NO_MARGIN:
+            return as_solution(iterate, residual, STALLED)
         has_improved = residual.violation < options.required_reduction * best_violation
         if outcome == TARGET_REACHED and has_improved:
             best_violation = residual.violation
