@@ -4,6 +4,7 @@
     unit        the same, but only compiled code calls it
     subroutine  a function that is compiled as a part of each unit or entry point that calls it
     inlined     the same, copied into each caller: for small helpers and inner loops
+    outlined    the same, never copied: for a loop that needs every SIMD register to itself
     callback    a Python function that compiled code calls
     record      a class whose instances compiled code passes by reference
     intrinsic   an operation that `core/compiler` implements directly in LLVM IR
@@ -76,6 +77,10 @@ class Inlined(Subroutine):
     """A subroutine whose body replaces each call."""
 
 
+class Outlined(Subroutine):
+    """A subroutine that stays a function, so that its callers' variables cost it no registers."""
+
+
 class Intrinsic(Marked):
     """An operation with no Python body. `core/compiler` has a function of the same name."""
 
@@ -146,6 +151,10 @@ def subroutine(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     return cast(Function, Inlined(function))
+
+
+def outlined(function: Function) -> Function:
+    return cast(Function, Outlined(function))
 
 
 def callback(function: Function) -> Function:

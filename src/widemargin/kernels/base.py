@@ -120,6 +120,9 @@ class Kernel(ABC):
     needs_non_negative: ClassVar[bool] = False
     # Whether rows of 0 and 1 are packed into bits. Its measure must then be the dot product.
     packs_bits: ClassVar[bool] = False
+    # Whether rows on a lattice become integers. The tiles must then scale a dot product of the rows
+    # as they are.
+    takes_integers: ClassVar[bool] = False
 
     @property
     @abstractmethod

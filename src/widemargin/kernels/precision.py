@@ -24,7 +24,8 @@ from widemargin.data.rows import DoubleRows, Rows, consecutive_rows, for_row_ran
 from widemargin.data.statistics import centre
 from widemargin.kernels.base import Kernel, RoundingInputs
 from widemargin.kernels.bits import bits_pay_off, packed
-from widemargin.kernels.tiles.shapes import COMMON_BITS, Operand, TileFormula
+from widemargin.kernels.lattice import as_integers, lattice_step
+from widemargin.kernels.tiles.shapes import COMMON_BITS, PAIR_PRODUCT, Operand, TileFormula
 
 
 class Precision(IntEnum):
@@ -49,6 +50,8 @@ WORST_USEFUL_ERROR = {Precision.SINGLE: 1e-4, Precision.DOUBLE: 1e-12, Precision
 # Norms, factors and kernel values in this range neither overflow nor underflow in float32.
 SINGLE_RANGE = 1e-12, 1e12
 NO_CENTRE = np.empty(0)
+# Integers add up exactly. What is left is the rounding of the sum, of the scale and of the terms.
+LATTICE_SUMMATION, WORST_LATTICE_SENSITIVITY = 2.0, 100
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class EvaluationPlan:
 
     `centre`, of shape (n_features,), is subtracted from every row. It is empty for none.
     With `as_bits`, a row that has other values than 0 and 1 gets an infinite norm and error.
+    With a `step`, so does a row that is not made of its multiples.
     """
 
     kernel: Kernel
@@ -64,6 +68,11 @@ class EvaluationPlan:
     sparse: bool
     centre: Floats
     as_bits: bool = False
+    step: float = 0.0
+
+    @property
+    def holds_integers(self) -> bool:
+        return self.as_bits or bool(self.step)
 
     @property
     def is_expanded(self) -> bool:
@@ -81,6 +90,8 @@ class EvaluationPlan:
 
     def formula(self) -> TileFormula:
         formula = self.kernel.tile_formula(self.is_expanded)
+        if self.step:
+            return formula._replace(combine=PAIR_PRODUCT, scale=formula.scale * self.step**2)
         return formula._replace(combine=COMMON_BITS) if self.as_bits else formula
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -95,7 +106,8 @@ class EvaluationPlan:
         rows, norms, terms = self._for_tiles(source, threads)
         # The rounding errors of a sum mostly cancel, and so grow as the root of its length.
         root = np.sqrt(rows.ends - rows.starts) if rows.sparse else math.sqrt(rows.n_features)
-        inputs = RoundingInputs(norms, 1 + root / 4, self.is_expanded, terms.itemsize == 4)
+        summation = LATTICE_SUMMATION if self.step else 1 + root / 4
+        inputs = RoundingInputs(norms, summation, self.is_expanded, terms.itemsize == 4)
         return PreparedRows(self, norms, self.kernel.sensitivity(inputs), source, rows, terms)
 
     def _for_tiles(self, source: Rows, threads: int) -> tuple[Rows, Floats, Array]:
@@ -104,6 +116,8 @@ class EvaluationPlan:
         convert = self._sparse_rows_and_norms if source.sparse else self._dense_rows_and_norms
         if self.as_bits:
             rows, norms = packed(source, threads)
+        elif self.step:
+            rows, norms = as_integers(source, self.step, threads)
         else:
             rows, norms = convert(kernel.transformed(source), dtype, threads)
         return rows, norms, np.asarray(kernel.tile_terms(norms, self.is_expanded), dtype)
@@ -189,6 +203,12 @@ class PreparedRows(RowNorms):
 
 def prepare_rows(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) -> PreparedRows:
     """Prepare the rows at the first precision, from `lowest` up, that is useful for them."""
+    if lowest is Precision.SINGLE and kernel.takes_integers and (step := lattice_step(rows)):
+        prepared = EvaluationPlan(kernel, lowest, False, NO_CENTRE, step=step).prepare(rows, threads)
+        # These rows are not centred, so an offset could cost more digits than exact sums save.
+        is_accurate = not kernel.is_local or _largest(prepared.sensitivity) < WORST_LATTICE_SENSITIVITY
+        if prepared.has_useful_precision() and is_accurate and step > SINGLE_RANGE[0] ** 0.5:
+            return prepared
     origin = centre(rows) if kernel.allows_centring else NO_CENTRE
     as_bits = kernel.packs_bits and lowest is Precision.SINGLE and bits_pay_off(rows)
     prepared = EvaluationPlan(kernel, lowest, rows.sparse, origin, as_bits).prepare(rows, threads)

@@ -104,6 +104,7 @@ class Polynomial(_DotProductKernel):
 
     name = "poly"
     parameters = "gamma", "degree", "coef0"
+    takes_integers = True
 
     @property
     def is_definite(self) -> bool:
@@ -139,6 +140,7 @@ class Sigmoid(_DotProductKernel):
     name = "sigmoid"
     parameters = "gamma", "coef0"
     is_definite = False
+    takes_integers = True
 
     def from_measure(self, block: MeasuredBlock) -> Any:
         return block.xp.tanh(self._argument(block), out=block.values)
@@ -201,6 +203,7 @@ class RBF(_DistanceKernel):
 
     name = "rbf"
     measure = SQUARED_DISTANCE
+    takes_integers = True
 
 
 class Laplacian(_DistanceKernel):

@@ -104,7 +104,7 @@ class FeatureSource(KernelSource):
         if not self._kernel.is_local:
             refuse_overflow(prepared.sensitivity, chosen)
         operator = ComputedOperator(prepared, self.threads)
-        if self._distance_cache and is_worth_caching(operator) and not prepared.plan.as_bits:
+        if self._distance_cache and is_worth_caching(operator) and not prepared.plan.holds_integers:
             return self._distance_cache.wrap(operator, chosen)
         return operator
 

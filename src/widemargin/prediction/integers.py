@@ -18,11 +18,10 @@ from widemargin.data.products import row_norms
 from widemargin.data.rows import DoubleRows, Rows, consecutive_rows, for_row_ranges
 from widemargin.data.statistics import centre
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.lattice import LONGEST_ROW
 from widemargin.kernels.records import LOG2_E, RBF
 from widemargin.kernels.tiles.shapes import EXP2, PAIR_PRODUCT, Operand, TileFormula
 
-# Quantised rows no longer than this have entries that fit 16 bits, and dot products that fit 32.
-LONGEST_ROW = 2**15 - 1
 # The quantised length of the longest support vector. The rest of the range is for rows further out.
 LONGEST_VECTOR = 24_000
 # With fewer features the exponential takes most of the time, and quantising would save nothing.

@@ -26,6 +26,7 @@ from widemargin.core.jit import (
     Inlined,
     Intrinsic,
     Marked,
+    Outlined,
     Subroutine,
     Unit,
 )
@@ -60,8 +61,12 @@ class UnlinkedLibrary(JITCodeLibrary):  # type: ignore[misc]
     for it, at every level of calls. Here that happens once, for the entry point.
     """
 
-    def _optimize_functions(self, _module: Any) -> None:
-        pass
+    is_outlined = False
+
+    def _optimize_functions(self, module: Any) -> None:
+        for function in module.functions if self.is_outlined else ():
+            if not function.is_declaration:
+                function.add_function_attribute("noinline")
 
     def finalize(self) -> None:
         self._finalized = True
@@ -91,6 +96,8 @@ class _TypeInference(NopythonTypeInference):  # type: ignore[misc]
 class _FrontEnd(Compiler):  # type: ignore[misc]
     """Numba's usual pipeline, compiling into an `UnlinkedLibrary`."""
 
+    is_outlined = False
+
     def define_pipelines(self) -> Any:
         (pipeline,) = super().define_pipelines()
         pipeline.passes = [
@@ -103,14 +110,20 @@ class _FrontEnd(Compiler):  # type: ignore[misc]
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = UnlinkedLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.is_outlined = self.is_outlined
         return super().compile_extra(function)
+
+
+class _OutliningFrontEnd(_FrontEnd):
+    is_outlined = True
 
 
 @functools.cache
 def dispatcher(marked: Marked) -> Any:
     """Numba's function for a unit or a subroutine, which it compiles for each call's types."""
     options = {**NUMBA_OPTIONS, "forceinline": isinstance(marked, Inlined)}
-    function = njit(pipeline_class=_FrontEnd, **options)(marked.function)
+    front_end = _OutliningFrontEnd if isinstance(marked, Outlined) else _FrontEnd
+    function = njit(pipeline_class=front_end, **options)(marked.function)
     for_types = function.get_call_template
     # Numba would compile it again for each constant that it is called with.
     function.get_call_template = lambda arguments, keywords: for_types(

@@ -1,11 +1,11 @@
 """Packing and the micro-kernel for dense rows. The package's docstring has the scheme."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from widemargin.core.arrays import Array, Indices
-from widemargin.core.jit import inlined
+from widemargin.core.jit import inlined, outlined
 from widemargin.core.simd import (
     SQUARE_BYTES,
     add_common_bits,
@@ -54,61 +54,101 @@ def pack_dense(values: Array, n_features: int, n_rows: int, scratch: Scratch) ->
             transpose(values, feature, scratch.starts, lane, scratch.panel, place)
 
 
+class _Strip(NamedTuple):
+    """The packed panel of `n_rows`; the columns, which are values[starts[chosen]]; and the sums."""
+
+    panel: Array
+    n_rows: int
+    values: Array
+    starts: Indices
+    chosen: Indices
+    n_features: int
+    sums: Array
+
+
 @inlined
 def measure_dense(combine: int, n_rows: int, columns: Operand, scratch: Scratch) -> None:
     """Fill the strip with sum_k combine(x_k, z_k) for the packed rows x and the columns z."""
-    n_features, step = columns.rows.n_features, FEATURE_BLOCK_BYTES // scratch.strip.itemsize
-    for first in range(0, n_features, step):
-        _measure_features(combine, n_rows, columns, scratch, (first, min(first + step, n_features)))
+    values, _, starts, _, n_features, _ = columns.rows
+    strip = _Strip(scratch.panel, n_rows, values, starts, columns.chosen, n_features, scratch.strip)
+    if combine == PRODUCT:
+        _products(strip)
+    elif combine == PAIR_PRODUCT and values.itemsize == 4:
+        _pair_products(strip)
+    elif combine == COMMON_BITS and values.itemsize == 4:
+        _common_bits(strip)
+    elif combine == SQUARED_DIFFERENCE:
+        _squared_differences(strip)
+    elif combine == ABSOLUTE_DIFFERENCE:
+        _absolute_differences(strip)
+    elif combine == MINIMUM:
+        _minima(strip)
+    elif combine == CHI_SQUARED:
+        _chi_squares(strip)
+    else:
+        raise ValueError("The dense tiles do not implement this combine code.")
+
+
+# Each code has a function of its own, in which LLVM removes the choice from the inner loop. In one
+# shared function it keeps some of a tile's sums in memory, and that halves the speed.
+@outlined
+def _products(strip: _Strip) -> None:
+    _measure(PRODUCT, strip)
+
+
+@outlined
+def _pair_products(strip: _Strip) -> None:
+    _measure(PAIR_PRODUCT, strip)
+
+
+@outlined
+def _common_bits(strip: _Strip) -> None:
+    _measure(COMMON_BITS, strip)
+
+
+@outlined
+def _squared_differences(strip: _Strip) -> None:
+    _measure(SQUARED_DIFFERENCE, strip)
+
+
+@outlined
+def _absolute_differences(strip: _Strip) -> None:
+    _measure(ABSOLUTE_DIFFERENCE, strip)
+
+
+@outlined
+def _minima(strip: _Strip) -> None:
+    _measure(MINIMUM, strip)
+
+
+@outlined
+def _chi_squares(strip: _Strip) -> None:
+    _measure(CHI_SQUARED, strip)
 
 
 @inlined
-def _measure_features(
-    combine: int, n_rows: int, columns: Operand, scratch: Scratch, features: tuple[int, int]
-) -> None:
+def _measure(combine: int, strip: _Strip) -> None:
+    step = FEATURE_BLOCK_BYTES // strip.sums.itemsize
+    for first in range(0, strip.n_features, step):
+        _measure_features(combine, strip, (first, min(first + step, strip.n_features)))
+
+
+@inlined
+def _measure_features(combine: int, strip: _Strip, features: tuple[int, int]) -> None:
     """Add a range of the features to the sums in the strip."""
-    values, n_features = columns.rows.values, columns.rows.n_features
-    strip = scratch.strip
-    stride = panel_rows(strip)
+    values, n_features, stride = strip.values, strip.n_features, panel_rows(strip.sums)
     side = SQUARE_BYTES // values.itemsize
     padded_features = (n_features + side - 1) // side * side
-    for column in range(0, len(columns.chosen), TILE_COLUMNS):
-        starts = _column_starts(columns.rows.starts, columns.chosen, column)
-        for lane in range(0, n_rows, lanes(values, TILE_REGISTERS)):
-            packed = scratch.panel[lane * padded_features :]
-            sums = _sums_so_far(strip, column * stride + lane, features[0] == 0)
-            sums = _add_to_tile(combine, packed, values, starts, features, sums)
+    for column in range(0, len(strip.chosen), TILE_COLUMNS):
+        starts = _column_starts(strip.starts, strip.chosen, column)
+        for lane in range(0, strip.n_rows, lanes(values, TILE_REGISTERS)):
+            sums = _sums_so_far(strip.sums, column * stride + lane, features[0] == 0)
+            packed = strip.panel, lane * padded_features
+            sums = _micro_kernel(combine, packed, values, starts, features, sums)
             if (combine == PAIR_PRODUCT or combine == COMMON_BITS) and features[1] == n_features:
                 sums = _as_floats(sums)
             for offset in range(TILE_COLUMNS):
-                store(strip, (column + offset) * stride + lane, sums[offset])
-
-
-@inlined
-def _add_to_tile(
-    combine: int,
-    packed: Array,
-    values: Array,
-    starts: tuple[int, ...],
-    features: tuple[int, int],
-    sums: Any,
-) -> Any:
-    """Each call has a constant code, so LLVM removes the choice from the inner loop."""
-    if combine == PRODUCT:
-        return _micro_kernel(PRODUCT, packed, values, starts, features, sums)
-    if combine == PAIR_PRODUCT and values.itemsize == 4:
-        return _micro_kernel(PAIR_PRODUCT, packed, values, starts, features, sums)
-    if combine == COMMON_BITS and values.itemsize == 4:
-        return _micro_kernel(COMMON_BITS, packed, values, starts, features, sums)
-    if combine == SQUARED_DIFFERENCE:
-        return _micro_kernel(SQUARED_DIFFERENCE, packed, values, starts, features, sums)
-    if combine == ABSOLUTE_DIFFERENCE:
-        return _micro_kernel(ABSOLUTE_DIFFERENCE, packed, values, starts, features, sums)
-    if combine == MINIMUM:
-        return _micro_kernel(MINIMUM, packed, values, starts, features, sums)
-    if combine == CHI_SQUARED:
-        return _micro_kernel(CHI_SQUARED, packed, values, starts, features, sums)
-    raise ValueError("The dense tiles do not implement this combine code.")
+                store(strip.sums, (column + offset) * stride + lane, sums[offset])
 
 
 @inlined
@@ -145,7 +185,7 @@ def _column_starts(starts: Indices, chosen: Indices, first: int) -> tuple[int, .
 @inlined
 def _micro_kernel(
     combine: int,
-    packed: Array,
+    packed: tuple[Array, int],
     values: Array,
     starts: tuple[int, ...],
     features: tuple[int, int],
@@ -153,12 +193,13 @@ def _micro_kernel(
 ) -> Any:
     """Add to one register tile: for each of six columns, a vector of sums with a lane per row.
 
-    The six are separate variables so that they stay in registers.
+    The six are separate variables so that they stay in registers. `packed` is the panel, and where
+    the tile's rows start in it.
     """
     a, b, c, d, e, f = sums
     tiny = np.finfo(values.dtype).tiny
     for feature in range(features[0], features[1]):
-        x = load(packed, feature * lanes(packed, TILE_REGISTERS), TILE_REGISTERS)
+        x = load(packed[0], packed[1] + feature * lanes(values, TILE_REGISTERS), TILE_REGISTERS)
         a = _accumulate(combine, x, element(values, starts[0] + feature), a, tiny)
         b = _accumulate(combine, x, element(values, starts[1] + feature), b, tiny)
         c = _accumulate(combine, x, element(values, starts[2] + feature), c, tiny)
