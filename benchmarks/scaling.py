@@ -111,7 +111,7 @@ def timed_fit(X, y):
     """Seconds on one thread in this process, after a small fit that loads the compiled code."""
     import widemargin
 
-    model = widemargin.SVC(n_jobs=1).fit(X[:6000], y[:6000])
+    model = widemargin.SVC(n_jobs=1).fit(X[:9000], y[:9000])
     start = time.perf_counter()
     model.fit(X, y)
     return time.perf_counter() - start, model.certificate_.status

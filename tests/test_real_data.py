@@ -70,3 +70,9 @@ def test_the_hinge_optima_with_a_free_intercept(name, C, optimum):
     model = wm.LinearSVC(loss="hinge", C=C).fit(X if name == "a9a" else X.toarray(), y)
     slack = np.maximum(1 - np.where(y > 0, 1, -1) * model.decision_function(X), 0)
     assert np.sum(model.coef_**2) / 2 + C * slack.sum() == pytest.approx(optimum, rel=1e-4)
+
+
+def test_the_hinge_loss_on_separable_categories_at_a_large_c():
+    model = wm.LinearSVC(loss="hinge", C=100).fit(*read_libsvm(DATA, "mushrooms")[:2])
+    assert model.certificate_.optimal
+    assert model.n_iter_ < 100

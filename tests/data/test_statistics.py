@@ -66,7 +66,7 @@ def test_passes_over_rows_match_numpy(sparse, features):
 
 
 def test_wide_rows_are_hashed_whole_only_where_a_sample_of_their_entries_agrees(monkeypatch):
-    X, entries, hashes = np.random.default_rng(0).normal(size=(100, 4000)), [], statistics._hashes
+    X, entries, hashes = np.random.default_rng(0).normal(size=(100, 4000)), [], statistics.row_hashes
     X[7] = X[50] = X[3]
     X[7, 1] += 1
 
@@ -74,7 +74,7 @@ def test_wide_rows_are_hashed_whole_only_where_a_sample_of_their_entries_agrees(
         entries.append(rows.n_samples * rows.n_features / step)
         return hashes(rows, labels, step, threads)
 
-    monkeypatch.setattr(statistics, "_hashes", counted)
+    monkeypatch.setattr(statistics, "row_hashes", counted)
     first = first_duplicates(RowFormat(False).rows(X), np.zeros(100), 1)
     assert first.tolist() == [3 if row == 50 else row for row in range(100)]
     assert sum(entries) < 0.05 * X.size

@@ -7,6 +7,7 @@ from sklearn.base import clone
 
 import widemargin as wm
 from tests.truth import noisy_classes
+from tests.work import work_of
 
 X, Y = noisy_classes(0, 1500, classes=3)
 CHANGES = [
@@ -37,11 +38,12 @@ def walk(model, X, y, weights=None):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_each_refit_is_optimal(kernel_svm, classes):
+@pytest.mark.parametrize("gamma", ["scale", 0.3])
+def test_each_refit_is_optimal(kernel_svm, classes, gamma):
     rows = np.arange(700) % 500
     weights = np.random.default_rng(0).choice([0, 1, 2.5], 700)
     X, y = (part[rows] for part in noisy_classes(0, 500, classes=classes))
-    for model in walk(kernel_svm(warm_start=True), X, y, weights):
+    for model in walk(kernel_svm(warm_start=True, gamma=gamma), X, y, weights):
         assert wm.verify(model, X, y, weights).optimal
 
 
@@ -78,6 +80,23 @@ def test_added_rows_start_from_the_old_solution(kernel_svm, classes):
     assert np.sum(model.fit(X, y).n_iter_) < 0.5 * np.sum(fresh.n_iter_)
     assert model.certificate_.dual == pytest.approx(fresh.certificate_.dual, rel=1e-4)
     assert wm.verify(model, X, y).optimal
+
+
+def test_added_rows_cost_a_fraction_of_the_kernel_values(kernel_svm):
+    X, y = noisy_classes(0, 30_000, noise=1.0)
+    model = kernel_svm(warm_start=True, gamma=0.1).fit(X[:29_950], y[:29_950])
+    assert work_of(model.fit, X, y).values() < 0.2 * work_of(clone(model).fit, X, y).values()
+
+
+@pytest.mark.parametrize("change", ["an entry", "a weight"])
+def test_the_last_products_are_not_trusted_after_any_change_to_the_old_rows(kernel_svm, change):
+    (X, y), weights = noisy_classes(0, 6000), np.ones(6000)
+    model = kernel_svm(warm_start=True, gamma=1).fit(X, y)
+    if change == "an entry":
+        X[model.support_[5], 1] += 2
+    else:
+        weights[model.support_[5]] = 0
+    assert wm.verify(model.fit(X, y, weights), X, y, weights).optimal
 
 
 def test_a_hard_margin_between_soft_ones():

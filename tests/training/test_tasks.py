@@ -84,7 +84,7 @@ def test_a_kernel_function_is_called_for_one_triangle_whatever_the_classes():
 
     assert wm.SVC(kernel=kernel).fit(X, y).certificate_.optimal
     assert len(sizes) < 10
-    assert sum(sizes) < 0.65 * len(y) ** 2
+    assert sum(sizes) < 0.7 * len(y) ** 2
 
 
 def test_small_working_sets_compute_only_a_part_of_an_easy_pair():

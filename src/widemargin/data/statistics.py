@@ -73,15 +73,15 @@ def count_near_copies(rows: Rows, spacing: float, threads: int) -> Floats:
 def _distinguishing_hashes(rows: Rows, labels: Floats, threads: int) -> UInt64s:
     """Hashes that agree on equal rows. Wide rows are read whole only if a few entries agree."""
     if rows.sparse or rows.n_features < WIDE_FEATURES:
-        return _hashes(rows, labels, 1, threads)
-    hashes = _hashes(rows, labels, rows.n_features // SAMPLED_FEATURES, threads)
+        return row_hashes(rows, labels, 1, threads)
+    hashes = row_hashes(rows, labels, rows.n_features // SAMPLED_FEATURES, threads)
     _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
     alike = np.flatnonzero(sizes[groups] > 1)
-    hashes[alike] = _hashes(rows.take(alike), labels[alike], 1, threads)
+    hashes[alike] = row_hashes(rows.take(alike), labels[alike], 1, threads)
     return hashes
 
 
-def _hashes(rows: Rows, labels: Floats, step: int, threads: int) -> UInt64s:
+def row_hashes(rows: Rows, labels: Floats, step: int, threads: int) -> UInt64s:
     """A hash of each row's label and of every `step`-th of its entries."""
     hashes = labels.view(np.uint64).copy()
     for_row_ranges(_hash_rows, rows, step, hashes, threads=threads, passes=1 / step)

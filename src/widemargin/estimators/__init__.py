@@ -1,6 +1,7 @@
 """The estimators: scikit-learn's interface of parameters, validation and fitted attributes.
 
 base                    what the kernel estimators share
+svm, warm_start         what the kernel SVMs share, and keep for their next fit
 classifiers             `SVC` and `NuSVC`
 regressors, outliers    `SVR`, `NuSVR`, `OneClassSVM` and `SVDD`
 linear                  `LinearSVC` and `LinearSVR`

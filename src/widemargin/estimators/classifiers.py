@@ -14,11 +14,12 @@ from widemargin.backends.base import TrainingData
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.errors import NotSeparableError
 from widemargin.core.public import public
-from widemargin.estimators.base import SupportVectorMachine, row_wise
+from widemargin.estimators.base import row_wise
 from widemargin.estimators.budget import BUDGET_CONSTRAINTS, budget_of
 from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
 from widemargin.estimators.subclassing import counts_as_scikit_learns
+from widemargin.estimators.svm import SupportVectorMachine
 from widemargin.formulations.base import C_SVC, NU_SVC, Formulation
 from widemargin.operators.callable import KernelFunction
 from widemargin.operators.sources import KernelSource
@@ -63,10 +64,6 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
     def _sign(self) -> float:
         """A pair's first class is positive in LIBSVM. Of only two, scikit-learn has the second."""
         return -1.0 if len(self.classes_) == 2 else 1.0
-
-    def _initial_model(self, earlier: dict[str, Any]) -> tuple[Indices, Floats]:
-        support, dual_coef = super()._initial_model(earlier)
-        return support, self._sign * dual_coef
 
     def _train(
         self, path: Path, source: KernelSource, targets: Any, weights: Floats, context: FitContext

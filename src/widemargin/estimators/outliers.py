@@ -8,9 +8,10 @@ from sklearn.base import OutlierMixin
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.public import public
-from widemargin.estimators.base import SingleOutputSVM, row_wise
+from widemargin.estimators.base import row_wise
 from widemargin.estimators.fitting import FRACTION
 from widemargin.estimators.subclassing import counts_as_scikit_learns
+from widemargin.estimators.svm import SingleOutputSVM
 from widemargin.formulations.base import ONE_CLASS, SPHERE, Formulation
 from widemargin.operators.callable import KernelFunction
 from widemargin.prediction.decision import kernel_diagonal

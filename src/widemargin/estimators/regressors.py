@@ -6,11 +6,12 @@ from sklearn.base import RegressorMixin
 
 from widemargin.core.arrays import Floats
 from widemargin.core.public import public
-from widemargin.estimators.base import SingleOutputSVM, row_wise
+from widemargin.estimators.base import row_wise
 from widemargin.estimators.budget import BUDGET_CONSTRAINTS, budget_of
 from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import real_targets, target_vector
 from widemargin.estimators.subclassing import counts_as_scikit_learns
+from widemargin.estimators.svm import SingleOutputSVM
 from widemargin.formulations.base import EPSILON_SVR, NU_SVR, Formulation
 from widemargin.formulations.regression import no_tube_error
 from widemargin.operators.callable import KernelFunction

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.core.certificate import UNKNOWN_CERTIFICATE
 from widemargin.core.public import public
-from widemargin.estimators.base import SupportVectorMachine
 from widemargin.estimators.subclassing import SVM_MODULE
+from widemargin.estimators.svm import SupportVectorMachine
 from widemargin.interop.patching import SVM_NAMES
 from widemargin.interop.private_state import read_kernel_svm, write_kernel_svm
 from widemargin.search.searchcv import SearchCV

@@ -25,7 +25,9 @@ def lattice_step(rows: Rows) -> float:
     """The step of a sample of the rows, or 0 if they have none or integers would not pay."""
     if rows.sparse or rows.n_features < FEWEST_FEATURES or INSTRUCTION_SET not in (AVX2, AVX512):
         return 0.0
-    return _step_of(rows.take(slice(None, None, rows.n_samples * rows.n_features // SAMPLED_ENTRIES + 1)))
+    return _step_of(
+        rows.take(slice(None, None, rows.n_samples * rows.n_features // SAMPLED_ENTRIES + 1))
+    )
 
 
 @compiled
@@ -68,6 +70,6 @@ def _divide(
             exact = element(source.values, start + column) * (1 / step)
             rounded = np.rint(min(max(exact, -LONGEST_ROW), LONGEST_ROW))
             misses += not abs(exact - rounded) <= LARGEST_MISS * abs(exact)
-            put(out, row * stride + column, np.int32(rounded))
+            put(out, row * stride + column, int(np.int32(rounded)))
             norm += int(np.int32(np.int32(rounded) * np.int32(rounded)))
         norms[row] = norm * step * step if norm < LONGEST_ROW**2 and not misses else np.inf

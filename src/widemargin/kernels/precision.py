@@ -204,9 +204,13 @@ class PreparedRows(RowNorms):
 def prepare_rows(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) -> PreparedRows:
     """Prepare the rows at the first precision, from `lowest` up, that is useful for them."""
     if lowest is Precision.SINGLE and kernel.takes_integers and (step := lattice_step(rows)):
-        prepared = EvaluationPlan(kernel, lowest, False, NO_CENTRE, step=step).prepare(rows, threads)
+        prepared = EvaluationPlan(kernel, lowest, False, NO_CENTRE, step=step).prepare(
+            rows, threads
+        )
         # These rows are not centred, so an offset could cost more digits than exact sums save.
-        is_accurate = not kernel.is_local or _largest(prepared.sensitivity) < WORST_LATTICE_SENSITIVITY
+        is_accurate = (
+            not kernel.is_local or _largest(prepared.sensitivity) < WORST_LATTICE_SENSITIVITY
+        )
         if prepared.has_useful_precision() and is_accurate and step > SINGLE_RANGE[0] ** 0.5:
             return prepared
     origin = centre(rows) if kernel.allows_centring else NO_CENTRE

@@ -12,6 +12,7 @@ from widemargin.core.arrays import (
     round_up,
 )
 from widemargin.core.jit import compiled
+from widemargin.core.simd import element, put
 from widemargin.operators.base import BLOCK_PADDING, BlockBuffer, Operator, WrappingOperator
 from widemargin.operators.stored import gather, weighted_sum
 
@@ -20,6 +21,7 @@ CACHING_WORK = 128
 # Computing even one whole kernel row reads all the data. So while few variables are active, rows
 # are cached only in batches of at least this many.
 SMALLEST_CACHED_BATCH = 48
+ROWS_PER_TRANSPOSE = 8
 
 
 def is_worth_caching(operator: Operator) -> bool:
@@ -161,9 +163,15 @@ def _complete_by_symmetry(
     block: Reals2D, found: Indices, missing: Indices, computed: Reals2D
 ) -> None:
     """Fill block[missing] from the rows block[found], and from computed = K[missing, missing]."""
-    for i in range(len(missing)):
-        row = block[missing[i]]
+    # A few rows at a time, so that each cache line of block[found] is read once.
+    for first in range(0, len(missing), ROWS_PER_TRANSPOSE):
         for column in found:
-            row[column] = block[column, missing[i]]
+            for row in missing[first : first + ROWS_PER_TRANSPOSE]:
+                put(
+                    block,
+                    row * block.shape[1] + column,
+                    element(block, column * block.shape[1] + row),
+                )
+    for i in range(len(missing)):
         for j in range(len(missing)):
-            row[missing[j]] = computed[i, j]
+            put(block, missing[i] * block.shape[1] + element(missing, j), computed[i, j])

@@ -19,7 +19,7 @@ KernelFunction = Callable[[Any, Any], Any]
 # The function is asked for at most this many values at a time, which bounds its memory.
 VALUES_PER_CALL = 2**22
 # A matrix too large for one call comes in square blocks of about this side.
-GRAM_BLOCK = 900
+GRAM_BLOCK = 1024
 # The diagonal is read off square blocks of this side: fewer calls than one for each sample.
 DIAGONAL_BLOCK = 128
 # The function's cost is unknown. This much is enough to have its rows cached.

@@ -12,11 +12,11 @@ import scipy.sparse as sp
 
 from widemargin.core.certificate import Certificate, Status
 from widemargin.core.errors import ModelFileError
-from widemargin.estimators.base import SupportVectorMachine
 from widemargin.estimators.bases import PolynomialBasis
 from widemargin.estimators.classifiers import KernelClassifier
 from widemargin.estimators.least_squares import KernelRegressor
 from widemargin.estimators.linear import LinearEstimator, LinearSVC
+from widemargin.estimators.svm import SupportVectorMachine
 from widemargin.estimators.validation import MOST_FEATURES
 from widemargin.kernels.combined import CombinedKernel
 

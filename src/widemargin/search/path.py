@@ -6,7 +6,7 @@ from typing import Any
 from sklearn.base import clone
 
 from widemargin.backends.base import TrainingData
-from widemargin.estimators.base import SupportVectorMachine
+from widemargin.estimators.svm import SupportVectorMachine
 from widemargin.training.context import FitContext
 
 

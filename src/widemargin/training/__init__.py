@@ -7,6 +7,7 @@ subsets          one SVM on many subsets of the rows, for cross-validation
 table            solves a table of such problems on threads
 sharing          how its tasks get their kernel values, memory and threads
 tasks            the compiled loop over its tasks
+pairs            where one task's samples and coefficients are
 solving          build, solve and recover, for one formulation
 precision_limit  a usable model where float64 cannot hold the optimum
 duplicates       equal rows merged into one weighted sample, and shared out again

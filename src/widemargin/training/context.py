@@ -9,6 +9,14 @@ from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
 from widemargin.solvers.stopping import Stopping
 
 
+class InitialPoint(NamedTuple):
+    """The `support`, `dual_coef` and perhaps `products` of a `KernelModel` of the first rows."""
+
+    support: Indices
+    dual_coef: Floats
+    products: Floats | None = None
+
+
 class FitContext(NamedTuple):
     """The limits of a fit, and what it may reuse from other fits.
 
@@ -18,16 +26,18 @@ class FitContext(NamedTuple):
         Bytes for all kernel values: `cache_size`.
     report : function or None
         Told what share of the work is done, as that of part 0.
-    initial : tuple or None
-        The `support` and `dual_coef` of a `KernelModel` of the same rows, to start from.
+    initial : InitialPoint or None
     distance_cache : DistanceCache or None
         Shared by a search among its fits on the same features.
+    keeps_products : bool
+        Whether the model is to have `products`. The path must then be one value.
     """
 
     stopping: Stopping
     memory: int
     shrinking: bool = True
     report: ProgressCallback | None = None
-    initial: tuple[Indices, Floats] | None = None
+    initial: InitialPoint | None = None
     distance_cache: DistanceCache | None = None
     options: QPOptions = DEFAULT_OPTIONS
+    keeps_products: bool = False

@@ -88,6 +88,17 @@ class DistinctRows(NamedTuple):
         samples = sample_of_row[support]
         return np.array([np.bincount(samples, row, n_samples + 1)[:-1] for row in coefficients])
 
+    def from_rows(self, by_row: Floats) -> Floats:
+        """A column per sample, from one for each of the first rows. It is NaN for the others."""
+        padded = np.pad(by_row, [(0, 0), (0, 1)], constant_values=np.nan)
+        return padded.take(np.minimum(self.rows, by_row.shape[1]), axis=1)
+
+    def to_rows(self, by_sample: Floats, n_rows: int) -> Floats:
+        """The reverse. A row that is no member gets NaN."""
+        by_row = np.full((len(by_sample), n_rows), np.nan)
+        by_row[:, self.members] = by_sample.take(self.sample_of_member, axis=1)
+        return by_row
+
     def on_all_rows(self, values: Floats, n_rows: int) -> Floats:
         """A value for each sample, shared out over an array with an entry per caller's row."""
         by_row, samples = np.zeros(n_rows), self.sample_of_member

@@ -38,6 +38,8 @@ class KernelModel(NamedTuple):
     origin : array of shape (n_features,), or empty
         For the linear kernel, the intercepts are those of x - origin.
     sigmoids : array of shape (n_outputs, 2)
+    products : array of shape (2 * len(dual_coef), n_rows), or None
+        For each row and coefficient, its output's Ka; then their errors. NaN where not known.
     """
 
     support: Indices
@@ -49,6 +51,7 @@ class KernelModel(NamedTuple):
     certificate: Certificate
     origin: Floats
     sigmoids: Floats
+    products: Floats | None = None
 
 
 def kernel_model(

@@ -6,8 +6,8 @@ from widemargin.core.arrays import Floats
 from widemargin.operators.sources import KernelSource
 from widemargin.training.context import FitContext
 from widemargin.training.duplicates import DistinctRows
-from widemargin.training.model import KernelModel, kernel_model
-from widemargin.training.table import plain_table, solve_table
+from widemargin.training.model import KernelModel
+from widemargin.training.table import fit_table, plain_table
 from widemargin.training.tasks import Path
 
 
@@ -20,9 +20,4 @@ def single_output(
     samples = DistinctRows.merge(source.first_duplicates(y), np.zeros(len(y), np.intp), 1, weights)
     table = plain_table(samples.bounds[None], np.arange(len(samples.rows)), samples.weights)
     table = table._replace(targets=y[samples.rows])
-    if context.initial:
-        table = table._replace(initial=samples.add_up(*context.initial))
-    coefficients, summaries, _, whole = solve_table(table, path, source, samples.rows, context)
-    return [
-        kernel_model(samples, whole, coefficients[k], summaries[k]) for k in range(len(summaries))
-    ]
+    return fit_table(table, samples, len(y), path, source, context)

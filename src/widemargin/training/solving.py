@@ -42,7 +42,14 @@ from widemargin.formulations.regression import (
 )
 from widemargin.solvers.qp.iterate import LARGEST_IMBALANCE
 from widemargin.solvers.qp.options import QPSettings, after_steps, with_least_margin, with_limits
-from widemargin.solvers.qp.problem import OPTIMAL, PRECISION_LIMIT, STALLED, Problem, Solution, WarmStart
+from widemargin.solvers.qp.problem import (
+    OPTIMAL,
+    PRECISION_LIMIT,
+    STALLED,
+    Problem,
+    Solution,
+    WarmStart,
+)
 from widemargin.solvers.qp.solve import solve
 from widemargin.solvers.qp.warm_start import cold_start, next_warm_start
 from widemargin.solvers.stopping import NO_STEP_LIMIT
@@ -114,7 +121,7 @@ def _solve_with_c(
 def _usable_nu_margin_model(
     data: TrainingSet, problem: Problem, solution: Solution, settings: QPSettings, nu: float
 ) -> BinaryModel:
-    """A ν can stand for a C beyond float64, or be given up. Then a smaller C gives a usable model."""
+    """A ν can stand for a C beyond float64, or be given up. A smaller C then gives the model."""
     hulls = hull_distance(data, problem, solution)
     model = nu_margin_model(data, solution, hulls, nu)
     if (model.status == PRECISION_LIMIT or model.status == STALLED) and not hulls.has_clear_margin:

@@ -21,6 +21,8 @@ from widemargin.solvers.qp.options import QPSettings
 from widemargin.solvers.stopping import Clock
 from widemargin.training.calibration import CALIBRATION_FOLDS
 from widemargin.training.context import FitContext
+from widemargin.training.duplicates import DistinctRows
+from widemargin.training.model import KernelModel, kernel_model
 from widemargin.training.sharing import SHARED_MEMORY_SHARE, TableSize, plan_sharing
 from widemargin.training.tasks import (
     SUMMARY_COLUMNS,
@@ -34,20 +36,45 @@ from widemargin.training.tasks import (
 # One problem on more rows than this computes only the kernel values that it needs.
 LARGEST_WHOLE_KERNEL = 6000
 # The optional fields of a `TaskTable`, all left out.
-NO_OPTIONS = NO_FLOATS, np.empty((0, 0)), NO_INDICES, NO_FLOATS, NO_INDICES, NO_INDICES
+NO_MATRIX = np.empty((0, 0))
+NO_OPTIONS = NO_FLOATS, NO_MATRIX, NO_MATRIX, NO_INDICES, NO_FLOATS, NO_INDICES, NO_INDICES
 
 
 class SolvedTable(NamedTuple):
-    """The arrays of `TaskResults`, with a first axis for the values on the path; and K."""
+    """The arrays of `TaskResults`, and K. The first three have an axis for the path's values."""
 
     coefficients: Floats
     summaries: Floats
     decision_values: Floats
+    products: Floats
     operator: Operator
 
 
 def plain_table(bounds: Indices, samples: Indices, weights: Floats) -> TaskTable:
     return TaskTable(bounds, samples, weights, *NO_OPTIONS)
+
+
+def fit_table(
+    table: TaskTable,
+    samples: DistinctRows,
+    n_rows: int,
+    path: Path,
+    source: KernelSource,
+    context: FitContext,
+) -> list[KernelModel]:
+    """A model for each value on the path, from a table of one subset: these samples of the rows."""
+    if context.initial:
+        support, dual_coef, products = context.initial
+        known = NO_MATRIX if products is None else samples.from_rows(products)
+        table = table._replace(initial=samples.add_up(support, dual_coef), initial_products=known)
+    solved = solve_table(table, path, source, samples.rows, context)
+    models = [
+        kernel_model(samples, solved.operator, coefficients, summaries)
+        for coefficients, summaries in zip(solved.coefficients, solved.summaries, strict=True)
+    ]
+    if context.keeps_products:
+        return [models[0]._replace(products=samples.to_rows(solved.products, n_rows))]
+    return models
 
 
 def solve_table(
@@ -62,12 +89,15 @@ def solve_table(
     options = context.options
     is_small = n_variables <= options.small_problem and size.kernel_values <= options.small_table
     whole = source.shared_operator(rows, Precision.DOUBLE if is_small else Precision.SINGLE, memory)
+    if whole.is_remote:
+        options = options._replace(max_working_set=options.remote_working_set)
+        context = context._replace(options=options)
     sharing = plan_sharing(whole, table.bounds, size, n_variables, n_solves, is_small, context)
     if path.formulation.kind == SPHERE and whole.dtype == np.float32:
         # K(x, x) is part of this problem, so that of the rounded rows will not do.
         diagonal = source.operator(rows, Precision.DOUBLE).diagonal()
         sharing = sharing._replace(kernel=sharing.kernel._replace(diagonal=diagonal))
-    results = _empty_results(table, size.n_tasks, n_values)
+    results = _empty_results(table, size.n_tasks, n_values, context.keeps_products)
     # Neighbouring tasks write to the same cache lines, so a thread takes small ones in batches.
     task_work = TASK_WORK + size.kernel_values / size.n_tasks * GATHER_WORK
     queue = np.array([0, 1 + WORK_PER_THREAD // (n_solves * task_work), size.n_tasks], np.intp)
@@ -91,16 +121,23 @@ def solve_table(
     run_on_threads(work, sharing.at_once, stop)
     if context.report:
         context.report(0, 1.0)
-    by_value = (each.reshape(n_values, len(each) // n_values, each.shape[1]) for each in results)
-    return SolvedTable(*by_value, whole)  # type: ignore[call-arg,arg-type]
+    by_value = (
+        each.reshape(n_values, len(each) // n_values, each.shape[1]) for each in results[:3]
+    )
+    return SolvedTable(*by_value, results.products, whole)  # type: ignore[call-arg,arg-type]
 
 
-def _empty_results(table: TaskTable, n_tasks: int, n_values: int) -> TaskResults:
+def _empty_results(
+    table: TaskTable, n_tasks: int, n_values: int, with_products: bool
+) -> TaskResults:
     n_subsets, n_classes = len(table.bounds), table.bounds.shape[1] - 1
     return TaskResults(
         np.empty((n_values * max(n_classes - 1, 1), len(table.samples))),
         np.empty((n_values * n_tasks, SUMMARY_COLUMNS)),
         np.empty((n_values * len(table.test_samples), n_tasks // n_subsets)),
+        np.full((2 * max(n_classes - 1, 1), len(table.samples)), np.nan)
+        if with_products
+        else NO_MATRIX,
     )
 
 

@@ -14,7 +14,6 @@ from widemargin.core.arena import (
     copy_into,
     mark,
     new_floats,
-    new_indices,
     new_range,
     new_zeros,
     nonzero,
@@ -37,9 +36,17 @@ from widemargin.operators.matrix import kernel_matrix
 from widemargin.operators.requests import TaskOperators
 from widemargin.operators.task_kernel import TaskKernel, precise_shared_products, task_kernel
 from widemargin.solvers.qp.options import QPSettings
-from widemargin.solvers.qp.problem import OPTIMAL, WarmStart
+from widemargin.solvers.qp.problem import OPTIMAL
 from widemargin.solvers.stopping import count_work
 from widemargin.training.calibration import calibrate
+from widemargin.training.pairs import (
+    Task,
+    coefficient_row,
+    initial_point,
+    moved_into,
+    numbered_task,
+    store_products,
+)
 from widemargin.training.solving import fit
 
 # The columns of `TaskResults.summaries`: the numbers of a `BinaryModel`, Platt's A and B, and how
@@ -65,6 +72,8 @@ class TaskTable(NamedTuple):
     targets : (n_entries,), for regression
     initial : (n_classes - 1 or 1, n_entries), optional
         Coefficients to start from, laid out as in `TaskResults`.
+    initial_products : twice as many rows, optional
+        As `TaskResults.products`, for those coefficients.
     folds, platt_weights : (n_entries,), optional
         Each entry's fold and weight, for calibration.
     test_bounds, test_samples : (n_subsets + 1,) and (n_tests,), optional
@@ -76,6 +85,7 @@ class TaskTable(NamedTuple):
     weights: Floats
     targets: Floats
     initial: Floats2D
+    initial_products: Floats2D
     folds: Indices
     platt_weights: Floats
     test_bounds: Indices
@@ -94,11 +104,15 @@ class TaskResults(NamedTuple):
     summaries : blocks of shape (n_tasks, SUMMARY_COLUMNS)
         Tasks go subset by subset, with the pairs in the order (0, 1), (0, 2) and so on.
     decision_values : blocks of shape (n_tests, n_pairs or 1)
+    products : (2 * (n_classes - 1 or 1), n_entries), or empty
+        For a path of one value. In each coefficient's place its task's Ka, and in the second half
+        the errors of those. They are left as they were where the solver has not got them.
     """
 
     coefficients: Floats2D
     summaries: Floats2D
     decision_values: Floats2D
+    products: Floats2D
 
 
 @record
@@ -107,18 +121,6 @@ class Path(NamedTuple):
 
     formulation: Formulation
     values: Floats
-
-
-class _Task(NamedTuple):
-    """One row of the table. Its `entries` are first `n_positive` of class i, then those of j."""
-
-    number: int
-    subset: int
-    pair: int
-    i: int
-    j: int
-    entries: Indices
-    n_positive: int
 
 
 @compiled
@@ -143,7 +145,7 @@ def run_tasks(
         if first >= queue[2]:
             return single_values, double_values
         for number in range(first, min(first + queue[1], queue[2])):
-            start, task = mark(arena), _task(arena, table, number)
+            start, task = mark(arena), numbered_task(arena, table.bounds, number)
             if task.i != task.j and not 0 < task.n_positive < len(task.entries):
                 _store_one_sided(arena, table, path, task, results)
             else:
@@ -160,19 +162,23 @@ def _run_path(
     table: TaskTable,
     path: Path,
     settings: QPSettings,
-    task: _Task,
+    task: Task,
     data: TrainingSet,
     results: TaskResults,
 ) -> None:
     """Fit at each value on the path, starting each from the last."""
     arena, entries = data.arena, task.entries
     memory = new_floats(arena, 3 * len(data.matrix.samples))
-    warm_start = _initial_point(arena, table, task)
+    warm_start = initial_point(
+        arena, task, table.initial, table.initial_products, len(data.matrix.samples)
+    )
     for number in range(len(path.values)):
         start, formulation = mark(arena), on_path(path.formulation, path.values[number])
         model, warm_start = fit(formulation, data, settings, warm_start)
-        warm_start = _moved_into(memory, warm_start)
+        warm_start = moved_into(memory, warm_start)
         _land_on_bounds(model, data.weights)
+        if len(results.products):
+            store_products(task, model.coefficients, warm_start, results.products)
         sigmoid = 0.0, 0.0
         if len(table.folds):
             folds, weights = (
@@ -187,21 +193,6 @@ def _run_path(
 
 
 @inlined
-def _task(arena: Arena, table: TaskTable, number: int) -> _Task:
-    n_classes = table.bounds.shape[1] - 1
-    subset, pair = divmod(number, max(n_classes * (n_classes - 1) // 2, 1))
-    i, j = 0, min(pair + 1, pair + n_classes - 1)
-    while j >= n_classes:
-        i, j = i + 1, j - n_classes + i + 2
-    bounds = table.bounds[subset]
-    n_positive, n_negative = bounds[i + 1] - bounds[i], (bounds[j + 1] - bounds[j]) * (i != j)
-    entries = new_indices(arena, n_positive + n_negative)
-    for at in range(len(entries)):
-        entries[at] = bounds[i] + at if at < n_positive else bounds[j] + at - n_positive
-    return _Task(number, subset, pair, i, j, entries, n_positive)
-
-
-@inlined
 def _training_set(
     arena: Arena,
     table: TaskTable,
@@ -209,7 +200,7 @@ def _training_set(
     shared: SharedKernel,
     operators: TaskOperators,
     settings: QPSettings,
-    task: _Task,
+    task: Task,
 ) -> TrainingSet:
     size, options, kind = len(task.entries), settings.options, path.formulation.kind
     variables = new_range(arena, 2 * size if kind == EPSILON_SVR or kind == NU_SVR else size)
@@ -233,31 +224,6 @@ def _training_set(
 
 
 @inlined
-def _coefficient_row(task: _Task, at: int) -> int:
-    """Where the task's sample `at` has its coefficient, in LIBSVM's layout."""
-    return max(task.j - 1, 0) if at < task.n_positive else task.i
-
-
-@inlined
-def _initial_point(arena: Arena, table: TaskTable, task: _Task) -> WarmStart:
-    a = new_floats(arena, len(task.entries) if len(table.initial) else 0)
-    for at in range(len(a)):
-        a[at] = table.initial[_coefficient_row(task, at), task.entries[at]]
-    return WarmStart(a, a[:0], a[:0])
-
-
-@inlined
-def _moved_into(memory: Floats, warm_start: WarmStart) -> WarmStart:
-    """The same warm start, in memory that outlasts this point of the path."""
-    a, Ka, errors = warm_start
-    room = len(memory) // 3
-    copy_into(memory, a)
-    copy_into(memory[room:], Ka)
-    copy_into(memory[2 * room :], errors)
-    return WarmStart(memory[: len(a)], memory[room:][: len(Ka)], memory[2 * room :][: len(errors)])
-
-
-@inlined
 def _land_on_bounds(model: BinaryModel, weights: Floats) -> None:
     """Rescaling leaves a coefficient that is at its bound a few last bits away. Put it there."""
     a = model.coefficients
@@ -270,7 +236,7 @@ def _land_on_bounds(model: BinaryModel, weights: Floats) -> None:
 def _store(
     table: TaskTable,
     path: Path,
-    task: _Task,
+    task: Task,
     number: int,
     model: BinaryModel,
     sigmoid: tuple[float, float],
@@ -281,7 +247,7 @@ def _store(
     n_free = 0
     for at in range(len(task.entries)):
         entry, coefficient = task.entries[at], model.coefficients[at]
-        results.coefficients[first_row + _coefficient_row(task, at), entry] = coefficient
+        results.coefficients[first_row + coefficient_row(task, at), entry] = coefficient
         n_free += 0 < abs(coefficient) < model.C * table.weights[entry]
     summary = results.summaries[number * len(results.summaries) // len(path.values) + task.number]
     summary[INTERCEPT], summary[C_BOUND] = model.intercept, model.C
@@ -293,7 +259,7 @@ def _store(
 
 @inlined
 def _store_one_sided(
-    arena: Arena, table: TaskTable, path: Path, task: _Task, results: TaskResults
+    arena: Arena, table: TaskTable, path: Path, task: Task, results: TaskResults
 ) -> None:
     """Against a class without weight, the optimum is w = 0 and an intercept that always wins."""
     intercept = 1.0 if task.n_positive else -1.0 if len(task.entries) else 0.0
@@ -310,7 +276,7 @@ def _store_one_sided(
 @inlined
 def _test(
     table: TaskTable,
-    task: _Task,
+    task: Task,
     number: int,
     kernel: TaskKernel,
     model: BinaryModel,

@@ -113,9 +113,12 @@ def test_conjugate_gradients_spare_a_well_conditioned_problem_its_hessian():
 
 def test_separable_categories_at_a_large_c_take_few_steps():
     """Their multipliers are far under C, so the gap alone would narrow the smoothing too soon."""
-    codes = np.random.default_rng(0).integers(5, size=(4000, 20))
-    X, y = sp.csr_array(np.eye(5)[codes].reshape(4000, -1)), 1 * (codes[:, :4].sum(axis=1) > 8)
-    problem = make_problem("hinge", X, y, np.full(4000, 1000.0))
+    rng = np.random.default_rng(0)
+    codes = rng.integers(5, size=(60, 20))[rng.integers(60, size=4000)]
+    codes = np.where(rng.random(codes.shape) < 0.03, rng.integers(5, size=codes.shape), codes)
+    X = sp.csr_array(np.eye(5)[codes].reshape(4000, -1))
+    scores = X @ rng.normal(size=100)
+    problem = make_problem("hinge", X, 1 * (scores > np.median(scores)), np.full(4000, 1000.0))
     eager = harness.solve(problem.with_options(proximal_accuracy=1e300), harness.SOLVE, None)
     assert solve(problem).steps < 0.5 * eager.steps
 

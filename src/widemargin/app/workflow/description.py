@@ -43,7 +43,10 @@ def certificate_sentence(certificate: Certificate) -> str:
 
 
 def certificate_figures(certificate: Certificate) -> dict[str, Any]:
-    return {**asdict(certificate), "gap": certificate.gap, "optimal": certificate.optimal}
+    """Those about a budget are there only for a model that has one."""
+    figures = {**asdict(certificate), "gap": certificate.gap, "optimal": certificate.optimal}
+    of_budget = () if certificate.restricted else ("restricted", "exact_dual")
+    return {name: value for name, value in figures.items() if name not in of_budget}
 
 
 @public

@@ -22,7 +22,7 @@ from widemargin.core.lazy import cached_property
 from widemargin.core.persistence import Persistent, table_part
 from widemargin.core.public import public
 from widemargin.core.text import number_text
-from widemargin.estimators.base import SupportVectorMachine
+from widemargin.estimators.svm import SupportVectorMachine
 from widemargin.saving.checks import require
 from widemargin.saving.classes import class_named
 from widemargin.saving.libsvm import LOSES_PREPROCESSING, LibsvmExport

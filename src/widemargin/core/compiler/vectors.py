@@ -280,9 +280,18 @@ def exp2(_: Any, power: Any) -> Any:
         rounder = call.constant(1.5 * 2**mantissa_bits)
         rounded = build.fadd(x, rounder)
         fraction = build.fsub(x, build.fsub(rounded, rounder))
-        result, *coefficients = (call.constant(c) for c in (*EXP2_COEFFICIENTS[bits], 1.0))
-        for coefficient in coefficients:
-            result = call.llvm("fmuladd", result, fraction, coefficient)
+        # Horner's rule in the square, on pairs of terms, halves the chain of dependent operations.
+        lowest_first = [call.constant(c) for c in reversed(EXP2_COEFFICIENTS[bits])]
+        pairs = [
+            call.llvm("fmuladd", lowest_first[k + 1], fraction, lowest_first[k])
+            if k + 1 < len(lowest_first)
+            else lowest_first[k]
+            for k in range(0, len(lowest_first), 2)
+        ]
+        result, square = pairs.pop(), build.fmul(fraction, fraction)
+        for pair in reversed(pairs):
+            result = call.llvm("fmuladd", result, square, pair)
+        result = call.llvm("fmuladd", result, fraction, call.constant(1.0))
         # Multiply by 2**n, by adding n to the exponent field.
         shift = ir.Constant(integers, [mantissa_bits] * power.count)
         exponent = build.shl(build.bitcast(rounded, integers), shift)

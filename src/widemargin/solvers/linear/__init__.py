@@ -21,7 +21,7 @@ What they share
 
 `solve_linear` estimates from the shape of the data how many passes over it Newton's method would
 take. With few features that is cheap, and Newton runs alone. With many, coordinate descent goes
-first and gets half that many passes, and Newton finishes if the gap is still open. The L1 penalty
+first and gets a third as many passes, and Newton finishes if the gap is still open. The L1 penalty
 and very small problems always go to Newton.
 
 All of it is compiled into its caller's entry point. Python is called back for passes large enough

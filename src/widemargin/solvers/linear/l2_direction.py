@@ -56,7 +56,8 @@ class LossHessian:
 def hessian_fits(problem: LinearProblem) -> bool:
     """Whether the Hessian is small enough to form and factorise."""
     options = problem.context.options
-    within_data = min(math.sqrt(problem.design.entries / 2), options.max_hessian_order)
+    share_of_data = 0.5 if problem.loss.is_smooth else 2.0
+    within_data = min(math.sqrt(share_of_data * problem.design.entries), options.max_hessian_order)
     return n_weights(problem) <= max(options.small_hessian_order, within_data)
 
 

@@ -30,9 +30,9 @@ class LinearOptions:
     # What coordinate descent takes where it works well. It is tried if Newton would take more.
     typical_coordinate_passes: float = 120
     # It may then spend this share of Newton's cost, which bounds the waste where it is slow.
-    coordinate_share: float = 0.5
-    # Data with at most this many entries costs next to nothing, so it is solved to rounding error,
-    # whatever `tol` is.
+    coordinate_share: float = 0.3
+    # Data with at most this many entries, and as few in its Hessian, costs next to nothing. So it
+    # is solved to rounding error, whatever `tol` is.
     small_problem_entries: int = 4000
     # Both methods aim for this share of `tol` in the loss's part of the gap, to leave room for the
     # penalty's part and for rounding.
@@ -72,8 +72,8 @@ class LinearOptions:
     # the smoothing causes. More accuracy would be lost in that gap.
     subproblem_accuracy: float = 0.1
     # Where multipliers are far under their bounds, that gap stays large however poor the solution.
-    # So the gain must also be under this many times the proximal term.
-    proximal_accuracy: float = 1.0
+    # So the gain must also be under this share of the proximal term.
+    proximal_accuracy: float = 0.05
 
     # --- Newton's method: line search and stalling ---
     # A step length is good enough where the slope is down to this share of the first. Each trial
@@ -98,8 +98,9 @@ class LinearOptions:
     max_stalled_steps: int = 300
 
     # --- Newton's direction under the L2 penalty ---
-    # A Hessian of this order is always affordable. A larger one must be smaller than the data, and
-    # at most `max_hessian_order`, so that its factorisation is short enough for Ctrl-C.
+    # A Hessian of this order is always affordable. A larger one must be smaller than the data, or
+    # for a loss with kinks, on which conjugate gradients crawl, than twice the data. It is at most
+    # `max_hessian_order`, so that its factorisation is short enough for Ctrl-C.
     small_hessian_order: int = 1024
     max_hessian_order: int = 4096
     # Up to this order the factor stays in the second-level cache, and compiled code finds it as

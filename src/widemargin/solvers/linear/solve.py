@@ -43,7 +43,9 @@ def solve_linear(bounds: PrimalDualBounds) -> None:
     problem, context = bounds.problem, bounds.problem.context
     options, tol, start = context.options, context.tol, mark(bounds.arena)
     is_warm = max_norm(bounds.u) > 0
-    is_small = problem.design.entries <= options.small_problem_entries
+    is_small = (
+        max(problem.design.entries, problem.design.n_columns**2) <= options.small_problem_entries
+    )
     newton_passes = _estimated_newton_passes(problem)
     if newton_passes > options.typical_coordinate_passes and not (problem.l1_penalty or is_small):
         dual_coordinate_descent(bounds, options.coordinate_share * newton_passes)

@@ -40,6 +40,8 @@ class QPOptions(NamedTuple):
     # The most that a set grows to, for Newton steps or to hold the free variables. Where kernel
     # values are expensive, a problem of up to this size is one set.
     max_working_set: int = 2560
+    # On a cluster or a device each round has a fixed cost of its own, so sets are this large.
+    remote_working_set: int = 4096
     # A set has this many places per free variable, which leaves room for violators beside them.
     places_per_free_variable: float = 1.5
     # SMO often leaves Newton only a few steps to take, so Newton's sets start small, and double
@@ -123,8 +125,8 @@ class QPOptions(NamedTuple):
     # inverse of that. Such a solve can take a thousand times as long, mostly to find that w = 0.
     least_margin: float = 1e-4
     # That share is reached in proportion to the work spent, in the units of the cost model: at this
-    # much per entry of K, several times an ordinary solve, and no sooner than the second, about half
-    # a second's worth. Before a tenth of that, nothing is given up.
+    # much per entry of K, several times an ordinary solve, and no sooner than the second figure.
+    # Before a tenth of that, nothing is given up.
     margin_work_per_entry: float = 150
     least_margin_work: float = 1e9
 

@@ -9,6 +9,7 @@ import math
 
 from widemargin.core.arena import (
     Arena,
+    new_copy,
     new_floats,
     new_indices,
     new_range,
@@ -21,6 +22,10 @@ from widemargin.core.jit import compiled, inlined, subroutine
 from widemargin.operators.matrix import KernelMatrix, product_errors, products
 from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import OPTIMAL, Problem, Solution, WarmStart
+
+# A sum that changes by less than this share, as with a few added rows, is met by moving a few
+# variables. Scaling would move all those that are at a bound.
+SLIGHT_SUM_CHANGE = 0.02
 
 
 @inlined
@@ -49,12 +54,14 @@ def feasible_start(
     """A feasible a near `earlier.a`, with its products Ka and their errors.
 
     Scaling a scales Ka too, so if the warm start has its products, only the variables that are
-    clipped or adjusted cost kernel values.
+    clipped or adjusted cost kernel values; and those whose product is NaN, as that of a new row is.
     """
     arena, (_, Ka, errors) = matrix.arena, earlier
     old = _as_variables(arena, problem, earlier.a)
     if not len(Ka):
         Ka, errors = full_products(matrix, old)
+    else:
+        Ka, errors = _completed(matrix, old, Ka, errors)
     scale = _best_scale(problem, old, Ka, options.slack_dominance)
     a = _made_feasible(arena, problem, scale, old, options.same_bound)
     change = new_floats(arena, len(a))
@@ -90,6 +97,25 @@ def full_products(matrix: KernelMatrix, a: Floats) -> tuple[Floats, Floats]:
     return products(matrix, rows, support, weights), product_errors(matrix, rows, support, weights)
 
 
+@subroutine
+def _completed(
+    matrix: KernelMatrix, a: Floats, Ka: Floats, errors: Floats
+) -> tuple[Floats, Floats]:
+    """Copies of Ka and its errors, with each NaN computed."""
+    arena, count = matrix.arena, 0
+    Ka, errors, rows = new_copy(arena, Ka), new_copy(arena, errors), new_indices(arena, len(a) + 1)
+    for at in range(len(a)):
+        rows[count] = at
+        count += math.isnan(Ka[at])
+    if count:
+        support = nonzero(arena, a)
+        product = matrix, rows[:count], support, taken(arena, a, support)
+        values, their_errors = products(*product), product_errors(*product)
+        for at in range(count):
+            Ka[rows[at]], errors[rows[at]] = values[at], their_errors[at]
+    return Ka, errors
+
+
 @inlined
 def _best_scale(problem: Problem, a: Floats, Ka: Floats, slack_dominance: float) -> float:
     """The factor by which to multiply the old solution a.
@@ -106,7 +132,10 @@ def _best_scale(problem: Problem, a: Floats, Ka: Floats, slack_dominance: float)
         linear_term += problem.p[at] * a[at]
         quadratic_term += Ka[at] * a[at]
     if start_norm or not old_norm:
-        return start_norm / (old_norm or 1.0)
+        for_sums = start_norm / (old_norm or 1.0)
+        return (
+            1 / share_of_box if abs(for_sums * share_of_box - 1) < SLIGHT_SUM_CHANGE else for_sums
+        )
     # At an optimum, p'a - a'Ka is the primal's slack term.
     slack_dominates = linear_term > slack_dominance * quadratic_term
     return 1 / share_of_box if share_of_box > 1 or slack_dominates else 1.0
