@@ -2,10 +2,9 @@
 
 import argparse
 from pathlib import Path
-from statistics import geometric_mean
 
 from benchmarks.chart import draw_ratios
-from benchmarks.tables import print_header, print_row, processor
+from benchmarks.tables import print_header, print_row, processor, summary
 from benchmarks.timing import OURS, PEERS, in_own_process, measure
 from benchmarks.workloads import UNSEEN, WORKLOADS
 
@@ -66,8 +65,8 @@ def main():
     ratios = {name: compare(name, options) for name in options.names or EVERY}
     for title, names in GROUPS.items():
         if all(ratios.get(name) for name in names):
-            fit, predict = (geometric_mean(ratios[name][k] for name in names) for k in (0, 1))
-            print(f"\nGeometric mean over {title}: fit {fit:.1f}, predict {predict:.1f}")
+            fit, predict = (summary([ratios[name][k] for name in names]) for k in (0, 1))
+            print(f"\nOver {title}: fit {fit}; predict {predict}")
     if options.chart:
         draw_ratios(
             {name: r for name, r in ratios.items() if r and name in WORKLOADS},

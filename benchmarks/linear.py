@@ -7,12 +7,11 @@ of the faster peer.
 
 import sys
 import warnings
-from statistics import geometric_mean
 
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks.tables import print_header, print_row
+from benchmarks.tables import print_header, print_row, summary
 from benchmarks.timing import best_time, in_own_process
 from benchmarks.workloads import read_libsvm
 
@@ -105,7 +104,7 @@ def main(folder, *names):
     peers = "scikit-learn, s (excess)", "LIBLINEAR, s (excess)"
     print_header(["data", "loss", *peers, "ours, s", "ratio", "to 1e-4, s", "free intercept, s"])
     cases = [(name, loss) for name in names or WORKLOADS for loss in LIBLINEAR_SOLVERS]
-    print(f"\nGeometric mean: {geometric_mean([compare(folder, *case) for case in cases]):.1f}")
+    print(f"\nGeometric mean: {summary([compare(folder, *case) for case in cases])}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import platform
 import re
 from pathlib import Path
+from statistics import geometric_mean, median
 
 
 def processor():
@@ -21,3 +22,7 @@ def print_header(columns):
     print(f"{processor()}\n")
     print_row(columns)
     print_row(["---"] * len(columns))
+
+
+def summary(ratios):
+    return f"{geometric_mean(ratios):.1f} (median {median(ratios):.1f}, lowest {min(ratios):.1f})"

@@ -86,4 +86,8 @@ UNSEEN = {
     "pendigits": Workload("pendigits", {"C": 10, "gamma": 0.1}, standardise=True),
     "phishing": Workload("phishing", {"C": 10, "gamma": 0.05}),
     "mushrooms": Workload("mushrooms", {"C": 10, "gamma": 0.05}),
+    "svmguide1": Workload("svmguide1", {"C": 2, "gamma": 0.5}, standardise=True),
+    "madelon": Workload("madelon", {"C": 1, "gamma": 0.002}, standardise=True),
+    "cpusmall": Workload("cpusmall", {"C": 10, "gamma": 0.1}, "SVR", standardise=True),
+    "abalone": Workload("abalone", {"C": 10, "gamma": 0.1}, "NuSVR", standardise=True),
 }

@@ -66,7 +66,11 @@ def test_passes_over_rows_match_numpy(sparse, features):
 
 
 def test_wide_rows_are_hashed_whole_only_where_a_sample_of_their_entries_agrees(monkeypatch):
-    X, entries, hashes = np.random.default_rng(0).normal(size=(100, 4000)), [], statistics.row_hashes
+    X, entries, hashes = (
+        np.random.default_rng(0).normal(size=(100, 4000)),
+        [],
+        statistics.row_hashes,
+    )
     X[7] = X[50] = X[3]
     X[7, 1] += 1
 

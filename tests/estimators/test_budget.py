@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ import widemargin as wm
 from tests.tables import run
 from tests.truth import dual_optimum, model_kernel, noisy_classes, noisy_curve, svc_optimum
 from tests.work import work_of
-from widemargin.solvers.budget import newton
+from widemargin.operators.span import Span
+from widemargin.solvers.budget import hessian, newton
 from widemargin.training import landmarks
 
 X, Y = noisy_classes(0, 300)
@@ -134,9 +136,21 @@ def test_shrinking_and_a_thinned_start_save_kernel_values(switch, monkeypatch):
     assert values < 0.9 * work_of(model.fit, X, y).values()
 
 
+def test_the_hessian_is_updated_from_the_rows_that_came_or_went(monkeypatch):
+    def rows_in_hessians():
+        with mock.patch.object(Span, "normal_matrix", autospec=True, side_effect=formed) as calls:
+            wm.SVC(budget=60, random_state=0).fit(*noisy_classes(0, 3000))
+        return sum(len(call.args[1]) for call in calls.call_args_list[1:])
+
+    formed = Span.normal_matrix
+    updated = rows_in_hessians()
+    monkeypatch.setattr(hessian, "MOST_UPDATES", 0)
+    assert updated < 0.8 * rows_in_hessians()
+
+
 def test_chosen_rows_beat_random_ones(monkeypatch):
     model = wm.SVC(budget=8, random_state=0)
     chosen = model.fit(X, Y).certificate_.primal
-    monkeypatch.setattr(landmarks, "CANDIDATES_PER_LANDMARK", 1)
+    monkeypatch.setattr(landmarks, "MOST_SPARE_CANDIDATES", 0)
     monkeypatch.setattr(landmarks, "FEWEST_CANDIDATES", 0)
     assert chosen < 0.9 * model.fit(X, Y).certificate_.primal

@@ -15,8 +15,8 @@ from widemargin.operators.sources import KernelSource
 from widemargin.operators.span import Span
 
 # The work is rows * candidates². More of either gains little accuracy.
-CANDIDATES_PER_LANDMARK, FEWEST_CANDIDATES = 2, 200
-ROWS_PER_CANDIDATE, FEWEST_ROWS = 12, 10_000
+MOST_SPARE_CANDIDATES, FEWEST_CANDIDATES = 800, 200
+ROWS_PER_CANDIDATE, FEWEST_ROWS = 10, 10_000
 
 
 class Budget(NamedTuple):
@@ -43,7 +43,7 @@ def choose_landmarks(
             "support vector. Raise it."
         )
     random = np.random.default_rng(budget.random.randint(2**31))
-    n_candidates = max(CANDIDATES_PER_LANDMARK * budget.size, FEWEST_CANDIDATES, targets.n_classes)
+    n_candidates = max(budget.size + min(budget.size, MOST_SPARE_CANDIDATES), FEWEST_CANDIDATES)
     candidates = _draw_by_class(targets, n_candidates, random)
     n_rows = max(ROWS_PER_CANDIDATE * n_candidates, FEWEST_ROWS)
     rows = np.concatenate(_draw_by_class(targets, n_rows, random))

@@ -4,6 +4,7 @@ It minimises beta' K_mm beta / 2 + C sum(weight * loss(y - f(x))) by Newton's me
 unknowns. The loss's corner is rounded off over a width h, which shrinks to tol / 2. See Madsen and
 Nielsen, "A finite smoothing algorithm for linear l1 estimation", 1993.
 
-loss    the smoothed loss, as compiled passes over the rows
-newton  the steps, and the certificate
+loss     the smoothed loss, as compiled passes over the rows
+hessian  its curvature in the unknowns
+newton   the steps, and the certificate
 """

@@ -10,6 +10,7 @@ from widemargin.core.certificate import Certificate, Status
 from widemargin.core.threads import one_blas_thread
 from widemargin.operators.base import error_growth
 from widemargin.operators.span import ROWS_PER_OPERATOR, Span
+from widemargin.solvers.budget.hessian import FreeRowsGram, solve_definite
 from widemargin.solvers.budget.loss import (
     SmoothedLoss,
     along_line,
@@ -22,9 +23,6 @@ from widemargin.solvers.stopping import Stopping
 
 # The width shrinks by this factor, once a step promises under this share of what smoothing hides.
 WIDTH_FACTOR, LEVEL_DECREMENT = 4.0, 0.05
-# The Hessian takes a sample of the free rows: at most this many for each landmark. A small sample
-# misses the few rows near an isolated landmark, and then every step is cut short.
-HESSIAN_ROWS_PER_LANDMARK, FEWEST_HESSIAN_ROWS = 100, 10_000
 # The wide stages, in which most rows are free, run on one row in this many, if that still leaves
 # enough for each landmark. They end at this share of the first width.
 THINNING, THINNED_ROWS_PER_LANDMARK, THINNED_WIDTH = 8, 10, 1 / 16
@@ -105,6 +103,7 @@ class _Newton:
         self._span, self._loss, self._residuals, self._theta = span, loss, residuals, theta
         self._a, self._is_free = np.zeros(span.size), np.zeros(span.size, np.bool_)
         self._scratch, self._is_shrunk = np.empty(span.size), whole is not None
+        self._free_rows_gram = FreeRowsGram(span, loss.weights)
         if whole:
             multipliers(loss, residuals, self._a, self._is_free)
             self._products, self._steps = whole._products.copy(), whole._steps
@@ -189,14 +188,12 @@ class _Newton:
 
     def _direction(self, gradient: Floats) -> tuple[Floats, float]:
         """The Newton direction for the present free rows, and its squared decrement."""
-        loss, free, m = self._loss, np.flatnonzero(self._is_free), len(self._span.landmarks)
-        sample = free[:: len(free) // max(HESSIAN_ROWS_PER_LANDMARK * m, FEWEST_HESSIAN_ROWS) + 1]
-        scale = loss.C / loss.width * len(free) / max(len(sample), 1)
-        hessian = self._span.normal_matrix(sample, scale * loss.weights[sample])
+        loss, m = self._loss, len(self._span.landmarks)
+        hessian = self._free_rows_gram.of(self._is_free) * (loss.C / loss.width)
         hessian[:m, :m] += self._span.gram
         # Without free rows nothing curves in b. The line search then finds the length.
         hessian[m, m] = hessian[m, m] or loss.C / loss.width * loss.weights.mean()
-        direction = -_solve_definite(hessian, gradient)
+        direction = -solve_definite(hessian, gradient)
         return direction, float(-gradient @ direction)
 
     def _narrow(self, width: float) -> None:
@@ -290,15 +287,3 @@ class _Newton:
         return SpanSolution(
             beta, intercept, self._residuals, squared_norm, self._steps, certificate
         )
-
-
-def _solve_definite(matrix: Floats, right_side: Floats) -> Floats:
-    """Where rounding has made the matrix indefinite, its diagonal is raised until it is not."""
-    ridge, diagonal = EPS, matrix.diagonal().copy()
-    while True:
-        # The transpose is the same matrix in LAPACK's order.
-        factor, failed = scipy.linalg.lapack.dpotrf(matrix.T, clean=False)
-        if not failed or ridge > 1:
-            return np.asarray(scipy.linalg.lapack.dpotrs(factor, right_side)[0])
-        ridge *= 100
-        np.fill_diagonal(matrix, diagonal * (1 + ridge))
