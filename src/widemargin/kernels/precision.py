@@ -71,10 +71,6 @@ class EvaluationPlan:
     step: float = 0.0
 
     @property
-    def holds_integers(self) -> bool:
-        return self.as_bits or bool(self.step)
-
-    @property
     def is_expanded(self) -> bool:
         """Whether the kernel's measure is formed from norms. See `Measure`."""
         measure = self.kernel.measure
@@ -201,18 +197,25 @@ class PreparedRows(RowNorms):
         return Operand(self.rows, self.terms, chosen)
 
 
-def prepare_rows(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) -> PreparedRows:
+def _on_lattice(kernel: Kernel, rows: Rows, threads: int) -> PreparedRows | None:
+    """The rows as integers, in the place of float32, if they are such and that is as accurate."""
+    if not (kernel.takes_integers and (step := lattice_step(rows)) ** 2 > SINGLE_RANGE[0]):
+        return None
+    prepared = EvaluationPlan(kernel, Precision.SINGLE, False, NO_CENTRE, step=step).prepare(
+        rows, threads
+    )
+    # These rows are not centred, so an offset could cost more digits than exact sums save.
+    is_accurate = not kernel.is_local or _largest(prepared.sensitivity) < WORST_LATTICE_SENSITIVITY
+    return prepared if is_accurate and prepared.has_useful_precision() else None
+
+
+def prepare_rows(
+    kernel: Kernel, rows: Rows, lowest: Precision, threads: int, tries_lattice: bool = True
+) -> PreparedRows:
     """Prepare the rows at the first precision, from `lowest` up, that is useful for them."""
-    if lowest is Precision.SINGLE and kernel.takes_integers and (step := lattice_step(rows)):
-        prepared = EvaluationPlan(kernel, lowest, False, NO_CENTRE, step=step).prepare(
-            rows, threads
-        )
-        # These rows are not centred, so an offset could cost more digits than exact sums save.
-        is_accurate = (
-            not kernel.is_local or _largest(prepared.sensitivity) < WORST_LATTICE_SENSITIVITY
-        )
-        if prepared.has_useful_precision() and is_accurate and step > SINGLE_RANGE[0] ** 0.5:
-            return prepared
+    tries_lattice &= lowest is Precision.SINGLE
+    if tries_lattice and (on_lattice := _on_lattice(kernel, rows, threads)):
+        return on_lattice
     origin = centre(rows) if kernel.allows_centring else NO_CENTRE
     as_bits = kernel.packs_bits and lowest is Precision.SINGLE and bits_pay_off(rows)
     prepared = EvaluationPlan(kernel, lowest, rows.sparse, origin, as_bits).prepare(rows, threads)

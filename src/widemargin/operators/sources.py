@@ -100,11 +100,12 @@ class FeatureSource(KernelSource):
             norms = row_norms(rows, np.empty(0), False, self.threads)
             refuse_overflow(norms, chosen)
             return LinearKernelOperator.on(rows, self._linear_origin(rows, norms), self.threads)
-        prepared = prepare_rows(self._kernel, rows, lowest, self.threads)
+        # Distances that a search's gammas share save more than integers would.
+        prepared = prepare_rows(self._kernel, rows, lowest, self.threads, not self._distance_cache)
         if not self._kernel.is_local:
             refuse_overflow(prepared.sensitivity, chosen)
         operator = ComputedOperator(prepared, self.threads)
-        if self._distance_cache and is_worth_caching(operator) and not prepared.plan.holds_integers:
+        if self._distance_cache and is_worth_caching(operator) and not prepared.plan.as_bits:
             return self._distance_cache.wrap(operator, chosen)
         return operator
 
