@@ -234,13 +234,18 @@ def test_a_slice_of_the_sweep(first):
         (6373, "precision_limit"),  # and so does sharing them out among duplicates
         (7451, "precision_limit"),
         (12295, "precision_limit"),  # α and α* dwarf their difference
-        (15757, "precision_limit"),  # a Newton step that is all rounding must keep sum(a)
         (15006, "optimal"),  # the squares of the coefficients overflow
     ],
 )
 def test_the_certificate_is_that_of_the_stored_coefficients(seed, status):
     # Another processor rounds otherwise, and may reach the optimum.
     assert sweep.outcome(sweep.make_case(seed)) in (status, "optimal")
+
+
+def test_a_newton_step_that_is_all_rounding_keeps_the_sum():
+    case = sweep.make_case(15757)
+    assert sweep.outcome(case) != "contradicted"  # how far it gets depends on the processor
+    assert wm.verify(case.model, case.X, case.y, case.weights).stationarity < 1e-14
 
 
 def test_a_nu_that_leaves_almost_no_margin_is_given_up_early():
