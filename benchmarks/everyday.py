@@ -10,14 +10,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from statistics import geometric_mean
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn import datasets
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.tables import print_header, print_row
+from benchmarks.tables import print_header, print_row, summary
 from benchmarks.timing import best_of, own_processes
 
 LIBRARIES = {"widemargin": "widemargin", "scikit-learn": "sklearn.svm", "oneDAL": "sklearnex.svm"}
@@ -158,7 +157,7 @@ def main(folder, *words):
         if chosen:
             with own_processes(len(LIBRARIES)) as processes:
                 ratios = compare(processes, chosen)
-            summaries.append(f"{title}: {geometric_mean(ratios):.1f}, least {min(ratios):.1f}")
+            summaries.append(f"{title}: {summary(ratios)}")
     print("\nGeometric mean over " + "; over ".join(summaries))
 
 

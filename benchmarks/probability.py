@@ -3,11 +3,10 @@
 import importlib
 import sys
 import warnings
-from statistics import geometric_mean
 
 from sklearn.metrics import log_loss
 
-from benchmarks.tables import print_header, print_row
+from benchmarks.tables import print_header, print_row, summary
 from benchmarks.timing import PEER_CACHE_MB, best_time, in_own_process
 from benchmarks.workloads import WORKLOADS
 
@@ -49,7 +48,7 @@ def main(folder, *names):
         ]
     )
     ratios = [compare(folder, n, weights) for n in names or NAMES for weights in (None, "balanced")]
-    print(f"\nGeometric mean: {geometric_mean(ratios):.1f}")
+    print(f"\nGeometric mean: {summary(ratios)}")
 
 
 if __name__ == "__main__":

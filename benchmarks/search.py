@@ -2,13 +2,12 @@
 
 import sys
 import warnings
-from statistics import geometric_mean
 
 import numpy as np
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from benchmarks.tables import print_header, print_row
+from benchmarks.tables import print_header, print_row, summary
 from benchmarks.timing import PEER_CACHE_MB, best_time, in_own_process
 from benchmarks.workloads import read_libsvm
 
@@ -79,7 +78,7 @@ def main(folder, *names):
     grids = (f"GridSearchCV over {name}, s" for name in ("scikit-learn", "oneDAL", "ours"))
     rest = "ratio", "scores differ by", "test score", "no grid, s", "its test score"
     print_header(["data", "SearchCV, s", *grids, *rest])
-    print(f"\nGeometric mean: {geometric_mean([compare(folder, n) for n in names or NAMES]):.1f}")
+    print(f"\nGeometric mean: {summary([compare(folder, n) for n in names or NAMES])}")
 
 
 if __name__ == "__main__":
