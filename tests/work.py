@@ -4,17 +4,17 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
-import numpy as np
-
 from widemargin.kernels.evaluator import Evaluator
-from widemargin.kernels.tiles.shapes import PAIR_PRODUCT
+from widemargin.kernels.tiles.shapes import BYTE_PRODUCT, PAIR_PRODUCT
 from widemargin.training import table
 from widemargin.training.tasks import run_tasks
+
+INTEGER_TYPES = {BYTE_PRODUCT: "uint8", PAIR_PRODUCT: "int16"}
 
 
 class Sweep(NamedTuple):
     """One call of the tiles. `values` counts kernel values, and `column_bytes` is the size of the
-    columns that every panel reads. `number_type` is "int16", "float32" or "float64".
+    columns that every panel reads. `number_type` is "uint8", "int16", "float32" or "float64".
     """
 
     values: float
@@ -37,9 +37,8 @@ def counted_work():
 
     def counted(evaluator, rows, columns, destination, threads):
         data = columns.rows
-        is_integer = evaluator._formula.combine == PAIR_PRODUCT
         values = len(rows.chosen) * len(columns.chosen) / (2 if destination.mirrored else 1)
-        number_type = "int16" if is_integer else np.dtype(data.values.dtype).name
+        number_type = INTEGER_TYPES.get(evaluator._formula.combine, data.values.dtype.name)
         column_bytes = len(columns.chosen) * data.entries_per_row * data.values.itemsize
         work.append(Sweep(values, number_type, data.sparse, column_bytes))
         run_tiles(evaluator, rows, columns, destination, threads)

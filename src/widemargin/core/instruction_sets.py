@@ -55,6 +55,12 @@ def supported_instruction_sets() -> list[InstructionSet]:
     ]
 
 
+@functools.cache
+def multiplies_bytes() -> bool:
+    """Whether the code in use can call on VNNI, which early processors with AVX-512 lack."""
+    return INSTRUCTION_SET is AVX512 and bool(llvm.get_host_cpu_features().get("avx512vnni"))
+
+
 def refuse_unsupported_instruction_set() -> None:
     """Its first instruction that the processor lacks would end the process."""
     if INSTRUCTION_SET not in supported_instruction_sets():

@@ -94,13 +94,22 @@ def add_pair_products(a: Vector, b: Vector, sums: Vector) -> Vector:
 
 
 @intrinsic
+def add_byte_products(a: Vector, b: Vector, sums: Vector) -> Vector:
+    """Return sums + sum_k (a_k - 128) * b_k over the four unsigned bytes of each float32 lane.
+
+    The bits of `sums` are read as one int32. This is x86's vpdpbusd, which takes one side signed,
+    and it may run only where `instruction_sets.multiplies_bytes` says so.
+    """
+
+
+@intrinsic
 def add_common_bits(a: Vector, b: Vector, sums: Vector) -> Vector:
     """Return sums + the number of bits that are set in both a and b, as an integer in each lane."""
 
 
 @intrinsic
 def from_integer_bits(vector: Vector) -> Vector:
-    """Convert the integers that the two functions above keep in the lanes to floating point."""
+    """Convert the integers that the three functions above keep in the lanes to floating point."""
 
 
 @intrinsic

@@ -10,10 +10,12 @@ import numpy as np
 
 from widemargin.core.arena import with_arena
 from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.instruction_sets import multiplies_bytes
 from widemargin.core.threads import run_from_queue
 from widemargin.data.rows import Rows
 from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
+    BYTE_PRODUCT,
     CHI_SQUARED,
     COMMON_BITS,
     EXP2,
@@ -39,6 +41,7 @@ LINK_WORK = 24
 # slot looked up, and the differences of sparse rows are scalar code.
 DENSE_ENTRY_WORK = {
     **dict.fromkeys([PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, PAIR_PRODUCT, MINIMUM], 1),
+    **dict.fromkeys([BYTE_PRODUCT] if multiplies_bytes() else [], 1),
     COMMON_BITS: 8,
     CHI_SQUARED: 6,
 }
@@ -77,7 +80,7 @@ def _check_implemented(formula: TileFormula, rows: Rows) -> None:
     """Raise ValueError unless the tiles can evaluate this formula on rows of this kind."""
     dtype = rows.values.dtype
     combines = SPARSE_ENTRY_WORK if rows.sparse else DENSE_ENTRY_WORK
-    holds_integers = formula.combine in (PAIR_PRODUCT, COMMON_BITS)
+    holds_integers = formula.combine in (PAIR_PRODUCT, BYTE_PRODUCT, COMMON_BITS)
     if formula.combine not in combines or (holds_integers and dtype != np.float32):
         missing = (
             f"combine={formula.combine} for {'sparse' if rows.sparse else 'dense'} {dtype} rows"

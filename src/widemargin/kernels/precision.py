@@ -5,7 +5,7 @@ up through `EvaluationPlan.at_higher_precision` where that error comes near the 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -24,8 +24,14 @@ from widemargin.data.rows import DoubleRows, Rows, consecutive_rows, for_row_ran
 from widemargin.data.statistics import centre
 from widemargin.kernels.base import Kernel, RoundingInputs
 from widemargin.kernels.bits import bits_pay_off, packed
-from widemargin.kernels.lattice import as_integers, lattice_step
-from widemargin.kernels.tiles.shapes import COMMON_BITS, PAIR_PRODUCT, Operand, TileFormula
+from widemargin.kernels.lattice import as_bytes, as_integers, lattice_step, suits_bytes
+from widemargin.kernels.tiles.shapes import (
+    BYTE_PRODUCT,
+    COMMON_BITS,
+    PAIR_PRODUCT,
+    Operand,
+    TileFormula,
+)
 
 
 class Precision(IntEnum):
@@ -60,7 +66,8 @@ class EvaluationPlan:
 
     `centre`, of shape (n_features,), is subtracted from every row. It is empty for none.
     With `as_bits`, a row that has other values than 0 and 1 gets an infinite norm and error.
-    With a `step`, so does a row that is not made of its multiples.
+    With a `step`, so does a row that is not made of its multiples, or with `in_bytes` of the
+    first 256 of them.
     """
 
     kernel: Kernel
@@ -69,6 +76,7 @@ class EvaluationPlan:
     centre: Floats
     as_bits: bool = False
     step: float = 0.0
+    in_bytes: bool = False
 
     @property
     def is_expanded(self) -> bool:
@@ -87,7 +95,8 @@ class EvaluationPlan:
     def formula(self) -> TileFormula:
         formula = self.kernel.tile_formula(self.is_expanded)
         if self.step:
-            return formula._replace(combine=PAIR_PRODUCT, scale=formula.scale * self.step**2)
+            combine = BYTE_PRODUCT if self.in_bytes else PAIR_PRODUCT
+            return formula._replace(combine=combine, scale=formula.scale * self.step**2)
         return formula._replace(combine=COMMON_BITS) if self.as_bits else formula
 
     @np.errstate(over="ignore", invalid="ignore")
@@ -113,7 +122,7 @@ class EvaluationPlan:
         if self.as_bits:
             rows, norms = packed(source, threads)
         elif self.step:
-            rows, norms = as_integers(source, self.step, threads)
+            rows, norms = (as_bytes if self.in_bytes else as_integers)(source, self.step, threads)
         else:
             rows, norms = convert(kernel.transformed(source), dtype, threads)
         return rows, norms, np.asarray(kernel.tile_terms(norms, self.is_expanded), dtype)
@@ -201,9 +210,10 @@ def _on_lattice(kernel: Kernel, rows: Rows, threads: int) -> PreparedRows | None
     """The rows as integers, in the place of float32, if they are such and that is as accurate."""
     if not (kernel.takes_integers and (step := lattice_step(rows)) ** 2 > SINGLE_RANGE[0]):
         return None
-    prepared = EvaluationPlan(kernel, Precision.SINGLE, False, NO_CENTRE, step=step).prepare(
-        rows, threads
-    )
+    plan = EvaluationPlan(kernel, Precision.SINGLE, False, NO_CENTRE, step=step)
+    prepared = replace(plan, in_bytes=suits_bytes(rows, step)).prepare(rows, threads)
+    if prepared.plan.in_bytes and _largest(prepared.norms) == np.inf:  # the sample misled
+        prepared = plan.prepare(rows, threads)
     # These rows are not centred, so an offset could cost more digits than exact sums save.
     is_accurate = not kernel.is_local or _largest(prepared.sensitivity) < WORST_LATTICE_SENSITIVITY
     return prepared if is_accurate and prepared.has_useful_precision() else None

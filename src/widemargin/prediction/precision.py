@@ -16,6 +16,7 @@ from widemargin.data.rows import RowFormat, Rows
 from widemargin.data.statistics import centre, count_near_copies, first_duplicates
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import weight_matrix
+from widemargin.kernels.lattice import lattice_step
 from widemargin.kernels.precision import NO_CENTRE, EvaluationPlan, Precision, prepare_rows
 from widemargin.kernels.tiles.sweep import SparseWeights
 from widemargin.prediction.expansion import (
@@ -123,7 +124,8 @@ class AdaptiveExpansion(Expansion):
     def _screen(self) -> ExpansionLevel | None:
         """The cheapest precision that can tell most signs, if there is one."""
         vectors, threads = self._vectors, self._threads
-        if suits_integers(self._kernel, vectors):
+        # Rows on a lattice are integers already at the lowest level, and exact ones.
+        if suits_integers(self._kernel, vectors) and not lattice_step(vectors):
             quantiser = Quantiser(self._kernel.gamma, vectors, threads)
             growth = integer_error_growth(self._weights, self._copies)
             if quantiser.error * growth.max() < SCREENING_ERROR:

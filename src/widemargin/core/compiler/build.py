@@ -43,6 +43,7 @@ def _target_machine() -> Any:
     """Linux gets the compact code of a shared library. Other systems get what Numba's JIT uses."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
     models = {"reloc": "pic", "codemodel": "small"} if sys.platform == "linux" else {"jit": True}
     target = llvm.Target.from_triple(target_triple())
     return target.create_target_machine(INSTRUCTION_SET.cpu, opt=3, **models)

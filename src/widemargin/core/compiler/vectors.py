@@ -219,6 +219,29 @@ def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
     return _lanewise(emit, a, b, sums)
 
 
+def add_byte_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
+    integers = ir.VectorType(INT32, sums.count * sums.dtype.bitwidth // 32)
+    register = ir.VectorType(INT32, REGISTER_BYTES // 4)
+    signature = ir.FunctionType(register, [register] * 3)
+
+    def emit(call: _Call, *operands: Any) -> Any:
+        build = call.builder
+        left, right, accumulated = (build.bitcast(each, integers) for each in operands)
+        left = build.xor(left, ir.Constant(integers, [0x80808080] * integers.count))
+        parts = []
+        for first in range(0, integers.count, register.count):
+            picks = [*range(first, first + register.count)]
+            pieces = [call.shuffle(each, each, picks) for each in (accumulated, right, left)]
+            # As assembly it needs no target feature, so one build serves all of AVX-512.
+            parts.append(build.asm(signature, "vpdpbusd $3, $2, $0", "=v,0,v,v", pieces, False))
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [call.shuffle(low, high, [*range(2 * low.type.count)]) for low, high in pairs]
+        return build.bitcast(parts[0], sums.llvm)
+
+    return _lanewise(emit, a, b, sums)
+
+
 def add_common_bits(_: Any, a: Any, b: Any, sums: Any) -> Any:
     integers = ir.VectorType(ir.IntType(sums.dtype.bitwidth), sums.count)
 

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.core.arrays import Array, Indices
+from widemargin.core.instruction_sets import AVX512, INSTRUCTION_SET
 from widemargin.core.jit import inlined, outlined
 from widemargin.core.simd import (
     SQUARE_BYTES,
+    add_byte_products,
     add_common_bits,
     add_pair_products,
     element,
@@ -22,11 +24,13 @@ from widemargin.core.simd import (
 )
 from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
+    BYTE_PRODUCT,
     CHI_SQUARED,
     COMMON_BITS,
     FEATURE_BLOCK_BYTES,
     MINIMUM,
     PAIR_PRODUCT,
+    PANEL_REGISTERS,
     PRODUCT,
     SQUARED_DIFFERENCE,
     TILE_COLUMNS,
@@ -35,6 +39,9 @@ from widemargin.kernels.tiles.shapes import (
     Scratch,
     panel_rows,
 )
+
+# No other instruction set has a register for the instruction.
+BUILDS_BYTE_PRODUCTS = INSTRUCTION_SET is AVX512
 
 
 @inlined
@@ -75,6 +82,8 @@ def measure_dense(combine: int, n_rows: int, columns: Operand, scratch: Scratch)
         _products(strip)
     elif combine == PAIR_PRODUCT and values.itemsize == 4:
         _pair_products(strip)
+    elif combine == BYTE_PRODUCT and values.itemsize == 4 and BUILDS_BYTE_PRODUCTS:
+        _byte_products(strip)
     elif combine == COMMON_BITS and values.itemsize == 4:
         _common_bits(strip)
     elif combine == SQUARED_DIFFERENCE:
@@ -99,6 +108,18 @@ def _products(strip: _Strip) -> None:
 @outlined
 def _pair_products(strip: _Strip) -> None:
     _measure(PAIR_PRODUCT, strip)
+
+
+@outlined
+def _byte_products(strip: _Strip) -> None:
+    """x.z = 128 sum(z) + (x - 128).z, and the first word of z's row holds the first term."""
+    values, stride, n_words = strip.values, panel_rows(strip.sums), strip.n_features
+    for column in range(len(strip.chosen)):
+        first_word = element(values, element(strip.starts, element(strip.chosen, column)))
+        store(strip.sums, column * stride, filled(values, first_word, PANEL_REGISTERS))
+    step = FEATURE_BLOCK_BYTES // 4
+    for first in range(1, n_words, step):
+        _measure_features(BYTE_PRODUCT, strip, (first, min(first + step, n_words)))
 
 
 @outlined
@@ -139,13 +160,14 @@ def _measure_features(combine: int, strip: _Strip, features: tuple[int, int]) ->
     values, n_features, stride = strip.values, strip.n_features, panel_rows(strip.sums)
     side = SQUARE_BYTES // values.itemsize
     padded_features = (n_features + side - 1) // side * side
+    is_integer = combine == PAIR_PRODUCT or combine == BYTE_PRODUCT or combine == COMMON_BITS
     for column in range(0, len(strip.chosen), TILE_COLUMNS):
         starts = _column_starts(strip.starts, strip.chosen, column)
         for lane in range(0, strip.n_rows, lanes(values, TILE_REGISTERS)):
             sums = _sums_so_far(strip.sums, column * stride + lane, features[0] == 0)
             packed = strip.panel, lane * padded_features
             sums = _micro_kernel(combine, packed, values, starts, features, sums)
-            if (combine == PAIR_PRODUCT or combine == COMMON_BITS) and features[1] == n_features:
+            if is_integer and features[1] == n_features:
                 sums = _as_floats(sums)
             for offset in range(TILE_COLUMNS):
                 store(strip.sums, (column + offset) * stride + lane, sums[offset])
@@ -227,6 +249,8 @@ def _accumulate(combine: int, x: Any, z: float, sums: Any, tiny: float) -> Any:
         return fma(x, z, sums)
     if combine == PAIR_PRODUCT:
         return add_pair_products(x, z, sums)
+    if combine == BYTE_PRODUCT:
+        return add_byte_products(x, z, sums)
     if combine == SQUARED_DIFFERENCE:
         return fma(x - z, x - z, sums)
     if combine == ABSOLUTE_DIFFERENCE:

@@ -40,6 +40,7 @@ COMMON_BITS = 5  # x z, for rows of 0 and 1 that hold 32 bits in the place of ea
 MINIMUM = 6  # min(x, z). This and the next two are for values that are not negative.
 CHI_SQUARED = 7  # (x - z)^2 / (x + z), and 0 where both are
 HALF_HARMONIC_MEAN = 8  # x z / (x + z), which is 0 where x or z is. For sparse rows only.
+BYTE_PRODUCT = 9  # x z, for dense rows of bytes as `lattice.as_bytes` lays them out
 
 # The codes for `TileFormula.link`: the function of the argument t. Exponentials are in base 2.
 POWER = 0  # t^degree
