@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 
@@ -116,7 +117,8 @@ def test_what_a_budget_cannot_do_is_refused(parameters, message):
 
 def test_memory_does_not_grow_as_rows_times_budget():
     X, y = noisy_classes(0, 100_000)
-    model = wm.SVC(budget=200, random_state=0)
+    model = wm.SVC(budget=200, random_state=0, n_jobs=1)
+    model.fit(X[:1000], y[:1000])  # a thread's first fit allocates its arena
     tracemalloc.start()
     try:
         model.fit(X, y)
@@ -146,6 +148,27 @@ def test_the_hessian_is_updated_from_the_rows_that_came_or_went(monkeypatch):
     updated = rows_in_hessians()
     monkeypatch.setattr(hessian, "MOST_UPDATES", 0)
     assert updated < 0.8 * rows_in_hessians()
+
+
+def heavy_tailed_noise(n_rows):
+    """Its landmarks are isolated, and most of the larger class is on the margin."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(2, (n_rows, 4))
+    return X, (rng.random(n_rows) < 0.3 + 0.2 * np.tanh(X[:, 0] * X[:, 1])).astype(int)
+
+
+def test_the_hessians_sample_grows_until_it_has_the_rows_near_each_landmark():
+    X, y = heavy_tailed_noise(60_000)
+    model = wm.SVC(C=3, gamma=0.7, budget=10, random_state=0).fit(X, y)
+    assert wm.verify(model, X, y).optimal
+    assert model.n_iter_[0] < 40
+
+
+def test_running_out_of_steps_is_not_blamed_on_rounding(monkeypatch):
+    monkeypatch.setattr(newton, "MOST_STEPS_PER_WIDTH", 1)
+    with pytest.warns(ConvergenceWarning):
+        model = wm.SVC(budget=20, random_state=0).fit(X, Y)
+    assert model.certificate_.status == "stalled"
 
 
 def test_chosen_rows_beat_random_ones(monkeypatch):

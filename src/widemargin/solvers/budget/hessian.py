@@ -6,9 +6,11 @@ import scipy.linalg
 from widemargin.core.arrays import EPS, Floats, Mask
 from widemargin.operators.span import Span
 
-# It takes a sample of the free rows: at most this many for each landmark. A small sample misses the
-# few rows near an isolated landmark, and then every step is cut short.
+# It takes a sample of the free rows: at first, at most this many for each landmark.
 ROWS_PER_LANDMARK, FEWEST_ROWS = 100, 10_000
+# A sample can miss the few rows near an isolated landmark, and then every step is cut short. So a
+# step under this length makes the sample larger by this factor.
+SHORT_LENGTH, SAMPLE_GROWTH = 0.25, 4
 # It is updated while the rows that came or went are fewer than this share of the free ones.
 UPDATE_SHARE = 0.7
 # Each update leaves its rounding behind, so it is formed afresh after this many.
@@ -21,6 +23,12 @@ class FreeRowsGram:
     def __init__(self, span: Span, weights: Floats) -> None:
         self._span, self._weights, self._updates_left = span, weights, 0
         self._members, self._matrix = np.empty(0, np.bool_), np.empty((0, 0))
+        self._sample_size = max(ROWS_PER_LANDMARK * len(span.landmarks), FEWEST_ROWS)
+
+    def note_step(self, length: float) -> None:
+        """Adapt the sample to the length that the line search gave to the last Newton step."""
+        if length < SHORT_LENGTH and np.count_nonzero(self._members) >= self._sample_size:
+            self._sample_size *= SAMPLE_GROWTH
 
     def of(self, is_free: Mask) -> Floats:
         """Of shape (m + 1, m + 1). The caller must not change it."""
@@ -31,7 +39,7 @@ class FreeRowsGram:
             self._matrix -= span.normal_matrix(went, weights[went])
             self._updates_left -= 1
         else:
-            step = n_free // max(ROWS_PER_LANDMARK * len(span.landmarks), FEWEST_ROWS) + 1
+            step = n_free // self._sample_size + 1
             sample = np.flatnonzero(is_free)[::step]
             self._matrix = span.normal_matrix(sample, step * weights[sample])
             self._updates_left = MOST_UPDATES if step == 1 else 0

@@ -206,7 +206,9 @@ class _Newton:
 
     def _step(self, direction: Floats) -> None:
         changes = self._changes(direction)
-        self._move(direction, changes, self._best_length(direction, changes))
+        length = self._best_length(direction, changes)
+        self._free_rows_gram.note_step(length)
+        self._move(direction, changes, length)
 
     def _changes(self, direction: Floats) -> Floats:
         """How f(x) changes for each row, in a step of length 1."""
@@ -270,6 +272,12 @@ class _Newton:
         growth = error_growth(self._theta[:-1]) + error_growth(self._a) * span.longest / weakest
         return float(EPS * span.longest**2 * growth)
 
+    def _rounding_through_multipliers(self) -> float:
+        """An error in f moves each free multiplier by C / h times as much, and they move f."""
+        loss = self._loss
+        errors = self._rounding() * loss.C / loss.width * loss.weights
+        return float(self._span.longest**2 * error_growth(errors))
+
     def _solution(self, status: Status, tol: float) -> SpanSolution:
         beta, intercept, w_error = self._theta[:-1], float(self._theta[-1]), self._w_error()
         squared_norm = float(beta @ self._span.gram @ beta)
@@ -280,8 +288,7 @@ class _Newton:
         rounding = self._rounding()
         if status == "optimal" and violation + rounding > tol:
             status = "precision_limit"
-        # An error in f moves a free multiplier by C / h times as much.
-        if status == "stalled" and rounding * self._loss.C * self._loss.weights.max() > EPS:
+        if status == "stalled" and self._rounding_through_multipliers() > tol / 4:
             status = "precision_limit"
         certificate = Certificate(primal, dual, violation, rounding, status, restricted=True)
         return SpanSolution(
