@@ -32,7 +32,7 @@ SHRUNK_SHARE, SHRUNK_WIDTHS, FEWEST_ROWS_TO_SHRINK = 0.15, 4, 8000
 # Its result is rejected if, with all the rows, less than this share of the way there is best.
 SHORT_STEP = 0.5
 MOST_LINE_SEARCH_STEPS, LINE_SEARCH_TOL = 40, 1e-3
-# Steps at one width after which rounding is taken to prevent any progress.
+# Steps at one width after which the fit has stalled.
 MOST_STEPS_PER_WIDTH = 200
 # The multipliers sum to 0 if they do so within this share of their total size.
 LARGEST_IMBALANCE = 1e-10
@@ -272,11 +272,13 @@ class _Newton:
         growth = error_growth(self._theta[:-1]) + error_growth(self._a) * span.longest / weakest
         return float(EPS * span.longest**2 * growth)
 
-    def _rounding_through_multipliers(self) -> float:
-        """An error in f moves each free multiplier by C / h times as much, and they move f."""
+    def _is_stalled_by_rounding(self, tol: float) -> bool:
+        """Whether the multipliers' error can hide stationarity. It is C / h times that of f."""
         loss = self._loss
-        errors = self._rounding() * loss.C / loss.width * loss.weights
-        return float(self._span.longest**2 * error_growth(errors))
+        error = error_growth(self._rounding() * loss.C / loss.width * loss.weights)
+        hides_balance = abs(self._products[-1]) <= error
+        w_is_stationary = self._w_error() * self._span.longest <= tol / 4
+        return bool(self._span.longest**2 * error > tol / 4 or (w_is_stationary and hides_balance))
 
     def _solution(self, status: Status, tol: float) -> SpanSolution:
         beta, intercept, w_error = self._theta[:-1], float(self._theta[-1]), self._w_error()
@@ -288,7 +290,7 @@ class _Newton:
         rounding = self._rounding()
         if status == "optimal" and violation + rounding > tol:
             status = "precision_limit"
-        if status == "stalled" and self._rounding_through_multipliers() > tol / 4:
+        if status == "stalled" and self._is_stalled_by_rounding(tol):
             status = "precision_limit"
         certificate = Certificate(primal, dual, violation, rounding, status, restricted=True)
         return SpanSolution(
