@@ -257,3 +257,11 @@ def test_a_nu_that_leaves_almost_no_margin_is_given_up_early():
     assert np.isfinite(model.decision_function(X)).all()
     with pytest.raises(ValueError, match="too small for this data"):
         wm.NuSVC(nu=0.1, max_iter=10**8).fit(X, y)
+
+
+def test_newton_rounds_that_only_creep_are_given_up_early():
+    case = sweep.make_case(22460)  # feature scales from 1e-6 to 3e5, and C=7.5e9
+    kept = np.isin(case.y, np.unique(case.y)[:6])
+    with pytest.warns(ConvergenceWarning):
+        case.model.fit(case.X[kept], case.y[kept])
+    assert case.model.n_iter_.sum() < 400_000

@@ -135,7 +135,7 @@ def _reason_to_stop(
         return TARGET_REACHED
     if is_at_limit(costs.iterate):
         return LIMIT_REACHED
-    if _has_stalled(state, violation, costs.iterate.settings.options):
+    if _has_stalled(costs, state, violation):
         return NO_PROGRESS
     if should_escalate(costs, active.variables):
         return SLOW
@@ -154,15 +154,18 @@ def _lacks_margin(costs: CostModel, groups: Groups) -> bool:
 
 
 @inlined
-def _has_stalled(state: RunState, violation: float, options: QPOptions) -> bool:
+def _has_stalled(costs: CostModel, state: RunState, violation: float) -> bool:
     """Whether g is not finite, the last round achieved nothing, or many achieved little."""
+    options = costs.iterate.settings.options
     if (
         violation < options.violation_progress * state.best_violation
         or state.decrease > options.objective_progress * state.decrease_at_progress
     ):
         state.best_violation = min(violation, state.best_violation)
         state.round_of_progress, state.decrease_at_progress = state.rounds, state.decrease
-    is_idle = state.rounds - state.round_of_progress > options.max_idle_rounds
+    is_exact = costs.uses_newton and len(costs.iterate.errors) <= options.direct_working_set
+    patience = options.max_idle_exact_rounds if is_exact else options.max_idle_rounds
+    is_idle = state.rounds - state.round_of_progress > patience
     return math.isnan(violation) or not state.last_round_helped or is_idle
 
 

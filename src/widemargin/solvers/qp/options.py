@@ -113,6 +113,8 @@ class QPOptions(NamedTuple):
     objective_progress: float = 1.01
     # Rounds in a row without such progress, after which the run has stalled.
     max_idle_rounds: int = 100
+    # The same for Newton rounds on a whole small problem. One would solve it, but for rounding.
+    max_idle_exact_rounds: int = 3
     # A whole run, or a Newton refinement, makes progress if it lowers the best violation to this
     # share. Rounding noise alone seldom does that.
     required_reduction: float = 0.5
