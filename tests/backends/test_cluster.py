@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import distributed
@@ -256,6 +257,12 @@ def test_the_command_line_takes_a_scheduler(workers):
 def test_without_a_client_the_cure_is_named():
     with pytest.raises(ValueError, match=r"distributed\.Client"):
         wm.SVC().fit(uneven(X), Y)
+
+
+def test_a_round_of_wide_rows_brings_no_warning_from_dask(client):
+    wide = da.random.default_rng(0).normal(size=(len(Y), 200), chunks=(300, 200))
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "100 kB"}):
+        assert wm.SVC(**SMALL).fit(wide, Y).certificate_.optimal
 
 
 @needs_data

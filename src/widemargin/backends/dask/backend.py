@@ -1,7 +1,6 @@
 """The back end of Dask arrays and frames. Dask is imported only once the caller has done so."""
 
 import sys
-import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.backends.base import Backend, FitRequest, TrainingData
-from widemargin.backends.dask.cluster import ClusterRows
+from widemargin.backends.dask.cluster import ClusterRows, submit_with_data
 from widemargin.core.arrays import Array, Matrix
 from widemargin.training.memory import refuse_too_large
 
@@ -103,9 +102,7 @@ def _lasting_future(value: Any) -> Any:
 
     Scattered data cannot be computed again, and Dask's memory manager removes all copies but one.
     """
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        return current_client().submit(_Constant(value), pure=False)
+    return submit_with_data(current_client(), _Constant(value))
 
 
 class _Constant:

@@ -4,6 +4,7 @@ All calls are plain Dask tasks. Those cost more than direct messages, but surviv
 """
 
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -191,7 +192,7 @@ class ClusterRows(TrainingData, RemoteRows):
         return starts
 
     def _submit(self, worker: str, *call: Any) -> Any:
-        return self._client.submit(*call, workers=[worker], allow_other_workers=True, pure=False)
+        return submit_with_data(self._client, *call, workers=[worker], allow_other_workers=True)
 
     def _call_with_own_part(self, method: Callable[..., Any], by_row: Floats) -> list[Any]:
         return self.call(
@@ -251,3 +252,10 @@ def _checked_piece(chunk: Any, start: int, first: int, last: int, names: Any) ->
 
 def _new_partition(pieces: list[Matrix], sparse: bool, threads: int) -> Partition:
     return Partition(stack_rows(pieces), sparse, threads)
+
+
+def submit_with_data(client: Any, *call: Any, **options: Any) -> Any:
+    """Submit a task that carries its data on purpose, without Dask's advice against that."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(*call, pure=False, **options)
