@@ -263,7 +263,10 @@ class _Newton:
     def _is_stationary(self, tol: float) -> bool:
         total_size = np.abs(self._a, out=self._scratch).sum()
         is_balanced = abs(self._products[-1]) <= LARGEST_IMBALANCE * total_size
-        return bool(is_balanced and self._w_error() * self._span.longest <= tol / 4)
+        return bool(is_balanced and self._w_is_stationary(tol))
+
+    def _w_is_stationary(self, tol: float) -> bool:
+        return self._w_error() * self._span.longest <= tol / 4
 
     def _rounding(self) -> float:
         """The error of K beta, and that of K'a as it shows in `_w_error`."""
@@ -276,9 +279,9 @@ class _Newton:
         """Whether the multipliers' error can hide stationarity. It is C / h times that of f."""
         loss = self._loss
         error = error_growth(self._rounding() * loss.C / loss.width * loss.weights)
+        hides_w = self._span.longest**2 * error > tol / 4
         hides_balance = abs(self._products[-1]) <= error
-        w_is_stationary = self._w_error() * self._span.longest <= tol / 4
-        return bool(self._span.longest**2 * error > tol / 4 or (w_is_stationary and hides_balance))
+        return bool(hides_w or (hides_balance and self._w_is_stationary(tol)))
 
     def _solution(self, status: Status, tol: float) -> SpanSolution:
         beta, intercept, w_error = self._theta[:-1], float(self._theta[-1]), self._w_error()
