@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 from widemargin.core.errors import ModelFileError
 
 # Raise it with any change to what is saved, and convert older states on loading.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A pickle's state is flat, because subclasses override `__getstate__` to remove entries by name.
 VERSION_KEY, EXTRAS_KEY = "_widemargin_format", "_widemargin_extras"
 

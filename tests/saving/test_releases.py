@@ -1,0 +1,84 @@
+"""Model files and pickles of earlier releases open whole, and answer as they did."""
+
+import io
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import widemargin as wm
+from tests.saving import imported, release2
+from tests.saving.pickled import X, Y
+
+FOLDER = Path(__file__).parent
+RELEASE_2 = "format2/release.zip"
+IMPORTED = "format1/imported.zip", "format2/imported.zip"
+
+# The pickles also hold scikit-learn's own objects, which warn under any other version of it.
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+
+
+def entries(*archives):
+    """The pickles and the model files in these archives."""
+    found = []
+    for archive in archives:
+        with zipfile.ZipFile(FOLDER / archive) as file:
+            found += [(archive, n) for n in file.namelist() if n.endswith((".pickle", ".model"))]
+    return found
+
+
+def content_of(archive, entry):
+    with zipfile.ZipFile(FOLDER / archive) as file:
+        return file.read(str(entry))
+
+
+def opened(archive, entry, folder):
+    content = content_of(archive, entry)
+    if str(entry).endswith(".pickle"):
+        return pickle.loads(content)
+    (folder / "old").write_bytes(content)
+    return wm.load(folder / "old")
+
+
+def recorded(archive, entry):
+    return dict(np.load(io.BytesIO(content_of(archive, Path(entry).with_suffix(".npz")))))
+
+
+def with_copy(value, entry, folder):
+    """The object, and what it becomes when this release writes and reads it in the same form."""
+    if entry.endswith(".pickle"):
+        return value, pickle.loads(pickle.dumps(value))
+    wm.save(value, folder / "new")
+    return value, wm.load(folder / "new")
+
+
+def assert_alike(found, expected):
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():
+        if values.dtype.kind == "f":  # another processor rounds in another order
+            np.testing.assert_allclose(found[key], values, rtol=1e-9, atol=1e-11, err_msg=key)
+        else:
+            np.testing.assert_array_equal(found[key], values, err_msg=key)
+
+
+@pytest.mark.parametrize(("archive", "entry"), entries(RELEASE_2))
+def test_an_object_of_format_2_answers_as_it_did(archive, entry, tmp_path):
+    for value in with_copy(opened(archive, entry, tmp_path), entry, tmp_path):
+        assert_alike(release2.answers(Path(entry).stem, value), recorded(archive, entry))
+
+
+@pytest.mark.parametrize("suffix", [".pickle", ".model"])
+@pytest.mark.parametrize("name", ["svc", "svc-budget", "svc-sum", "svdd", "linear-svc"])
+def test_a_model_of_format_2_keeps_its_proof_and_can_be_fitted_again(name, suffix, tmp_path):
+    model = opened(RELEASE_2, name + suffix, tmp_path)
+    assert model.certificate_.optimal
+    assert wm.verify(model, X, Y).optimal
+    assert model.fit(X[1:], Y[1:]).certificate_.optimal
+
+
+@pytest.mark.parametrize(("archive", "entry"), entries(*IMPORTED))
+def test_an_imported_model_of_an_earlier_format_answers_as_it_did(archive, entry, tmp_path):
+    for model in with_copy(opened(archive, entry, tmp_path), entry, tmp_path):
+        assert_alike(imported.answers(model), recorded(archive, entry))
