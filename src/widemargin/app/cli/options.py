@@ -42,6 +42,7 @@ READ_FLAGS = {
     "quotes": (bool, "Whether quotes enclose cells, or are only text.", ("--quotes/--no-quotes",)),
     "decimal": (str, "The decimal mark: . or ,", ()),
     "dates": (str, "How to read 01/02/2024: dmy or mdy.", ()),
+    "case": (str, "Whether Aa and aa are two labels or categories: keep or ignore.", ()),
     "skip_rows": (int, "Lines above the header.", ()),
     "header": (bool, "Whether the first row has names.", ("--header/--no-header",)),
     "na": (list[str], "A word for a missing value, in place of the usual ones. Repeatable.", ()),

@@ -25,27 +25,31 @@ def looks_like_arff(lines: list[str]) -> bool:
 def read_arff(text: TextStream) -> Reader:
     """A nominal attribute holds categories, even if they are numbers."""
     names: list[str] = []
-    nominal: set[int] = set()
+    nominal: dict[int, frozenset[str]] = {}
     while not (line := text.next_line()).strip().lower().startswith("@data"):
         if not line:
             raise DataError(f"{text.name} is cut short: no line says @data.")
         if attribute := ATTRIBUTE.match(line):
             if attribute[2].startswith("{"):
-                nominal.add(len(names))
+                listed = _cells(text.name, text.line - 1, attribute[2][1:].rsplit("}", 1)[0])
+                nominal[len(names)] = frozenset(map(str.strip, listed))
             names.append(_unquoted(attribute[1]))
     names = column_names(text.name, names)
-    chunks = _chunks(text, names)
-    return Reader(text.name, names, True, chunks, [text.encoding, "ARFF"], categorical=nominal)
+    chunks, decisions = _chunks(text, names, nominal), [text.encoding, "ARFF"]
+    return Reader(text.name, names, True, chunks, decisions, categorical=set(nominal))
 
 
-def _chunks(text: TextStream, names: list[str]) -> Iterator[Chunk]:
+def _chunks(
+    text: TextStream, names: list[str], nominal: dict[int, frozenset[str]]
+) -> Iterator[Chunk]:
     while True:
         first_line, block = text.line, text.next_block()
         if not block:
             return
         lines = enumerate(block.split("\n"), first_line)
         records = [(n, _cells(text.name, n, line)) for n, line in lines if _has_content(line)]
-        yield chunk_from_records(text.name, names, records)
+        chunk = chunk_from_records(text.name, names, records)
+        yield chunk.declaring(nominal)
 
 
 def _has_content(line: str) -> bool:

@@ -1,7 +1,7 @@
 """What every file format is read into: a `Reader` that yields `Chunk`s of uninterpreted rows."""
 
-from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -43,6 +43,8 @@ class Cells:
     is_typed : array of bool, or None
         Where a column has cells of several types, as in a workbook, `raw` has them all as text.
         This marks those that were numbers, and so are in Python's spelling and not the file's.
+    declared : set of str
+        The values that the source lists for the column, as ARFF and a pandas categorical do.
     """
 
     file: str
@@ -50,6 +52,7 @@ class Cells:
     raw: Any
     lines: Indices
     is_typed: Mask | None = None
+    declared: frozenset[str] = frozenset()
 
     @property
     def is_text(self) -> bool:
@@ -87,7 +90,7 @@ class Cells:
 
     def take(self, rows: Indices) -> "Cells":
         is_typed = None if self.is_typed is None else self.is_typed[rows]
-        return Cells(self.file, self.name, self.raw.take(rows), self.lines[rows], is_typed)
+        return replace(self, raw=self.raw.take(rows), lines=self.lines[rows], is_typed=is_typed)
 
 
 class WideColumns(Sequence[Cells]):
@@ -96,8 +99,16 @@ class WideColumns(Sequence[Cells]):
     An array for each column would cost more than its few cells do, so one is made only on demand.
     """
 
-    def __init__(self, file: str, names: list[str], cells: Any, lines: Indices) -> None:
+    def __init__(
+        self,
+        file: str,
+        names: list[str],
+        cells: Any,
+        lines: Indices,
+        declared: Mapping[int, frozenset[str]],
+    ) -> None:
         self.file, self.names, self.cells, self.lines = file, names, cells, lines
+        self._declared = declared
         self._made: dict[int, Cells] = {}
 
     def __len__(self) -> int:
@@ -107,7 +118,10 @@ class WideColumns(Sequence[Cells]):
         name = self.names[index]
         if index not in self._made:
             raw = self.cells.take(np.arange(index, len(self.cells), len(self)))
-            self._made[index] = Cells(self.file, name, raw.cast(pa.string()), self.lines)
+            declared = self._declared.get(index, frozenset())
+            self._made[index] = Cells(
+                self.file, name, raw.cast(pa.string()), self.lines, None, declared
+            )
         return self._made[index]
 
     def rows(self) -> list[Any]:
@@ -116,7 +130,7 @@ class WideColumns(Sequence[Cells]):
 
     def with_rows(self, rows: list[Any], lines: Indices) -> "WideColumns":
         cells = pa.concat_arrays([self.cells[:0], *rows])
-        return WideColumns(self.file, self.names, cells, lines)
+        return WideColumns(self.file, self.names, cells, lines, self._declared)
 
 
 @dataclass(frozen=True)
@@ -146,6 +160,14 @@ class Chunk:
             is_filled = pc.not_equal(cells.text, "") if cells.is_text else cells.raw.is_valid()
             has_data |= to_mask(is_filled)
         return has_data
+
+    def declaring(self, values: Mapping[int, frozenset[str]]) -> "Chunk":
+        """The same rows, with the `declared` values of the columns at these indices."""
+        if isinstance(self.columns, WideColumns):
+            wide = self.columns
+            return Chunk(WideColumns(wide.file, wide.names, wide.cells, wide.lines, values))
+        columns = enumerate(self.columns)
+        return Chunk([replace(c, declared=values[k]) if k in values else c for k, c in columns])
 
     def filter(self, is_kept: Mask) -> "Chunk":
         return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
@@ -212,7 +234,9 @@ class Reader:
 def _joined(parts: Sequence[Cells], lines: Indices) -> Cells:
     masks = [part.is_typed for part in parts if part.is_typed is not None]
     raw = concatenate([part.raw for part in parts])
-    return Cells(parts[0].file, parts[0].name, raw, lines, np.concatenate(masks) if masks else None)
+    declared = frozenset[str]().union(*(part.declared for part in parts))
+    is_typed = np.concatenate(masks) if masks else None
+    return Cells(parts[0].file, parts[0].name, raw, lines, is_typed, declared)
 
 
 def concatenate(arrays: list[Any]) -> Any:
@@ -229,7 +253,7 @@ def chunk_from_records(file: str, names: list[str], records: list[Record]) -> Ch
     lines = np.array([line for line, _ in records], np.intp)
     if len(names) >= WIDE_COLUMNS:
         rows = [pa.array(row, pa.large_string()) for row in _whole_rows(file, names, records)]
-        empty = WideColumns(file, names, pa.array([], pa.large_string()), lines)
+        empty = WideColumns(file, names, pa.array([], pa.large_string()), lines, {})
         return Chunk(empty.with_rows(rows, lines))
     arrays = [pa.array(column, pa.string()) for column in columns_of(file, names, records)]
     return chunk_from_arrays(file, names, arrays, lines)

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
@@ -13,6 +13,7 @@ OPTION_CHOICES = {
     "format": ("table", "libsvm"),
     "decimal": (".", ","),
     "dates": ("dmy", "mdy"),
+    "case": ("keep", "ignore"),
     "first_index": (0, 1),
 }
 
@@ -34,6 +35,8 @@ class ReadOptions:
         The decimal mark.
     dates : {"dmy", "mdy"}
         Whether 01/02/2024 has the day or the month first.
+    case : {"keep", "ignore"}
+        Whether letter case tells labels, categories and groups apart.
     skip_rows : int
         Lines above the header, or above the data if there is none.
     header : bool
@@ -54,6 +57,7 @@ class ReadOptions:
     quotes: bool | None = None
     decimal: str | None = None
     dates: str | None = None
+    case: str | None = field(default=None, repr=False)
     skip_rows: int | None = None
     header: bool | None = None
     na: Sequence[str] | None = None

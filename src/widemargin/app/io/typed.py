@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from widemargin.app.io.chunks import Cells, Chunk, Reader, Record, chunk_from_arrays, columns_of
+from widemargin.app.io.chunks import Cells, Chunk, Reader, Record, columns_of
 from widemargin.app.io.layout import SAMPLED_LINES, column_names, find_layout
 from widemargin.app.io.options import ReadOptions
 from widemargin.core.arrays import Indices
@@ -132,17 +132,21 @@ def _batch_chunks(file: str, names: list[str], batches: Iterator[Any]) -> Iterat
             if batch is None:
                 return
             batch.validate(full=True)
-        arrays = list(map(_plainly_typed, batch.columns))
-        yield chunk_from_arrays(file, names, arrays, first + np.arange(len(batch)))
+        lines = first + np.arange(len(batch))
+        columns = zip(names, batch.columns, strict=True)
+        yield Chunk([_arrow_cells(file, name, array, lines) for name, array in columns])
         first += len(batch)
 
 
-def _plainly_typed(array: Any) -> Any:
+def _arrow_cells(file: str, name: str, array: Any, lines: Indices) -> Cells:
     """Undo a dictionary encoding, and give all strings one type, with "" for a missing one."""
-    if pa.types.is_dictionary(array.type):
-        array = array.cast(array.type.value_type)
-    is_text = array.type in (pa.string(), pa.large_string(), pa.string_view(), pa.null())
-    return array.cast(pa.string()).fill_null("") if is_text else array
+    is_listed = pa.types.is_dictionary(array.type)
+    array = array.cast(array.type.value_type) if is_listed else array
+    if array.type not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+        return Cells(file, name, array, lines)
+    array = array.cast(pa.string()).fill_null("")
+    declared = frozenset(map(str.strip, array.unique().to_pylist() if is_listed else ()))
+    return Cells(file, name, array, lines, declared=declared)
 
 
 def read_frame(frame: Any, file: str = "the data frame") -> Reader:
@@ -185,4 +189,4 @@ def _frame_cells(file: str, name: str, column: Any, lines: Indices) -> Cells:
         values = zip(column, gaps, strict=True)
         texts = ["" if is_missing else _cell_text(value) for value, is_missing in values]
         return _mixed_cells(file, name, texts, lines)
-    return Cells(file, name, _plainly_typed(array), lines)
+    return _arrow_cells(file, name, array, lines)

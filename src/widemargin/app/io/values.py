@@ -94,6 +94,7 @@ class CellParser:
         self._separator = separator
         self.decimal = options.decimal
         self.dates = options.dates
+        self.case = options.case
         na = training.na if options.na is None else options.na
         self._na = None if na is None else [word.strip().lower() for word in na]
         self._missing_words, self._numeric_missing_words = MISSING_WORDS, NUMERIC_MISSING_WORDS
@@ -141,6 +142,8 @@ class CellParser:
     def _judge_kind(self, cells: Cells) -> str:
         if cells.is_numeric:
             return "number"
+        if _declares_equal_numbers(cells):
+            return "category"
         text = sample_cells(cells)
         text = text.filter(~_is_among(text, self._numeric_missing_words))
         plain = parse_plain_numbers(text)  # which spares two regular expressions
@@ -169,6 +172,8 @@ class CellParser:
         """Return which cells are missing values. In a `numeric` column, more words mean that."""
         words = self._numeric_missing_words if numeric else self._missing_words
         missing = _is_among(cells.text, words)
+        if missing.any() and not numeric and self._na is None:
+            missing = missing & ~to_mask(pc.is_in(cells.text, _meant_as_values(cells)))
         if missing.any():
             self._missing_words_seen.update(pc.unique(cells.text.filter(missing)).to_pylist())
         return missing
@@ -303,6 +308,22 @@ class CellParser:
         raise cells.error(
             row, "is not a date like the others. Write it as 2024-01-31, or pass it to --na."
         )
+
+
+def _declares_equal_numbers(cells: Cells) -> bool:
+    """Whether the source lists such as 1 and 01 as two values, which makes them codes."""
+    numbers = parse_plain_numbers(pa.array(cells.declared - MISSING_WORDS, pa.string()))
+    return numbers is not None and len(np.unique(numbers)) < len(numbers)
+
+
+def _meant_as_values(cells: Cells) -> Any:
+    """The words that are values in this column, even if they look missing: NA may be Namibia."""
+    words = {word for word in cells.declared if word.lower() not in ("", "?", "nan")}
+    if not cells.declared and pc.any(pc.equal(cells.text, "Na")).as_py():
+        others = set(pc.unique(cells.text).to_pylist()) - {"Na", "No"}
+        if any(len(word) == 2 and word.isalpha() and word.istitle() for word in others):
+            words = {"Na"}  # sodium, beside such as Ca and Fe
+    return pa.array(words, pa.string())
 
 
 def _untyped(cells: Cells) -> Cells:

@@ -1,6 +1,7 @@
 """The columns that say how rows are split and counted: their group, their time and their weight."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ import numpy as np
 from widemargin.app.io.chunks import Cells, Chunk
 from widemargin.app.io.dates import start_of_period
 from widemargin.app.io.values import CellParser, factorise
-from widemargin.app.workflow.schema import Schema, find_column, word_key
+from widemargin.app.workflow.schema import Schema, find_column
+from widemargin.app.workflow.spellings import collect_words, word_key
 from widemargin.core.arrays import Array, Floats, Indices, Mask
 from widemargin.core.errors import DataError
 from widemargin.core.text import quoted
@@ -58,7 +60,13 @@ def read_annotations(
 def _groups(cells: Cells, parser: CellParser) -> Array:
     _refuse(cells, parser.is_missing(cells), "names no group. Fill it in, or delete the row.")
     texts, codes = factorise(cells.text)
-    return np.array(list(map(word_key, texts)), object)[codes]
+    words = collect_words(cells, parser.case)
+    # A key names a group alike in every file. Groups that share one keep their own spellings.
+    n_groups = Counter(map(word_key, words.counts))
+    names = {
+        word: word if n_groups[word_key(word)] > 1 else word_key(word) for word in words.counts
+    }
+    return np.array([names[words.strays.get(text, text)] for text in texts], object)[codes]
 
 
 def _times(cells: Cells, parser: CellParser) -> Floats:

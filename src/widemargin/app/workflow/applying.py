@@ -68,7 +68,8 @@ def read_labelled_rows(
             f"{reader.file} lacks the target, {target}. Its columns are {listed(matcher.names)}."
         )
     else:
-        y = target_values(chunk.columns[matcher.target_index], model.labels, matcher.parser)
+        column = model.schema.target_with(model.labels)
+        y = target_values(column, chunk.columns[matcher.target_index], matcher.parser)
     missing = np.isnan(y)
     if missing.all():
         raise DataError(f"{reader.file} has no values in the target, {target}.")

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from widemargin.app.io.chunks import Cells, Chunk
 from widemargin.app.io.layout import name_key
 from widemargin.app.io.values import CellParser
 from widemargin.app.workflow.schema import Column, column_values, with_texts
-from widemargin.app.workflow.targets import FEW_CLASSES, count_categories
+from widemargin.app.workflow.spellings import collect_words
+from widemargin.app.workflow.targets import FEW_CLASSES
 from widemargin.app.workflow.text import is_prose
 from widemargin.core.arrays import Array, Floats, Mask
 from widemargin.core.resources import usable_cores
@@ -51,6 +53,7 @@ class FeatureTable:
         # Each by a column's position in the request.
         self._reasons: dict[int, str] = {}
         self._prose: set[int] = set()
+        self._spelling_notes: dict[int, list[str]] = {}
         self._X, is_done = parser.parse_plain_columns(chunk, request.indices)
         is_done &= ~np.isin(request.indices, list(request.kinds))
         self._convert_singly(np.flatnonzero(~is_done).tolist())
@@ -67,6 +70,9 @@ class FeatureTable:
                 self._reasons.pop(at, None)
             names = listed(self._columns[at].name for at in kept)
             notes.append(f"Read {names} as free text, since there is no other feature.")
+        else:
+            spelling_notes = (note for at in kept for note in self._spelling_notes.get(at, ()))
+            notes += islice(spelling_notes, MAX_LISTED_ITEMS)
         X = self._X[:, kept] if self._reasons else self._X
         texts = {
             position: self._cells(at)
@@ -97,12 +103,17 @@ class FeatureTable:
 
     def _convert(self, at: int, kind: str) -> None:
         cells = self._cells(at)
-        column = self._columns[at] = Column(cells.name, kind)
+        column = Column(cells.name, kind)
         if kind == "category":
-            counts = count_categories(cells.take(np.flatnonzero(~self._parser.is_missing(cells))))
-            column.categories.extend(sorted(counts))
+            filled = cells.take(np.flatnonzero(~self._parser.is_missing(cells)))
+            words = collect_words(filled, self._parser.case)
+            column = Column(
+                cells.name, kind, sorted(words.counts), words.case, words.strays or None
+            )
+            self._spelling_notes[at] = words.notes(f"categories of {quoted(cells.name)}")
             if not self._is_wanted(at):
-                self._judge_categories(at, counts)
+                self._judge_categories(at, words.counts)
+        self._columns[at] = column
         self._X[:, at] = column_values(column, cells, self._parser)
 
     def _judge_categories(self, at: int, counts: Counter[str]) -> None:

@@ -20,11 +20,13 @@ from widemargin.app.workflow.columns import (
 from widemargin.app.workflow.dependence import dependence_warnings
 from widemargin.app.workflow.schema import (
     PRECOMPUTED_INDEX,
+    Column,
     Schema,
     column_index,
     in_serial_order,
     libsvm_features,
 )
+from widemargin.app.workflow.spellings import collect_words
 from widemargin.app.workflow.summaries import without_summary_rows
 from widemargin.app.workflow.targets import (
     CLASSIFICATION,
@@ -167,14 +169,15 @@ def build_dataset(
     with open_data(source, options, [target] if isinstance(target, str) else ()) as reader:
         builder = _DatasetBuilder(reader, options, named)
     target_index = builder.find_target(target, task)
-    y = None
-    labels: list[str] = []
+    y = column = None
     if target_index is not None and task != ONE_CLASS:
-        task, y, labels = builder.read_target(target_index, task, positive)
+        task, y, column = builder.read_target(target_index, task, positive)
     if reader.is_libsvm:
         X, schema = builder.read_libsvm_features(reader.names[0])
     else:
         X, schema = builder.read_table_features(target_index, keeps_constants)
+    labels = column.categories if column else []
+    schema = replace(schema, target_column=column and replace(column, categories=[]))
     schema, annotations = builder.read_annotations(schema)
     warnings = [] if y is None or reader.is_libsvm else builder.warnings(target_index, y)
     notes = [reader.summary(X.shape[0], builder.parser.decisions()), *builder.notes]
@@ -240,8 +243,8 @@ class _DatasetBuilder:
 
     def read_target(
         self, index: int, task: str | None, positive: str | None
-    ) -> tuple[str, Array, list[str]]:
-        """Drop the rows whose target is missing, and return the task, y and any class labels."""
+    ) -> tuple[str, Array, Column]:
+        """Drop the rows whose target is missing. Return the task, y, and the target's column."""
         cells = self._chunk.columns[index]
         missing = self.parser.is_missing(cells, numeric=self.parser.infer_kind(cells) == "number")
         if missing.all():
@@ -259,14 +262,18 @@ class _DatasetBuilder:
         cells = self._chunk.columns[index]
         is_nominal = index in self._reader.categorical
         task = task or (CLASSIFICATION if is_nominal else infer_task(cells, self.parser))
-        labels = class_labels(cells, positive) if task == CLASSIFICATION else []
-        y = target_values(cells, labels, self.parser)
+        if task == CLASSIFICATION:
+            words = collect_words(cells, self.parser.case)
+            labels = class_labels(cells, words, positive)
+            column = Column(cells.name, "category", labels, words.case, words.strays or None)
+            codes = target_values(column, cells, self.parser).astype(np.intp)
+            self.notes += label_notes(words, labels, codes)
+            return task, codes, column
+        column = Column(cells.name)
+        y = target_values(column, cells, self.parser)
         if np.isnan(y).any():
             raise cells.error(int(np.isnan(y).argmax()), "is not a number.")
-        if not labels:
-            return task, y, labels
-        self.notes += label_notes(cells, labels, y.astype(np.intp))
-        return task, y.astype(np.intp), labels
+        return task, y, column
 
     def read_libsvm_features(self, target: str | None) -> tuple[Matrix, Schema]:
         """Return X, which is sparse unless it is a kernel matrix or at least half full."""

@@ -8,7 +8,8 @@ from sklearn.pipeline import Pipeline
 
 from widemargin.app.io.numbers import MISSING_WORDS
 from widemargin.app.workflow.encoder import Encoder
-from widemargin.app.workflow.schema import Column, word_key
+from widemargin.app.workflow.schema import Column
+from widemargin.app.workflow.spellings import word_key
 from widemargin.app.workflow.targets import REGRESSION
 from widemargin.core.text import quoted
 from widemargin.interop.onnx_export import (
@@ -53,13 +54,15 @@ def _input_for(column: Column, needs_double: bool, own_missing_words: list[str] 
         raise refusal(f"it cannot read the {content} in {quoted(column.name)}. Drop that column")
     missing_words = sorted(MISSING_WORDS if own_missing_words is None else {"", *own_missing_words})
     if column.kind == "category":
+        vocabulary = column.vocabulary()
         codes = {
             spelling: float(code)
-            for code, category in enumerate(column.categories)
-            for spelling in _spellings(category)
-            if word_key(spelling) == word_key(category)
+            for word in vocabulary.spellings
+            for spelling in _spellings(word)
+            if (code := vocabulary.code(spelling)) >= 0
         }
-        codes |= {spelling: np.nan for word in missing_words for spelling in _spellings(word)}
+        gaps = (spelling for word in missing_words for spelling in _spellings(word))
+        codes |= {spelling: np.nan for spelling in gaps if spelling not in column.categories}
         return Input(column.name, "string", codes=codes)
     missing = []
     for word in own_missing_words or ():

@@ -12,7 +12,7 @@ import numpy as np
 
 from widemargin.app.io.dates import days_since_1970, possible_orders
 from widemargin.app.io.numbers import MISSING_WORDS
-from widemargin.app.workflow.schema import Column, Schema, word_key
+from widemargin.app.workflow.schema import Column, Schema
 from widemargin.core.arrays import Array
 
 Record = Mapping[str, Any]
@@ -43,9 +43,8 @@ class PlainRecords:
 
     def __init__(self, schema: Schema) -> None:
         self._columns = schema.columns
-        self._codes = {
-            column.name: {word_key(word): code for code, word in enumerate(column.categories)}
-            for column in schema.columns
+        self._vocabularies = {
+            column.name: column.vocabulary() for column in schema.columns if column.categories
         }
         self._dtype = schema.blank_rows(0).dtype
         self._has_own_missing_words = schema.habits.na is not None
@@ -78,10 +77,10 @@ class PlainRecords:
         return value if column.kind == "number" and is_number and abs(value) < 1e308 else None
 
     def _text_value(self, column: Column, text: str) -> float | None:
-        if text.lower() in MISSING_WORDS:
+        if text.lower() in MISSING_WORDS and text not in column.categories:
             return math.nan
-        if column.kind == "category":
-            return self._codes[column.name].get(word_key(text), -1)
+        if column.categories:
+            return self._vocabularies[column.name].code(text)
         if column.kind == "date" and not possible_orders(text):
             return days_since_1970(text, None)
         return None

@@ -1,57 +1,58 @@
 """The columns that a model reads (`Schema`), and how their cells become numbers."""
 
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.app.io.chunks import LABEL_COLUMN, Cells, Chunk
 from widemargin.app.io.layout import name_key
-from widemargin.app.io.values import CellParser, Habits, factorise
-from widemargin.core.arrays import Array, Floats, Indices, Matrix
+from widemargin.app.io.values import CellParser, Habits
+from widemargin.app.workflow.spellings import KEYS, Vocabulary
+from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.errors import DataError
 from widemargin.core.persistence import table_part
 from widemargin.core.text import listed, quoted
 from widemargin.saving.checks import require
 
-WHOLE_NUMBER = re.compile(r"([-+]?)0{0,20}([0-9]+)([.,]00?)?")
-DECIMAL_COMMA_NUMBER = re.compile(r"-?[0-9]+,[0-9]+")
+KINDS = "number", "date", "time", "category", "text"
 # As a `first_index`: the LIBSVM file holds a kernel matrix, and index 0 is a row's serial number.
 PRECOMPUTED_INDEX = -1
 # A kernel's values may have been written with as few as four digits.
 SYMMETRY_TOLERANCE = 1e-3
 
 
-def word_key(word: str) -> str:
-    """Normalise a category or a label, so that its spellings compare equal.
-
-    Examples are Yes and yes; +1, 01 and 1.0; 2.5 and 2,5. Single letters keep their case, because
-    codes often tell a from A.
-    """
-    word = unicodedata.normalize("NFKC", word)
-    if whole := WHOLE_NUMBER.fullmatch(word):
-        return whole[1].strip("+") + whole[2]
-    if DECIMAL_COMMA_NUMBER.fullmatch(word):
-        return word.replace(",", ".")
-    return word.casefold() if len(word) > 1 else word
-
-
 @table_part
 @dataclass(frozen=True)
 class Column:
-    """One input column of a model. `kind` is "number", "date", "category" or "text"."""
+    """One column of a model's input.
+
+    Attributes
+    ----------
+    kind : {"number", "date", "time", "category", "text"}
+        A date counts in days since 1970. A time, which is one of day or a duration, in seconds.
+    case, strays
+        How other spellings are matched to the categories: see `Vocabulary`.
+    """
 
     name: str
     kind: str = "number"
     categories: list[str] = field(default_factory=list)
+    case: str | None = None
+    strays: dict[str, str] | None = None
+
+    def vocabulary(self, case: str | None = None) -> Vocabulary:
+        """A `case` that the user gives for a later file replaces that of the training file."""
+        is_own = case in (None, self.case)
+        return Vocabulary(self.categories, case or self.case, self.strays if is_own else None)
 
     def _check_loaded(self) -> None:
         """Raise a ModelFileError if a model file gave this column impossible fields."""
-        are_strings = all(isinstance(text, str) for text in [self.name, *self.categories])
-        require(self.kind in ("number", "date", "category", "text") and are_strings, "a column")
+        strays = self.strays or {}
+        texts = [self.name, *self.categories, *strays, *strays.values()]
+        are_strings = all(isinstance(text, str) for text in texts)
+        require(self.kind in KINDS and self.case in KEYS and are_strings, "a column")
 
 
 @table_part
@@ -78,6 +79,8 @@ class Schema:
         Whether LIBSVM rows stay sparse.
     group, time, weight : str or None
         The names of the columns with each row's group, time and weight.
+    target_column : Column or None
+        How the target was read, if it came from a file. Its `categories` are left to the model.
     """
 
     columns: list[Column]
@@ -90,6 +93,12 @@ class Schema:
     group: str | None = None
     time: str | None = None
     weight: str | None = None
+    target_column: Column | None = None
+
+    def target_with(self, labels: list[str]) -> Column:
+        """The target as a column: of these labels, or without any, of a regression's values."""
+        column = self.target_column or Column(self.target or "", "category" if labels else "number")
+        return replace(column, categories=labels)
 
     @property
     def names(self) -> list[str]:
@@ -155,13 +164,13 @@ def column_index(file: str, names: Sequence[str], wanted: str | int) -> int:
 def column_values(column: Column, cells: Cells, parser: CellParser) -> Floats:
     """Convert cells to numbers, days since 1970 or category codes, with NaN for missing values.
 
-    Free text gives zeros, which `with_texts` replaces.
+    A category that the column lacks gives -1. Free text gives zeros, which `with_texts` replaces.
     """
     if column.kind == "text":
         return np.zeros(len(cells.lines))
     if column.kind == "category":
-        codes = category_codes(column.categories, cells)
-        return np.where(parser.is_missing(cells), np.nan, codes)
+        missing = parser.is_missing(replace(cells, declared=frozenset(column.categories)))
+        return np.where(missing, np.nan, column.vocabulary(parser.case).codes(cells))
     return parser.parse_dates(cells) if column.kind == "date" else parser.parse_numbers(cells)
 
 
@@ -171,13 +180,6 @@ def with_texts(X: Floats, texts: Mapping[int, Cells]) -> Array:
     for at, cells in texts.items():
         rows[:, at] = cells.text.to_pylist()
     return rows
-
-
-def category_codes(categories: Sequence[str], cells: Cells) -> Indices:
-    """Return each cell's index among the categories, or -1 if it is none of them."""
-    known = {word_key(category): code for code, category in enumerate(categories)}
-    texts, text_of_cell = factorise(cells.text)
-    return np.array([known.get(word_key(text), -1) for text in texts], np.intp)[text_of_cell]
 
 
 def libsvm_features(chunk: Chunk, first_index: int) -> Matrix:

@@ -1,6 +1,5 @@
 """The target column: which task it implies, and its class labels as they were written."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,8 @@ from sklearn.base import is_classifier, is_regressor
 
 from widemargin.app.io.chunks import Cells
 from widemargin.app.io.values import CellParser, factorise, sample_cells
-from widemargin.app.workflow.schema import category_codes, word_key
+from widemargin.app.workflow.schema import Column, column_values
+from widemargin.app.workflow.spellings import Vocabulary, Words, collect_words, word_key
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.errors import DataError
 from widemargin.core.text import counted, listed, quoted
@@ -56,20 +56,9 @@ def _has_at_most_two_texts(cells: Cells) -> bool:
     return len(factorise(sample_cells(cells))[0]) <= 2 and len(factorise(cells.text)[0]) <= 2
 
 
-def count_categories(cells: Cells) -> Counter[str]:
-    """Count the cells of each category or label, under the commonest of its spellings."""
-    texts, codes = factorise(cells.text)
-    counts = np.bincount(codes)
-    spellings: dict[str, str] = {}
-    totals = Counter[str]()
-    for code in np.argsort(-counts, kind="stable"):
-        totals[spellings.setdefault(word_key(texts[code]), texts[code])] += int(counts[code])
-    return totals
-
-
-def class_labels(cells: Cells, positive: str | None) -> list[str]:
+def class_labels(cells: Cells, words: Words, positive: str | None) -> list[str]:
     """Return the labels, sorted, and numerically where possible. Of two, the positive is last."""
-    counts = count_categories(cells)
+    counts = words.counts
     name = quoted(cells.name)
     if len(counts) > MAX_CLASSES:
         raise DataError(
@@ -87,9 +76,10 @@ def class_labels(cells: Cells, positive: str | None) -> list[str]:
         positive = next((label for label in labels if word_key(label) in POSITIVE_WORDS), rarer)
     if positive is None:
         return labels
-    if len(labels) > 2 or word_key(positive) not in map(word_key, labels):
+    code = Vocabulary(labels, strays=words.strays).code(positive)
+    if len(labels) > 2 or code < 0:
         raise DataError(f"--positive needs one of two labels, and they are {listed(labels)}.")
-    return sorted(labels, key=lambda label: word_key(label) == word_key(positive))
+    return [labels[1 - code], labels[code]]
 
 
 def _numbers_first(label: str) -> tuple[float, str]:
@@ -99,30 +89,25 @@ def _numbers_first(label: str) -> tuple[float, str]:
         return np.inf, label
 
 
-def label_notes(cells: Cells, labels: list[str], y: Indices) -> list[str]:
+def label_notes(words: Words, labels: list[str], y: Indices) -> list[str]:
     """Point out likely typing errors: merged spellings, and labels that occur only once."""
-    notes = []
-    if variants := [text for text in factorise(cells.text)[0] if text not in labels]:
-        notes.append(f"Read {listed(variants)} as other spellings of the same labels.")
+    notes = words.notes("labels")
     if singletons := [labels[code] for code in np.flatnonzero(np.bincount(y) == 1)]:
         notes.append(f"Only one row has the label {listed(singletons)}. Check its spelling.")
     return notes
 
 
-def target_values(cells: Cells, labels: list[str], parser: CellParser) -> Floats:
-    """Return indices into `labels` or, without labels, regression targets. NaN marks missing."""
-    if not labels:
-        return parser.parse_numbers(cells)
-    codes = category_codes(labels, cells)
-    is_unknown = (codes < 0) & ~parser.is_missing(cells)
-    if is_unknown.any():
-        unknown = count_categories(cells.take(np.flatnonzero(is_unknown)))
+def target_values(column: Column, cells: Cells, parser: CellParser) -> Floats:
+    """Return indices into the labels, or regression targets. NaN marks a missing one."""
+    values = column_values(column, cells, parser)
+    if column.categories and (is_unknown := values < 0).any():
+        unknown = collect_words(cells.take(np.flatnonzero(is_unknown))).counts
         raise cells.error(
             int(is_unknown.argmax()),
-            f"is not a label that the model knows. It has {listed(labels)}, and "
+            f"is not a label that the model knows. It has {listed(column.categories)}, and "
             f"{counted(unknown.total(), 'row')} here have {listed(unknown)}. Spell them alike.",
         )
-    return np.where(codes < 0, np.nan, codes)
+    return values
 
 
 def class_factors(class_weight: Mapping[Any, float] | str, labels: list[str]) -> Any:
@@ -131,14 +116,13 @@ def class_factors(class_weight: Mapping[Any, float] | str, labels: list[str]) ->
         return class_weight
     if isinstance(class_weight, str):
         raise ValueError('The class weight must be "balanced", or a dict of a factor by label.')
-    codes = {word_key(label): code for code, label in enumerate(labels)}
-    factors = dict.fromkeys(codes.values(), 1.0)
+    vocabulary, factors = Vocabulary(labels), dict.fromkeys(range(len(labels)), 1.0)
     for label, factor in class_weight.items():
-        if word_key(str(label)) not in codes:
+        if (code := vocabulary.code(str(label))) < 0:
             raise DataError(
                 f"--class-weight names {quoted(label)}. The labels are {listed(labels)}."
             )
         if not 0 <= factor < np.inf:
             raise ValueError(f"The weight of {quoted(label)} must be a number of 0 or more.")
-        factors[codes[word_key(str(label))]] = float(factor)
+        factors[code] = float(factor)
     return factors
