@@ -38,6 +38,13 @@ def their_predictions(folder, probabilities=0):
     return np.loadtxt(folder / "out", skiprows=probabilities)
 
 
+def their_probabilities(folder):
+    """With the columns in the order of the sorted labels."""
+    probabilities = their_predictions(folder, 1)[:, 1:]
+    labels = (folder / "out").read_text().splitlines()[0].split()[1:]
+    return probabilities[:, np.argsort(list(map(int, labels)))]
+
+
 @needs_libsvm
 @pytest.mark.parametrize("kernel", range(4))
 @pytest.mark.parametrize(
@@ -63,8 +70,11 @@ def test_both_directions_predict_alike(tmp_path, kind, classes, kernel):
 def test_probabilities_carry_over(tmp_path, classes):
     X, y, X_test = files(tmp_path, classes)
     libsvm(tmp_path, "svm-train -b 1 train model")
-    found = wm.load(tmp_path / "model").predict_proba(X_test)
-    np.testing.assert_allclose(found, their_predictions(tmp_path, 1)[:, 1:], atol=1e-5)
+    found, expected = (
+        wm.load(tmp_path / "model").predict_proba(X_test),
+        their_probabilities(tmp_path),
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
     ours = wm.SVC(probability=True, random_state=0).fit(X, y)
     wm.save(ours, tmp_path / "model", format="libsvm")
     np.testing.assert_allclose(

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import zipfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 import widemargin as wm
 from tests.saving import imported, release2
 from tests.saving.pickled import X, Y
+from tests.saving.test_class_order import fields
 
 FOLDER = Path(__file__).parent
 RELEASE_2 = "format2/release.zip"
@@ -78,7 +80,30 @@ def test_a_model_of_format_2_keeps_its_proof_and_can_be_fitted_again(name, suffi
     assert model.fit(X[1:], Y[1:]).certificate_.optimal
 
 
+def with_sorted_classes(answers):
+    """The answers of a release that kept the order of the imported file, in scikit-learn's."""
+    order = np.argsort(answers["classes"])
+    by_class = {key: each[..., order] for key, each in answers.items() if each.ndim == 2}
+    if len(order) == 2 and order[0]:
+        by_class["decision_function"] = -answers["decision_function"]
+    return answers | by_class | {"classes": answers["classes"][order]}
+
+
 @pytest.mark.parametrize(("archive", "entry"), entries(*IMPORTED))
-def test_an_imported_model_of_an_earlier_format_answers_as_it_did(archive, entry, tmp_path):
+def test_an_imported_model_of_an_earlier_format_gets_sorted_classes(archive, entry, tmp_path):
+    expected = with_sorted_classes(recorded(archive, entry))
+    if entry.startswith("unbalanced"):  # those releases got this one wrong
+        expected["predict"] = imported.NEW_X @ [5, 6, -2] - 1
     for model in with_copy(opened(archive, entry, tmp_path), entry, tmp_path):
-        assert_alike(imported.answers(model), recorded(archive, entry))
+        assert_alike(imported.answers(model), expected)
+
+
+@pytest.mark.parametrize("archive", IMPORTED)
+@pytest.mark.parametrize("name", ["two", "two-in-pipeline", "three", "four", "regression"])
+@pytest.mark.parametrize("suffix", [".pickle", ".model"])
+def test_an_imported_model_of_an_earlier_format_leaves_as_it_came(archive, name, suffix, tmp_path):
+    wm.save(opened(archive, name + suffix, tmp_path), tmp_path / "m", format="libsvm")
+    source = content_of(archive, f"{name}.source").decode()
+    if (archive, name) == (IMPORTED[0], "regression"):  # format 1 did not keep this line
+        source = re.sub("probA.*", "", source)
+    assert fields((tmp_path / "m").read_text()) == fields(source)

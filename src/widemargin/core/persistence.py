@@ -47,8 +47,8 @@ class Persistent:
                 f"{FORMAT_VERSION}. Upgrade widemargin."
             )
         vars(self).update(attributes)
-        if version is not None:  # those of release 0.1.0 have none, and hold every attribute
-            self._restore(extras)
+        # A pickle of format 1 has no version. It has the derived attributes, which hold the extras.
+        self._restore(self._extras() if version is None else extras)
 
 
 def table_part(cls: Class) -> Class:

@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arrays import EPS, Floats, Indices
 from widemargin.diagnostics.functions import (
     NaiveFunction,
     NaiveKernelFunction,
@@ -22,6 +22,9 @@ from widemargin.diagnostics.functions import (
 )
 from widemargin.diagnostics.kernels import NaiveKernel, naive_kernel
 from widemargin.diagnostics.sums import exact_direction
+
+# Coefficients sum to 0 but for rounding if their sum is at most this share of that of their sizes.
+ROUNDED_SUM = 16 * EPS
 
 
 @dataclass(frozen=True)
@@ -154,8 +157,9 @@ def _decision_function(model: Any, vectors: Any, mean: Floats, a: Floats, interc
     """
     if model.kernel == "linear" and not is_restricted(model):
         # The coefficients sum to 0 only up to rounding, which an offset in the data would magnify.
-        # So centre the vectors, except in a one-class SVM: its coefficients are all positive.
-        return NaiveLinearFunction(exact_direction(vectors, a, mean * (a < 0).any()), intercept)
+        # So centre the vectors, unless the sum is no rounding error, as in a one-class SVM.
+        sums_to_zero = abs(a.sum()) <= ROUNDED_SUM * np.abs(a).sum()
+        return NaiveLinearFunction(exact_direction(vectors, a, mean * sums_to_zero), intercept)
     gamma = float(model.gamma_ if hasattr(model, "gamma_") else model._gamma)
     allowance = model.tol / max(float(np.abs(a).sum()), 1.0)
     kernel = kernel_block(_kernel_of(model), gamma, model.coef0, model.degree, allowance)

@@ -16,6 +16,12 @@ from widemargin.core.errors import NotSeparableError
 from widemargin.core.public import public
 from widemargin.estimators.base import row_wise
 from widemargin.estimators.budget import BUDGET_CONSTRAINTS, budget_of
+from widemargin.estimators.class_order import (
+    file_order,
+    one_vs_one_in_order,
+    pairs_in_order,
+    sorting_order,
+)
 from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
 from widemargin.estimators.subclassing import counts_as_scikit_learns
@@ -23,6 +29,7 @@ from widemargin.estimators.svm import SupportVectorMachine
 from widemargin.formulations.base import C_SVC, NU_SVC, Formulation
 from widemargin.operators.callable import KernelFunction
 from widemargin.operators.sources import KernelSource
+from widemargin.prediction.decision import DecisionFunction
 from widemargin.prediction.probabilities import probabilities
 from widemargin.prediction.voting import one_vs_rest
 from widemargin.training.budget import budgeted_classifier
@@ -47,8 +54,27 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
         "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],
         "random_state": ["random_state"],
     }
+    _derived_attributes = (*SupportVectorMachine._derived_attributes, "_file_decision")  # type: ignore[assignment]
+    # For an imported model, the decision function whose pairs vote as those of its file do.
+    _file_decision: DecisionFunction | None = None
+
+    def _restore(self, extras: dict[str, Any]) -> None:
+        if (order := sorting_order(self)) is not None:
+            self.class_order_ = np.argsort(order)[file_order(self)]
+            self.__dict__.update(one_vs_one_in_order(self.__dict__, order))
+        super()._restore(extras)
+        if hasattr(self, "class_order_") and len(self.classes_) > 1:
+            voting = self._file_decision = self._decision.rearranged(
+                *pairs_in_order(self.class_order_)
+            )
+            # In LIBSVM, f = 0 is a vote for a pair's second class, as it is here for two classes.
+            # An intercept that is lower by its last bit changes that vote and no other.
+            if len(self.classes_) > 2:
+                voting.intercepts = np.nextafter(voting.intercepts, -np.inf)
 
     def _targets(self, y: Any, weights: Floats) -> Indices:
+        for of_import in ("class_order_", "_file_decision"):
+            self.__dict__.pop(of_import, None)
         self.classes_, codes = encode_labels(target_vector(self, y, len(weights)))
         return codes
 
@@ -108,10 +134,17 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False. Fit again."
             )
+        return expansion.mapped(X, lambda f: self._probabilities(f, threads), threads)
+
+    def _probabilities(self, f: Floats, threads: int) -> Floats:
         slopes, offsets, n_classes = self._sign * self.probA_, self.probB_, len(self.classes_)
-        return expansion.mapped(
-            X, lambda f: probabilities(f, slopes, offsets, n_classes, threads), threads
-        )
+        if not hasattr(self, "class_order_"):
+            return probabilities(f, slopes, offsets, n_classes, threads)
+        # The coupling stops short of its limit, at a point that depends on the order of classes.
+        pairs, signs = pairs_in_order(self.class_order_)
+        slopes, offsets = signs * slopes[pairs], signs * offsets[pairs]
+        in_file_order = probabilities(f[:, pairs], slopes, offsets, n_classes, threads)
+        return in_file_order[:, np.argsort(self.class_order_)]
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     @row_wise
@@ -138,20 +171,26 @@ class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[m
 
     @row_wise
     def predict(self, X: Any) -> Array:
-        """The class with the most votes. A tie goes to the first class, unless `break_ties`."""
+        """The class with the most votes.
+
+        Unless `break_ties`, a tie goes to the first class, or to the first in an imported file.
+        """
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        expansion, X, threads = self._prepare_prediction(X)
+        by_scores = self.break_ties and len(getattr(self, "classes_", ())) > 2
+        voting = None if by_scores else self._file_decision
+        expansion, X, threads = self._prepare_prediction(X, voting)
         n_classes = len(self.classes_)
         if n_classes == 1:  # LIBSVM writes such a model for data of one class
             winners = np.zeros(_num_samples(X), np.intp)
-        elif self.break_ties and n_classes > 2:
+        elif by_scores:
             winners = expansion.mapped(
                 X, lambda f: one_vs_rest(f, n_classes, threads).argmax(axis=1), threads
             )
         else:
             winners = expansion.classify(X, n_classes, threads)
-        return self.classes_.take(winners)
+        classes = self.classes_ if voting is None else self.classes_[self.class_order_]
+        return classes.take(winners)
 
 
 @public
@@ -216,6 +255,9 @@ class SVC(KernelClassifier):
         The objectives, the KKT violation and the status of the fit.
     gamma_ : float
         The gamma that was used.
+    class_order_ : array of int
+        Only in a model from LIBSVM's format: `classes_[class_order_]` are the labels in the order
+        of the file, which decides tied votes.
     classes_, class_weight_, coef_, dual_coef_, fit_status_, intercept_, n_features_in_, \
 feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, support_vectors_
         As in `sklearn.svm.SVC`, with the same signs and layouts.

@@ -18,6 +18,7 @@ from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
 from widemargin.core.resources import thread_count
 from widemargin.diagnostics.functions import dense
+from widemargin.estimators.class_order import file_order, sorting_order
 from widemargin.estimators.fitting import (
     NOT_NEGATIVE,
     POSITIVE,
@@ -181,6 +182,8 @@ class LinearSVC(LinearEstimator, LinearSVCStandIn):
         The objectives, their gap and the status of the fit.
     dual_coef_ : sparse array of shape (len(coef_), n_samples)
         The dual point that proves the gap. It is not zero on the support vectors.
+    class_order_ : array of int
+        Only in a model from LIBLINEAR: `classes_[class_order_]` are the labels in the file's order.
     classes_, class_weight_, coef_, intercept_, n_features_in_, feature_names_in_, n_iter_
         As in scikit-learn.
     """
@@ -192,6 +195,8 @@ class LinearSVC(LinearEstimator, LinearSVCStandIn):
         "multi_class": [StrOptions({"ovr", "crammer_singer"})],
         "class_weight": [StrOptions({"balanced"}), dict, None],
     }
+
+    classes_: Array
 
     def __init__(
         self,
@@ -232,7 +237,19 @@ class LinearSVC(LinearEstimator, LinearSVCStandIn):
     def _has_l1_penalty(self) -> bool:
         return self.penalty == "l1" and self.multi_class == "ovr"
 
+    def _restore(self, extras: dict[str, Any]) -> None:
+        super()._restore(extras)
+        if (order := sorting_order(self)) is not None:
+            self.class_order_ = np.argsort(order)[file_order(self)]
+            self.classes_ = self.classes_[order]
+            if len(order) == 2:
+                self.coef_, self.intercept_ = -self.coef_, -self.intercept_
+            else:
+                self.coef_ = self.coef_[order]
+                self.intercept_ = np.broadcast_to(self.intercept_, len(order))[order]
+
     def _losses(self, y: Array, weights: Floats) -> tuple[LossTable, Array]:
+        self.__dict__.pop("class_order_", None)
         self.classes_, codes = encode_labels(y)
         factors = class_weights(self.class_weight, self.classes_, codes, weights)
         self.class_weight_ = factors
@@ -258,10 +275,16 @@ class LinearSVC(LinearEstimator, LinearSVCStandIn):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> Array:
-        """Return the class with the highest decision value, for each sample."""
-        f = self.decision_function(X)
+        """Return the class with the highest decision value, for each sample.
+
+        An imported model settles ties as LIBLINEAR does, by the order of the classes in its file.
+        """
+        f, classes = self.decision_function(X), np.asarray(self.classes_)
+        if hasattr(self, "class_order_"):
+            order = self.class_order_
+            classes, f = classes[order], f[:, order] if f.ndim == 2 else -f if order[0] else f
         winners = f.argmax(axis=1) if f.ndim == 2 else (f >= 0).astype(np.intp)
-        return np.asarray(self.classes_).take(winners)
+        return classes.take(winners, mode="clip")  # LIBLINEAR also fits data of one class
 
 
 @public

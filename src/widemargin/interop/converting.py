@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -16,6 +16,7 @@ from widemargin.core.public import public
 from widemargin.estimators.subclassing import SVM_MODULE
 from widemargin.estimators.svm import SupportVectorMachine
 from widemargin.interop.patching import SVM_NAMES
+from widemargin.interop.plain_sums import exported_attributes, parameters_of_fit
 from widemargin.interop.private_state import read_kernel_svm, write_kernel_svm
 from widemargin.search.searchcv import SearchCV
 
@@ -121,10 +122,9 @@ def _with_parameters(cls: Any, parameters: dict[str, Any]) -> Any:
     return cls(**{name: value for name, value in parameters.items() if name in names})
 
 
-def _copy_attributes(source: Any, target: Any) -> None:
-    names = KERNEL_ATTRIBUTES if hasattr(source, "kernel") else LINEAR_ATTRIBUTES
-    found = {name: vars(source)[name] for name in names if name in vars(source)}
-    vars(target).update(copy.deepcopy(found))
+def _copy_attributes(source: dict[str, Any], target: Any) -> None:
+    names = KERNEL_ATTRIBUTES if "kernel" in source else LINEAR_ATTRIBUTES
+    vars(target).update(copy.deepcopy({name: source[name] for name in names if name in source}))
 
 
 def _as_theirs(ours: Any) -> Any:
@@ -137,21 +137,23 @@ def _as_theirs(ours: Any) -> Any:
             f"scikit-learn has no {kernel!r} kernel. Fit with one of "
             f"{', '.join(SCIKIT_LEARN_KERNELS)}, or keep the model as it is."
         )
-    _copy_attributes(ours, theirs)
     if isinstance(ours, SupportVectorMachine) and ours.__sklearn_is_fitted__():
-        write_kernel_svm(theirs, ours)
+        attributes = exported_attributes(ours)
+        _copy_attributes(attributes, theirs)
+        write_kernel_svm(theirs, ours, attributes["n_support_"])
+    else:
+        _copy_attributes(vars(ours), theirs)
     return theirs
 
 
 def _their_parameters(ours: Any) -> dict[str, Any]:
     """Those of the fit, less each value that scikit-learn refuses or warns of."""
-    parameters = cast(dict[str, Any], ours.get_params() | ours._extras().get("fitted_with", {}))
     ours_alone = {"cache_size": None, "intercept_scaling": None, "probability": False}
     if not isinstance(ours, SupportVectorMachine):
         ours_alone["max_iter"] = -1  # type: ignore[assignment]
     return {
         name: value
-        for name, value in parameters.items()
+        for name, value in parameters_of_fit(ours).items()
         if name not in ours_alone or value != ours_alone[name]
     }
 
@@ -174,10 +176,11 @@ def _as_ours(theirs: Any) -> Any:
     ours = _with_parameters(_counterpart(theirs, SVM_MODULE, "widemargin"), parameters)
     if "intercept_" not in vars(theirs):
         return ours
-    _copy_attributes(theirs, ours)
+    _copy_attributes(vars(theirs), ours)
     ours.certificate_ = UNKNOWN_CERTIFICATE
+    extras: dict[str, Any] = {}
     if hasattr(ours, "kernel"):
         attributes, extras = read_kernel_svm(theirs)
         vars(ours).update(attributes)
-        ours._restore(extras)
+    ours._restore(extras)
     return ours

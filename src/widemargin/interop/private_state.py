@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.utils import _safe_indexing
 
-from widemargin.core.arrays import Floats
+from widemargin.core.arrays import Array, Floats
 from widemargin.diagnostics.functions import dense
 
 # What `OneVsRestClassifier` holds for a label that is the same in all rows.
@@ -38,23 +38,25 @@ def read_kernel_svm(theirs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return attributes, {"samples": _safe_indexing(rows, theirs.support_)}
 
 
-def write_kernel_svm(theirs: Any, ours: Any) -> None:
-    """Give `theirs`, which has the public attributes of `ours`, what LIBSVM's predictions read."""
-    theirs._gamma, theirs._sparse = ours.gamma_, sp.issparse(ours.support_vectors_)
+def write_kernel_svm(theirs: Any, ours: Any, n_support: Array) -> None:
+    """Give `theirs`, whose public attributes are set from `ours`, what its predictions read."""
+    theirs._gamma, theirs._sparse = ours.gamma_, sp.issparse(theirs.support_vectors_)
     # These two have LIBSVM's sign. For two classes the public ones have the opposite.
-    sign, coefficients = getattr(ours, "_sign", 1.0), dense(ours.dual_coef_)
+    sign, coefficients = getattr(ours, "_sign", 1.0), dense(theirs.dual_coef_)
     theirs._dual_coef_, theirs._intercept_ = sign * coefficients, sign * ours.intercept_
     if theirs._sparse:
-        theirs.support_vectors_ = _with_int32_indices(ours.support_vectors_)
+        theirs.support_vectors_ = _with_int32_indices(theirs.support_vectors_)
         theirs._dual_coef_ = _with_every_entry(theirs._dual_coef_)
         theirs.dual_coef_ = _with_every_entry(coefficients)
-    theirs._n_support = np.resize(ours.n_support_, max(len(ours.n_support_), 2))
+    theirs._n_support = np.resize(n_support, max(len(n_support), 2))
     theirs._probA = theirs._probB = np.empty(0)
     if is_classifier(ours):
         theirs._probA, theirs._probB = ours.probA_.copy(), ours.probB_.copy()
     theirs._effective_probability = bool(len(theirs._probA))
     if is_outlier_detector(ours):
         theirs.offset_ = -ours.intercept_
+    if theirs.kernel == "precomputed":  # it takes the number of columns from the rows of the fit
+        theirs.shape_fit_ = ours.n_features_in_, ours.n_features_in_
     if callable(theirs.kernel):  # we keep only the support vectors, so they are all of its rows
         setattr(theirs, CALLABLE_KERNEL_ROWS, ours._decision.vectors)
         theirs.support_ = np.arange(len(ours.support_), dtype=np.int32)

@@ -6,12 +6,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.core.arrays import EPS, Floats, Matrix
+from widemargin.core.arrays import EPS, Floats, Indices, Matrix
 from widemargin.core.lazy import cached_property
 from widemargin.data.products import compensated_row_sums, project, row_norms
 from widemargin.data.rows import RowFormat, Rows, select_columns
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.combined import CombinedKernel, combine
+from widemargin.kernels.evaluator import weight_matrix
 from widemargin.kernels.tiles.sweep import SparseWeights
 from widemargin.operators.callable import CallableOperator, KernelFunction
 from widemargin.prediction.combined import CombinedExpansion
@@ -29,6 +30,8 @@ from widemargin.prediction.weights import as_csc
 
 # Up to this many entries, a dense w costs less than setting up SciPy's sparse product.
 LARGEST_DENSIFIED_COEF = 2**16
+# Weights sum to 0 but for rounding if their sum is at most this share of the sum of their sizes.
+ROUNDED_SUM = 16 * EPS
 BuiltInKernel: TypeAlias = Kernel | CombinedKernel
 # None stands for a precomputed kernel.
 AnyKernel: TypeAlias = BuiltInKernel | KernelFunction | None
@@ -46,7 +49,8 @@ class DecisionFunction:
     tol : float
         How far a predicted value may be from its float64 value.
     weights_sum_to_zero : bool
-        Whether each output's weights do, as in every SVM with a free intercept but the one-class.
+        Whether each output's weights are meant to, as in every SVM with a free intercept but the
+        one-class. Those of an imported model may not, so nothing relies on this without a check.
     expansions : dict
         What each back end has prepared, on first use, to evaluate f.
     in_float64 : bool
@@ -76,6 +80,13 @@ class DecisionFunction:
     def dense_weights(self) -> Floats:
         """The weights as an array of shape (n_support_vectors, n_outputs)."""
         return np.asarray(as_csc(self.weights, count_rows(self.vectors)).toarray())
+
+    def rearranged(self, outputs: Indices, signs: Floats) -> "DecisionFunction":
+        """The function whose output k is signs[k] times this one's output outputs[k]."""
+        weights = weight_matrix(as_csc(self.weights, count_rows(self.vectors))[:, outputs])
+        weights.values[:] *= np.repeat(signs, np.diff(weights.pointers))
+        function = self.kernel, self.vectors, weights, signs * self.intercepts[outputs]
+        return DecisionFunction(*function, self.tol, self.weights_sum_to_zero)
 
     def local_expansion(self, threads: int) -> Expansion:
         """Prepare to evaluate f on this process's own cores."""
@@ -133,9 +144,16 @@ class DecisionFunction:
     def _rows_and_origin(self, vectors: Matrix) -> tuple[Rows, Floats]:
         """Weights sum to 0 only to rounding, and an offset in the data would magnify the rest."""
         rows = RowFormat(sp.issparse(vectors)).rows(vectors)
-        if not self.weights_sum_to_zero:
+        if not (self.weights_sum_to_zero and _sum_to_zero(self.weights)):
             return rows, np.empty(0)
         return rows, np.asarray(vectors.sum(axis=0)).ravel() / max(rows.n_samples, 1)
+
+
+def _sum_to_zero(weights: SparseWeights) -> bool:
+    """Whether the weights of each output do, but for rounding."""
+    starts = weights.pointers[:-1][np.diff(weights.pointers) > 0]
+    sums, sizes = (np.add.reduceat(a, starts) for a in (weights.values, np.abs(weights.values)))
+    return bool((np.abs(sums) <= ROUNDED_SUM * sizes).all())
 
 
 def kernel_diagonal(kernel: AnyKernel, X: Any, threads: int) -> Floats:

@@ -65,6 +65,10 @@ def _check_estimator(value: Any, state: dict[str, Any]) -> None:
         require(math.isfinite(getattr(value, "gamma_", 0)), "gamma_")
         if hasattr(value, "kernel_") or isinstance(getattr(value, "kernel", ""), CombinedKernel):
             _check_combined_kernel(value)
+    if hasattr(value, "class_order_"):
+        order, n_classes = value.class_order_, len(value.classes_)
+        is_order = _are_indices(order, n_classes, n_classes) and len(set(order)) == n_classes
+        require(is_order and len(set(value.classes_)) == n_classes, "the list of labels")
     if isinstance(value, SupportVectorMachine):
         _check_kernel_svm(value)
     elif isinstance(value, KernelRegressor):

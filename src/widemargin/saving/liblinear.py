@@ -18,6 +18,7 @@ from widemargin.core.text import quoted
 from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.saving.checks import check_consistency, require
+from widemargin.saving.infinities import settle_linear_outputs, settle_outputs, with_plain_nans
 from widemargin.saving.libsvm import read_header
 
 ONE_CLASS_SOLVER = "ONECLASS_SVM"
@@ -42,14 +43,15 @@ def is_liblinear_model(head: bytes) -> bool:
 
 
 def read_liblinear_model(text: TextStream, n_features: int | None) -> Any:
-    """Build a fitted estimator. As for LIBSVM's files, `classes_` keeps the file's order."""
+    """Build a fitted estimator. As for LIBSVM's files, `_restore` sorts the classes."""
     header = read_header(text, last="w")
     (solver,), bias = header["solver_type"], float(header["bias"][0])
     if solver not in SOLVERS:
         raise ModelFileError(f"is from LIBLINEAR's solver {quoted(solver)}, which is not known.")
     cls, parameters = SOLVERS[solver]
     n_own = int(header["nr_feature"][0])
-    weights = _read_weights(text, n_own + (bias >= 0))
+    labels = header.get("label", [])
+    weights = _read_weights(text, n_own + (bias >= 0), len(labels) if len(labels) > 2 else 1)
     intercepts = bias * weights[:, n_own] if bias >= 0 else np.zeros(len(weights))
     coef = np.pad(weights[:, :n_own], [(0, 0), (0, max((n_features or 1) - n_own, 0))])
     svm = cls(**parameters)
@@ -58,7 +60,7 @@ def read_liblinear_model(text: TextStream, n_features: int | None) -> Any:
         _set_one_class(svm, coef, float(header["rho"][0]))
     else:
         svm.set_params(fit_intercept=bias > 0, intercept_scaling=bias if bias > 0 else None)
-        _set_linear(svm, coef, intercepts, header.get("label", []))
+        _set_linear(svm, coef, intercepts, labels)
     check_consistency(svm, vars(svm))
     svm._restore({})
     if solver in LOGISTIC_SOLVERS:
@@ -71,14 +73,16 @@ def read_liblinear_model(text: TextStream, n_features: int | None) -> Any:
     return svm
 
 
-def _read_weights(text: TextStream, n_lines: int) -> Floats:
-    """Return an array of shape (n_outputs, n_lines)."""
+def _read_weights(text: TextStream, n_lines: int, n_outputs: int) -> Floats:
+    """Return an array with a row for each output, and `n_lines` columns."""
     lines = [line for block in iter(text.next_block, "") for line in block.splitlines() if line]
-    if len(lines) != n_lines or not lines or text.lacked_last_line_end:
+    if len(lines) != n_lines or text.lacked_last_line_end:
         raise ModelFileError(
             f"is damaged or cut short: it should end with {n_lines:,} whole lines of weights."
         )
-    return np.loadtxt(lines, comments=None, ndmin=2).T.copy()
+    if not lines:  # the training rows had no features
+        return np.empty((n_outputs, 0))
+    return np.loadtxt(map(with_plain_nans, lines), comments=None, ndmin=2).T.copy()
 
 
 def _set_linear(svm: Any, coef: Floats, intercepts: Floats, labels: list[str]) -> None:
@@ -86,11 +90,9 @@ def _set_linear(svm: Any, coef: Floats, intercepts: Floats, labels: list[str]) -
         require(len(coef) == 1, "the number of weights")
         svm.coef_, svm.intercept_ = coef[0], intercepts
         return
-    svm.classes_ = np.array(labels, np.int64)
-    if len(labels) == 1:
-        raise ModelFileError(
-            f"was trained on one class, and gives every row the label {labels[0]}."
-        )
+    svm.classes_, svm.class_order_ = np.array(labels, np.int64), np.arange(len(labels))
+    require(labels, "the list of labels")
+    coef, intercepts = settle_linear_outputs(coef, intercepts, len(labels))
     if len(labels) == 2:  # LIBLINEAR's first output is positive for its first label
         coef, intercepts = -coef[:1], -intercepts[:1]
     svm.coef_, svm.intercept_ = coef, intercepts
@@ -98,6 +100,7 @@ def _set_linear(svm: Any, coef: Floats, intercepts: Floats, labels: list[str]) -
 
 def _set_one_class(svm: OneClassSVM, coef: Floats, rho: float) -> None:
     """w.x - rho is the linear kernel's expansion with w as its one support vector."""
-    svm.support_vectors_, svm.dual_coef_, svm.intercept_ = coef, np.ones((1, 1)), np.array([-rho])
+    svm.dual_coef_, svm.intercept_ = settle_outputs(svm, np.ones((1, 1)), np.array([-rho]))
+    svm.support_vectors_ = coef
     svm.support_, svm.n_support_ = np.zeros(1, np.int32), np.ones(1, np.int32)
     svm.gamma_, svm.fit_status_, svm.shape_fit_ = 0.0, 0, coef.shape

@@ -9,6 +9,7 @@ is also the opposite of scikit-learn's, which a classifier's `_sign` accounts fo
 
 import math
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,10 +23,13 @@ from widemargin.core.errors import ModelFileError
 from widemargin.core.streams import TextStream
 from widemargin.core.text import listed, number_text
 from widemargin.diagnostics.functions import dense
+from widemargin.estimators.class_order import file_order, one_vs_one_in_order
 from widemargin.estimators.classifiers import SVC, KernelClassifier, NuSVC
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
+from widemargin.interop.plain_sums import exported_attributes, parameters_of_fit
 from widemargin.saving.checks import check_consistency
+from widemargin.saving.infinities import settle_outputs, with_plain_nans
 from widemargin.saving.libsvm_rows import first_index_of, format_pairs, read_row_blocks, stack_rows
 from widemargin.saving.limits import MAX_CLASSES
 
@@ -65,9 +69,15 @@ def is_libsvm_model(head: bytes) -> bool:
 def libsvm_lines(model: Any) -> Iterator[str]:
     """Yield the lines of the model's file, or raise a ModelFileError if it would lose anything."""
     export = model._libsvm_export() if hasattr(model, "_libsvm_export") else _plain_export(model)
-    svm = _exportable_svm(export)
-    sign = getattr(svm, "_sign", 1.0)
-    for name, values in _header_of(svm, _integer_labels(export.labels), sign).items():
+    estimator = _exportable_svm(export)
+    attributes, labels = exported_attributes(estimator), _integer_labels(export.labels)
+    if labels:
+        order = file_order(estimator)
+        attributes |= one_vs_one_in_order(attributes, order)
+        labels = [labels[k] for k in order]
+    svm, sign = SimpleNamespace(**attributes), getattr(estimator, "_sign", 1.0)
+    svm_type = next(name for name, cls in LIBSVM_TYPES.items() if isinstance(estimator, cls))
+    for name, values in {"svm_type": [svm_type], **_header_of(svm, labels, sign)}.items():
         if len(values) or name == "rho":  # a model of one class has none, but needs the line
             fields = (value if isinstance(value, str) else number_text(value) for value in values)
             yield " ".join([name, *fields]) + "\n"
@@ -86,7 +96,8 @@ def _plain_export(model: Any) -> LibsvmExport:
     if not hasattr(estimator, "predict"):
         raise ValueError(f"This {type(estimator).__name__} cannot predict.")
     classes = np.asarray(estimator.classes_).tolist() if is_classifier(estimator) else []
-    return LibsvmExport(estimator, list(map(str, classes)), getattr(estimator, "first_index_", 1))
+    svm = estimator[-1] if isinstance(estimator, Pipeline) else estimator
+    return LibsvmExport(estimator, list(map(str, classes)), getattr(svm, "first_index_", 1))
 
 
 def _exportable_svm(export: LibsvmExport) -> Any:
@@ -97,9 +108,9 @@ def _exportable_svm(export: LibsvmExport) -> Any:
     obstacles += export.obstacles
     if getattr(svm, "break_ties", False):
         obstacles.append("break_ties would be lost")
-    if not isinstance(svm, tuple(LIBSVM_TYPES.values())):
+    if not any(isinstance(svm, cls) for cls in LIBSVM_TYPES.values()):
         obstacles.append(f"LIBSVM has no {type(svm).__name__}")
-    if getattr(svm, "kernel", None) not in LIBSVM_KERNELS.values():
+    elif parameters_of_fit(svm)["kernel"] not in LIBSVM_KERNELS.values():
         obstacles.append("LIBSVM does not have its kernel")
     if obstacles:
         raise ModelFileError(f"Cannot write this model in LIBSVM's format: {obstacles[0]}.")
@@ -111,9 +122,10 @@ def _integer_labels(labels: list[str]) -> list[float]:
         numbers = [float(label) for label in labels]
     except ValueError:
         numbers = [math.nan]
-    if not all(number.is_integer() and abs(number) < 2**31 for number in numbers):
+    are_whole = all(number.is_integer() and abs(number) < 2**31 for number in numbers)
+    if not are_whole or len(set(numbers)) < len(numbers):
         raise ModelFileError(
-            f"LIBSVM's labels are whole numbers, and this model's are {listed(labels)}."
+            f"LIBSVM's labels are whole numbers that differ, and this model's are {listed(labels)}."
         )
     return numbers
 
@@ -121,7 +133,6 @@ def _integer_labels(labels: list[str]) -> list[float]:
 def _header_of(svm: Any, labels: list[float], sign: float) -> dict[str, Any]:
     """Return the values of each header line. They are empty for a line that does not apply."""
     return {
-        "svm_type": [next(name for name, cls in LIBSVM_TYPES.items() if isinstance(svm, cls))],
         "kernel_type": [name for name, ours in LIBSVM_KERNELS.items() if ours == svm.kernel],
         "degree": [svm.degree] if svm.kernel == "poly" else [],
         "gamma": [svm.gamma_] if svm.kernel in ("poly", "rbf", "sigmoid") else [],
@@ -140,7 +151,7 @@ def _header_of(svm: Any, labels: list[float], sign: float) -> dict[str, Any]:
 def read_libsvm_model(text: TextStream, n_features: int | None, first_index: int | None) -> Any:
     """Build a fitted estimator from a LIBSVM model file.
 
-    `classes_` keeps the file's order, on which tied votes and probabilities depend. The file does
+    The attributes are set in the file's order of classes, and `_restore` sorts them. The file does
     not say how near the optimum the model is, so the certificate's status is "unknown".
     """
     header = read_header(text, last="SV")
@@ -155,16 +166,16 @@ def read_libsvm_model(text: TextStream, n_features: int | None, first_index: int
     svm.n_support_ = np.array(header.get("nr_sv") or header["total_sv"], np.int32)
     if isinstance(svm, KernelClassifier):
         svm.classes_ = np.array(header["label"], np.int64)
-        svm.class_weight_ = np.ones(n_classes)
+        svm.class_order_, svm.class_weight_ = np.arange(n_classes), np.ones(n_classes)
         svm.probA_ = np.array(header.get("probA", []), np.float64)
         svm.probB_ = np.array(header.get("probB", []), np.float64)
         svm.probability = bool(len(svm.probA_))
     else:  # only `svm-predict -b 1` uses these, and they are kept for it
         for name in {"probA", "prob_density_marks"} & set(header):
             setattr(svm, f"{name}_", np.array(header[name], np.float64))
-    sign = getattr(svm, "_sign", 1.0)
-    svm.dual_coef_ = sign * coefficients[: n_classes - 1]
-    svm.intercept_ = -sign * np.array(header.get("rho", []), np.float64)
+    rho, sign = np.array(header.get("rho", []), np.float64), getattr(svm, "_sign", 1.0)
+    coefficients, intercepts = settle_outputs(svm, coefficients[: n_classes - 1], -rho)
+    svm.dual_coef_, svm.intercept_ = sign * coefficients, sign * intercepts
     svm.gamma_ = svm.gamma
     svm.fit_status_ = 0
     svm.certificate_ = UNKNOWN_CERTIFICATE
@@ -179,7 +190,7 @@ def read_header(text: TextStream, last: str) -> dict[str, list[str]]:
     """Return the values of each line by its first word, up to the line that says `last`."""
     header: dict[str, list[str]] = {}
     for _ in range(MAX_HEADER_LINES):
-        name, *values = text.next_line().split() or [""]
+        name, *values = with_plain_nans(text.next_line()).split() or [""]
         if name == last:
             return header
         header[name] = values
@@ -208,7 +219,7 @@ def _read_support_vectors(
     for rows in read_row_blocks(text, n_coefficients):
         if not all(rows.leading):
             raise ModelFileError("is damaged: a support vector has no coefficient.")
-        numbers = np.loadtxt(rows.leading, comments=None)
+        numbers = np.loadtxt(map(with_plain_nans, rows.leading), comments=None)
         coefficients.append(numbers.reshape(len(rows.lines), n_coefficients))
         vectors.append(rows.pairs)
     if sum(map(len, coefficients)) != n_support or text.lacked_last_line_end:
@@ -238,4 +249,5 @@ def _set_support_vectors(
             (vectors.data, vectors.indices - first_index, vectors.indptr),
             (vectors.shape[0], svm.n_features_in_),
         )
-    svm.shape_fit_ = len(svm.support_), svm.n_features_in_
+    n_rows = svm.n_features_in_ if svm.kernel == "precomputed" else len(svm.support_)
+    svm.shape_fit_ = n_rows, svm.n_features_in_

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin.core.arrays import Floats
+from widemargin.estimators.class_order import file_order
 
 LAPLACE_NOTE = (
     "Prob. model for test data: target value = predicted value + z,\n"
@@ -21,12 +22,14 @@ def predictions(svm: Any, X: Any, with_probabilities: bool) -> tuple[Floats, Flo
     """Each row's label or value, and its probabilities if they are asked for and exist.
 
     With probabilities, LIBSVM's label is the most probable class, and not the one with most votes.
+    The columns of the probabilities are in the order of the model file's labels.
     """
     if is_regressor(svm) or (is_classifier(svm) and not with_probabilities):
         return svm.predict(X), None
     if is_classifier(svm):
         p = svm.predict_proba(X) if len(svm.classes_) > 1 else np.ones((X.shape[0], 1))
-        return svm.classes_[p.argmax(axis=1)], p
+        order = file_order(svm)
+        return svm.classes_[order][p[:, order].argmax(axis=1)], p[:, order]
     f = svm.decision_function(X)
     labels = np.where(f > 0, 1.0, -1.0)
     if not with_probabilities:

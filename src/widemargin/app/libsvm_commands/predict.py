@@ -14,6 +14,7 @@ from widemargin.core.arrays import Floats
 from widemargin.core.atomic import check_outputs
 from widemargin.core.errors import DataError, ModelFileError
 from widemargin.core.streams import ByteStream, TextStream, text_output
+from widemargin.estimators.class_order import file_order
 from widemargin.saving.libsvm import is_libsvm_model, read_libsvm_model
 from widemargin.saving.libsvm_rows import with_n_columns
 from widemargin.saving.loading import naming_the_file
@@ -72,7 +73,9 @@ def _output_lines(svm: Any, predicted: Floats, probabilities: Floats | None) -> 
     if probabilities is None:
         yield from (f"{value:.17g}\n" for value in predicted.tolist())
         return
-    names = ["labels", *svm.classes_] if is_classifier(svm) else ["label", "normal", "outlier"]
+    names = ["label", "normal", "outlier"]
+    if is_classifier(svm):
+        names = ["labels", *svm.classes_[file_order(svm)]]
     yield " ".join(map(str, names)) + "\n"
     for label, row in zip(predicted.tolist(), probabilities.tolist(), strict=True):
         yield " ".join([f"{label:.17g}", *(f"{p:g}" for p in row)]) + "\n"
