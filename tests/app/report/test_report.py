@@ -3,7 +3,14 @@ import re
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
+import pytest
 from matplotlib.figure import Figure
+from sklearn import svm
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import widemargin as wm
 from tests.truth import noisy_classes
@@ -47,3 +54,37 @@ def test_the_heat_map_and_the_confusion_matrix_hold_the_figures():
     np.testing.assert_array_equal(shown, search.cv_results_["mean_test_score"].reshape(2, 3)[::-1])
     ax = wm.plot_confusion([*"aab"], [*"abb"], ax=Figure().subplots())
     assert ax.images[0].get_array().tolist() == [[1, 1], [0, 1]]
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "LinearSVC", "OneClassSVM"])
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_scikit_learns_own_models_are_drawn_and_described(name, in_pipeline):
+    X, y = noisy_classes(0, 60)
+    X, model = pd.DataFrame(X[:, :2], columns=["a", "b"]), getattr(svm, name)()
+    model = (make_pipeline(StandardScaler(), model) if in_pipeline else model).fit(X, y)
+    ax = wm.plot_boundary(model, X, ax=Figure().subplots())
+    (line,) = (each for each in ax.collections if list(getattr(each, "levels", ())) == [0])
+    points = pd.DataFrame(line.get_paths()[0].vertices, columns=["a", "b"])
+    points[:] = model[0].inverse_transform(points) if in_pipeline else points
+    assert np.abs(model.decision_function(points)).max() < 0.01
+    assert np.abs(wm.distance(model, points)).max() < 0.01
+    names = [text.get_text().strip() for text in ax.get_legend().get_texts()]
+    assert names[:2] == (["outlier", "inlier"] if name == "OneClassSVM" else ["0", "1"])
+    facts = wm.describe(model)
+    assert (facts["estimator"], facts["certificate"]["status"]) == (name, "unknown")
+    assert facts["parameters"].get("C", 1) == 1
+    assert {"C", "nu"} & set(facts["parameters"])
+    if name != "OneClassSVM":
+        assert sum(bar.get_height() for bar in margin_bars(model, X, y)) == 60
+
+
+def margin_bars(model, X, y):
+    return wm.plot_margins(model, X, y, ax=Figure().subplots()).patches
+
+
+def test_a_pipeline_for_texts_is_described_and_a_holder_is_refused_by_name():
+    texts, y = ["red fox", "blue sea", "red hen", "blue sky"], [0, 1, 0, 1]
+    model = make_pipeline(TfidfVectorizer(), svm.SVC(C=3)).fit(texts, y)
+    assert wm.describe(model)["parameters"]["C"] == 3
+    with pytest.raises(ValueError, match="OneVsRestClassifier"):
+        wm.describe(OneVsRestClassifier(wm.SVC()).fit(*noisy_classes(0, 30)))

@@ -83,7 +83,10 @@ def test_scores_are_scikit_learns(metric):
 def test_a_rare_class_changes_the_metric_and_a_threshold_finds_it():
     X, score = noisy_curve(0, 600, noise=1)
     data = wm.read_dataset(frame(X, np.where(score > 2.2, "rare", "usual")))
-    plain, tuned = (wm.train(data, threshold=threshold).evaluation for threshold in (None, "auto"))
+    plain, tuned = (
+        wm.train(data, class_weight="none", threshold=threshold).evaluation
+        for threshold in (None, "auto")
+    )
     assert (data.labels[1], plain.metric, plain.baseline) == ("rare", "balanced-accuracy", 0.5)
     assert tuned.score > plain.score + 0.05
 

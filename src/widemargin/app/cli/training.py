@@ -53,7 +53,10 @@ def train(
     output: Annotated[str | None, option("Save the model here.", "--output", "-o")] = None,
     report: Annotated[str | None, option("Write an HTML report here.")] = None,
     tune: Annotated[
-        bool, option("Search for C, gamma and epsilon, other than those given.", "--tune")
+        bool,
+        option(
+            "Search C, gamma, epsilon, class weights and a linear model, unless given.", "--tune"
+        ),
     ] = False,
     metric: MetricName = None,
     test: Annotated[
@@ -84,6 +87,13 @@ def train(
             "A column of weights, for the fit and the score.", panel=ROWS_PANEL, metavar="COLUMN"
         ),
     ] = None,
+    copies: Annotated[
+        str,
+        option(
+            "Whether equal rows stay on one side of every split: auto, together or apart.",
+            panel=ROWS_PANEL,
+        ),
+    ] = "auto",
     seed: Annotated[
         int, option("For the splits. Default: 0.", panel=ROWS_PANEL, min=0, max=2**32 - 1)
     ] = 0,
@@ -152,7 +162,11 @@ def train(
     penalty: Annotated[str | None, option("l2 or l1, for linear-svc.", panel=MODEL_PANEL)] = None,
     class_weight: Annotated[
         list[str] | None,
-        option("LABEL=FACTOR, such as spam=5, repeatable; or balanced.", panel=MODEL_PANEL),
+        option(
+            "LABEL=FACTOR, such as spam=5, repeatable; balanced; or none. Default: balanced where "
+            "a class is rare.",
+            panel=MODEL_PANEL,
+        ),
     ] = None,
     probability: Annotated[
         bool, option("Calibrate probabilities.", "--probability", panel=MODEL_PANEL)
@@ -229,6 +243,7 @@ def train(
             threshold=_number_or_word(threshold),
             scale=scale,
             class_weight=factors,
+            copies=copies,
             folds=folds,
             test=test,
             options=options,
@@ -284,23 +299,26 @@ def _number_or_word(text: str | None) -> float | str | None:
 
 def _class_weight(flags: list[str]) -> dict[str, float] | str:
     """Each flag has LABEL=FACTOR, or several with commas between. A label may hold = or a comma."""
-    if flags == ["balanced"]:
+    if flags in (["balanced"], ["none"]):
         return flags[0]
     factors: dict[str, float] = {}
     for flag in flags:
         pairs = list(LABEL_AND_FACTOR.finditer(flag))
         if not pairs or "".join(pair[0] for pair in pairs) != flag:
             raise ValueError(
-                f"--class-weight takes balanced, or a label and a factor such as spam=5, and not "
-                f"{quoted(flag)}."
+                f"--class-weight takes balanced, none, or a label and a factor such as spam=5, and "
+                f"not {quoted(flag)}."
             )
         factors |= {pair[1].strip(): float(pair[2]) for pair in pairs}
     return factors
 
 
 def _build_estimator(model: str | None, data: "widemargin.Dataset", given: dict[str, Any]) -> Any:
-    """Build the estimator for --model, or the task's default, with the parameters `given`."""
-    from widemargin.app.workflow.training import DEFAULT_ONE_CLASS_NU, default_estimator
+    """Build the estimator for --model with the parameters `given`, and check them.
+
+    Without --model it returns only the parameters, which leaves `train` free to choose the model.
+    """
+    from widemargin.app.workflow.defaults import DEFAULT_ONE_CLASS_NU, default_estimator
 
     if model is None or model == "one-class":
         estimator = default_estimator(data, given)
@@ -320,4 +338,4 @@ def _build_estimator(model: str | None, data: "widemargin.Dataset", given: dict[
             f"{type(estimator).__name__} has no --{flag}. Leave it out, or change --model."
         )
     estimator.set_params(**given)._validate_params()
-    return estimator
+    return given if model is None else estimator

@@ -16,7 +16,7 @@ from sklearn.base import is_regressor
 from sklearn.decomposition import PCA
 
 from widemargin.app.report.plots import MAX_PLOT_LABELS, axes_or_new, plot_label, sample_rows
-from widemargin.app.workflow.model import TableModel
+from widemargin.app.workflow.model import without_names
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.public import public
 from widemargin.diagnostics.functions import dense
@@ -38,9 +38,10 @@ def plot_boundary(
 ) -> Axes:
     """Plot the regions of a classifier or a one-class model, its margins and support vectors.
 
-    X and y are the training data. With more than two features the plot is a slice through their
-    mean, onto which the rows are projected, so a row may lie in another class's region and still be
-    classified correctly.
+    The model is ours or scikit-learn's, alone or at the end of a pipeline. X and y are the
+    training data. With more than two features the plot is a slice through their mean, onto which
+    the rows are projected, so a row may lie in another class's region and still be classified
+    correctly.
 
     `labels` has names for the classes, in the order of `classes_`.
     """
@@ -51,7 +52,7 @@ def plot_boundary(
             "A boundary can be drawn for a classifier or a one-class model with a built-in kernel "
             f"and 2 to {MAX_BOUNDARY_FEATURES} features."
         )
-    estimator = TableModel.around(estimator).nameless_estimator
+    estimator = without_names(estimator)
     rows = sample_rows(X.shape[0])
     points = dense(X[rows]) if sp.issparse(X) else X[rows]
     plane = PCA(2, random_state=0).fit(points) if X.shape[1] > 2 else None
@@ -62,7 +63,9 @@ def plot_boundary(
     _draw_regions(ax, estimator, classes, colours, points, plane)
     row_classes = estimator.predict(X[rows]) if y is None else np.asarray(y)[rows]
     codes = class_numbers(classes, row_classes, len(rows))
-    names = labels or (["outlier", "inlier"] if y is None else classes.tolist())
+    names = labels or (
+        classes.tolist() if hasattr(estimator, "classes_") else ["outlier", "inlier"]
+    )
     _draw_rows(ax, points, codes, np.isin(rows, _support_rows(estimator)), colours, names)
     if plane:
         first, second = (

@@ -86,13 +86,15 @@ def _pictures(training: Training) -> Iterator[Picture]:
     if training.search:
         yield "Search", partial(plots.plot_search, training.search)
     if can_draw_boundary(model.machine):
-        yield "Boundary", partial(plot_boundary, model.estimator, data.X, data.y, labels=labels)
+        deciding = model.shifted_estimator
+        yield "Boundary", partial(plot_boundary, deciding, data.X, data.y, labels=labels)
     # Such an indefinite kernel has no feature space in which to measure margins.
     kernel = named_kernel(model.machine) if hasattr(model.machine, "kernel") else None
     has_distances = not (kernel and kernel.rejects_negative_norm)
     if data.y is not None and 0 < len(labels) <= MAX_CLASSES_FOR_MARGINS and has_distances:
         rows = plots.sample_rows(len(data.y))
-        yield "Margins", partial(plots.plot_margins, model.estimator, data.X[rows], data.y[rows])
+        X, y = data.X[rows], data.y[rows]
+        yield "Margins", partial(plots.plot_margins, model.shifted_estimator, X, y)
 
 
 def _as_image(draw: Callable[..., object]) -> str:

@@ -1,5 +1,6 @@
-"""Fits a classifier's probabilities to decision values from folds that the caller has chosen."""
+"""Sets a classifier's probabilities and its boundary, from decision values on held-out rows."""
 
+import copy
 from itertools import combinations
 from typing import Any
 
@@ -8,28 +9,77 @@ import numpy as np
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.training.platt import fit_sigmoid
 
-# By pair of classes, an array whose rows are f, whether the class is the pair's first, and weight.
-PairValues = dict[tuple[int, int], Floats]
+# A decision function, named by the class on its positive side and that on its negative side. None
+# stands for all the other classes.
+Sides = tuple[int, int | None]
+# For each function, an array whose rows are f, whether the class is the positive one, and weight.
+HeldOutValues = dict[Sides, Floats]
+# A boundary stays where it is unless each side has this many held-out rows.
+FEWEST_ROWS_TO_SHIFT = 5
 
 
-def pair_values(svm: Any, X: Matrix, y: Indices, weights: Floats | None) -> PairValues:
-    """The decision values of held-out rows, in each pair of which their class is one."""
-    f, weights = (
-        svm._sign * svm._decision_values(X),
-        np.ones(len(y)) if weights is None else weights,
-    )
-    return {
-        (i, j): np.array([f[:, number], y == i, weights])[:, ((y == i) | (y == j)) & (weights > 0)]
-        for number, (i, j) in enumerate(combinations(svm.classes_.tolist(), 2))
-    }
+def _functions(svm: Any) -> list[Sides]:
+    """Those of a kernel SVM or a `LinearSVC`, in the order of `intercept_`."""
+    classes = svm.classes_.tolist()
+    if len(classes) == 2:
+        return [(classes[1], classes[0])]
+    if hasattr(svm, "support_"):
+        return list(combinations(classes, 2))
+    return [(code, None) for code in classes]
 
 
-def set_sigmoids(svm: Any, folds: list[PairValues]) -> None:
-    """A pair of which no row was held out gets even odds."""
-    sigmoids = []
-    for pair in combinations(svm.classes_.tolist(), 2):
-        values = np.hstack([np.empty((3, 0)), *(fold[pair] for fold in folds if pair in fold)])
-        f, is_first, weights = values[:, np.argsort(-values[1], kind="stable")].copy()
-        sigmoids.append(fit_sigmoid(f, int(is_first.sum()), weights) if len(f) else (0.0, 0.0))
+def held_out_values(svm: Any, X: Matrix, y: Indices, weights: Floats | None) -> HeldOutValues:
+    """The decision values of held-out rows, for each function that has their class on a side."""
+    f, weights = svm._decision_values(X), np.ones(len(y)) if weights is None else weights
+    values = {}
+    for number, (positive, negative) in enumerate(_functions(svm)):
+        rows = ((y == positive) | (y == negative) | (negative is None)) & (weights > 0)
+        own = np.array([f[rows, number], y[rows] == positive, weights[rows]])
+        values[positive, negative] = own
+        if negative is not None:  # a fold that lacks a class may have the pair the other way round
+            values[negative, positive] = np.array([-own[0], 1 - own[1], own[2]])
+    return values
+
+
+def _gathered(folds: list[HeldOutValues], sides: Sides) -> tuple[Floats, int, Floats]:
+    """The arguments of `fit_sigmoid`: f with the positive rows first, their number, and weights."""
+    values = np.hstack([np.empty((3, 0)), *(fold[sides] for fold in folds if sides in fold)])
+    f, is_positive, weights = values[:, np.argsort(-values[1], kind="stable")].copy()
+    return f, int(is_positive.sum()), weights
+
+
+def set_sigmoids(svm: Any, folds: list[HeldOutValues]) -> None:
+    """Give a kernel SVM probabilities. A pair of which no row was held out gets even odds."""
+    pairs = (_gathered(folds, pair) for pair in combinations(svm.classes_.tolist(), 2))
+    sigmoids = [fit_sigmoid(*pair) if len(pair[0]) else (0.0, 0.0) for pair in pairs]
     svm.probability = True
     svm.probA_, svm.probB_ = np.array(sigmoids).T.copy()
+
+
+def balancing_shifts(svm: Any, folds: list[HeldOutValues]) -> Floats:
+    """For each decision function, the f at which its two sides, weighted alike, are as likely.
+
+    A boundary there has the best balanced accuracy. Class weights alone do not put it there: a
+    model fits the few rows of a rare class closely, and its new rows fall well short of those.
+    Platt's sigmoid finds the point with less noise than a search over the rows' own values.
+    """
+    shifts = []
+    for sides in _functions(svm):
+        f, n_positive, weights = _gathered(folds, sides)
+        slope = offset = 0.0
+        if min(n_positive, len(f) - n_positive) >= FEWEST_ROWS_TO_SHIFT:
+            for side in weights[:n_positive], weights[n_positive:]:
+                side *= len(f) / side.sum()
+            slope, offset = fit_sigmoid(f, n_positive, weights)
+        shifts.append(-offset / slope if slope else 0.0)
+    return np.array(shifts)
+
+
+def with_shifts(svm: Any, shifts: Floats) -> Any:
+    """A shallow copy whose decision values are f - shifts, with the same probabilities."""
+    shifted = copy.copy(svm)
+    shifted.intercept_ = svm.intercept_ - shifts
+    if len(getattr(svm, "probA_", ())):
+        shifted.probB_ = svm.probB_ + svm._sign * svm.probA_ * shifts
+    shifted._restore(svm._extras())
+    return shifted

@@ -3,9 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
 from widemargin.app.workflow.kernel_text import kernel_text
 from widemargin.app.workflow.metrics import score_sentence
-from widemargin.app.workflow.model import TableModel
+from widemargin.app.workflow.model import TableModel, is_scikit_learns_svm
 from widemargin.core.certificate import Certificate
 from widemargin.core.public import public
 from widemargin.kernels.records import KERNELS
@@ -49,10 +53,31 @@ def certificate_figures(certificate: Certificate) -> dict[str, Any]:
     return {name: value for name, value in figures.items() if name not in of_budget}
 
 
+def _as_table(model: Any) -> TableModel:
+    """Of a pipeline that no file could feed, such as one for texts, only the SVM is described."""
+    if isinstance(model, TableModel):
+        return model
+    svm = whole = getattr(model, "best_estimator_", model)
+    while isinstance(svm, Pipeline) or hasattr(svm, "best_estimator_"):
+        svm = svm[-1] if isinstance(svm, Pipeline) else svm.best_estimator_
+    if isinstance(svm, BaseEstimator):
+        check_is_fitted(svm)
+    if not (hasattr(svm, "certificate_") or is_scikit_learns_svm(svm)):
+        raise ValueError(
+            "Only an SVM can be described, alone or at the end of a pipeline, and this is a "
+            f"{type(svm).__name__}. From Python, describe the SVMs that it holds."
+        )
+    is_flat = isinstance(whole, Pipeline) and whole[-1] is svm and hasattr(whole, "n_features_in_")
+    return TableModel.around(whole if is_flat else svm)
+
+
 @public
 def describe(model: Any) -> dict[str, Any]:
-    """Return a fitted model's parameters, columns, certificate and scores, as a dict for JSON."""
-    table = TableModel.around(model)
+    """Return a fitted model's parameters, columns, certificate and scores, as a dict for JSON.
+
+    The model is a `TableModel`, or an SVM, ours or scikit-learn's, alone or in a pipeline.
+    """
+    table = _as_table(model)
     estimator = table.machine
     kernel = getattr(estimator, "kernel", None)
     of_kernel = KERNELS[str(kernel)].parameters if str(kernel) in KERNELS else ()
@@ -67,9 +92,12 @@ def describe(model: Any) -> dict[str, Any]:
         parameters["kernel"] = kernel_text(estimator.kernel_)
     if "gamma" in of_kernel:
         parameters["gamma"] = estimator.gamma_
-    if estimator.certificate_.status == "unknown":  # LIBSVM's model files do not store these
+    may_be_read_from_text = hasattr(estimator, "first_index_") or kernel == "precomputed"
+    if estimator.certificate_.status == "unknown" and may_be_read_from_text:
+        # The model files of LIBSVM and LIBLINEAR do not store these.
         parameters = {k: v for k, v in parameters.items() if k not in ("C", "nu", "epsilon")}
     return {
+        **({"alert": table.summary["alert"]} if "alert" in table.summary else {}),  # to come first
         "estimator": type(estimator).__name__,
         "parameters": parameters,
         "task": table.task,
@@ -81,6 +109,7 @@ def describe(model: Any) -> dict[str, Any]:
         ],
         "support_vectors": len(estimator.support_) if hasattr(estimator, "support_") else None,
         "threshold": table.threshold,
+        **({} if table.shifts is None else {"shifts": table.shifts.tolist()}),
         "certificate": certificate_figures(estimator.certificate_),
         "verdict": certificate_sentence(estimator.certificate_),
         **{name: value for name, value in table.summary.items() if name != "trivial"},
@@ -88,7 +117,7 @@ def describe(model: Any) -> dict[str, Any]:
 
 
 def description_lines(facts: dict[str, Any]) -> list[str]:
-    """Turn the result of `describe` into sentences: any score, the certificate and the model."""
+    """Turn `describe`'s result into sentences: any alert and score, the certificate, the model."""
     shown = (
         f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}"
         for k, v in facts["parameters"].items()
@@ -98,6 +127,10 @@ def description_lines(facts: dict[str, Any]) -> list[str]:
         model += f", with {facts['support_vectors']:,} support vectors"
     if facts["threshold"] is not None:
         model += f" and the threshold {facts['threshold']:.4g}"
-    score = [score_sentence(facts["evaluation"])] if "evaluation" in facts else []
+    if any(shifts := facts.get("shifts", ())):
+        moved = f"boundary moved to f = {shifts[0]:.4g}" if len(shifts) == 1 else "boundaries moved"
+        model += f", and its {moved} for balanced accuracy"
+    score = [str(facts["alert"])] if "alert" in facts else []
+    score += [score_sentence(facts["evaluation"])] if "evaluation" in facts else []
     score += [str(facts["split"])] if "split" in facts else []
     return [*score, facts["verdict"], model + "."]

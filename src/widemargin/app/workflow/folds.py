@@ -1,4 +1,4 @@
-"""Splits rows into folds: at random, with each group kept together, or forward in time."""
+"""Splits rows into folds: at random, by groups or forward in time, and never between copies."""
 
 import warnings
 
@@ -23,15 +23,16 @@ Fold = tuple[Indices, Indices]
 MOST_STRATIFIED_GROUPS = 2000
 
 
-def split(classes: Indices, annotations: Annotations, n_folds: int, seed: int) -> list[Fold]:
+def split(
+    classes: Indices, annotations: Annotations, n_folds: int, seed: int, ties: Indices | None = None
+) -> list[Fold]:
     """Return up to `n_folds` folds. `classes` is all 0 where there are none to stratify by.
 
     With both groups and times, a fold tests on some groups in one period, and trains on the other
-    groups before it. Such a fold is left out if it has too little to train on.
+    groups before it. Rows with the same number in `ties` are copies, and are never on both sides.
+    A fold is left out if it has too little to train on.
     """
     groups, times, _ = annotations
-    if groups is None and times is None:
-        return random_folds(classes, n_folds, seed)
     by_time = [] if times is None else _time_folds(times, n_folds)
     by_group = [] if groups is None else _group_folds(classes, groups, n_folds, seed)
     folds = by_time or by_group
@@ -40,6 +41,10 @@ def split(classes: Indices, annotations: Annotations, n_folds: int, seed: int) -
             (np.intersect1d(one[0], other[0]), np.intersect1d(one[1], other[1]))
             for one, other in zip(by_time, by_group, strict=False)
         ]
+    if groups is None and times is None:
+        folds = _folds_of_ties(classes, ties, n_folds, seed)
+    elif ties is not None:
+        folds = _with_ties_on_one_side(folds, ties, seed)
     least_classes = min(2, len(np.unique(classes)))
     usable = [
         (train, test)
@@ -47,12 +52,41 @@ def split(classes: Indices, annotations: Annotations, n_folds: int, seed: int) -
         if len(test) and len(train) > 1 and len(np.unique(classes[train])) >= least_classes
     ]
     if not usable:
+        what, cure = "groups or times", "Check --group and --time"
+        if groups is None and times is None:
+            what, cure = "distinct rows", "Add rows"
         raise DataError(
-            "There are too few groups or times to hold any out, and still train on two classes or "
-            "two rows. Check --group and --time. Each of scoring, --tune, --probability and "
+            f"There are too few {what} to hold any out, and still train on two classes or "
+            f"two rows. {cure}. Each of scoring, --tune, --probability and "
             "--threshold auto splits the rows again, so leave some out; --folds 0 only fits."
         )
     return usable
+
+
+def _folds_of_ties(classes: Indices, ties: Indices | None, n_folds: int, seed: int) -> list[Fold]:
+    """Split one row of each set of copies at random, and send the others after it."""
+    rows = np.arange(len(classes))
+    _, first, sets = np.unique(
+        rows if ties is None else ties, return_index=True, return_inverse=True
+    )
+    if np.bincount(classes[first]).max() < 2:
+        return []
+    are_tested = (np.isin(sets, test) for _, test in random_folds(classes[first], n_folds, seed))
+    return [(rows[~is_tested], rows[is_tested]) for is_tested in are_tested]
+
+
+def _with_ties_on_one_side(folds: list[Fold], ties: Indices, seed: int) -> list[Fold]:
+    """Where copies span groups or periods, leave out those on one side of each fold.
+
+    Each set of copies may be tested in one fold, drawn at random, and is trained on in the others.
+    To merge the groups that share a row instead could well join them all into one.
+    """
+    turns = np.random.default_rng(seed).permutation(ties.max() + 1)[ties] % max(len(folds), 2)
+    separated = []
+    for number, (train, test) in enumerate(folds):
+        test = test[(turns[test] == number) | ~np.isin(ties[test], ties[train])]
+        separated.append((train[~np.isin(ties[train], ties[test])], test))
+    return separated
 
 
 def random_folds(classes: Indices, n_folds: int, seed: int) -> list[Fold]:

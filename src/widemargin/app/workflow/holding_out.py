@@ -1,22 +1,27 @@
 """Scores a training plan on rows that its models have not seen: folds, or a test file."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.workflow.annotations import Annotations
 from widemargin.app.workflow.applying import LabelledRows, read_labelled_rows
+from widemargin.app.workflow.copies import find_copies
+from widemargin.app.workflow.folds import Fold
 from widemargin.app.workflow.importance import can_assess_columns, column_importances
 from widemargin.app.workflow.metrics import Evaluation, baseline_of, evaluation_of
 from widemargin.app.workflow.model import Answers, TableModel
 from widemargin.app.workflow.plan import HOLD_OUT_FOLDS, TrainingPlan
+from widemargin.app.workflow.tuning import Tuning
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.core.text import counted, quoted
-from widemargin.search.searchcv import SearchCV
 
-# Up to this many rows, the score is cross-validated. With more, one held-out fold is enough.
+# Up to this many rows, not counting copies, the score is cross-validated. With more, one held-out
+# fold is enough.
 MAX_CROSS_VALIDATED_ROWS = 5000
 
 
@@ -38,7 +43,7 @@ class HeldOutFits:
         self._held_out: list[_FoldResult] = []
         self._method = ""
 
-    def fit_with_folds(self, n_folds: int | None) -> tuple[TableModel, SearchCV | None]:
+    def fit_with_folds(self, n_folds: int | None) -> tuple[TableModel, Tuning | None]:
         """Fit a model for each held-out fold, and return one that is fitted on all the rows."""
         plan, rows = self._plan, self._all_rows
         if n_folds == 0:
@@ -46,21 +51,23 @@ class HeldOutFits:
         folds = plan.folds(rows, n_folds or HOLD_OUT_FOLDS)
         # A fold's groups, or its period, may be too few to stand for all, however many its rows.
         are_independent = self._data.groups is None and self._data.times is None
-        if n_folds is None and are_independent and len(rows) > MAX_CROSS_VALIDATED_ROWS:
+        n_records = len(rows) if plan.copies.ties is None else plan.copies.ties.max() + 1
+        if n_folds is None and are_independent and n_records > MAX_CROSS_VALIDATED_ROWS:
             self._method = "held out"
-            search = self._fit_fold(*folds[0])
-            return plan.with_best_parameters(search).fit_without_tuning(rows), search
+            tuning = self._fit_fold(*folds[0])
+            return plan.after(tuning).fit_without_tuning(rows), tuning
         self._method = f"held out in turn, in {counted(len(folds), 'fold')}"
         for fold in folds:
             self._fit_fold(*fold)
         return plan.fit(rows)
 
-    def _fit_fold(self, train: Indices, test: Indices) -> SearchCV | None:
-        model, search = self._plan.fit(train)
+    def _fit_fold(self, train: Indices, test: Indices) -> Tuning | None:
+        model, tuning = self._plan.fit(train)
         X, y = self._plan.features(test, train), self._data.y
         y = np.zeros(len(test)) if y is None else y[test]
-        self._assess(model, X, y, self._data.annotations.take(test), train)
-        return search
+        annotations = _resampling_copies(self._data.annotations, self._plan.copies.ties)
+        self._assess(model, X, y, annotations.take(test), train)
+        return tuning
 
     def _assess(
         self, model: TableModel, X: Matrix, y: Array, annotations: Annotations, train: Indices
@@ -76,19 +83,66 @@ class HeldOutFits:
 
     def fit_with_test_file(
         self, source: Any, options: ReadOptions | None, notes: list[str]
-    ) -> tuple[TableModel, SearchCV | None]:
+    ) -> tuple[TableModel, Tuning | None]:
         """Fit on all the rows, and keep the test file to score on. Add to `notes` how it was read.
 
         The file is read first, so that a fault in it is reported before a long fit.
         """
-        unfitted = TableModel(self._data.schema, self._plan.estimator, self._data.labels)
+        plan = self._plan
+        unfitted = TableModel(self._data.schema, plan.estimator, self._data.labels)
         rows = read_labelled_rows(unfitted, source, options)
         notes += rows.notes
         self._warn_of_overlap(rows)
-        model, search = self._plan.fit(self._all_rows)
+        own_ties, test_ties = self._ties_with(rows)
+        train, test = self._without_shared_copies(own_ties, test_ties, rows.file, notes)
+        model, tuning = plan.fit(train)
         self._method = f"of {rows.file}"
-        self._assess(model, rows.X, rows.y, rows.annotations, self._all_rows)
-        return model, search
+        has_copies = len(np.unique(test_ties)) < len(test_ties)
+        annotations = _resampling_copies(rows.annotations, test_ties if has_copies else None)
+        X = rows.X if len(test) == len(rows.y) else rows.X[test]
+        self._assess(
+            model, plan.as_seen_from(X, train), rows.y[test], annotations.take(test), train
+        )
+        if len(train) < len(self._all_rows):
+            model = plan.after(tuning).fit_without_tuning(self._all_rows)
+        return model, tuning
+
+    def _ties_with(self, rows: LabelledRows) -> list[Indices]:
+        """Number the sets of copies over both files. Return the training rows', and the others'."""
+        data, X = self._data, [self._data.X, rows.X]
+        if sp.issparse(data.X):
+            both = sp.vstack(list(map(sp.csr_array, X)), "csr")
+        else:
+            both = np.vstack([each.toarray() if sp.issparse(each) else each for each in X])
+        y = None if data.y is None else np.append(data.y, rows.y)
+        kernel, rule = getattr(self._plan.estimator, "kernel", None), self._plan.copies.rule
+        ties = find_copies(replace(data, X=both, y=y), kernel, rule).ties
+        return np.split(np.arange(both.shape[0]) if ties is None else ties, [data.X.shape[0]])
+
+    def _without_shared_copies(
+        self, own_ties: Indices, test_ties: Indices, file: str, notes: list[str]
+    ) -> Fold:
+        """Return the training rows and the test rows to score by, which share no copies.
+
+        The test file stays whole if it can, so that its score compares with other models'.
+        """
+        train = np.flatnonzero(~np.isin(own_ties, test_ties))
+        test = np.flatnonzero(~np.isin(test_ties, own_ties))
+        every_test_row, y = np.arange(len(test_ties)), self._data.y
+        if len(test) == len(test_ties):
+            return train, test
+        found = f"Copies of training rows make up {counted(len(test_ties) - len(test), 'row')}"
+        has_classes = y is None or not self._data.labels or set(y[train]) == set(y)
+        if 2 * len(train) >= len(own_ties) and has_classes:
+            left_out = counted(len(own_ties) - len(train), "training row")
+            notes.append(f"{found} of {file}. The scored model was fitted without {left_out}.")
+            return train, every_test_row
+        if len(test):
+            notes.append(f"{found} of {file}. The score leaves them out.")
+            return self._all_rows, test
+        message = f"Every row of {file} is a training row, so its score says nothing of new rows."
+        warnings.warn(message, stacklevel=1)
+        return self._all_rows, every_test_row
 
     def _warn_of_overlap(self, rows: LabelledRows) -> None:
         """The user's own split may break the rule that ours would keep."""
@@ -133,6 +187,12 @@ class HeldOutFits:
             return {}
         means = np.nan_to_num(by_fold).mean(axis=0)
         return {self._data.names[k]: float(means[k]) for k in np.argsort(-means, kind="stable")}
+
+
+def _resampling_copies(annotations: Annotations, ties: Indices | None) -> Annotations:
+    """For the spread, each set of copies is a group, unless there are groups or times already."""
+    are_independent = annotations.groups is None and annotations.times is None
+    return annotations._replace(groups=ties) if are_independent else annotations
 
 
 def _joined(parts: list[Any]) -> list[Any]:

@@ -54,14 +54,16 @@ def column_importances(
     return np.asarray(result.importances_mean)
 
 
-def leak_warnings(data: Dataset, seed: int) -> list[str]:
+def leak_warnings(data: Dataset, ties: Indices | None, seed: int) -> list[str]:
     """Warn of each column from which a small decision tree predicts the target almost perfectly.
 
-    The tree is fitted on one half of a sample of the rows, and scored on the other.
+    The tree is fitted on one half of a sample of the rows, and scored on the other. The sample has
+    one row of each set of copies, which `ties` numbers.
     """
-    if data.y is None or len(data.y) < MIN_ROWS_FOR_LEAKS or not can_assess_columns(data):
+    rows = np.arange(data.X.shape[0]) if ties is None else np.unique(ties, return_index=True)[1]
+    if data.y is None or len(rows) < MIN_ROWS_FOR_LEAKS or not can_assess_columns(data):
         return []
-    rows = np.random.default_rng(seed).permutation(len(data.y))[: 2 * MAX_SHUFFLED_ROWS]
+    rows = np.random.default_rng(seed).permutation(rows)[: 2 * MAX_SHUFFLED_ROWS]
     # Dropping an identifier or a time cures nothing, and those have warnings of their own.
     texts = data.schema.text_positions
     shares = {

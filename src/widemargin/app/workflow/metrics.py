@@ -1,7 +1,7 @@
 """Scores predictions on held-out rows, with a bootstrap standard error and a constant baseline."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from sklearn import metrics
 from widemargin.app.workflow.annotations import Annotations
 from widemargin.app.workflow.model import Answers
 from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION, task_of
-from widemargin.core.arrays import Array, Floats
+from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.public import public
 
 N_BOOTSTRAP_SAMPLES = 100
-# A class is rare if the commonest has more than this many times its rows.
-RARE_CLASS_RATIO = 4
+# A model beats a constant if it does so in at least this share of the bootstrap samples.
+CONVINCING_SHARE = 0.95
 
 
 class Metric(NamedTuple):
@@ -97,11 +97,6 @@ BINARY_METRICS = "f1", "roc-auc", "average-precision"
 DEFAULT_METRICS = {CLASSIFICATION: "accuracy", REGRESSION: "r2", ONE_CLASS: "alarm-rate"}
 
 
-def has_rare_class(y: Array) -> bool:
-    counts = np.bincount(y)
-    return bool(counts.max() > RARE_CLASS_RATIO * counts[counts > 0].min())
-
-
 def checked_metric(name: str | None, task: str, n_classes: int) -> str:
     """Return the key in METRICS for a user's choice or the default. Refuse one that is unsuited."""
     name = (name or DEFAULT_METRICS[task]).lower().replace("_", "-")
@@ -158,6 +153,8 @@ class Evaluation:
         The true targets, and the model's predictions, scores and probabilities.
     weights : array or None
         Those of the rows, which all the scores take into account.
+    alert : str or None
+        If the model is no better than a constant, the sentence that says so.
     """
 
     metric: str
@@ -170,13 +167,15 @@ class Evaluation:
     method: str = ""
     notes: list[str] = field(default_factory=list)
     weights: Floats | None = field(default=None, repr=False)
+    alert: str | None = None
 
     def as_dict(self) -> dict[str, Any]:
         names = "metric", "score", "spread", "baseline", "method", "classes"
-        return {**{name: getattr(self, name) for name in names}, "rows": len(self.y)}
+        alert = {"alert": self.alert} if self.alert else {}
+        return {**alert, **{name: getattr(self, name) for name in names}, "rows": len(self.y)}
 
     def __str__(self) -> str:
-        return score_sentence(self.as_dict())
+        return " ".join(filter(None, [self.alert, score_sentence(self.as_dict())]))
 
 
 def score_sentence(figures: dict[str, Any]) -> str:
@@ -206,40 +205,78 @@ def evaluation_of(
 ) -> Evaluation:
     """`baseline` is from `baseline_of`, for all rows or each. `method` says which rows they are."""
     weights = annotations.weights
-    if METRICS[metric].task == ONE_CLASS:
+    score = score_of(metric, y, answers, weights)
+    is_one_class, alert = METRICS[metric].task == ONE_CLASS, None
+    rival = _constant(y, _best_constant(metric, y, weights, baseline))
+    resampled = np.array(
+        [
+            [_score_on(rows, metric, y, each, weights) for each in (answers, rival)]
+            for rows in _bootstrap_samples(len(y), annotations)
+        ]
+    ).reshape(-1, 2)
+    resampled = resampled[np.isfinite(resampled).all(axis=1)]
+    spread = float(np.std(resampled[:, 0])) if len(resampled) else np.nan
+    if is_one_class:
         baseline_score = float(np.mean(baseline))
     else:
-        constant = Answers(np.full(len(y), baseline).astype(y.dtype), np.zeros(len(y)))
-        baseline_score = score_of(metric, y, constant, weights)
-    score = score_of(metric, y, answers, weights)
-    spread = _bootstrap_spread(metric, y, answers, annotations)
+        baseline_score = score_of(metric, y, _constant(y, baseline), weights)
+        alert = _constant_alert(metric, score, score_of(metric, y, rival, weights), resampled)
     classes = _per_class_scores(y, answers.predictions, labels, weights)
     method += "" if weights is None else ", by their weights"
     return Evaluation(
-        metric, score, spread, baseline_score, classes, y, answers, method, [], weights
+        metric, score, spread, baseline_score, classes, y, answers, method, [], weights, alert
     )
 
 
-def _bootstrap_spread(metric: str, y: Array, answers: Answers, annotations: Annotations) -> float:
-    """Return the standard deviation of the score over resamplings with replacement.
+def _constant(y: Array, prediction: Floats | float) -> Answers:
+    return Answers(np.full(len(y), prediction).astype(y.dtype), np.zeros(len(y)))
+
+
+def _best_constant(
+    metric: str, y: Array, weights: Floats | None, baseline: Floats | float
+) -> Floats | float:
+    """The baseline, except under the two metrics for which another constant scores better."""
+    if metric == "f1":
+        return 1.0
+    if metric == "mae" and np.ndim(baseline) == 0 and (weights is None or weights.any()):
+        order = np.argsort(y)
+        totals = np.cumsum(np.ones(len(y)) if weights is None else weights[order])
+        return float(y[order[np.searchsorted(totals, totals[-1] / 2)]])
+    return baseline
+
+
+def _constant_alert(metric: str, score: float, constant: float, resampled: Floats) -> str | None:
+    """`resampled` has the model's and the constant's score, in a row for each bootstrap sample."""
+    sign, title = METRICS[metric].sign, METRICS[metric].title
+    wins = sign * (resampled[:, 0] - resampled[:, 1]) > 0
+    is_worse = sign * (score - constant) <= 0
+    if not is_worse and wins.sum() >= CONVINCING_SHARE * len(wins):
+        return None
+    return (
+        f"The model is no better than a constant: its {title} is {score:.4g}, and a constant's is "
+        f"{round(constant, 4) + 0.0:.4g}.{'' if is_worse else ' The difference may be chance.'}"
+    )
+
+
+def _bootstrap_samples(n_rows: int, annotations: Annotations) -> Iterator[Indices]:
+    """Yield resamplings with replacement; none if all the rows depend on each other.
 
     Rows that depend on each other are drawn together, or the spread would be too small.
     """
-    random, units, results = np.random.default_rng(0), annotations.dependent_rows(), []
-    if units is not None and not units.any():
-        return np.nan
-    for _ in range(N_BOOTSTRAP_SAMPLES):
-        n_units = len(y) if units is None else int(units.max()) + 1
+    random, units = np.random.default_rng(0), annotations.dependent_rows()
+    n_units = n_rows if units is None else int(units.max()) + 1
+    for _ in range(N_BOOTSTRAP_SAMPLES if units is None or n_units > 1 else 0):
         rows = random.integers(n_units, size=n_units)
         if units is not None:
-            rows = np.repeat(np.arange(len(y)), np.bincount(rows, minlength=n_units)[units])
-        scores, weights = (
-            None if each is None else each[rows] for each in (answers.scores, annotations.weights)
-        )
-        results.append(
-            score_of(metric, y[rows], Answers(answers.predictions[rows], scores), weights)
-        )
-    return float(np.std([result for result in results if np.isfinite(result)] or [np.nan]))
+            rows = np.repeat(np.arange(n_rows), np.bincount(rows, minlength=n_units)[units])
+        yield rows
+
+
+def _score_on(
+    rows: Indices, metric: str, y: Array, answers: Answers, weights: Floats | None
+) -> float:
+    scores, weights = (None if each is None else each[rows] for each in (answers.scores, weights))
+    return score_of(metric, y[rows], Answers(answers.predictions[rows], scores), weights)
 
 
 def _per_class_scores(

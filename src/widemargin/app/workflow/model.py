@@ -13,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from widemargin.app.io.chunks import LABEL_COLUMN
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
+from widemargin.app.workflow.calibration import with_shifts
 from widemargin.app.workflow.matching import SchemaMatcher
 from widemargin.app.workflow.records import PlainRecords, as_columns, as_records
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX, Column, Schema
@@ -66,6 +67,9 @@ class TableModel(Persistent):
         probabilities compares the decision value.
     summary : dict
         The held-out scores, and the notes of its training.
+    shifts : array or None
+        What the model subtracts from each of the SVM's decision functions, to move the boundaries
+        for a rare class. `estimator` is without them, so that it stays the optimum of its problem.
     """
 
     schema: Schema
@@ -78,8 +82,9 @@ class TableModel(Persistent):
     target_spread: float = 1.0
     threshold: float | None = None
     summary: dict[str, Any] = field(default_factory=dict)
+    shifts: Floats | None = None
 
-    _derived_attributes = ("_plain_records",)
+    _derived_attributes = ("_plain_records", "_shifted")
 
     @classmethod
     def around(cls, model: Any) -> "TableModel":
@@ -90,6 +95,10 @@ class TableModel(Persistent):
         if not hasattr(model, "predict"):
             raise ValueError(f"This {type(model).__name__} cannot predict.")
         machine = model[-1] if isinstance(model, Pipeline) else model
+        if is_scikit_learns_svm(machine):
+            from widemargin.interop.converting import from_sklearn  # which few callers need
+
+            return cls.around(from_sklearn(model))
         if not (hasattr(model, "n_features_in_") and hasattr(machine, "certificate_")):
             raise ValueError(
                 "Files can be read only for a model that takes numbers and ends in one of our "
@@ -123,7 +132,22 @@ class TableModel(Persistent):
     def nameless_estimator(self) -> Any:
         """The estimator without feature names, so that it takes a plain array with no warning."""
         has_names = hasattr(self.estimator, "feature_names_in_")
-        return _without_names(self.estimator) if has_names else self.estimator
+        return without_names(self.estimator) if has_names else self.estimator
+
+    @property
+    def shifted_estimator(self) -> Any:
+        """The estimator with `shifts` in its intercepts. Its decisions are the model's own."""
+        return self.estimator if self.shifts is None else self._shifted.estimator
+
+    @cached_property
+    def _shifted(self) -> "TableModel":
+        """The same model without `shifts`, which are in the intercepts of a copy of its SVM."""
+        assert self.shifts is not None
+        estimator = with_shifts(self.machine, self.shifts)
+        if isinstance(self.estimator, Pipeline):
+            *steps, (name, _) = self.estimator.steps
+            estimator = Pipeline([*steps, (name, estimator)])
+        return replace(self, estimator=estimator, shifts=None)
 
     @property
     def takes_any_width(self) -> bool:
@@ -195,6 +219,8 @@ class TableModel(Persistent):
 
     def _for_width(self, width: int) -> Any:
         """Return the estimator for rows of `width` features, padding its support vectors with 0."""
+        if self.shifts is not None:
+            return self._shifted._for_width(width)
         if not self.takes_any_width or width == self.schema.width:
             return self.nameless_estimator
         wider = copy.copy(self.estimator)
@@ -212,12 +238,12 @@ class TableModel(Persistent):
             obstacles.append(LOSES_PREPROCESSING)
         if self.threshold is not None:
             obstacles.append("its threshold would be lost")
-        return LibsvmExport(self.estimator, self.labels, self.schema.first_index, obstacles)
+        return LibsvmExport(self.shifted_estimator, self.labels, self.schema.first_index, obstacles)
 
     def _onnx_export(self) -> Any:
         from widemargin.app.workflow.exporting import onnx_export
 
-        return onnx_export(self)
+        return onnx_export(self if self.shifts is None else self._shifted)
 
     @staticmethod
     def _part_class(name: str) -> Any:
@@ -253,6 +279,11 @@ class TableModel(Persistent):
         figures = [self.target_centre, self.target_spread, self.threshold or 0.0]
         require(all(map(math.isfinite, figures)), "the target's scale")
         require(isinstance(self.summary, dict), "the summary")
+        if self.shifts is not None:
+            svm = self.machine
+            n_functions = len(svm.intercept_ if hasattr(svm, "support_") else svm.coef_)
+            is_whole = np.shape(self.shifts) == (n_functions,) and np.isfinite(self.shifts).all()
+            require(is_whole and bool(self.labels), "a shift of the boundary")
         # Whatever else is wrong shows in one prediction, or in the description.
         if not schema.sparse:
             self._on_processor().answers(schema.blank_rows(1))
@@ -260,18 +291,22 @@ class TableModel(Persistent):
 
     def _on_processor(self) -> "TableModel":
         """A copy that needs no GPU, which the machine that loads a model may lack."""
-        estimator = _without_names(self.estimator)
+        estimator = without_names(self.estimator)
         copied = replace(self, estimator=estimator)
         if hasattr(copied.machine, "device"):
             copied.machine.device = None
         return copied
 
 
-def _without_names(estimator: Any) -> Any:
+def is_scikit_learns_svm(estimator: Any) -> bool:
+    return type(estimator).__module__.startswith("sklearn.svm.")
+
+
+def without_names(estimator: Any) -> Any:
     """Return a shallow copy without `feature_names_in_`, in any step of a pipeline too."""
     estimator = copy.copy(estimator)
     if isinstance(estimator, Pipeline):
-        estimator.steps = [(name, _without_names(step)) for name, step in estimator.steps]
+        estimator.steps = [(name, without_names(step)) for name, step in estimator.steps]
     elif hasattr(estimator, "__dict__"):
         vars(estimator).pop("feature_names_in_", None)
     return estimator

@@ -1,11 +1,12 @@
 """`TrainingPlan`: the steps from some rows of a dataset to a fitted `TableModel`.
 
-The steps are preprocessing, tuning, fitting, calibrating and choosing a threshold. Every fold
+The steps are preprocessing, tuning, fitting, calibrating and placing the boundary. Every fold
 and the final fit go through all of them, so that none of these steps sees held-out rows.
 """
 
 import math
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +16,13 @@ from sklearn.base import clone
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
 
-from widemargin.app.workflow.calibration import pair_values, set_sigmoids
+from widemargin.app.workflow.calibration import (
+    HeldOutValues,
+    balancing_shifts,
+    held_out_values,
+    set_sigmoids,
+)
+from widemargin.app.workflow.copies import Copies
 from widemargin.app.workflow.dataset import Dataset
 from widemargin.app.workflow.encoder import Encoder
 from widemargin.app.workflow.folds import Fold, random_folds, split
@@ -24,8 +31,10 @@ from widemargin.app.workflow.metrics import METRICS, score_of
 from widemargin.app.workflow.model import Answers, TableModel
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
 from widemargin.app.workflow.targets import CLASSIFICATION, REGRESSION
+from widemargin.app.workflow.tuning import Choices, Tuning, tuned
 from widemargin.backends.selection import default_backend
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
+from widemargin.core.errors import DataError
 from widemargin.diagnostics.models import final_step
 from widemargin.kernels.records import KERNELS
 from widemargin.search.searchcv import SearchCV
@@ -34,34 +43,45 @@ HOLD_OUT_FOLDS = 5
 # Tuning uses a sample of at most this many rows. The chosen model is fitted on all.
 MAX_TUNING_ROWS = 10_000
 N_THRESHOLD_QUANTILES = 200
+# So many held-out rows of each class place a boundary well, and spare the remaining folds.
+ENOUGH_ROWS_TO_SHIFT = 200
+# With a smaller share of repeated rows, it hardly matters to probabilities how those are split.
+NEGLIGIBLE_REPEATS = 0.02
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
     """The arguments of `train`, and the fits that follow from them.
 
-    `estimator` is unfitted and has no preprocessing. `fixed` names the parameters that tuning must
-    leave alone. In the methods, `rows` are indices into `data.X`.
+    `estimator` is unfitted and has no preprocessing. `choices` is None without tuning.
+    `shifts_boundary` asks for `balancing_shifts`. In the methods, `rows` are indices into `data.X`.
     """
 
     data: Dataset
     estimator: Any
     scaling: str
     metric: str
-    tune: bool
-    fixed: frozenset[str]
+    choices: Choices | None
     threshold: float | str | None
+    shifts_boundary: bool
+    copies: Copies
     seed: int
     verbose: bool
 
     def features(self, rows: Indices, training_rows: Indices) -> Matrix:
-        """Return these rows of X. A precomputed kernel keeps only the training rows' columns."""
+        """Return these rows of X, for a model of the training rows."""
         X = self.data.X if len(rows) == self.data.X.shape[0] else self.data.X[rows]
+        return self.as_seen_from(X, training_rows)
+
+    def as_seen_from(self, X: Matrix, training_rows: Indices) -> Matrix:
+        """A precomputed kernel keeps only the training rows' columns."""
         return X[:, training_rows] if self.data.schema.first_index == PRECOMPUTED_INDEX else X
 
     def folds(self, rows: Indices, n_folds: int = HOLD_OUT_FOLDS) -> list[Fold]:
-        """Return (train, test) splits that respect any groups and times, as positions in `rows`."""
-        return split(self._classes(rows), self.data.annotations.take(rows), n_folds, self.seed)
+        """Return (train, test) that respect groups, times and copies, as positions in `rows`."""
+        ties = None if self.copies.ties is None else self.copies.ties[rows]
+        annotations = self.data.annotations.take(rows)
+        return split(self._classes(rows), annotations, n_folds, self.seed, ties)
 
     def _classes(self, rows: Indices) -> Indices:
         y = self.data.y if self.data.task == CLASSIFICATION else None
@@ -70,48 +90,62 @@ class TrainingPlan:
     def _weights(self, rows: Indices) -> Floats | None:
         return None if self.data.weights is None else self.data.weights[rows]
 
-    def fit(self, rows: Indices) -> tuple[TableModel, SearchCV | None]:
+    def fit(self, rows: Indices) -> tuple[TableModel, Tuning | None]:
         """Tune on these rows if that is asked for, and then fit on them."""
-        search = self._search(rows) if self.tune else None
-        return self.with_best_parameters(search).fit_without_tuning(rows), search
+        tuning = None if self.choices is None else self._tune(rows, self.choices)
+        return self.after(tuning).fit_without_tuning(rows), tuning
 
-    def with_best_parameters(self, search: SearchCV | None) -> "TrainingPlan":
-        if search is None:
-            return self
-        best = {name.rpartition("__")[2]: value for name, value in search.best_params_.items()}
-        return replace(self, estimator=clone(self.estimator).set_params(**best), tune=False)
+    def after(self, tuning: Tuning | None) -> "TrainingPlan":
+        return self if tuning is None else replace(self, estimator=tuning.estimator, choices=None)
 
     def fit_without_tuning(self, rows: Indices) -> TableModel:
-        """Fit the preprocessing and the estimator on these rows, and set the threshold."""
+        """Fit the preprocessing and the estimator on these rows, and place the boundary."""
         model, y = self._unfitted_model(rows)
         X = self.features(rows, rows)
         if isinstance(model.estimator, Pipeline):
             X = model.estimator[0].fit_transform(X)
         can_scatter = str(getattr(self.estimator, "kernel", None)) in KERNELS
-        # The estimator's own folds for probabilities know nothing of groups and times.
-        are_dependent = self.data.groups is not None or self.data.times is not None
-        calibrates_here = are_dependent and hasattr(self.estimator, "predict_proba")
+        held_out = self._held_out_values(rows)
+        calibrates_here = bool(held_out) and hasattr(self.estimator, "predict_proba")
         if calibrates_here:
             model.machine.set_params(probability=False)
         X = default_backend().scatter(X) if can_scatter else X
         model.machine.fit(X, y, sample_weight=self._weights(rows))
         if calibrates_here:
-            self._calibrate(model.machine, rows)
+            set_sigmoids(model.machine, held_out)
+        if self.shifts_boundary and held_out:
+            model.shifts = balancing_shifts(model.machine, held_out)
         model.threshold = (
             self._best_threshold(rows) if isinstance(self.threshold, str) else self.threshold
         )
         return model
 
-    def _calibrate(self, svm: Any, rows: Indices) -> None:
-        """Give a classifier of these rows its probabilities, from the plan's own folds."""
-        estimator = clone(self.estimator).set_params(probability=False)
-        plain, held_out = replace(self, estimator=estimator, threshold=None), []
-        for train, test in self.folds(rows):
-            model = plain.fit_without_tuning(rows[train])
-            fold_svm, X = final_step(model.estimator, self.features(rows[test], rows[train]))
-            weights = self._weights(rows[test])
-            held_out.append(pair_values(fold_svm, X, self._classes(rows[test]), weights))
-        set_sigmoids(svm, held_out)
+    def _held_out_values(self, rows: Indices) -> list[HeldOutValues]:
+        """Those of the plan's own folds, if the boundary or the probabilities need them.
+
+        The estimator's folds for probabilities are faster. But they know nothing of groups and
+        times, and keep equal rows together even where those are separate records.
+        """
+        calibrates = hasattr(self.estimator, "predict_proba")
+        are_dependent = self.data.groups is not None or self.data.times is not None
+        has_repeats = self.copies.n_repeats > NEGLIGIBLE_REPEATS * self.data.X.shape[0]
+        folds = self.folds(rows) if calibrates and are_dependent else []
+        if not folds and (self.shifts_boundary or (calibrates and has_repeats)):
+            with suppress(DataError):  # rows that are too few to split can still be fitted
+                folds = self.folds(rows)
+        estimator = clone(self.estimator)
+        if calibrates:
+            estimator.set_params(probability=False)
+        plain = replace(self, estimator=estimator, threshold=None, shifts_boundary=False)
+        values, n_held_out = [], np.zeros(len(self.data.labels))
+        for train, test in reversed(folds):  # in time, the last has the most to train on
+            model, classes = plain.fit_without_tuning(rows[train]), self._classes(rows[test])
+            svm, X = final_step(model.estimator, self.features(rows[test], rows[train]))
+            values.append(held_out_values(svm, X, classes, self._weights(rows[test])))
+            n_held_out += np.bincount(classes, minlength=len(n_held_out))
+            if not calibrates and n_held_out.min() >= ENOUGH_ROWS_TO_SHIFT:
+                break
+        return values
 
     def _unfitted_model(self, rows: Indices) -> tuple[TableModel, Array | None]:
         """Return the model, with an `Encoder` if it needs one, and the y to fit it on."""
@@ -129,19 +163,28 @@ class TrainingPlan:
             y = (y - model.target_centre) / model.target_spread
         return model, y
 
-    def _search(self, rows: Indices) -> SearchCV:
-        """Cross-validate the default parameter grid on these rows, or on a sample of them."""
+    def _tune(self, rows: Indices, choices: Choices) -> Tuning:
+        """Cross-validate the choices on these rows, or on a sample of them."""
         if len(rows) > MAX_TUNING_ROWS:  # a few of many small folds make a stratified sample
             n_folds = math.ceil(len(rows) / MAX_TUNING_ROWS) * HOLD_OUT_FOLDS
             folds = random_folds(self._classes(rows), n_folds, self.seed)
             rows = rows[np.sort(np.concatenate([test for _, test in folds[:HOLD_OUT_FOLDS]]))]
+        folds = self.folds(rows)
+
+        def search(estimator: Any, fixed: frozenset[str]) -> SearchCV:
+            return replace(self, estimator=estimator)._search(rows, folds, fixed)
+
+        return tuned(self.estimator, choices, self.metric, search)
+
+    def _search(self, rows: Indices, folds: list[Fold], fixed: frozenset[str]) -> SearchCV:
+        """Cross-validate the estimator's automatic grid, without the `fixed` parameters."""
         model, y = self._unfitted_model(rows)
         model.machine.set_params(verbose=False)
         if hasattr(model.machine, "predict_proba"):  # no metric needs them
             model.machine.set_params(probability=False)
-        options: dict[str, Any] = {"cv": self.folds(rows), "refit": False, "verbose": self.verbose}
+        options: dict[str, Any] = {"cv": folds, "refit": False, "verbose": self.verbose}
         search = SearchCV(model.estimator, scoring=METRICS[self.metric].scoring, **options)
-        search._fixed = self.fixed
+        search._fixed = fixed
         search.n_jobs = self.estimator.n_jobs
         # A candidate that fails or stops early just scores badly. The best one is fitted again,
         # and its warnings are reported then.

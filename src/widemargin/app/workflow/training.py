@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +10,18 @@ import numpy as np
 from sklearn.base import clone
 
 from widemargin.app.io.options import ReadOptions
+from widemargin.app.workflow.alerts import missed_label_warnings, unscored_alert, weight_warnings
+from widemargin.app.workflow.copies import Copies, find_copies
 from widemargin.app.workflow.dataset import Dataset
+from widemargin.app.workflow.defaults import (
+    RARE_CLASS_RATIO,
+    UNEVEN_CLASS_RATIO,
+    class_imbalance,
+    default_estimator,
+    linear_rival,
+    serving_rare_classes,
+)
+from widemargin.app.workflow.description import describe, description_lines
 from widemargin.app.workflow.encoder import SCALINGS
 from widemargin.app.workflow.folds import split_sentence
 from widemargin.app.workflow.holding_out import HeldOutFits
@@ -19,33 +30,26 @@ from widemargin.app.workflow.metrics import (
     Evaluation,
     baseline_of,
     checked_metric,
-    has_rare_class,
 )
 from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.plan import TrainingPlan
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
 from widemargin.app.workflow.targets import (
-    CLASSIFICATION,
     ONE_CLASS,
     REGRESSION,
     class_factors,
     task_of,
 )
 from widemargin.app.workflow.text import telling_words
+from widemargin.app.workflow.tuning import Choices
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
 from widemargin.core.text import counted, listed, quoted
-from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.linear import LinearSVC, LinearSVR
-from widemargin.estimators.outliers import OneClassSVM
-from widemargin.estimators.regressors import SVR
 from widemargin.kernels.records import KERNELS
 from widemargin.search.searchcv import SearchCV
 
 MIN_TRAINING_ROWS = 4
-DEFAULT_ONE_CLASS_NU = 0.05
-# Weights multiply C, so a mean weight beyond this factor of 1 is worth a warning.
-USUAL_WEIGHT_FACTOR = 100
 
 
 @public
@@ -63,8 +67,12 @@ class Training:
         For each column, most important first: how much worse the held-out score gets when it is
         shuffled. Empty for sparse data, or for more than 200 columns.
     search : SearchCV or None
+        Of those that tuning ran, the one that found the model.
     notes, warnings : list of str
     data : Dataset
+    alert : str or None
+        If the model is no better than a constant, the sentence that says so. Check this first: the
+        certificate shows only that the fit solved its problem.
     """
 
     model: TableModel
@@ -74,20 +82,10 @@ class Training:
     notes: list[str]
     warnings: list[str]
     data: Dataset
+    alert: str | None = None
 
-
-def default_estimator(data: Dataset, parameters: Collection[str] = ()) -> Any:
-    """RBF, but for text a linear model, unless that lacks one of the `parameters` to be set."""
-    estimator, linear = {
-        CLASSIFICATION: (SVC(), LinearSVC()),
-        REGRESSION: (SVR(), LinearSVR()),
-        ONE_CLASS: (OneClassSVM(nu=DEFAULT_ONE_CLASS_NU), None),
-    }[data.task]
-    if not data.schema.text_positions or "gamma" in parameters:
-        return estimator
-    if linear is not None and set(parameters) <= set(linear.get_params()):
-        return linear
-    return estimator.set_params(kernel="linear")
+    def __str__(self) -> str:
+        return "\n".join(description_lines(describe(self.model)))
 
 
 @public
@@ -101,6 +99,7 @@ def train(
     threshold: float | str | None = None,
     scale: str = "standard",
     class_weight: Mapping[Any, float] | str | None = None,
+    copies: str = "auto",
     folds: int | None = None,
     test: Any = None,
     options: ReadOptions | None = None,
@@ -115,11 +114,12 @@ def train(
     ----------
     data : Dataset
         From `read_dataset`.
-    estimator : estimator, optional
+    estimator : estimator or dict, optional
         Any of widemargin's. The default is `SVC()`, `SVR()` or `OneClassSVM(nu=0.05)`. With
-        free text it is linear.
+        free text it is linear. A dict has parameters for the default, which tuning leaves alone.
     tune : bool
-        Whether to search for C or ν, gamma and epsilon, other than those named in `fixed`.
+        Whether to search for C or ν, gamma, epsilon and class weights, other than those named in
+        `fixed`. Unless you give an estimator or a kernel, a linear model competes too.
     metric : str, optional
         To tune by and to report. The default is accuracy, balanced accuracy where a class is rare,
         or R².
@@ -128,8 +128,13 @@ def train(
     scale : {"standard", "range", "none"}
         Features to mean 0 and variance 1, to [-1, 1], or as they are. All but "none" also
         standardise a regression target, so C and epsilon are in its standard deviations.
-    class_weight : dict or "balanced", optional
-        A factor on C by label, as the file writes it. A label that is not listed has 1.
+    class_weight : dict, "balanced" or "none", optional
+        A factor on C by label, as the file writes it. A label that is not listed has 1. If neither
+        this nor the estimator has any, and the metric counts a rare class as much as the others,
+        the weights are balanced and the boundary is placed on held-out folds.
+    copies : {"auto", "together", "apart"}
+        Whether rows with equal features stay on one side of every split. Under "auto" they do,
+        unless the features take so few values that new rows will repeat the known ones.
     folds : int, optional
         For the score; 0 only fits. The default is 5, of which only one is used for over 5,000
         independent rows. Tuning, thresholds and probabilities always have 5.
@@ -140,55 +145,79 @@ def train(
     verbose : bool
         Whether to show progress bars.
     """
+    fixed = frozenset([*fixed, *(estimator if isinstance(estimator, Mapping) else ())])
+    may_be_linear = estimator is None or isinstance(estimator, Mapping)
     estimator = _prepared_estimator(data, estimator, class_weight, seed, verbose)
     scale = "none" if data.schema.first_index == PRECOMPUTED_INDEX else scale
     _check_arguments(data, estimator, tune, threshold, scale)
-    _check_splitting(data, folds, test, needs_splits=tune or threshold == "auto")
+    repeats = find_copies(data, getattr(estimator, "kernel", None), copies)
+    _check_splitting(data, repeats, folds, test, needs_splits=tune or threshold == "auto")
     notes = [*data.notes, _task_sentence(data)]
     record = KERNELS.get(str(getattr(estimator, "kernel", None)))
     if record and record.takes_counts and scale == "standard":
         scale = "none"
         notes.append(f"Nothing is standardised: the {record.name} kernel takes values as they are.")
-    if metric is None and data.labels and data.y is not None and has_rare_class(data.y):
+    if metric is None and class_imbalance(data) > RARE_CLASS_RATIO:
         metric = "balanced-accuracy"
         notes.append("A class is rare, so the metric is balanced accuracy; --metric changes that.")
     metric = checked_metric(metric, data.task, len(data.labels))
     plan = TrainingPlan(
-        data, estimator, scale, metric, tune, frozenset(fixed), threshold, seed, verbose
+        data, estimator, scale, metric, None, threshold, False, repeats, seed, verbose
     )
+    has_weights = class_weight is not None or getattr(estimator, "class_weight", None) is not None
+    may_weigh = bool(data.labels) and not has_weights and "class_weight" not in fixed
+    plan = serving_rare_classes(plan, notes) if may_weigh else plan
+    if tune:
+        rival = linear_rival(plan, fixed) if may_be_linear else None
+        is_uneven = class_imbalance(data) > UNEVEN_CLASS_RATIO
+        plan = replace(plan, choices=Choices(fixed, rival, may_weigh and is_uneven))
+    return _carried_out(plan, folds, test, options, notes)
+
+
+def _carried_out(
+    plan: TrainingPlan, folds: int | None, test: Any, options: ReadOptions | None, notes: list[str]
+) -> Training:
+    """Fit and score, and write the model's summary."""
+    data, has_own_folds = plan.data, test is None and folds != 0
     with warnings.catch_warnings(record=True, action="always") as caught:
         fits = HeldOutFits(plan)
         if test is None:
-            model, search = fits.fit_with_folds(folds)
+            model, tuning = fits.fit_with_folds(folds)
         else:
-            model, search = fits.fit_with_test_file(test, options, notes)
-    has_own_folds = test is None and folds != 0
-    messages = [
-        *(dict(data.warnings).values() if has_own_folds or tune else ()),
-        *leak_warnings(data, seed),
-        *_weight_warnings(data),
-        *dict.fromkeys(str(each.message) for each in caught),
-    ]
-    baseline = baseline_of(estimator, np.zeros(0) if data.y is None else data.y, data.weights)
+            model, tuning = fits.fit_with_test_file(test, options, notes)
+    notes += tuning.notes if tuning else []
+    baseline = baseline_of(plan.estimator, np.zeros(0) if data.y is None else data.y, data.weights)
     evaluation, importance = fits.evaluation(baseline), fits.importance()
+    messages = [
+        *(dict(data.warnings).values() if has_own_folds or tuning else ()),
+        *leak_warnings(data, plan.copies.ties, plan.seed),
+        *weight_warnings(data),
+        *dict.fromkeys(str(each.message) for each in caught),
+        *missed_label_warnings(evaluation),
+    ]
+    alert = evaluation.alert if evaluation else unscored_alert(plan, model)
+    how_split = f"{split_sentence(data.schema)} {plan.copies.sentence()}".strip()
     model.summary = {
+        **({"alert": alert} if alert else {}),
         **({"evaluation": evaluation.as_dict()} if evaluation else {}),
-        **({"split": split_sentence(data.schema)} if has_own_folds else {}),
+        **({"split": how_split} if has_own_folds else {}),
         "trivial": baseline,
         "importance": importance,
         "words": _telling_words(model),
         "notes": notes,
         "warnings": messages,
     }
-    return Training(model, evaluation, importance, search, notes, messages, data)
+    search = tuning.search if tuning else None
+    return Training(model, evaluation, importance, search, notes, messages, data, alert)
 
 
 def _prepared_estimator(
     data: Dataset, estimator: Any, class_weight: Any, seed: int, verbose: bool
 ) -> Any:
     """A copy of the estimator, or the default one, with the parameters that `train` decides."""
-    estimator = clone(default_estimator(data) if estimator is None else estimator)
-    estimator.set_params(verbose=verbose)
+    if estimator is None or isinstance(estimator, Mapping):
+        estimator = default_estimator(data, estimator or ()).set_params(**estimator or {})
+    estimator = clone(estimator).set_params(verbose=verbose)
     if getattr(estimator, "random_state", 0) is None:
         estimator.set_params(random_state=seed)
     if data.schema.first_index == PRECOMPUTED_INDEX:
@@ -196,18 +225,9 @@ def _prepared_estimator(
     if class_weight is not None:
         if not data.labels:
             raise ValueError("--class-weight is for classes. To weight rows, use --weight.")
-        estimator.set_params(class_weight=class_factors(class_weight, data.labels))
+        factors = None if class_weight == "none" else class_factors(class_weight, data.labels)
+        estimator.set_params(class_weight=factors)
     return estimator
-
-
-def _weight_warnings(data: Dataset) -> list[str]:
-    mean = 1.0 if data.weights is None else float(data.weights[data.weights > 0].mean())
-    if 1 / USUAL_WEIGHT_FACTOR < mean < USUAL_WEIGHT_FACTOR:
-        return []
-    return [
-        f"The weights multiply C, and their mean is {mean:.3g}. If only their ratios matter, "
-        f"divide C by that, as in -C {1 / mean:.2g}."
-    ]
 
 
 def _telling_words(model: TableModel) -> dict[str, list[str]]:
@@ -261,7 +281,9 @@ def _check_arguments(data: Dataset, estimator: Any, tune: bool, threshold: Any, 
         )
 
 
-def _check_splitting(data: Dataset, folds: int | None, test: Any, needs_splits: bool) -> None:
+def _check_splitting(
+    data: Dataset, copies: Copies, folds: int | None, test: Any, needs_splits: bool
+) -> None:
     if folds is not None and not (isinstance(folds, Integral) and (folds == 0 or folds > 1)):
         raise ValueError("--folds must be 2 or more, or 0 to fit without scoring.")
     if folds is not None and test is not None:
@@ -274,3 +296,11 @@ def _check_splitting(data: Dataset, folds: int | None, test: Any, needs_splits: 
             f"Scoring on held-out rows needs at least {MIN_TRAINING_ROWS} rows, and for "
             "classification two classes with two rows each. Add rows, or check the --target."
         )
+    if copies.ties is not None and data.y is not None and data.labels and test is None:
+        records = np.unique(copies.ties * len(data.labels) + data.y)
+        if np.count_nonzero(np.bincount(records % len(data.labels)) > 1) < 2:
+            raise DataError(
+                "Scoring on held-out rows needs two classes with two distinct rows each, and here "
+                "the rows of a class are all copies of one. Add rows; or, if new rows will repeat "
+                "the known ones, pass --copies apart."
+            )

@@ -1,0 +1,86 @@
+"""What `train` chooses where the user has not: the model, its rival in tuning, class weights."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from widemargin.app.workflow.dataset import Dataset
+from widemargin.app.workflow.plan import TrainingPlan
+from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION
+from widemargin.estimators.classifiers import SVC
+from widemargin.estimators.linear import LinearSVC, LinearSVR
+from widemargin.estimators.outliers import OneClassSVM
+from widemargin.estimators.regressors import SVR
+
+DEFAULT_ONE_CLASS_NU = 0.05
+# A class is rare if the commonest is more than this many times as large.
+RARE_CLASS_RATIO = 4
+# Tuning tries class weights if the commonest class is more than this many times the rarest.
+UNEVEN_CLASS_RATIO = 1.5
+# Each pair of classes has a boundary to shift, and with more classes those take too long.
+MOST_SHIFTED_CLASSES = 50
+# To set one of these is to choose the kernel.
+KERNEL_PARAMETERS = frozenset({"kernel", "gamma", "degree", "coef0"})
+
+
+def default_estimator(data: Dataset, parameters: Collection[str] = ()) -> Any:
+    """RBF, but for text a linear model, unless that lacks one of the `parameters` to be set."""
+    estimator, linear = {
+        CLASSIFICATION: (SVC(), LinearSVC()),
+        REGRESSION: (SVR(), LinearSVR()),
+        ONE_CLASS: (OneClassSVM(nu=DEFAULT_ONE_CLASS_NU), None),
+    }[data.task]
+    if not data.schema.text_positions or "gamma" in parameters:
+        return estimator
+    if linear is not None and set(parameters) <= set(linear.get_params()):
+        return linear
+    return estimator.set_params(kernel="linear")
+
+
+def class_imbalance(data: Dataset) -> float:
+    """The commonest class over the rarest: by their rows, or by their weights if that is more."""
+    if data.y is None or not data.labels:
+        return 1.0
+    totals = np.bincount(data.y), np.bincount(data.y, data.weights)
+    return float(max(each.max() / each[each > 0].min() for each in totals))
+
+
+def serving_rare_classes(plan: TrainingPlan, notes: list[str]) -> TrainingPlan:
+    """Balance the classes, unless the metric is accuracy, which an SVM serves as it is."""
+    least = UNEVEN_CLASS_RATIO if plan.metric == "balanced-accuracy" else RARE_CLASS_RATIO
+    # A threshold on the decision value was chosen for the model without weights.
+    has_own_boundary = plan.threshold not in (None, "auto") and not hasattr(
+        plan.estimator, "predict_proba"
+    )
+    if plan.metric == "accuracy" or class_imbalance(plan.data) <= least or has_own_boundary:
+        return plan
+    shifts_boundary = (
+        plan.threshold is None
+        and plan.metric not in ("f1", "macro-f1")  # which would lose by the false alarms
+        and len(plan.data.labels) <= MOST_SHIFTED_CLASSES
+    )
+    boundary = ", and held-out folds place the boundary" * shifts_boundary
+    notes.append(
+        f"So that every class is predicted, the classes are weighted alike{boundary}; "
+        "--class-weight none turns that off."
+    )
+    estimator = clone(plan.estimator).set_params(class_weight="balanced")
+    return replace(plan, estimator=estimator, shifts_boundary=shifts_boundary)
+
+
+def linear_rival(plan: TrainingPlan, fixed: frozenset[str]) -> Any:
+    """The linear model that tuning weighs against the default RBF one, or None."""
+    own = plan.estimator.get_params()
+    if own.get("kernel") != "rbf" or fixed & KERNEL_PARAMETERS:
+        return None
+    linear = LinearSVC() if plan.data.labels else LinearSVR()
+    # Those are faster than the linear kernel. But class weights do not balance one class against
+    # the rest, and a model without scaling may be meant for LIBSVM's format, which lacks them.
+    suits = len(plan.data.labels) <= 2 and plan.scaling != "none"
+    if not (suits and fixed <= set(linear.get_params())):
+        return clone(plan.estimator).set_params(kernel="linear")
+    shared = fixed | {"class_weight", "random_state", "verbose"}
+    return linear.set_params(**{name: own[name] for name in shared if name in own})
