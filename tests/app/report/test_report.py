@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from sklearn import svm
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -82,9 +81,8 @@ def margin_bars(model, X, y):
     return wm.plot_margins(model, X, y, ax=Figure().subplots()).patches
 
 
-def test_a_pipeline_for_texts_is_described_and_a_holder_is_refused_by_name():
-    texts, y = ["red fox", "blue sea", "red hen", "blue sky"], [0, 1, 0, 1]
-    model = make_pipeline(TfidfVectorizer(), svm.SVC(C=3)).fit(texts, y)
-    assert wm.describe(model)["parameters"]["C"] == 3
-    with pytest.raises(ValueError, match="OneVsRestClassifier"):
+def test_what_cannot_be_described_is_refused_by_name():
+    with pytest.raises(ValueError, match="Take the SVM out of this OneVsRestClassifier"):
         wm.describe(OneVsRestClassifier(wm.SVC()).fit(*noisy_classes(0, 30)))
+    with pytest.raises(ValueError, match="not fitted"):
+        wm.describe(svm.SVC())

@@ -132,7 +132,9 @@ def test_plain_training_on_real_data(name, target, least):
 )
 def test_tuning_on_raw_files(name, seeds, least):
     data, test = wm.read_dataset(DATA / f"{name}.train.gz"), DATA / f"{name}.test.gz"
-    results = [wm.train(data, tune=True, test=test, seed=seed) for seed in range(seeds)]
+    # All of svmguide3's test rows are among its training rows, and the bound is for that split.
+    options = {"tune": True, "test": test, "copies": "apart"}
+    results = [wm.train(data, seed=seed, **options) for seed in range(seeds)]
     assert np.median([result.evaluation.score for result in results]) >= least
 
 

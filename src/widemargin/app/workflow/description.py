@@ -54,21 +54,19 @@ def certificate_figures(certificate: Certificate) -> dict[str, Any]:
 
 
 def _as_table(model: Any) -> TableModel:
-    """Of a pipeline that no file could feed, such as one for texts, only the SVM is described."""
     if isinstance(model, TableModel):
         return model
-    svm = whole = getattr(model, "best_estimator_", model)
-    while isinstance(svm, Pipeline) or hasattr(svm, "best_estimator_"):
-        svm = svm[-1] if isinstance(svm, Pipeline) else svm.best_estimator_
+    model = getattr(model, "best_estimator_", model)
+    svm = model[-1] if isinstance(model, Pipeline) else model
     if isinstance(svm, BaseEstimator):
         check_is_fitted(svm)
-    if not (hasattr(svm, "certificate_") or is_scikit_learns_svm(svm)):
+    is_svm = hasattr(svm, "certificate_") or is_scikit_learns_svm(svm)
+    if not (is_svm and hasattr(model, "n_features_in_")):
         raise ValueError(
-            "Only an SVM can be described, alone or at the end of a pipeline, and this is a "
-            f"{type(svm).__name__}. From Python, describe the SVMs that it holds."
+            "Only an SVM can be described, alone or at the end of a pipeline that takes numbers. "
+            f"Take the SVM out of this {type(model).__name__}, and describe it from Python."
         )
-    is_flat = isinstance(whole, Pipeline) and whole[-1] is svm and hasattr(whole, "n_features_in_")
-    return TableModel.around(whole if is_flat else svm)
+    return TableModel.around(model)
 
 
 @public

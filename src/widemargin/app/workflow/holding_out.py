@@ -23,6 +23,7 @@ from widemargin.core.text import counted, quoted
 # Up to this many rows, not counting copies, the score is cross-validated. With more, one held-out
 # fold is enough.
 MAX_CROSS_VALIDATED_ROWS = 5000
+AS_GIVEN = "--copies apart takes both files as they are."
 
 
 class _FoldResult(NamedTuple):
@@ -131,14 +132,15 @@ class HeldOutFits:
         every_test_row, y = np.arange(len(test_ties)), self._data.y
         if len(test) == len(test_ties):
             return train, test
-        found = f"Copies of training rows make up {counted(len(test_ties) - len(test), 'row')}"
+        n_shared = counted(len(test_ties) - len(test), "row")
+        note = f"Copies of training rows make up {n_shared} of {file}, so "
         has_classes = y is None or not self._data.labels or set(y[train]) == set(y)
         if 2 * len(train) >= len(own_ties) and has_classes:
             left_out = counted(len(own_ties) - len(train), "training row")
-            notes.append(f"{found} of {file}. The scored model was fitted without {left_out}.")
+            notes.append(f"{note}the scored model was fitted without {left_out}; {AS_GIVEN}")
             return train, every_test_row
         if len(test):
-            notes.append(f"{found} of {file}. The score leaves them out.")
+            notes.append(f"{note}the score leaves them out; {AS_GIVEN}")
             return self._all_rows, test
         message = f"Every row of {file} is a training row, so its score says nothing of new rows."
         warnings.warn(message, stacklevel=1)
