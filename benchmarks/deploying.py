@@ -32,6 +32,7 @@ def tables(folder):
 
 
 def onnx_outputs(model, frame):
+    """The labels, the scores, and how many of the inputs are float64."""
     with tempfile.TemporaryDirectory() as folder:
         wm.save(model, Path(folder) / "model.onnx", format="onnx")
         session = onnxruntime.InferenceSession(Path(folder) / "model.onnx")
@@ -40,23 +41,26 @@ def onnx_outputs(model, frame):
         column = frame[[each.name]]
         column = column.fillna("") if each.type == "tensor(string)" else column
         feed[each.name] = column.to_numpy(DTYPES[each.type])
-    return session.run(None, feed)
+    n_double = sum(values.dtype == np.float64 for values in feed.values())
+    return *session.run(None, feed), f"{n_double} of {len(feed)}"
 
 
 def measure(frame, target, C):
     frame = frame.dropna(subset=target)
     data = wm.read_dataset(frame, target)
-    model = wm.train(data, wm.SVC(C=C, tol=1e-7)).model
-    labels, scores = onnx_outputs(model, frame)
-    difference = np.abs(scores[:, 1] - model.estimator.decision_function(data.X)).max()
+    model = wm.train(data, wm.SVC(C=C)).model
+    labels, scores, doubles = onnx_outputs(model, frame)
+    difference = np.abs(scores[:, 1] - model.answers(data.X, with_scores=True).scores).max()
     request = frame.iloc[0].to_dict()
     seconds = min(timeit.repeat(lambda: model.predict(request), number=100, repeat=5)) / 100
     n_other = np.count_nonzero(labels != model.predict(frame))
-    return f"{difference:.0e}", f"{n_other} of {len(frame):,}", f"{1e3 * seconds:.2f}"
+    return doubles, f"{difference:.0e}", f"{n_other} of {len(frame):,}", f"{1e3 * seconds:.2f}"
 
 
 def main(folder):
-    print_header(["data", "C", "ONNX differs by", "labels that differ", "one dict, ms"])
+    print_header(
+        ["data", "C", "float64 inputs", "ONNX differs by", "labels that differ", "one dict, ms"]
+    )
     for name, frame, target in tables(Path(folder)):
         for C in (1, 1000):
             print_row([name, str(C), *measure(frame, target, C)])

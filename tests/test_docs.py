@@ -51,7 +51,7 @@ def test_a_pages_commands_run_in_order(page, tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore")  # those libraries' own deprecations
 def test_deploying(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    for library in ("skl2onnx", "onnxruntime", "m2cgen", "skops", "mlflow"):
+    for library in ("onnx", "onnxruntime", "m2cgen", "skops", "mlflow"):
         pytest.importorskip(library)
     test_a_pages_examples_run_in_order(DEPLOYING, tmp_path, monkeypatch)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

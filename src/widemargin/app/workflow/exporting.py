@@ -1,7 +1,14 @@
-"""Describes a `TableModel` for `interop/onnx_export.py`: its columns, preprocessing and labels."""
+"""A `TableModel` as ONNX: its columns, preprocessing and labels, around `interop/onnx_export`."""
 
+import functools
+import math
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from sklearn.pipeline import Pipeline
@@ -9,103 +16,164 @@ from sklearn.pipeline import Pipeline
 from widemargin.app.io.numbers import MISSING_WORDS
 from widemargin.app.workflow.encoder import Encoder
 from widemargin.app.workflow.schema import Column
-from widemargin.app.workflow.spellings import word_key
+from widemargin.app.workflow.spellings import KEYS, Vocabulary, plain_key
 from widemargin.app.workflow.targets import REGRESSION
 from widemargin.core.text import quoted
-from widemargin.interop.onnx_export import (
-    FLOAT32_EPS,
-    OnnxExport,
-    plain_export,
-    refusal,
-    sklearn_steps,
-)
-from widemargin.interop.onnx_inputs import Features, Input, Preparation
+from widemargin.interop.onnx_export.graph import Tensor, refusal
+from widemargin.interop.onnx_export.inputs import Columns, Inputs, decoded, side_by_side
+from widemargin.interop.onnx_export.outputs import Results, onnx_file
+from widemargin.interop.onnx_export.steps import Walk
+from widemargin.interop.onnx_export.transformers import DEVIATIONS, standardised
 
 if TYPE_CHECKING:
     from widemargin.app.workflow.model import TableModel
 
-# A column is read as float64 if float32 would move it by more than this share of its spread.
-LARGEST_ROUNDING = 1e-4
+UNSEEN_CATEGORY = -1.0
+# What `str.strip` removes, for the regular expressions of ONNX, which are RE2's.
+SPACES = r"[\t-\r\x1c-\x1f\x85\p{Z}]*"
 
 
-def onnx_export(model: "TableModel") -> OnnxExport:
-    first = model.estimator[0] if isinstance(model.estimator, Pipeline) else None
-    if first is not None and not isinstance(first, Encoder):
-        return plain_export(model.estimator)
-    (svm,) = sklearn_steps(model.machine)
-    _fold_in_outputs(model, svm)
-    inputs = [
-        _input_for(column, _needs_double(first, at), model.schema.habits.na)
-        for at, column in enumerate(model.schema.columns)
-    ] or [Input("X", "float", model.schema.width)]
-    return OnnxExport(inputs, Preparation(inputs, _features_of(first) if first else None), [svm])
+def onnx_export(model: "TableModel") -> bytes:
+    schema, estimator = model.schema, model.estimator
+    for column in schema.columns:
+        if column.kind in ("date", "text"):
+            content = "dates" if column.kind == "date" else "free text"
+            raise refusal(
+                f"it cannot read the {content} in {quoted(column.name)}. Drop that column"
+            )
+    inputs = Inputs([column.name for column in schema.columns], schema.width)
+    x = _without_missing_numbers(inputs.columns, schema.columns, schema.habits.na or [])
+    if type(estimator) is Pipeline and type(encoder := estimator[0]) is Encoder:
+        missing = MISSING_WORDS if schema.habits.na is None else {"", *schema.habits.na}
+        for at, kept in zip(np.flatnonzero(encoder.sizes), _kept_categories(encoder), strict=True):
+            rules = list(_matching_rules(schema.columns[at], kept, missing))
+            inputs.decoders[int(at)] = functools.partial(_category_codes, rules)
+        x, estimator = _encoded(encoder, x), estimator[1:]
+    return onnx_file(inputs, _in_own_terms(model, Walk().predicted(estimator, x)))
 
 
-def _needs_double(encoder: Encoder | None, column: int) -> bool:
-    if encoder is None or not hasattr(encoder, "centres_"):
-        return False
-    rounding = FLOAT32_EPS * abs(encoder.centres_[column])
-    return bool(rounding > LARGEST_ROUNDING * encoder.spreads_[column])
+def _kept_categories(encoder: Encoder) -> list[list[int]]:
+    return [own.tolist() for own in encoder.kept_categories]
 
 
-def _input_for(column: Column, needs_double: bool, own_missing_words: list[str] | None) -> Input:
-    if column.kind in ("date", "text"):
-        content = "dates" if column.kind == "date" else "free text"
-        raise refusal(f"it cannot read the {content} in {quoted(column.name)}. Drop that column")
-    missing_words = sorted(MISSING_WORDS if own_missing_words is None else {"", *own_missing_words})
-    if column.kind == "category":
-        vocabulary = column.vocabulary()
-        codes = {
-            spelling: float(code)
-            for word in vocabulary.spellings
-            for spelling in _spellings(word)
-            if (code := vocabulary.code(spelling)) >= 0
-        }
-        gaps = (spelling for word in missing_words for spelling in _spellings(word))
-        codes |= {spelling: np.nan for spelling in gaps if spelling not in column.categories}
-        return Input(column.name, "string", codes=codes)
-    missing = []
-    for word in own_missing_words or ():
+def _without_missing_numbers(x: Columns, columns: list[Column], words: list[str]) -> Columns:
+    """NaN in the place of each number that the user has declared missing, such as -999."""
+    is_number = np.array([column.kind == "number" for column in columns], bool)
+    for word in words if is_number.any() else ():
         with suppress(ValueError):
-            missing.append(float(word))
-    return Input(column.name, "double" if needs_double else "float", missing=missing)
+            if math.isfinite(number := float(word)):
+                x.take(np.flatnonzero(is_number)).compared_with([number])
+                is_missing = x.values.equals(np.where(is_number, number, np.nan))
+                x = replace(x, values=x.values.replaced(is_missing, np.nan))
+    return x
 
 
-def _spellings(word: str) -> list[str]:
-    """ONNX compares strings exactly, so the usual spellings are listed, and NumPy's of NaN."""
-    usual = [word, word.lower(), word.upper(), word.title(), word.capitalize(), word_key(word)]
-    return [*usual, "NaN" if word == "nan" else word, f"{word}.0" if word.isdecimal() else word]
-
-
-def _features_of(encoder: Encoder) -> Features:
-    width, none = encoder.n_features_in_, np.empty(0, np.intp)
+def _encoded(encoder: Encoder, x: Columns) -> Columns:
+    """`Encoder.transform`."""
     if hasattr(encoder, "scaled_"):
-        spreads = np.ones(width)
+        spreads = np.ones(x.width)
         spreads[encoder.scaled_] = encoder.spreads_
-        return Features(
-            np.arange(width), np.zeros(width), np.zeros(width), spreads, none, none, none
-        )
-    numbers, kept = np.flatnonzero(encoder.is_number), encoder.kept_categories
-    return Features(
-        numbers,
-        encoder.fills_[numbers],
-        encoder.centres_[numbers],
-        encoder.spreads_[numbers],
-        categories=np.repeat(np.flatnonzero(encoder.sizes), [len(own) for own in kept]),
-        codes=np.concatenate([none, *kept]),
-        gappy=encoder.gappy_,
-    )
+        return standardised(x, 0.0, spreads, spreads)
+    own = np.flatnonzero(encoder.is_number)
+    numbers, fills, spreads = x.take(own), encoder.fills_[own], encoder.spreads_[own]
+    numbers = replace(numbers, values=numbers.values.replaced(numbers.values.op("IsNaN"), fills))
+    parts = [standardised(numbers, encoder.centres_[own], spreads, DEVIATIONS * spreads, fills)]
+    for at, kept in zip(np.flatnonzero(encoder.sizes), _kept_categories(encoder), strict=True):
+        parts.append(x.indicators(x.values.take([at]).equals(kept).as_numbers(), len(kept)))
+    gaps = x.values.take(encoder.gappy_).op("IsNaN").as_numbers()
+    return side_by_side([*parts, x.indicators(gaps, len(encoder.gappy_))])
 
 
-def _fold_in_outputs(model: "TableModel", svm: Any) -> None:
-    """Make scikit-learn's `svm` give the model's own labels and units, at its own threshold."""
+def _in_own_terms(model: "TableModel", results: Results) -> Results:
+    """The SVM's results in the target's units, or with the model's labels and threshold."""
     if model.task == REGRESSION:
-        name = "dual_coef_" if hasattr(svm, "kernel") else "coef_"
-        setattr(svm, name, getattr(svm, name) * model.target_spread)
-        svm.intercept_ = np.ravel(svm.intercept_ * model.target_spread + model.target_centre)
-    if model.threshold is not None:
-        if hasattr(svm, "predict_proba"):
-            raise refusal("its threshold on a probability would be lost. Train without one")
-        svm.intercept_ = np.ravel(svm.intercept_ - model.threshold)
-    if model.labels:
-        svm.classes_ = np.array(model.labels)[model._label_indices(svm.classes_)]
+        return Results(results.decision.scaled(model.target_spread, model.target_centre))
+    if not model.labels or results.winners is None:
+        return results
+    indices = model._label_indices(np.asarray(results.classes))
+    winners = results.winners.looked_up(indices.astype(np.float64))
+    if p := results.probabilities:  # a column for each label, also one that training did not see
+        placed = p.tensor @ np.eye(len(model.labels))[indices]
+        results = results._replace(probabilities=p._replace(tensor=placed, width=len(model.labels)))
+    if model.threshold is not None and len(model.labels) == 2:
+        scores = results.scores
+        winners = (scores.tensor.take([scores.width - 1]) >= model.threshold).as_numbers()
+    return results._replace(winners=winners, classes=model.labels)
+
+
+def _category_codes(rules: list[tuple[str, float]], text: Tensor) -> Tensor:
+    """The code of the last rule whose pattern matches, with any white space around it."""
+    codes = decoded(text, {"": math.nan}, UNSEEN_CATEGORY)
+    for pattern, code in rules:
+        matches = text.op("RegexFullMatch", pattern=f"{SPACES}(?:{pattern}){SPACES}")
+        codes = codes.replaced(matches, code)
+    return codes
+
+
+def _matching_rules(
+    column: Column, kept: list[int], missing_words: Iterable[str]
+) -> Iterator[tuple[str, float]]:
+    """`Vocabulary.code` and the missing values, as patterns and codes, weakest first.
+
+    Only the `kept` categories have a feature, so the others need no pattern.
+    """
+    vocabulary, key = column.vocabulary(), KEYS[column.case]
+    alike = defaultdict[str, list[str]](list)
+    for word in column.categories:
+        alike[key(word)].append(word)
+    for code in kept:
+        word = column.categories[code]
+        if len(alike[key(word)]) == 1:
+            yield _spellings_pattern(word, column.case), code
+    missing = {word.lower() for word in missing_words}
+    yield "|".join(map(_any_ascii_case, sorted(missing))), math.nan
+    by_key = Vocabulary(column.categories, column.case)
+    for text in vocabulary.spellings:
+        code, is_word = vocabulary.code(text), text in alike[key(text)]
+        is_plain = is_word and len(alike[key(text)]) == 1 and text.lower() not in missing
+        if not is_plain and (code in kept or by_key.code(text) in kept or text.lower() in missing):
+            yield _literal(text), code
+
+
+def _spellings_pattern(word: str, case: str | None) -> str:
+    """The texts that have the same key as this word. A date or a time must be written as it is."""
+    key, normal = plain_key(word), unicodedata.normalize("NFKC", word)
+    if number := re.fullmatch(r"(-?)([0-9]+)(?:\.([0-9]+))?", key):
+        sign, whole, fraction = (_any_form(part or "", False) for part in number.groups())
+        zero, mark = _any_form("0", False), f"(?:{_any_form('.', False)}|{_any_form(',', False)})"
+        if not fraction:
+            sign = sign or _any_form("+", False) + "?"
+            return f"{sign}{zero}{{0,20}}{whole}(?:{mark}{zero}{{1,2}})?"
+        return f"{sign}{whole}{mark}{fraction}"
+    folds = case == "ignore" or (case is None and len(normal) > 1)
+    return f"{_literal(word)}|{_any_form(normal.casefold() if folds else normal, folds)}"
+
+
+def _literal(text: str) -> str:
+    return "".join(c if c.isalnum() else f"\\x{{{ord(c):x}}}" for c in text)
+
+
+def _any_ascii_case(text: str) -> str:
+    return "".join(f"[{c}{c.upper()}]" if "a" <= c <= "z" else _literal(c) for c in text)
+
+
+def _any_form(text: str, folds: bool) -> str:
+    """Each character in any form that NFKC, and maybe case folding, turns into it."""
+
+    def one(piece: str) -> str:
+        """It may also come as its parts: an accent after its letter, or ß as two letters."""
+        forms, parts = _forms(folds).get(piece), unicodedata.normalize("NFD", piece)
+        whole = f"[{_literal(forms)}]" if forms else _literal(piece)
+        return f"(?:{whole}|{''.join(map(one, parts))})" if len(parts) > 1 else whole
+
+    return "".join(map(one, re.findall("ss|." if folds else ".", text, re.DOTALL)))
+
+
+@functools.cache
+def _forms(folds: bool) -> dict[str, str]:
+    """For each normalised text, the single characters that give it, from Unicode's first planes."""
+    forms = defaultdict[str, str](str)
+    for character in map(chr, [*range(0xD800), *range(0xE000, 0x20000)]):
+        normal = unicodedata.normalize("NFKC", character)
+        forms[normal.casefold() if folds else normal] += character
+    return dict(forms)

@@ -1,0 +1,219 @@
+"""The table of what may be exported, and the walk through a model's steps.
+
+A step is allowed only if its exact class is here: a subclass has code that would be lost.
+`tests/interop/test_onnx_steps.py` compares every entry with the model, and fails for a new one.
+"""
+
+import inspect
+from collections.abc import Callable
+from importlib import import_module
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import (
+    calibration,
+    compose,
+    decomposition,
+    ensemble,
+    feature_selection,
+    frozen,
+    impute,
+    model_selection,
+    multiclass,
+    multioutput,
+    pipeline,
+    preprocessing,
+    random_projection,
+)
+from sklearn.model_selection import _search_successive_halving as halving
+
+from widemargin.estimators.classifiers import SVC, NuSVC
+from widemargin.estimators.linear import LinearSVC, LinearSVR
+from widemargin.estimators.outliers import SVDD, OneClassSVM
+from widemargin.estimators.regressors import SVR, NuSVR
+from widemargin.estimators.subclassing import SVM_MODULE
+from widemargin.interop.converting import from_sklearn
+from widemargin.interop.onnx_export import categories, holders, svms, transformers
+from widemargin.interop.onnx_export.graph import refusal
+from widemargin.interop.onnx_export.inputs import Columns, Inputs
+from widemargin.interop.onnx_export.outputs import Results, onnx_file
+from widemargin.interop.patching import SVM_NAMES
+from widemargin.interop.private_state import CONSTANT_PREDICTOR
+from widemargin.search.searchcv import SearchCV
+
+
+class Step(NamedTuple):
+    """How to export one class.
+
+    Attributes
+    ----------
+    convert : callable
+        From the fitted step and its input `Columns`, its output `Columns` or its `Results`. If
+        the step `holds` others, it first takes the `Walk`.
+    options : str or None
+        The parameters that `convert` honours or refuses, or that only the fit reads. A later
+        scikit-learn may add one, which must then have its default. None is for our own classes,
+        and for those whose parameters only choose a model or some columns.
+    """
+
+    convert: Callable[..., Columns | Results]
+    options: str | None = None
+    holds: bool = False
+
+
+def _holder(convert: Callable[..., Columns | Results], options: str | None = None) -> Step:
+    return Step(convert, options, holds=True)
+
+
+def _scikit_learns_svm(walk: "Walk", svm: Any, x: Columns) -> Results:
+    """They differ from ours at f = 0, where they follow LIBSVM and LIBLINEAR."""
+    ours = from_sklearn(svm)
+    if type(ours) in (SVC, NuSVC):
+        ours.class_order_ = np.arange(len(ours.classes_))
+    results = walk.predicted(ours, x)
+    if type(ours) is LinearSVC and results.decision.width == 1:
+        return results._replace(winners=(results.decision.tensor > 0).as_numbers())
+    return results
+
+
+# Parameters that change no result, in any step.
+NEUTRAL_OPTIONS = "copy memory n_jobs random_state verbose verbose_feature_names_out"
+SVD_OPTIONS = "n_components n_oversamples power_iteration_normalizer tol"
+PROJECTION_OPTIONS = "n_components eps density dense_output compute_inverse_components"
+ENCODER_OPTIONS = "categories dtype handle_unknown min_frequency max_categories"
+SELECTORS = """
+    GenericUnivariateSelect RFE RFECV SelectFdr SelectFpr SelectFromModel SelectFwe SelectKBest
+    SelectPercentile SequentialFeatureSelector VarianceThreshold
+""".split()  # noqa: SIM905
+
+STEPS: dict[type, Step] = {
+    **dict.fromkeys([SVC, NuSVC], Step(svms.kernel_classifier)),
+    **dict.fromkeys([SVR, NuSVR], Step(svms.kernel_regressor)),
+    **dict.fromkeys([OneClassSVM, SVDD], Step(svms.novelty_detector)),
+    LinearSVC: Step(svms.linear_classifier),
+    LinearSVR: Step(svms.linear_regressor),
+    **{getattr(import_module(SVM_MODULE), name): _holder(_scikit_learns_svm) for name in SVM_NAMES},
+    # From numbers to numbers.
+    preprocessing.StandardScaler: Step(transformers.standard_scaler, "with_mean with_std"),
+    preprocessing.RobustScaler: Step(
+        transformers.robust_scaler, "with_centering with_scaling quantile_range unit_variance"
+    ),
+    preprocessing.MaxAbsScaler: Step(transformers.max_abs_scaler, "clip"),
+    preprocessing.MinMaxScaler: Step(transformers.min_max_scaler, "feature_range clip"),
+    preprocessing.Normalizer: Step(transformers.normalizer, "norm"),
+    preprocessing.Binarizer: Step(transformers.binarizer, "threshold"),
+    preprocessing.PolynomialFeatures: Step(
+        transformers.polynomial_features, "degree interaction_only include_bias order"
+    ),
+    preprocessing.FunctionTransformer: Step(
+        transformers.function_transformer,
+        "func inverse_func kw_args inv_kw_args validate accept_sparse check_inverse "
+        "feature_names_out",
+    ),
+    decomposition.PCA: Step(transformers.pca, f"{SVD_OPTIONS} whiten svd_solver iterated_power"),
+    decomposition.IncrementalPCA: Step(transformers.pca, "n_components whiten batch_size"),
+    decomposition.TruncatedSVD: Step(transformers.projection, f"{SVD_OPTIONS} algorithm n_iter"),
+    random_projection.GaussianRandomProjection: Step(transformers.projection, PROJECTION_OPTIONS),
+    **{getattr(feature_selection, name): Step(transformers.selector) for name in SELECTORS},
+    # Missing values and categories.
+    impute.SimpleImputer: Step(
+        categories.simple_imputer,
+        "missing_values strategy fill_value add_indicator keep_empty_features",
+    ),
+    preprocessing.OneHotEncoder: Step(
+        categories.one_hot_encoder, f"{ENCODER_OPTIONS} drop sparse_output feature_name_combiner"
+    ),
+    preprocessing.OrdinalEncoder: Step(
+        categories.ordinal_encoder, f"{ENCODER_OPTIONS} unknown_value encoded_missing_value"
+    ),
+    # Steps that hold others.
+    pipeline.Pipeline: _holder(holders.pipeline, "steps transform_input"),
+    pipeline.FeatureUnion: _holder(holders.feature_union, "transformer_list transformer_weights"),
+    compose.ColumnTransformer: _holder(
+        holders.column_transformer, "transformers remainder sparse_threshold transformer_weights"
+    ),
+    SearchCV: _holder(holders.search),
+    model_selection.GridSearchCV: _holder(holders.search),
+    model_selection.RandomizedSearchCV: _holder(holders.search),
+    halving.HalvingGridSearchCV: _holder(holders.search),
+    halving.HalvingRandomSearchCV: _holder(holders.search),
+    frozen.FrozenEstimator: _holder(holders.frozen, "estimator"),
+    multiclass.OneVsRestClassifier: _holder(holders.one_vs_rest, "estimator"),
+    resolve_name(CONSTANT_PREDICTOR): Step(holders.constant_predictor),
+    multiclass.OneVsOneClassifier: _holder(holders.one_vs_one, "estimator"),
+    model_selection.FixedThresholdClassifier: _holder(
+        holders.fixed_threshold, "estimator threshold pos_label response_method"
+    ),
+    model_selection.TunedThresholdClassifierCV: _holder(
+        holders.tuned_threshold,
+        "estimator scoring response_method thresholds cv refit store_cv_results",
+    ),
+    calibration.CalibratedClassifierCV: _holder(holders.calibrated, "estimator method cv ensemble"),
+    multioutput.MultiOutputRegressor: _holder(holders.multi_output_regressor, "estimator"),
+    ensemble.VotingRegressor: _holder(holders.voting_regressor, "estimators weights"),
+    ensemble.BaggingRegressor: _holder(
+        holders.bagging_regressor,
+        "estimator n_estimators max_samples max_features bootstrap bootstrap_features oob_score "
+        "warm_start",
+    ),
+    compose.TransformedTargetRegressor: _holder(
+        holders.transformed_target, "regressor transformer func inverse_func check_inverse"
+    ),
+}
+
+
+class Walk:
+    """Converts a step, and with that all the steps inside it."""
+
+    def check(self, step: Any) -> Step:
+        """Return the step's entry in the table, or refuse its class or one of its options."""
+        name, entry = type(step).__name__, STEPS.get(type(step))
+        if entry is None:
+            raise refusal(f"{name} is not among the steps that can be exported")
+        known = f"{NEUTRAL_OPTIONS} {entry.options}".split()
+        for option in inspect.signature(type(step)).parameters.values() if entry.options else ():
+            if option.name not in known and repr(getattr(step, option.name)) != repr(
+                option.default
+            ):
+                raise refusal(f"the option {option.name} of its {name} would be lost")
+        return entry
+
+    def converted(self, step: Any, x: Columns) -> Columns | Results:
+        if step is None or (isinstance(step, str) and step == "passthrough"):
+            return x
+        entry = self.check(step)
+        return entry.convert(self, step, x) if entry.holds else entry.convert(step, x)
+
+    def transformed(self, step: Any, x: Columns) -> Columns:
+        result = self.converted(step, x)
+        assert isinstance(result, Columns), "none of the table's predictors has a `transform`"
+        return result
+
+    def predicted(self, step: Any, x: Columns) -> Results:
+        result = self.converted(step, x)
+        if isinstance(result, Columns):
+            last = step[-1] if type(step) is pipeline.Pipeline else step
+            raise refusal(f"it ends in {type(last).__name__}, and must end in an SVM")
+        return result
+
+
+def estimator_file(model: Any) -> bytes:
+    """A model that was fitted on a data frame gets an input for each column, and any other one."""
+    first = _first_step(model)
+    if not hasattr(first, "n_features_in_"):
+        # Such as a function for a kernel. The walk finds the cause, and names it.
+        Walk().predicted(model, Inputs([], 1).columns)
+        raise refusal(f"{type(first).__name__} does not say how many features it takes")
+    names = np.asarray(getattr(first, "feature_names_in_", [])).tolist()
+    inputs = Inputs(names, first.n_features_in_)
+    return onnx_file(inputs, Walk().predicted(model, inputs.columns))
+
+
+def _first_step(step: Any) -> Any:
+    """The step that knows the input, which a pipeline that begins with "passthrough" does not."""
+    Walk().check(step)
+    if type(step) is pipeline.Pipeline:
+        steps = [each for _, each in step.steps if each is not None and not isinstance(each, str)]
+        return _first_step(steps[0]) if steps else step
+    return _first_step(step.best_estimator_) if hasattr(step, "best_estimator_") else step
