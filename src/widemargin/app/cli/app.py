@@ -12,6 +12,7 @@ import widemargin
 from widemargin.app.cli.errors import ending_cleanly
 from widemargin.app.cli.options import (
     AsJson,
+    Commands,
     Data,
     Device,
     MetricName,
@@ -35,6 +36,7 @@ from widemargin.core.progress import spinner
 from widemargin.core.text import listed
 
 app = typer.Typer(
+    cls=Commands,
     help="Fast support vector machines. Try: widemargin train example:digits",
     epilog="Exit codes: 0 done, 1 a bad file or value, 2 a bad command, 3 not at the optimum.",
     no_args_is_help=True,

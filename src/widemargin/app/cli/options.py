@@ -2,10 +2,12 @@
 
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
 
 import typer
+from typer.core import TyperGroup
 
 from widemargin.app.io.options import ReadOptions
 
@@ -15,10 +17,29 @@ def option(help: str, *names: str, panel: str | None = None, **settings: Any) ->
     return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False, **settings)
 
 
+class Commands(TyperGroup):
+    """Refuses a flag that is given twice, unless it is a list. Typer would keep only the last."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None:
+            settings = command.context_settings
+            context = command.context_class(command, ctx, name, **settings)
+            given: list[Any] = command.make_parser(context).parse_args(list(rest))[2]
+            for flag, count in Counter(given).items():
+                is_switch = getattr(flag, "is_flag", False) and not flag.secondary_opts
+                if count > 1 and not (flag.multiple or is_switch):
+                    names = " / ".join([*flag.opts, *flag.secondary_opts])
+                    context.fail(
+                        f"{names} is given {count} times, and takes one value. Give it once."
+                    )
+        return name, command, rest
+
+
 Data: TypeAlias = Annotated[
     str,
     typer.Argument(
-        help="CSV, TSV, xlsx, Parquet, ARFF or LIBSVM text; - for standard input; or example:NAME."
+        help="CSV, a workbook, Parquet, ARFF or LIBSVM text; - for standard input; example:NAME."
     ),
 ]
 ModelFile: TypeAlias = Annotated[
