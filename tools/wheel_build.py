@@ -33,7 +33,7 @@ INSTRUCTION_SETS = {
     "arm64": ("neon",),
 }
 # Compiling imports the package, but none of the modules that need these dependencies.
-NOT_NEEDED = {"jinja2", "matplotlib", "openpyxl", "pyarrow", "rich", "typer"}
+NOT_NEEDED = {"jinja2", "matplotlib", "pyarrow", "python-calamine", "rich", "typer"}
 
 
 def get_requires_for_build_wheel(config_settings=None):

@@ -120,8 +120,8 @@ class TextStream:
         self._head = io.StringIO(head)
         if "\0" in self._head.getvalue():
             raise DataError(
-                f"{self.name} is not text, xlsx or Parquet. If it is UTF-16 without a byte order "
-                "mark, pass --encoding utf-16-le."
+                f"{self.name} is not text, a workbook or Parquet. If it is UTF-16 without a byte "
+                "order mark, pass --encoding utf-16-le."
             )
 
     def first_lines(self, n_lines: int) -> list[str]:
@@ -130,7 +130,18 @@ class TextStream:
 
     def next_block(self) -> str:
         """Read a block of whole lines. It is empty at the end of the file."""
-        return self._count_lines(self._head.read() or self._read_lines(BLOCK_CHARACTERS))
+        start = self._head.read()
+        return self._count_lines(start + self._read_lines(max(BLOCK_CHARACTERS - len(start), 0)))
+
+    def rest_if_short(self, n_lines: int) -> str | None:
+        """Read to the end if fewer lines than these are left. Else consume none: return None."""
+        ahead = self._head.read()
+        for _ in range(n_lines - ahead.count("\n")):
+            if not (line := self._read_lines(0)):
+                return self._count_lines(ahead)
+            ahead += line
+        self._head = io.StringIO(ahead)
+        return None
 
     def next_line(self) -> str:
         return self._count_lines(self._head.readline() or self._read_lines(0))

@@ -17,6 +17,27 @@ def test_comments_queries_and_any_order(tmp_path):
     assert [data.labels[code] for code in data.y] == ["+1", "-1", "+1"]
 
 
+@pytest.mark.parametrize("pair", [" {}:{:8.3f}", "\t{}:\t{}", "  {:3}: {:<9}", " {:+}:{:+}"])
+@pytest.mark.parametrize("n_empty", [0, 300])
+def test_any_spacing_that_libsvm_reads(tmp_path, pair, n_empty):
+    X = np.random.default_rng(0).normal(size=(20, 3)).round(3)
+    rows = ["".join(pair.format(*each) for each in enumerate(row, 1)) for row in X.tolist()]
+    content = "".join(f"{k % 2}{row}\n" for k, row in enumerate([""] * n_empty + rows))
+    data = wm.read_dataset(write(tmp_path / "t", content))
+    np.testing.assert_array_equal(dense(data.X), np.vstack([np.zeros((n_empty, 3)), X]))
+
+
+def test_pairs_with_a_word_after_them_are_not_taken_for_a_table(tmp_path):
+    with pytest.raises(wm.DataError, match="'7' is not index:value"):
+        wm.read_dataset(write(tmp_path / "t", "1 1:0.5 2:3 7\n0 1:2 2:1 8\n"))
+
+
+@pytest.mark.parametrize("line", ["2024-01-{0} 12:{0},{0}", "{0} 08:{0} 17:{0} {0}.5"])
+def test_a_table_with_times_of_day_is_not_taken_for_pairs(tmp_path, line):
+    content = "".join(line.format(k) + "\n" for k in range(10, 30))
+    assert wm.read_dataset(write(tmp_path / "t", content)).schema.columns
+
+
 @pytest.mark.parametrize("zero_based", [False, True])
 def test_it_reads_what_scikit_learn_reads(tmp_path, monkeypatch, zero_based):
     monkeypatch.setattr(streams, "HEAD_BYTES", 500)

@@ -126,6 +126,41 @@ def test_a_precomputed_kernel_in_any_order_of_lines():
 
 
 @needs_libsvm
+def test_some_of_a_kernels_lines():
+    X, y = noisy_classes(0, 90, classes=3)
+    table = np.column_stack([np.arange(1, 91), (X @ X.T + 1) ** 2])
+    rows = np.random.default_rng(0).permutation(80)[:50]
+    dump_svmlight_file(table[rows], y[rows], "train")
+    dump_svmlight_file(table, y, "test")
+    ours("train -t 4 -e 1e-7 train ours")
+    theirs("train -t 4 -e 1e-7 train theirs")
+    assert_same_text(Path("ours").read_text(), Path("theirs").read_text(), 2e-3)
+    assert_predict_alike()
+
+
+@needs_libsvm
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-t 0 -g -1 -d -1 -r nan",
+        "-t 2 -d -1 -n 7 -p -1",
+        "-t 3 -g 0.02 -d -1",
+        "-s 1 -c -1 -p -1",
+        "-s 2 -c 0",
+        "-s 3 -n 0",
+        "-s 4 -p -1",
+        "-s 9 -c -1 -s 0 -c 2",
+        "-w7 2 -w7 3",
+    ],
+)
+def test_a_flag_that_is_unused_or_given_again_may_hold_anything(flags, tmp_path):
+    files(tmp_path, 2)
+    ours(f"train -e 1e-7 {flags} train ours")
+    theirs(f"train -e 1e-7 {flags} train theirs")
+    assert_same_text(Path("ours").read_text(), Path("theirs").read_text(), 2e-3)
+
+
+@needs_libsvm
 @pytest.mark.parametrize(
     "rows",
     [
@@ -133,6 +168,7 @@ def test_a_precomputed_kernel_in_any_order_of_lines():
         "4 1:1\n4 2:2\n",
         "2.5 0:1\n3.5 1:1\n2 0:2 3:1\n",
         "1\n2 1:1\n",
+        "1 1:  0.5 2:\t-1\n2   1: .25   3: 2 \n",
     ],
 )
 def test_odd_labels_and_indices(rows):
@@ -166,7 +202,7 @@ def test_scaling_writes_the_same_bytes(flags):
     [
         ("train -x 1 train", "no option '-x'"),
         ("train -s 9 train", "'-s' cannot take '9'"),
-        ("train -c", "'-c' cannot take ''"),
+        ("train -c", "'-c' lacks its value"),
         ("train -wa 2 train", "'-wa' cannot take 'a'"),
         ("train -c -1 train", "'C' parameter"),
         ("train -v 1 train", "at least 2 folds"),

@@ -90,9 +90,34 @@ def test_a_kernels_lines_may_be_in_any_order(tmp_path):
     np.testing.assert_array_equal(*scores)
 
 
-def test_a_part_of_a_kernel_is_not_taken_for_features(tmp_path):
-    write(tmp_path / "part", "".join(kernel_lines()[::2]))
-    assert "only 60 of its 120 rows" in run("train", "part").err
+@pytest.mark.parametrize("kept", ["first", "last", "shuffled", "repeated"])
+def test_any_of_a_kernels_lines_can_be_trained_on(kept, tmp_path):
+    rng = np.random.default_rng(0)
+    y = np.arange(50) % 2
+    X = rng.normal(size=(50, 3)) + y[:, None]
+    K, table = X @ X.T, np.column_stack([np.arange(1, 51), X @ X.T])
+    rows = {
+        "first": np.arange(30),
+        "last": np.arange(20, 50),
+        "shuffled": rng.permutation(50)[:30],
+        "repeated": rng.integers(50, size=50),
+    }[kept]
+    dump_svmlight_file(table[rows], y[rows], "part")
+    dump_svmlight_file(table, y, "all")
+    assert run("train", "part", "--positive", "1", "--tol", "1e-8", "-o", "m").code == 0
+    truth = SVC(kernel="precomputed", tol=1e-8).fit(K[np.ix_(rows, rows)], y[rows])
+    assert run("predict", "m", "all", "--scores", "-o", "out").code == 0
+    found = np.loadtxt("out", delimiter=",", skiprows=1)[:, 1]
+    np.testing.assert_allclose(found, truth.decision_function(K[:, rows]), atol=1e-3)
+    assert wm.evaluate(wm.load("m"), "all").score == truth.score(K[:, rows], y)
+    assert run("verify", "m", "part").code == 0
+    dump_svmlight_file(table[:, :25], y, "narrow")
+    assert "has kernel values for 24 training rows" in run("predict", "m", "narrow").err
+
+
+def test_features_with_a_constant_at_index_0_are_no_kernel(tmp_path):
+    write(tmp_path / "t", "".join(f"{k % 2} 0:1 1:1 2:{k}\n" for k in range(20)))
+    assert wm.read_dataset("t").schema.first_index == 0
 
 
 ONE_CLASS_OF_LABELS = "svm_type c_svc\nkernel_type rbf\ngamma 0.5\nnr_class 1\ntotal_sv 0\nrho\n"

@@ -1,6 +1,8 @@
 """What every file format is read into: a `Reader` that yields `Chunk`s of uninterpreted rows."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, cast
 
@@ -8,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from widemargin.app.io.times import NANOSECONDS_PER, time_text
 from widemargin.core.arrays import Indices, Mask
 from widemargin.core.errors import DataError
 from widemargin.core.lazy import cached_property
-from widemargin.core.text import counted, quoted
+from widemargin.core.text import counted, printable, quoted
 from widemargin.saving.libsvm_rows import stack_rows
 
 # A row's line number and its cells.
@@ -23,6 +26,26 @@ LABEL_COLUMN = "label"
 WIDE_COLUMNS = 1024
 # Conventions that hold for a whole table are inferred from about three times this many columns.
 SAMPLED_COLUMNS = 30
+CELLS_PER_CHUNK = 2**18
+# Each column of a chunk is an object, which a wide table must not have for every few cells.
+FEWEST_ROWS_PER_CHUNK = 256
+NESTED = "lists or records"
+
+
+def rows_per_chunk(names: list[str]) -> int:
+    return max(CELLS_PER_CHUNK // len(names), FEWEST_ROWS_PER_CHUNK)
+
+
+@contextmanager
+def as_data_error(file: str, kind: str) -> Iterator[None]:
+    """Turn any error of the library that reads this kind of file into a DataError."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            yield
+    except (DataError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a damaged file can raise anything, even a panic of Rust
+        raise DataError(f"{file} is not a readable {kind}: {printable(error)}") from None
 
 
 def to_mask(flags: Any) -> Mask:
@@ -45,6 +68,8 @@ class Cells:
         This marks those that were numbers, and so are in Python's spelling and not the file's.
     declared : set of str
         The values that the source lists for the column, as ARFF and a pandas categorical do.
+    unreadable : str
+        What the cells are, such as "complex numbers", if using them is an error.
     """
 
     file: str
@@ -53,10 +78,11 @@ class Cells:
     lines: Indices
     is_typed: Mask | None = None
     declared: frozenset[str] = frozenset()
+    unreadable: str = ""
 
     @property
     def is_text(self) -> bool:
-        return bool(self.raw.type == pa.string())
+        return bool(self.raw.type == pa.string()) and not self.unreadable
 
     @property
     def is_numeric(self) -> bool:
@@ -65,18 +91,28 @@ class Cells:
             pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
         )
 
+    @property
+    def is_time(self) -> bool:
+        """Whether the column's type is that of durations or of times of day."""
+        return bool(pa.types.is_duration(self.raw.type) or pa.types.is_time(self.raw.type))
+
+    @property
+    def ticks(self) -> Any:
+        """For a column that `is_time`: each cell as a count of its type's unit."""
+        return self.raw.cast(pa.int32() if self.raw.type.bit_width == 32 else pa.int64())
+
     @cached_property
     def as_written(self) -> Any:
         """The cells as strings. Only a column that is used is converted, so any other may fail."""
-        try:
-            return pc.cast(self.raw, pa.string()).fill_null("")
-        except pa.ArrowException:
-            kind = (
-                "lists or records" if pa.types.is_nested(self.raw.type) else "not text or numbers"
-            )
-            raise DataError(
-                f"{self.file}, column {quoted(self.name)}: its cells are {kind}. Drop it."
-            ) from None
+        if self.is_time:  # Arrow's own text depends on the unit, and for a duration omits it
+            ticks, unit = pc.unique(self.ticks).drop_null(), NANOSECONDS_PER[self.raw.type.unit]
+            texts = pa.array([time_text(n * unit) for n in ticks.to_pylist()], pa.string())
+            return texts.take(pc.index_in(self.ticks, ticks)).fill_null("")
+        if not self.unreadable:
+            with suppress(pa.ArrowException):
+                return pc.cast(self.raw, pa.string()).fill_null("")
+        content = NESTED if pa.types.is_nested(self.raw.type) else "not text or numbers"
+        raise self.column_error(f"its cells are {self.unreadable or content}. Drop it.")
 
     @cached_property
     def text(self) -> Any:
@@ -87,6 +123,14 @@ class Cells:
         """Return an error that names the file, line, column and content of a cell."""
         location = f"{self.file}, line {self.lines[row]}, column {quoted(self.name)}"
         return DataError(f"{location}: {quoted(self.text[int(row)].as_py())} {problem}")
+
+    def column_error(self, problem: str) -> DataError:
+        return DataError(f"{self.file}, column {quoted(self.name)}: {problem}")
+
+    def is_filled(self) -> Mask:
+        if self.unreadable:
+            return np.ones(len(self.lines), np.bool_)
+        return to_mask(pc.not_equal(self.text, "") if self.is_text else self.raw.is_valid())
 
     def take(self, rows: Indices) -> "Cells":
         is_typed = None if self.is_typed is None else self.is_typed[rows]
@@ -157,9 +201,17 @@ class Chunk:
         for cells in self.columns:
             if has_data.all():
                 break
-            is_filled = pc.not_equal(cells.text, "") if cells.is_text else cells.raw.is_valid()
-            has_data |= to_mask(is_filled)
+            has_data |= cells.is_filled()
         return has_data
+
+    def first_columns(self, count: int) -> "Chunk":
+        wide = self.columns
+        if count == len(wide):
+            return self
+        if not isinstance(wide, WideColumns):
+            return Chunk(wide[:count])
+        narrower = WideColumns(wide.file, wide.names[:count], wide.cells, wide.lines, {})
+        return Chunk(narrower.with_rows([row[:count] for row in wide.rows()], wide.lines))
 
     def declaring(self, values: Mapping[int, frozenset[str]]) -> "Chunk":
         """The same rows, with the `declared` values of the columns at these indices."""
@@ -198,6 +250,9 @@ class Reader:
         What was detected, for the user, such as "header on line 3". Reading the rows may add to it.
     row_labels, categorical : sets of int
         The columns that the file itself marks as the names of its rows, and as categories.
+    n_spare : int
+        How many of the last columns have no name, and nothing in the first rows. They come from a
+        separator at the end of each line, unless later rows fill them.
     """
 
     file: str
@@ -209,6 +264,7 @@ class Reader:
     is_libsvm: bool = False
     row_labels: Set[int] = frozenset()
     categorical: Set[int] = frozenset()
+    n_spare: int = 0
 
     def summary(self, n_rows: int, more_decisions: Sequence[str] = ()) -> str:
         """Return a sentence on what was read, and how."""
@@ -225,18 +281,30 @@ class Reader:
         if isinstance(wide := parts[0].columns, WideColumns):
             blocks = [cast(WideColumns, part.columns).cells for part in parts]
             return Chunk(wide.with_rows(blocks, lines))
-        columns = [_joined(own, lines) for own in zip(*(p.columns for p in parts), strict=True)]
+        columns = [join_cells(own, lines) for own in zip(*(p.columns for p in parts), strict=True)]
         if parts[0].pairs is None:
             return Chunk(columns)
         return Chunk(columns, stack_rows([part.pairs for part in parts]))
 
+    def read_filled(self) -> Chunk:
+        """`read_all`, without any last spare columns that stay empty. They leave `names` too."""
+        chunk, n_columns = self.read_all(), len(self.names)
+        while self.n_spare and not chunk.columns[n_columns - 1].is_filled().any():
+            self.n_spare, n_columns = self.n_spare - 1, n_columns - 1
+        self.names = self.names[:n_columns]
+        return chunk.first_columns(n_columns)
 
-def _joined(parts: Sequence[Cells], lines: Indices) -> Cells:
+
+def join_cells(parts: Sequence[Cells], lines: Indices) -> Cells:
+    """Join the consecutive pieces of a column."""
     masks = [part.is_typed for part in parts if part.is_typed is not None]
-    raw = concatenate([part.raw for part in parts])
-    declared = frozenset[str]().union(*(part.declared for part in parts))
-    is_typed = np.concatenate(masks) if masks else None
-    return Cells(parts[0].file, parts[0].name, raw, lines, is_typed, declared)
+    return replace(
+        max(parts, key=lambda part: part.unreadable),
+        raw=concatenate([part.raw for part in parts]),
+        lines=lines,
+        is_typed=np.concatenate(masks) if masks else None,
+        declared=frozenset[str]().union(*(part.declared for part in parts)),
+    )
 
 
 def concatenate(arrays: list[Any]) -> Any:

@@ -48,6 +48,19 @@ def looks_like_date(text: str) -> bool:
     return bool(UNAMBIGUOUS_DATE.fullmatch(text) or YEAR_LAST_DATE.fullmatch(text))
 
 
+def is_real_date(text: str) -> bool:
+    """Whether text of a date's shape names a day of the calendar, in some order.
+
+    Only a year of four digits makes 10.15.30 a date, since times and versions are written so too.
+    """
+    if not looks_like_date(text):
+        return False
+    orders = possible_orders(text)
+    if orders == {"mdy"} and "." in text[:3] and has_short_year(text):
+        return False
+    return days_since_1970(text, min(orders, default=None)) is not None
+
+
 def possible_orders(text: str) -> set[str]:
     """Return which of "dmy" and "mdy" can read this date, or neither if order does not matter."""
     match = YEAR_LAST_DATE.fullmatch(text)
@@ -63,8 +76,10 @@ def days_since_1970(text: str, order: str | None) -> float | None:
     """Parse a date, or return None if it is none in this order. A time without a zone is UTC."""
     moment = None
     orders = possible_orders(text)
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(text)
+    # Python would find a date and a time in a count such as 1704061200000.
+    if not text.isdecimal() or len(text) == len("20240131"):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text)
     if moment is None and looks_like_date(text) and (not orders or order in orders):
         with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
             moment = _PARSER.parse(text, dayfirst=bool(orders) and order == "dmy")
@@ -74,6 +89,16 @@ def days_since_1970(text: str, order: str | None) -> float | None:
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
     except (ValueError, OverflowError):  # a UTC offset of more than a day
         return None
+
+
+def with_year_first(text: str, order: str) -> str:
+    """Rewrite a date such as 01/02/2024 so that it needs no order. Other text stays as it is."""
+    match = YEAR_LAST_DATE.fullmatch(text)
+    if not match or days_since_1970(text, order) is None:
+        return text
+    day, month = (match[1], match[3]) if order == "dmy" else (match[3], match[1])
+    year = _PARSER.info.convertyear(int(match[4]), century_specified=len(match[4]) == 4)
+    return f"{year:04}-{month:0>2}-{day:0>2}{text[match.end(4) :]}"
 
 
 def start_of_period(text: str) -> float | None:

@@ -12,6 +12,7 @@ from itertools import chain, takewhile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from widemargin.app.io.chunks import (
@@ -22,7 +23,9 @@ from widemargin.app.io.chunks import (
     chunk_from_arrays,
     chunk_from_records,
 )
-from widemargin.app.io.layout import SAMPLED_LINES, find_layout, is_header
+from widemargin.app.io.escaping import ESCAPED, MAY_BE_ESCAPED, unescape_formula
+from widemargin.app.io.layout import SAMPLED_LINES, TableLayout, find_layout, is_header
+from widemargin.app.io.notes import MOST_NOTE_LINES
 from widemargin.app.io.numbers import looks_like_number
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.io.separators import (
@@ -52,16 +55,17 @@ def read_delimited(text: TextStream, options: ReadOptions, expected: Collection[
     dialect = Dialect(separator, options.quotes)
     n_columns = commonest_length(cells for _, cells in split_sample(uncommented, dialect, 1))
     lines = _without_comments(lines, dialect, n_columns, options.header)
-    sample = split_sample(lines, dialect, n_skipped + 1)
+    sample = _unescaped(split_sample(lines, dialect, n_skipped + 1))
     layout = find_layout(text.name, sample, options, expected)
     text.skip_through(layout.lines_above)
     separated = f"separated by {SEPARATORS.get(separator, repr(separator))}"
     decisions = [text.encoding, separated, *layout.decisions]
-    chunks = _chunks(text, dialect._replace(n_columns=len(layout.names)), layout.names, decisions)
-    return Reader(
-        text.name, layout.names, layout.has_header, chunks, decisions, separator,
-        row_labels=layout.row_labels,
-    )  # fmt: skip
+    chunks = _chunks(text, dialect._replace(n_columns=len(layout.names)), layout, decisions)
+    return layout.reader(text.name, chunks, decisions, separator)
+
+
+def _unescaped(records: list[Record]) -> list[Record]:
+    return [(line, list(map(unescape_formula, cells))) for line, cells in records]
 
 
 def _without_comments(
@@ -94,21 +98,47 @@ def _is_comment(line: str, dialect: Dialect, n_columns: int) -> bool:
 
 
 def _chunks(
-    text: TextStream, dialect: Dialect, names: list[str], decisions: list[str]
+    text: TextStream, dialect: Dialect, layout: TableLayout, decisions: list[str]
 ) -> Iterator[Chunk]:
     """Whatever makes rows fewer than lines is added to `decisions`, once it has been met."""
+    names = layout.names
     while True:
         first_line = text.line
         block = text.next_block()
         if not block:
             return
-        table = _split_with_arrow(block, text.line - first_line, dialect, names)
-        if table is None:
-            records = _split_with_csv(block, first_line, text, dialect, len(names), decisions)
-            yield chunk_from_records(text.name, names, list(records))
-        else:
-            lines = np.arange(first_line, text.line)
-            yield chunk_from_arrays(text.name, names, table.columns, lines)
+        rest = text.rest_if_short(MOST_NOTE_LINES)  # so that any notes are in one block
+        block += rest or ""
+        may_have_notes = rest is not None and _may_end_in_notes(block, dialect, layout)
+        is_escaped = bool(MAY_BE_ESCAPED.search(block))
+        n_lines = text.line - first_line
+        table = None if may_have_notes else _split_with_arrow(block, n_lines, dialect, names)
+        if table is not None:
+            arrays = table.columns
+            if is_escaped:
+                arrays = [pc.replace_substring_regex(a, ESCAPED.pattern, r"\1") for a in arrays]
+            yield chunk_from_arrays(text.name, names, arrays, np.arange(first_line, text.line))
+            continue
+        records = list(_split_with_csv(block, first_line, text, dialect, len(names), decisions))
+        if may_have_notes:
+            records = layout.shape.without_notes_below(records, decisions)
+        records = _unescaped(records) if is_escaped else records
+        yield chunk_from_records(text.name, names, _with_spare_cells(records, layout))
+
+
+def _may_end_in_notes(block: str, dialect: Dialect, layout: TableLayout) -> bool:
+    last_line = block.rstrip(f"{dialect.separator} \t\n").rpartition("\n")[2]
+    last_rows = split_sample([last_line + "\n"], dialect, 1)
+    return not any(layout.shape.looks_like_row(cells) for _, cells in last_rows)
+
+
+def _with_spare_cells(records: list[Record], layout: TableLayout) -> list[Record]:
+    """Where most lines end in a separator, some may lack it."""
+    width = len(layout.names)
+    for _, cells in records if layout.n_spare else ():
+        if len(cells) >= width - layout.n_spare:
+            cells += [""] * (width - len(cells))
+    return records
 
 
 def _split_with_arrow(

@@ -3,12 +3,20 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, count, pairwise
 
-from widemargin.app.io.chunks import SAMPLED_COLUMNS, WIDE_COLUMNS, Record
-from widemargin.app.io.dates import looks_like_date
+from widemargin.app.io.chunks import SAMPLED_COLUMNS, WIDE_COLUMNS, Chunk, Reader, Record
+from widemargin.app.io.escaping import unescape_formula
+from widemargin.app.io.notes import (
+    MOST_NOTE_LINES,
+    RowShape,
+    is_value,
+    n_filled,
+    starts_as_remark,
+    typical_fill,
+)
 from widemargin.app.io.numbers import NUMERIC_MISSING_WORDS, looks_like_number
 from widemargin.app.io.options import MAX_TABLE_COLUMNS, ReadOptions
 from widemargin.app.io.separators import commonest_length
@@ -26,12 +34,23 @@ class TableLayout:
     has_header: bool
     lines_above: int
     decisions: list[str]
+    shape: RowShape
     row_labels: frozenset[int] = frozenset()
+    n_spare: int = 0
+
+    def reader(
+        self, file: str, chunks: Iterator[Chunk], decisions: list[str], separator: str = ","
+    ) -> Reader:
+        return Reader(
+            file, self.names, self.has_header, chunks, decisions, separator,
+            row_labels=self.row_labels, n_spare=self.n_spare,
+        )  # fmt: skip
 
 
 def name_key(name: str) -> str:
     """Normalise a column name, so that "Size cm", "size_cm" and "SIZE-CM" compare equal."""
-    return re.sub(r"^# |[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
+    name = unicodedata.normalize("NFKC", unescape_formula(name))
+    return re.sub(r"^# |[\s_-]+", " ", name).strip().casefold()
 
 
 def find_layout(
@@ -41,33 +60,43 @@ def find_layout(
 
     `expected` has the column names that the caller will look for, which help to recognise a header.
     """
-    records = [(line, [c.strip() for c in cells]) for line, cells in records if _n_filled(cells)]
+    records = [(line, [c.strip() for c in cells]) for line, cells in records if n_filled(cells)]
     if not records:
         raise DataError(f"{file} has no rows of data.")
-    n_columns = _count_columns(records)
-    if n_columns > MAX_TABLE_COLUMNS:
+    width = commonest_length(cells for _, cells in records)
+    if width > MAX_TABLE_COLUMNS:
         raise DataError(
-            f"{file} has {n_columns:,} columns. Past {MAX_TABLE_COLUMNS:,}, use a LIBSVM file."
+            f"{file} has {width:,} columns. Past {MAX_TABLE_COLUMNS:,}, use a LIBSVM file."
         )
-    n_titles = 0 if options.skip_rows is not None else _count_titles(records, n_columns)
-    if options.header is not False and (with_labels := _row_names_layout(file, records, n_titles)):
-        return with_labels
-    line, first_row = records[n_titles]
+    shape, keys, n_titles = RowShape(records, width), set(map(name_key, expected)), 0
+    if options.skip_rows is None:
+        n_titles = _count_titles(records, width)
+        if options.header is not False:
+            n_titles = _header_below_notes(records, n_titles, shape, keys)
+    if options.header is not False and (
+        layout := _row_names_layout(file, records, n_titles, shape)
+    ):
+        return layout
+    (line, first_row), body = records[n_titles], records[n_titles + 1 :]
+    n_used = _count_used_columns(records[n_titles:], width)
     has_header = options.header
     if has_header is None:
-        body = [cells for _, cells in records[n_titles + 1 :]]
-        has_header = is_header(first_row[:n_columns], body, set(map(name_key, expected)))
+        has_header = is_header(first_row[:n_used], [cells for _, cells in body], keys)
     if not has_header:
-        return _layout_without_header(file, records, n_titles, n_columns)
-    header = first_row if _n_filled(first_row[n_columns:]) else first_row[:n_columns]
+        return _layout_without_header(file, records, n_titles, shape, width, width - n_used)
+    header = first_row if n_filled(first_row[width:]) else first_row[:width]
+    if len(header) >= n_used:  # the header may lack the separator at the end of each row
+        header = header + [""] * (width - len(header))
+    n_spare = width - n_used if len(header) == width else 0
     decisions = [*_title_decision(n_titles), f"header on line {line}"]
     # pandas and R's write.csv leave the name of the row labels empty.
-    has_labels = not header[0] and _can_be_row_labels(records[n_titles + 1 :])
-    labels = frozenset([0] if has_labels else [])
-    return TableLayout(column_names(file, header), True, line, decisions, labels)
+    labels = frozenset([0] if not header[0] and _can_be_row_labels(body) else [])
+    return TableLayout(column_names(file, header), True, line, decisions, shape, labels, n_spare)
 
 
-def _row_names_layout(file: str, records: list[Record], n_titles: int) -> TableLayout | None:
+def _row_names_layout(
+    file: str, records: list[Record], n_titles: int, shape: RowShape
+) -> TableLayout | None:
     """That of R's write.table, whose header has no cell for the first column; if this is one."""
     n_columns = commonest_length(cells for _, cells in records)
     at = next(k for k, (_, cells) in enumerate(records) if len(cells) == n_columns) - 1
@@ -78,12 +107,13 @@ def _row_names_layout(file: str, records: list[Record], n_titles: int) -> TableL
     if (
         len(header) != n_columns - 1
         or not (all(header) and any(cells[-1] for cells in rows) and _can_be_row_labels(body))
-        or any(map(_is_value, header))
+        or any(map(is_value, header))
         or is_header(rows[0], rows[1:], set())
     ):
         return None
     decisions = [*_title_decision(at), f"header on line {line}", "row names first"]
-    return TableLayout(column_names(file, ["", *header]), True, line, decisions, frozenset([0]))
+    names = column_names(file, ["", *header])
+    return TableLayout(names, True, line, decisions, shape, frozenset([0]))
 
 
 def _can_be_row_labels(body: list[Record]) -> bool:
@@ -94,17 +124,20 @@ def _can_be_row_labels(body: list[Record]) -> bool:
 
 
 def _layout_without_header(
-    file: str, records: list[Record], n_titles: int, n_columns: int
+    file: str, records: list[Record], n_titles: int, shape: RowShape, width: int, n_spare: int
 ) -> TableLayout:
     # Without a header, a row that holds a number or a date is data, however short it is.
-    n_titles = next((k for k in range(n_titles) if any(map(_is_value, records[k][1]))), n_titles)
+    titles = (cells for _, cells in records[:n_titles])
+    is_data = (any(map(is_value, cells)) and not starts_as_remark(cells) for cells in titles)
+    n_titles = next(compress(count(), is_data), n_titles)
     if n_titles:
         lines_above = records[n_titles - 1][0]
     else:
         last_line, cells = records[0]
         lines_above = last_line - 1 - sum(cell.count("\n") for cell in cells)
     decisions = [*_title_decision(n_titles), "no header"]
-    return TableLayout(column_names(file, [""] * n_columns), False, lines_above, decisions)
+    names = column_names(file, [""] * width)
+    return TableLayout(names, False, lines_above, decisions, shape, n_spare=n_spare)
 
 
 def _title_decision(n_titles: int) -> list[str]:
@@ -116,40 +149,58 @@ def column_names(file: str, header: list[str]) -> list[str]:
     names = [name.strip() or f"column{number}" for number, name in enumerate(header, 1)]
     if not names:
         raise DataError(f"{file} has no columns.")
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
+    name, n_copies = Counter(names).most_common(1)[0]
+    if n_copies > 1:
         raise DataError(
-            f"{file} has {count} columns named {quoted(name)}. Rename them, or pass --no-header."
+            f"{file} has {n_copies} columns named {quoted(name)}. Rename them, or pass --no-header."
         )
     return names
 
 
-def _n_filled(cells: list[str]) -> int:
-    return sum(map(bool, map(str.strip, cells)))
+def _count_used_columns(records: list[Record], width: int) -> int:
+    """Return the width, less any last columns that are empty in every row."""
+    while width > 1 and not any(n_filled(cells[width - 1 : width]) for _, cells in records):
+        width -= 1
+    return width
 
 
-def _count_columns(records: list[Record]) -> int:
-    """Return the commonest row length, less any last columns that are empty in every row."""
-    n = commonest_length(cells for _, cells in records)
-    while n > 1 and not any(_n_filled(cells[n - 1 : n]) for _, cells in records):
-        n -= 1
-    return n
-
-
-def _count_titles(records: list[Record], n_columns: int) -> int:
+def _count_titles(records: list[Record], width: int) -> int:
     """Count the leading rows that are much shorter than the table, or padded with empty cells."""
+    counts = [n_filled(cells) for _, cells in records]
+    n_columns = typical_fill([cells for _, cells in records])
+    margin = min(next(compress(count(), cells)) for _, cells in records)
     max_padded = 1 if n_columns < 5 else 2
     max_unpadded = max(2, n_columns // 2)
-    for n_titles, (_, cells) in enumerate(records[:-1]):
-        n_filled = _n_filled(cells)
-        max_filled = max_padded if len(cells) >= n_columns else max_unpadded
-        if n_filled > max_filled or n_filled >= n_columns or not cells[0]:
-            return n_titles
+    for at, (_, cells) in enumerate(records[:-1]):
+        max_filled = max_padded if len(cells) >= width else max_unpadded
+        if counts[at] > max_filled or counts[at] >= n_columns or not cells[margin]:
+            return at
     return len(records) - 1
 
 
-def _is_value(cell: str) -> bool:
-    return looks_like_number(cell) or looks_like_date(cell)
+def _header_below_notes(
+    records: list[Record], start: int, shape: RowShape, expected: set[str]
+) -> int:
+    """Find a header below notes that may be as wide as the table, or else return `start`."""
+    rows = [cells for _, cells in records]
+    are_notes = True
+    for at in range(start + 1, min(len(rows) - 1, MOST_NOTE_LINES)):
+        above, row = rows[at - 1], rows[at]
+        if shape.looks_like_row(above) or (expected and _n_expected(above, expected) > 1):
+            break
+        are_notes = are_notes and not shape.could_be_header(above)
+        if (
+            (are_notes or shape.is_set_apart(records[at - 1], records[at]))
+            and shape.could_be_header(row)
+            and not shape.looks_like_row(row)
+            and is_header(row, rows[at + 1 :], expected)
+        ):
+            return at
+    return start
+
+
+def _n_expected(row: list[str], expected: set[str]) -> int:
+    return sum(name_key(cell) in expected for cell in row)
 
 
 def is_header(row: list[str], body: list[list[str]], expected: set[str]) -> bool:
@@ -157,14 +208,14 @@ def is_header(row: list[str], body: list[list[str]], expected: set[str]) -> bool
     if len(row) >= WIDE_COLUMNS:  # the last column is often the only one of words
         first, last = (slice(SAMPLED_COLUMNS), slice(len(row) - SAMPLED_COLUMNS, len(row)))
         return any(is_header(row[s], [cells[s] for cells in body], expected) for s in (first, last))
-    values = [cell for cell in row if _is_value(cell)]
-    if sum(name_key(cell) in expected for cell in row) > (len(row) // 2 if values else 0):
+    values = [cell for cell in row if is_value(cell)]
+    if _n_expected(row, expected) > (len(row) // 2 if values else 0):
         return True
     columns = [[cells[k] for cells in body[:20] if k < len(cells)] for k in range(len(row))]
     n_words_above_numbers = sum(
         cell.casefold() not in NUMERIC_MISSING_WORDS
-        and not _is_value(cell)
-        and 2 * sum(map(_is_value, below)) > len(below)
+        and not is_value(cell)
+        and 2 * sum(map(is_value, below)) > len(below)
         for cell, below in zip(row, columns, strict=True)
     )
     if not values:

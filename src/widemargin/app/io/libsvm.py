@@ -5,24 +5,61 @@ The parser is in `saving/libsvm_rows.py`, because model files have the same synt
 
 import re
 from collections.abc import Iterator
+from itertools import islice
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from widemargin.app.io.chunks import LABEL_COLUMN, Cells, Chunk, Reader, to_mask
+from widemargin.app.io.layout import SAMPLED_LINES
 from widemargin.core.streams import TextStream
-from widemargin.saving.libsvm_rows import read_row_blocks
+from widemargin.saving.libsvm_rows import RowBlock, read_row_blocks
 
-# An optional label, and then only pairs. Malformed pairs match too, so that the parser sees them
-# and names the fault.
-LIBSVM_ROW = re.compile(r"\s*+([^\s:;]++\s++)?((qid|-?\d++):[^\s:;,]*+(,\d++)?(\s++|$))++")
+# A label may be anything but a date, since 2024-01-31 12:30 is a table's cell.
+_LABEL = r"(?![^\s:]*\d[-/.]\d+[-/.]\d)[^\s:;]++\s++"
+# Malformed pairs match too, so that the parser sees them and names the fault.
+_PAIR = r"(?:qid|[-+]?\d++):[ \t]*+[^\s:;,]*+(?:,\d++)?(?:\s++|$)"
+LABEL_ALONE = re.compile(r"\s*+[^\s:,;|]*+\s*+")
+LIBSVM_START = re.compile(rf"\s*+(?:{_LABEL})?(?P<pairs>(?:{_PAIR})++)")
+CLOCK_TIMES = re.compile(r"(?:[0-2]?\d:[0-5]\d(?:\s++|$))++")
+# printf("%d:%8.4f") puts blanks before a value, and LIBSVM skips them.
+PADDING = re.compile(r":[ \t]++(?=[^\s:]++\s)")
 
 
 def looks_like_libsvm(lines: list[str]) -> bool:
-    """Whether at least half of the lines that hold more than a label are LIBSVM rows."""
+    """Whether at least half of the first lines that hold more than a label are LIBSVM rows."""
     without_comments = (line.partition("#")[0] for line in lines)
-    rows = [row for row in without_comments if len(row.split()) > 1 or ":" in row]
-    return 2 * sum(bool(LIBSVM_ROW.fullmatch(row)) for row in rows) >= max(len(rows), 1)
+    longer = (row for row in without_comments if not LABEL_ALONE.fullmatch(row))
+    rows = list(islice(longer, SAMPLED_LINES))
+    return 2 * sum(map(_is_libsvm_row, rows)) >= max(len(rows), 1)
+
+
+def _is_libsvm_row(row: str) -> bool:
+    """Pairs may be followed by a word, such as the row's name. Times of day are a table's."""
+    match = LIBSVM_START.match(row)
+    if match is None or match.end() == len(row):
+        return match is not None
+    return match["pairs"].count(":") > 1 and not CLOCK_TIMES.fullmatch(match["pairs"])
+
+
+class _Unpadded:
+    """A `TextStream` whose blocks have no blanks between an index and its value."""
+
+    def __init__(self, text: TextStream) -> None:
+        self._text, self.name = text, text.name
+
+    @property
+    def line(self) -> int:
+        return self._text.line
+
+    def next_block(self) -> str:
+        block = self._text.next_block()
+        return PADDING.sub(":", block) if ": " in block or ":\t" in block else block
+
+
+def read_data_rows(text: TextStream) -> Iterator[RowBlock]:
+    return read_row_blocks(cast(TextStream, _Unpadded(text)), max_leading=1)
 
 
 def read_libsvm(text: TextStream) -> Reader:
@@ -30,7 +67,7 @@ def read_libsvm(text: TextStream) -> Reader:
 
 
 def _chunks(text: TextStream) -> Iterator[Chunk]:
-    for rows in read_row_blocks(text, 1):
+    for rows in read_data_rows(text):
         labels = Cells(text.name, LABEL_COLUMN, pa.array(rows.leading, pa.string()), rows.lines)
         is_multilabel = to_mask(pc.match_substring(labels.raw, ","))
         if is_multilabel.any():

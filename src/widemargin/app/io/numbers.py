@@ -36,7 +36,11 @@ def _number_pattern(mark: str) -> str:
     grouped = rf"[1-9][0-9]{{0,2}}([{OTHER_MARK[mark]}{THOUSANDS_SEPARATORS}][0-9]{{3}})+"
     digits = rf"(({grouped}|[0-9]+)([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?"
     with_unit = rf"([{CURRENCIES}][{SPACES}]?-?)?{digits}([{SPACES}]?[%{CURRENCIES}])?"
-    return rf"^([-+−]?{with_unit}|\({with_unit}\))$"
+    # Ledgers put the sign last. But 12,- is twelve, and 3+ is three or more.
+    amount = rf"([{CURRENCIES}][{SPACES}]?)?({grouped}|[0-9]+)"
+    cents, unit = rf"[{mark}][0-9]+", rf"([{SPACES}]?[%{CURRENCIES}])?"
+    sign_last = rf"{amount}(({cents})?({unit}[{SPACES}]?[-−]|[-−]{unit})|{cents}\+)"
+    return rf"^([-+−]?{with_unit}|\({with_unit}\)|{sign_last})$"
 
 
 NUMBER_PATTERNS = {mark: _number_pattern(mark) for mark in OTHER_MARK}
@@ -76,12 +80,13 @@ def parse_any_plain_numbers(text: Any, mark: str | None) -> Floats:
 
 
 def parse_formatted_numbers(text: Any, mark: str) -> Floats:
-    """Convert strings that satisfy `is_number`. Nulls give NaN, "(3)" is -3, and "5%" is 0.05."""
+    """Convert strings that satisfy `is_number`. A null is NaN, "(3)" and "3-" -3, "5%" 0.05."""
     plain = pc.replace_substring(pc.replace_substring(text, OTHER_MARK[mark], ""), mark, ".")
     if (values := parse_plain_numbers(plain)) is not None:
         return values
     plain = pc.replace_substring_regex(plain, rf"[{THOUSANDS_SEPARATORS}{CURRENCIES}%()]|^\+", "")
-    values = parse_plain_numbers(pc.replace_substring(plain, "−", "-"))
+    plain = pc.replace_substring(plain, "−", "-")
+    values = parse_plain_numbers(pc.replace_substring_regex(plain, r"^(.*)(?:(-)|\+)$", r"\2\1"))
     assert values is not None
     in_brackets, in_percent = (to_mask(pc.match_substring(text, c).fill_null(False)) for c in "(%")
     return np.asarray(np.where(in_brackets, -values, values) / np.where(in_percent, 100, 1))

@@ -10,10 +10,10 @@ from sklearn import datasets
 from widemargin.app.io.arff import looks_like_arff, read_arff
 from widemargin.app.io.chunks import Reader
 from widemargin.app.io.delimited import read_delimited
-from widemargin.app.io.layout import SAMPLED_LINES
+from widemargin.app.io.frames import read_frame, read_parquet
 from widemargin.app.io.libsvm import looks_like_libsvm, read_libsvm
 from widemargin.app.io.options import ReadOptions
-from widemargin.app.io.typed import read_frame, read_parquet, read_workbook
+from widemargin.app.io.workbooks import read_workbook
 from widemargin.core.errors import DataError
 from widemargin.core.streams import HEAD_BYTES, ByteStream, PathLike, TextStream
 from widemargin.core.text import quoted
@@ -46,24 +46,18 @@ def _read_file(
 ) -> Reader:
     """Choose the reader by the file's first bytes. `files` closes whatever is opened here."""
     content = files.enter_context(ByteStream(path))
-    if content.head.startswith(XLS_SIGNATURE):
-        raise DataError(f"{content.name} is in Excel's old format. Save it as xlsx or CSV.")
-    if content.head.startswith((ZIP_SIGNATURE, PARQUET_SIGNATURE)):
-        binary = content.seekable_file()  # both formats have their index at the end
+    if content.head.startswith((ZIP_SIGNATURE, XLS_SIGNATURE, PARQUET_SIGNATURE)):
+        binary = content.seekable_file()  # these formats are not read from start to end
         if content.head.startswith(PARQUET_SIGNATURE):
             return read_parquet(content.name, binary)
         return read_workbook(content.name, binary, options, expected)
     text = TextStream(content, options.encoding)
     n_skipped = options.skip_rows or 0
-    lines = text.first_lines(n_skipped + SAMPLED_LINES)[n_skipped:]
+    lines = text.first_lines(HEAD_BYTES)
     is_unspecified = not (options.format or options.sep)
-    if (
-        not options.sep
-        and options.format != "libsvm"
-        and looks_like_arff(text.first_lines(HEAD_BYTES))
-    ):
+    if not options.sep and options.format != "libsvm" and looks_like_arff(lines):
         return read_arff(text)
-    if options.format == "libsvm" or (is_unspecified and looks_like_libsvm(lines)):
+    if options.format == "libsvm" or (is_unspecified and looks_like_libsvm(lines[n_skipped:])):
         text.skip_through(n_skipped)
         return read_libsvm(text)
     return read_delimited(text, options, expected)

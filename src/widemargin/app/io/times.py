@@ -2,11 +2,12 @@
 
 import re
 
-NANOSECONDS_PER_SECOND = 10**9
-SECONDS_PER_DAY = 86400
+# By Arrow's name of a unit.
+NANOSECONDS_PER = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _SIXTIETHS = r"[0-5][0-9]"
 _SECONDS = rf"(?P<seconds>{_SIXTIETHS}([.,][0-9]+)?)"
 _HOUR_OF_DAY = r"(?P<hours>[01]?[0-9]|2[0-3])"
+MAY_BE_TIME = re.compile(r"-?([0-9]+(:|\.[0-9]+\.| day)|P)", re.IGNORECASE)
 PATTERNS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
@@ -26,6 +27,8 @@ PATTERNS = [
 
 def seconds_in(text: str) -> float | None:
     """Parse a time of day or a duration, or return None. 12:30 is hours and minutes."""
+    if not MAY_BE_TIME.match(text):
+        return None
     match = next(filter(None, (pattern.fullmatch(text) for pattern in PATTERNS)), None)
     if match is None:
         return None
@@ -40,6 +43,6 @@ def seconds_in(text: str) -> float | None:
 
 def time_text(nanoseconds: int) -> str:
     """Such as 26:03:04.5, which spreadsheets read too. Equal times give equal text."""
-    seconds, fraction = divmod(abs(nanoseconds), NANOSECONDS_PER_SECOND)
+    seconds, fraction = divmod(abs(nanoseconds), NANOSECONDS_PER["s"])
     clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
     return "-" * (nanoseconds < 0) + clock + f".{fraction:09}".rstrip("0").rstrip(".")

@@ -1,192 +1,195 @@
-"""Reads sources whose cells have types: xlsx workbooks, Parquet files and data frames.
+"""Turns a column of typed values into `Cells`: an Arrow array, a pandas column or Python objects.
 
-A cell that is stored as a number stays that number. Cells of text follow the same rules as in CSV.
+A number stays that number, and a date or a time is what it means, whatever unit it is stored in.
+Text follows the same rules as in CSV. Any other column is refused by name, but only if it is used.
 """
 
-import io
-import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain, islice
-from numbers import Number
-from typing import IO, Any
+import datetime
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from importlib import import_module
+from numbers import Complex, Integral, Real
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from widemargin.app.io.chunks import Cells, Chunk, Reader, Record, columns_of
-from widemargin.app.io.layout import SAMPLED_LINES, column_names, find_layout
-from widemargin.app.io.options import ReadOptions
+from widemargin.app.io.chunks import NESTED, Cells, join_cells
+from widemargin.app.io.times import time_text
 from widemargin.core.arrays import Indices
-from widemargin.core.errors import DataError
-from widemargin.core.text import listed, printable, quoted
+from widemargin.core.text import number_text
 
-CELLS_PER_CHUNK = 2**18
-# Each column of a chunk is an object, which a wide table must not have for every few cells.
-FEWEST_ROWS_PER_CHUNK = 256
-# Excel's own limit.
-MAX_SHEET_ROWS = 2**20
-# pandas stores a frame's unnamed index in columns with this prefix.
-PANDAS_INDEX_PREFIX = "__index_level_"
-
-
-@contextmanager
-def _as_data_error(file: str, kind: str) -> Iterator[None]:
-    """Turn any error of the library that reads this kind of file into a DataError."""
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            yield
-    except DataError:
-        raise
-    except Exception as error:  # these libraries can raise anything on a damaged file
-        raise DataError(f"{file} is not a readable {kind} file: {printable(error)}") from None
-
-
-def read_workbook(
-    file: str, content: IO[bytes], options: ReadOptions, expected: Collection[str]
-) -> Reader:
-    """Read the first sheet, or the one in `options`. Formulas give their saved values."""
-    from openpyxl import load_workbook
-
-    with _as_data_error(file, "xlsx"):
-        workbook = load_workbook(content, read_only=True, data_only=True)
-        sheets = {sheet.title: sheet for sheet in workbook.worksheets}
-        title = options.sheet or next(iter(sheets))
-        if title not in sheets:
-            raise DataError(f"{file} has no sheet {quoted(title)}, only {listed(sheets)}.")
-        sheets[title].reset_dimensions()  # writers often get them wrong
-        rows = enumerate(islice(sheets[title].iter_rows(values_only=True), MAX_SHEET_ROWS), 1)
-        records = (
-            (n, [_cell_text(c) for c in row]) for n, row in islice(rows, options.skip_rows, None)
-        )
-        sample = list(islice(records, SAMPLED_LINES))
-    n_columns = max((len(cells) for _, cells in sample), default=0)
-    layout = find_layout(file, _padded(sample, n_columns), options, expected)
-    data = (record for record in chain(sample, records) if record[0] > layout.lines_above)
-    decisions = [f"sheet {quoted(title)}", *layout.decisions]
-    chunks = _sheet_chunks(file, layout.names, data)
-    return Reader(
-        file, layout.names, layout.has_header, chunks, decisions, row_labels=layout.row_labels
-    )
+STRING_TYPES = pa.string(), pa.large_string(), pa.string_view(), pa.null()
+# Arrow is given Python objects only if all are of one of these kinds. It would convert the others
+# to the type of the first, and read a 5 after a duration as five microseconds.
+UNIFORM_KINDS = (str, bytes, bool, Decimal, datetime.datetime, datetime.timedelta)
+PLAIN_NUMBER_TYPES = {int, float, np.int64, np.float64}
+# pandas' own types, which Arrow stores as bare ordinals and as pairs of ends.
+PERIOD, INTERVAL = "pandas.period", "pandas.interval"
 
 
 class _NumberText(str):
     """Python's spelling of a cell that is stored as a number."""
 
 
-def _cell_text(value: object) -> str:
-    if isinstance(value, bool):
+class _UnreadableError(ValueError):
+    """Its message says what the cells are, in the plural."""
+
+
+def cell_text(value: Any) -> str:
+    """The text of a value in a column of several types. It is empty for a missing one."""
+    if isinstance(value, str):
+        return str.__str__(value)  # a member of a string enumeration is its value
+    if isinstance(value, Collection) and not isinstance(value, bytes):
+        raise _UnreadableError(NESTED)
+    if _is_missing(value):
+        return ""
+    if isinstance(value, bool | np.bool_):
         return str(value).upper()  # as Excel shows it
-    if isinstance(value, Number):
-        return _NumberText(value)
-    return "" if value is None else str(value)
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return time_text(_nanoseconds(value))
+    if isinstance(value, Real | Decimal):
+        is_exact = isinstance(value, Integral | Decimal)
+        return _NumberText(value if is_exact else number_text(float(value)))
+    if isinstance(value, Complex):
+        raise _UnreadableError("complex numbers")
+    if isinstance(value, np.datetime64):
+        return str(value.astype("M8[us]"))
+    if type(value).__name__ == "Period":
+        return str(value.start_time)
+    return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _mixed_cells(file: str, name: str, texts: Sequence[str], lines: Indices) -> Cells:
+def _is_missing(value: Any) -> bool:
+    """None, pandas' NA, and each kind of NaN and NaT."""
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def _nanoseconds(duration: datetime.timedelta | np.timedelta64) -> int:
+    if isinstance(duration, datetime.timedelta):
+        return duration // datetime.timedelta(microseconds=1) * 1000
+    unit = np.datetime_data(duration.dtype)[0]
+    if unit in ("Y", "M", "generic"):
+        raise _UnreadableError("durations of no fixed length")
+    seconds, rest = divmod(duration, np.timedelta64(1, "s"))
+    return int(seconds) * 10**9 + int(rest // np.timedelta64(1, "ns"))
+
+
+def mixed_cells(file: str, name: str, texts: Sequence[str], lines: Indices) -> Cells:
+    """A column of the results of `cell_text`."""
     is_typed = np.array([type(text) is _NumberText for text in texts], np.bool_)
     return Cells(file, name, pa.array(texts, pa.string()), lines, is_typed)
 
 
-def _padded(records: Iterable[Record], n_columns: int) -> list[Record]:
-    """Restore the empty cells at the end of each row, which a sheet does not store."""
-    return [(line, cells + [""] * (n_columns - len(cells))) for line, cells in records]
+def _unreadable(file: str, name: str, content: str, lines: Indices) -> Cells:
+    return replace(mixed_cells(file, name, [""] * len(lines), lines), unreadable=content)
 
 
-def _rows_per_chunk(names: list[str]) -> int:
-    return max(CELLS_PER_CHUNK // len(names), FEWEST_ROWS_PER_CHUNK)
+def column_cells(file: str, name: str, column: Any, lines: Indices) -> Cells:
+    """Convert a pandas column or index, a NumPy or Arrow array, or a list."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return arrow_cells(file, name, column, lines)
+    values = getattr(column, "array", column)
+    dtype = str(getattr(values, "dtype", "object"))
+    if dtype == "category":
+        codes = pa.array(values.codes, mask=values.codes < 0)
+        return _categorical_cells(file, name, values.categories, codes, lines)
+    if dtype.startswith("Sparse"):
+        return column_cells(file, name, values.to_dense(), lines)
+    if dtype.startswith("period"):
+        return column_cells(file, name, values.to_timestamp(), lines)
+    if dtype == "object":
+        objects = column.tolist() if hasattr(column, "tolist") else column
+        column = [None if type(each) is float and each != each else each for each in objects]
+    if not dtype.startswith("interval") and (dtype != "object" or _are_uniform(column)):
+        with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+            return arrow_cells(file, name, pa.array(column, from_pandas=True), lines)
+    return _object_cells(file, name, column, lines)
 
 
-def _sheet_chunks(file: str, names: list[str], records: Iterator[Record]) -> Iterator[Chunk]:
-    while True:
-        with _as_data_error(file, "xlsx"):
-            batch = _padded(islice(records, _rows_per_chunk(names)), len(names))
-        if not batch:
-            return
-        lines = np.array([line for line, _ in batch], np.intp)
-        columns = zip(names, columns_of(file, names, batch), strict=True)
-        yield Chunk([_mixed_cells(file, name, texts, lines) for name, texts in columns])
-
-
-def read_parquet(file: str, content: IO[bytes] | io.BufferedReader) -> Reader:
-    from pyarrow import parquet
-
-    with _as_data_error(file, "Parquet"):
-        table = parquet.ParquetFile(content)
-        schema = table.schema_arrow
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        stored = [name for name in schema.names if not name.startswith(PANDAS_INDEX_PREFIX)]
-    labels = [name for name in stored if name in index]
-    stored = labels + [name for name in stored if name not in labels]
-    names = column_names(file, stored)
-    batches = table.iter_batches(_rows_per_chunk(names), columns=stored)
-    chunks = _batch_chunks(file, names, batches)
-    return Reader(file, names, True, chunks, ["Parquet"], row_labels=set(range(len(labels))))
-
-
-def _batch_chunks(file: str, names: list[str], batches: Iterator[Any]) -> Iterator[Chunk]:
-    """Convert Arrow record batches to chunks. Row numbers stand in for line numbers."""
-    first = 1
-    while True:
-        with _as_data_error(file, "Parquet"):
-            batch = next(batches, None)
-            if batch is None:
-                return
-            batch.validate(full=True)
-        lines = first + np.arange(len(batch))
-        columns = zip(names, batch.columns, strict=True)
-        yield Chunk([_arrow_cells(file, name, array, lines) for name, array in columns])
-        first += len(batch)
-
-
-def _arrow_cells(file: str, name: str, array: Any, lines: Indices) -> Cells:
-    """Undo a dictionary encoding, and give all strings one type, with "" for a missing one."""
-    is_listed = pa.types.is_dictionary(array.type)
-    array = array.cast(array.type.value_type) if is_listed else array
-    if array.type not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
-        return Cells(file, name, array, lines)
-    array = array.cast(pa.string()).fill_null("")
-    declared = frozenset(map(str.strip, array.unique().to_pylist() if is_listed else ()))
-    return Cells(file, name, array, lines, declared=declared)
-
-
-def read_frame(frame: Any, file: str = "the data frame") -> Reader:
-    """Read a pandas frame, or anything that `pyarrow.table` takes, such as a dict of columns.
-
-    The named levels of a pandas index come first, as row labels.
-    """
-    labels = []
-    if hasattr(frame, "iloc") and hasattr(frame, "columns"):
-        levels = [name for name in frame.index.names if name is not None and name not in frame]
-        labels = [(name, frame.index.get_level_values(name)) for name in levels]
-        columns = [*labels, *frame.items()]
-    elif isinstance(frame, dict) and _are_equal_lists(list(frame.values())):
-        columns = list(frame.items())
-    else:
-        try:
-            table = pa.table(frame)
-        except (pa.ArrowException, TypeError, ValueError) as error:
-            raise DataError(f"Expected a file's path or a data frame: {printable(error)}") from None
-        columns = list(zip(table.column_names, table.columns, strict=True))
-    columns = [each for each in columns if not str(each[0]).startswith(PANDAS_INDEX_PREFIX)]
-    names = column_names(file, [str(name) for name, _ in columns])
-    lines = 1 + np.arange(len(columns[0][1]))
-    cells = [_frame_cells(file, n, own, lines) for n, (_, own) in zip(names, columns, strict=True)]
-    return Reader(file, names, True, iter([Chunk(cells)]), row_labels=set(range(len(labels))))
-
-
-def _are_equal_lists(columns: list[Any]) -> bool:
-    return all(type(each) is list for each in columns) and len(set(map(len, columns))) == 1
-
-
-def _frame_cells(file: str, name: str, column: Any, lines: Indices) -> Cells:
-    """A list or a pandas column may mix types, as a workbook's column does."""
+def _object_cells(file: str, name: str, values: Iterable[Any], lines: Indices) -> Cells:
     try:
-        array = (
-            column if isinstance(column, pa.ChunkedArray) else pa.array(column, from_pandas=True)
-        )
-    except (pa.ArrowException, TypeError, OverflowError):
-        gaps = column.isna() if hasattr(column, "isna") else [v is None or v != v for v in column]
-        values = zip(column, gaps, strict=True)
-        texts = ["" if is_missing else _cell_text(value) for value, is_missing in values]
-        return _mixed_cells(file, name, texts, lines)
-    return _arrow_cells(file, name, array, lines)
+        return mixed_cells(file, name, list(map(cell_text, values)), lines)
+    except _UnreadableError as error:
+        return _unreadable(file, name, str(error), lines)
+    except (ValueError, TypeError, ArithmeticError, pa.ArrowException):
+        return _unreadable(file, name, "not text or numbers", lines)
+
+
+def _are_uniform(values: list[Any]) -> bool:
+    types = set(map(type, values)) - {type(None)}
+    if types <= PLAIN_NUMBER_TYPES or types == {datetime.date}:
+        return True
+    return any(all(issubclass(each, kind) for each in types) for kind in UNIFORM_KINDS)
+
+
+def _categorical_cells(file: str, name: str, values: Any, codes: Any, lines: Indices) -> Cells:
+    """The cells whose Arrow array of `codes` points into `values`, which the source declares."""
+    listed = column_cells(file, name, values, np.arange(len(values)))
+    cells = Cells(file, name, listed.raw.take(codes), lines, unreadable=listed.unreadable)
+    if not listed.is_text:
+        return cells
+    is_typed = listed.is_typed
+    if is_typed is not None:
+        is_typed = np.asarray(pa.array(is_typed).take(codes).fill_null(False))
+    declared = frozenset(listed.text.to_pylist())
+    return replace(cells, raw=cells.raw.fill_null(""), is_typed=is_typed, declared=declared)
+
+
+def arrow_cells(
+    file: str, name: str, array: Any, lines: Indices, metadata: Mapping[bytes, bytes] | None = None
+) -> Cells:
+    """Convert an Arrow array. Its field's `metadata` names any type that Arrow does not know."""
+    kind = array.type
+    extension, details = (
+        (metadata or {}).get(b"ARROW:extension:" + key, b"").decode()
+        for key in (b"name", b"metadata")
+    )
+    is_extension = isinstance(kind, pa.BaseExtensionType)
+    if isinstance(array, pa.ChunkedArray) and (
+        is_extension or extension or pa.types.is_dictionary(kind)
+    ):
+        pieces = array.chunks or [pa.nulls(0)]
+        own_lines = np.split(lines, np.cumsum(list(map(len, pieces)))[:-1])
+        parts = zip(pieces, own_lines, strict=True)
+        return join_cells([arrow_cells(file, name, *part, metadata) for part in parts], lines)
+    if is_extension and kind.extension_name in (PERIOD, INTERVAL):
+        extension, details = kind.extension_name, kind.__arrow_ext_serialize__().decode()
+        array = array.storage
+    elif is_extension:
+        return _object_cells(file, name, array.to_pylist(), lines)
+    if extension in (PERIOD, INTERVAL):
+        return _pandas_cells(file, name, array, lines, extension, json.loads(details))
+    if pa.types.is_dictionary(kind):
+        return _categorical_cells(file, name, array.dictionary, array.indices, lines)
+    return Cells(file, name, _plainly_typed(array), lines)
+
+
+def _plainly_typed(array: Any) -> Any:
+    """Give all strings one type, with "" for a missing one, and avoid types that few casts know."""
+    if pa.types.is_run_end_encoded(array.type):
+        array = pc.run_end_decode(array)
+    if array.type in STRING_TYPES:
+        return array.cast(pa.string()).fill_null("")
+    return array.cast(pa.float32()) if array.type == pa.float16() else array
+
+
+def _pandas_cells(
+    file: str, name: str, storage: Any, lines: Indices, extension: str, details: dict[str, str]
+) -> Cells:
+    """Only pandas knows what the ordinal of a period means, and how it prints an interval."""
+    try:
+        pandas = import_module("pandas")
+    except ImportError:
+        return _unreadable(file, name, f"of the type {extension}, which needs pandas", lines)
+    if extension == PERIOD:
+        ordinals = np.asarray(storage.fill_null(np.iinfo(np.int64).min))  # that is NaT
+        column = pandas.PeriodIndex.from_ordinals(ordinals, freq=details["freq"])
+    else:
+        left, right = (end.to_pandas() for end in storage.flatten())
+        column = pandas.IntervalIndex.from_arrays(left, right, details["closed"])
+    return column_cells(file, name, column, lines)

@@ -1,6 +1,7 @@
 """Interprets cells of text: each column's kind, its missing values, its numbers and its dates."""
 
 import copy
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,7 @@ from widemargin.app.io.dates import (
     FIRST_SHORT_YEAR,
     days_since_1970,
     has_short_year,
+    is_real_date,
     looks_like_date,
     possible_orders,
 )
@@ -27,6 +29,7 @@ from widemargin.app.io.numbers import (
     parse_plain_numbers,
 )
 from widemargin.app.io.options import ReadOptions
+from widemargin.app.io.times import NANOSECONDS_PER, seconds_in
 from widemargin.core.arrays import Floats, Indices, Mask
 from widemargin.core.persistence import table_part
 from widemargin.core.resources import usable_cores
@@ -40,6 +43,7 @@ MAX_STRAY_SHARE = 0.1
 # or if a few distinct words stand among more distinct numbers than categories usually have.
 MAX_STRAY_WORDS = 2
 MAX_NUMERIC_CATEGORIES = 20
+CODE = re.compile(r"[A-Za-z]+-?[0-9][0-9.]*[A-Za-z]?")
 # Arrow compiles a regular expression on each call, so a wide table's rows go in batches this large.
 CELLS_PER_CALL = 2**18
 
@@ -134,7 +138,7 @@ class CellParser:
         return decisions
 
     def infer_kind(self, cells: Cells) -> str:
-        """Return "number", "date" or "category", judged once on a sample of the column."""
+        """Return "number", "date", "time" or "category", judged once on a sample of the column."""
         if cells.name not in self._kinds:
             self._kinds[cells.name] = self._judge_kind(cells)
         return self._kinds[cells.name]
@@ -142,6 +146,8 @@ class CellParser:
     def _judge_kind(self, cells: Cells) -> str:
         if cells.is_numeric:
             return "number"
+        if cells.is_time:
+            return "time"
         if _declares_equal_numbers(cells):
             return "category"
         text = sample_cells(cells)
@@ -149,15 +155,12 @@ class CellParser:
         plain = parse_plain_numbers(text)  # which spares two regular expressions
         if plain is not None and len(plain) and np.isfinite(plain).all():
             return "number"
-        is_numeric = is_number(text, ".") | is_number(text, ",")
-        n_numbers = len(pc.unique(text.filter(is_numeric)))
-        n_words = len(pc.unique(text.filter(~is_numeric)))
-        has_few_words = n_numbers > MAX_NUMERIC_CATEGORIES and n_words <= MAX_STRAY_WORDS
-        if _nearly_all(is_numeric) or has_few_words:
+        if _are_numbers(text):
             return "number"
         texts, codes = factorise(text)
-        is_date = np.array([looks_like_date(each) for each in texts], np.bool_)[codes]
-        return "date" if _nearly_all(is_date) else "category"
+        if _are_dates(texts, codes):
+            return "date"
+        return "time" if _are_times(texts) else "category"
 
     def infer_decimal_mark(self, columns: Iterable[Cells]) -> None:
         """Set the mark by a vote of the sampled cells that only one mark can read, unlike 1,234."""
@@ -181,7 +184,9 @@ class CellParser:
     def parse_numbers(self, cells: Cells) -> Floats:
         """Return the column's numbers, with NaN for missing values."""
         if cells.is_numeric:
-            values = np.asarray(pc.cast(cells.raw, pa.float64(), safe=False), np.float64)
+            # Arrow rounds a decimal's text correctly, and its own value only roughly.
+            raw = cells.raw.cast(pa.string()) if pa.types.is_decimal(cells.raw.type) else cells.raw
+            values = np.asarray(pc.cast(raw, pa.float64(), safe=False), np.float64)
         elif cells.is_typed is None:
             values = self._parse_text(cells)
         else:
@@ -288,6 +293,23 @@ class CellParser:
             "starts the decimals.",
         )
 
+    def parse_times(self, cells: Cells) -> Floats:
+        """Return the column's durations or times of day in seconds, with NaN for missing values."""
+        if cells.is_time:
+            per_second = NANOSECONDS_PER["s"] // NANOSECONDS_PER[cells.raw.type.unit]
+            whole, rest = np.divmod(np.asarray(cells.ticks.fill_null(0)), per_second)
+            return np.where(cells.is_filled(), whole + rest / per_second, np.nan)
+        missing = self.is_missing(cells, numeric=True)
+        texts, codes = factorise(cells.text)
+        seconds = np.array(list(map(seconds_in, texts)), np.float64)[codes]
+        if (failed := np.isnan(seconds) & ~missing).any():
+            raise cells.error(
+                int(failed.argmax()),
+                "is not a time or a duration like the others. Write it as 01:30:00, or pass it to "
+                "--na.",
+            )
+        return np.where(missing, np.nan, seconds)
+
     def parse_dates(self, cells: Cells) -> Floats:
         """Return the column's dates as days since 1970, with NaN for missing values."""
         missing = self.is_missing(cells, numeric=True)
@@ -303,11 +325,42 @@ class CellParser:
         row = int(failed.argmax())
         if orders[codes[row]] and not order:
             raise cells.error(
-                row, "may have the day or the month first. Pass --dates dmy or --dates mdy."
+                row,
+                "may have the day or the month first. Pass --dates dmy or --dates mdy; or if "
+                "the column holds codes, train with --categorical.",
             )
         raise cells.error(
             row, "is not a date like the others. Write it as 2024-01-31, or pass it to --na."
         )
+
+
+def _are_numbers(text: Any) -> bool:
+    """Whether these cells are numbers, so that any word among them is a mistake."""
+    is_numeric = is_number(text, ".") | is_number(text, ",")
+    n_numbers = len(pc.unique(text.filter(is_numeric)))
+    words, word_of_cell = factorise(text.filter(~is_numeric))
+    if n_numbers > MAX_NUMERIC_CATEGORIES and len(words) <= MAX_STRAY_WORDS:
+        return True
+    # Such as 0, 1, 2 and 3+; and such as 250.83, 428 and V45.
+    are_levels = n_numbers <= MAX_NUMERIC_CATEGORIES and len(word_of_cell) - len(words) >= 2
+    are_codes = len(words) > MAX_STRAY_WORDS and all(map(CODE.fullmatch, words))
+    return _nearly_all(is_numeric) and not (are_levels or are_codes)
+
+
+def _are_dates(texts: list[str], codes: Indices) -> bool:
+    """Times, versions and codes can have the shape of dates, so they must be real days too."""
+    if not _nearly_all(np.array(list(map(looks_like_date, texts)), np.bool_)[codes]):
+        return False
+    is_real = np.array(list(map(is_real_date, texts)), np.bool_)[codes]
+    has_long_years = not any(map(has_short_year, texts))
+    return _nearly_all(is_real) or (has_long_years and bool(is_real.mean() > 0.5))
+
+
+def _are_times(texts: list[str]) -> bool:
+    """Beside 1:02:03, 19:30 may be minutes and seconds. So all must have as many parts."""
+    if not texts or not all(seconds_in(text) is not None for text in texts):
+        return False
+    return len({text.count(":") for text in texts if ":" in text}) <= 1
 
 
 def _declares_equal_numbers(cells: Cells) -> bool:

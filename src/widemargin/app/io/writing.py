@@ -5,27 +5,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from widemargin.app.io.numbers import looks_like_number
+from widemargin.app.io.escaping import escape_formula
 from widemargin.core.errors import DataError
 from widemargin.core.streams import PathLike, format_suffix, text_output
 from widemargin.core.text import printable
 
 RowWriter: TypeAlias = Callable[[Iterable[Sequence[str]]], None]
 
-# A spreadsheet runs a cell that starts with one of these as a formula.
-FORMULA_STARTS = "=", "+", "-", "@"
-
-
-def escape_formula(cell: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run. Numbers such as -1 stay."""
-    is_formula = cell.lstrip().startswith(FORMULA_STARTS) and not looks_like_number(cell.strip())
-    return "'" + cell if is_formula else cell
+# The suffixes of tables that can be read, but not written.
+BINARY_SUFFIXES = ".xlsx", ".xls", ".ods", ".parquet"
 
 
 @contextmanager
 def table_output(path: PathLike, separator: str, raw: bool) -> Iterator[RowWriter]:
     """Open a table, and yield a function that writes rows. Unless `raw`, formulas are escaped."""
-    if format_suffix(path) in (".xlsx", ".xls", ".parquet"):
+    if format_suffix(path) in BINARY_SUFFIXES:
         raise DataError(f"Cannot write {path}: tables are written as text. Name it .csv or .tsv.")
     with text_output(path) as file:
         writer = csv.writer(file, delimiter=separator, lineterminator="\n")

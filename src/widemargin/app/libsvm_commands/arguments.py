@@ -19,10 +19,29 @@ class Flag(NamedTuple):
     help: str
 
 
+class FlagValues:
+    """Each flag's value by its letter, read when it is asked for.
+
+    As in LIBSVM, the last of a repeated flag counts, and one that is not used may hold anything.
+    """
+
+    def __init__(self, flags: Mapping[str, Flag], texts: Mapping[str, list[str]]) -> None:
+        self._flags, self._texts = flags, texts
+
+    def __getitem__(self, letter: str) -> Any:
+        """A flag without any value is True if it is given."""
+        flag = self._flags[letter]
+        if letter not in self._texts:
+            return flag.default
+        pairs = zip(flag.types, self._texts[letter], strict=True)
+        values = [_read(f"-{letter}", read, text, flag) for read, text in pairs]
+        return values[0] if len(values) == 1 else tuple(values) or True
+
+
 class CommandLine(NamedTuple):
     """`values` has each flag's value by its letter, and `weights` each -w's label and factor."""
 
-    values: dict[str, Any]
+    values: FlagValues
     weights: list[tuple[int, float]]
     files: list[str]
 
@@ -45,29 +64,25 @@ def parse(
 ) -> CommandLine:
     """Read the command line. Without enough files it prints the usage, and exits as LIBSVM does."""
     rest = list(sys.argv[1:] if arguments is None else arguments)
-    line = CommandLine({letter: flag.default for letter, flag in flags.items()}, [], rest)
+    texts: dict[str, list[str]] = {}
+    line = CommandLine(FlagValues(flags, texts), [], rest)
     while rest and rest[0].startswith("-") and rest[0] not in ("-", "--help"):
         name = rest.pop(0)
         if name[1] not in flags:
             known = " ".join(f"-{letter}" for letter in flags)
             raise ValueError(f"There is no option {quoted(name)}. The options are {known}.")
-        value = _read_values(name, flags[name[1]], rest)
+        flag = flags[name[1]]
+        if len(rest) < len(flag.types):
+            raise ValueError(f"{quoted(name)} lacks its value. It is: -{name[1]} {flag.help}.")
+        texts[name[1]] = [rest.pop(0) for _ in flag.types]
         if name[1] == "w":
-            line.weights.append((_read(name, whole_number, name[2:], flags["w"]), value))
-        else:
-            line.values[name[1]] = value
+            line.weights.append((_read(name, whole_number, name[2:], flag), line.values["w"]))
     if len(rest) < n_files.start or rest[0] == "--help":
         print(f"Usage: {usage}", *(f"-{k} {flag.help}" for k, flag in flags.items()), sep="\n")
         sys.exit(rest != ["--help"])
     if extra := rest[n_files.stop - 1 :]:
         warnings.warn(f"{listed(extra)} had no effect. Options go before the files.", stacklevel=1)
     return line._replace(files=rest[: n_files.stop - 1])
-
-
-def _read_values(name: str, flag: Flag, rest: list[str]) -> Any:
-    """Take the flag's values from the front of `rest`. A flag without any is True."""
-    values = [_read(name, read, rest.pop(0) if rest else "", flag) for read in flag.types]
-    return values[0] if len(values) == 1 else tuple(values) or True
 
 
 def _read(name: str, read: Callable[[str], Any], text: str, flag: Flag) -> Any:

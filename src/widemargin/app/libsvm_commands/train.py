@@ -56,8 +56,10 @@ FLAGS = {
     "v": Flag((whole_number,), None, "folds: cross-validate, and write no model"),
     "q": QUIET,
 }
-# Our parameter for each flag that is passed on as it is.
-PARAMETERS = {"d": "degree", "r": "coef0", "c": "C", "n": "nu", "p": "epsilon", "e": "tol"}
+# Our parameter for each flag that is passed on as it is, if the SVM or its kernel has it.
+SVM_PARAMETERS = {"c": "C", "n": "nu", "p": "epsilon", "e": "tol", "m": "cache_size"}
+KERNEL_PARAMETERS = {"d": "degree", "g": "gamma", "r": "coef0"}
+KERNEL_FLAGS = {"poly": "dgr", "rbf": "g", "sigmoid": "gr"}
 LAPLACE_FOLDS = 5
 
 
@@ -111,16 +113,18 @@ class _Trainer:
         self._type, self._is_quiet, self._has_probabilities = flags["s"], flags["q"], flags["b"]
         self._classifies = self._type in (C_SVC, NU_SVC)
         self._weights = _class_weights(line, y) if self._type == C_SVC else {}
-        parameters = {name: flags[letter] for letter, name in PARAMETERS.items()} | {
-            "kernel": KERNELS[flags["t"]],
-            "gamma": flags["g"] or 1 / max(largest_index, 1),
-            "cache_size": flags["m"],
+        self._class = list(LIBSVM_TYPES.values())[self._type]
+        accepted, kernel = signature(self._class).parameters, KERNELS[flags["t"]]
+        used = {letter: name for letter, name in SVM_PARAMETERS.items() if name in accepted}
+        used |= {letter: KERNEL_PARAMETERS[letter] for letter in KERNEL_FLAGS.get(kernel, "")}
+        parameters = {name: flags[letter] for letter, name in used.items()}
+        parameters |= {
+            "kernel": kernel,
+            "gamma": parameters.get("gamma") or 1 / max(largest_index, 1),
             "shrinking": bool(flags["h"]),
             "probability": bool(flags["b"]),
             "random_state": 0,
         }
-        self._class = list(LIBSVM_TYPES.values())[self._type]
-        accepted = signature(self._class).parameters
         self._parameters = {name: parameters[name] for name in parameters if name in accepted}
 
     def final_model(self) -> Any:

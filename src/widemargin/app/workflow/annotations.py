@@ -10,10 +10,9 @@ import numpy as np
 from widemargin.app.io.chunks import Cells, Chunk
 from widemargin.app.io.dates import start_of_period
 from widemargin.app.io.values import CellParser, factorise
-from widemargin.app.workflow.schema import Schema, find_column
+from widemargin.app.workflow.schema import Column, Schema, column_values, find_column
 from widemargin.app.workflow.spellings import collect_words, word_key
 from widemargin.core.arrays import Array, Floats, Indices, Mask
-from widemargin.core.errors import DataError
 from widemargin.core.text import quoted
 
 # The score's spread resamples this many blocks of time. Few and long ones keep slow drifts whole.
@@ -77,21 +76,23 @@ def _times(cells: Cells, parser: CellParser) -> Floats:
     if kind == "category":
         times = np.array(list(map(start_of_period, texts)), np.float64)[codes]
         if np.isnan(times).all():
-            raise DataError(
-                f"{cells.file}, column {quoted(cells.name)}: --time needs dates, such as "
-                f"2024-01-31, or numbers. The first cell is {quoted(texts[0])}."
+            raise cells.column_error(
+                "--time needs dates, such as 2024-01-31, or numbers. The first cell is "
+                f"{quoted(texts[0])}."
             )
     else:
-        times = parser.parse_dates(cells) if kind == "date" else parser.parse_numbers(cells)
+        times = column_values(Column(cells.name, kind), cells, parser)
     _refuse(cells, np.isnan(times), "is no time. Fill it in, or delete the row.")
     return times
 
 
 def _weights(cells: Cells, parser: CellParser) -> Floats:
+    if cells.is_time:
+        raise cells.column_error("a weight has no unit. Convert these durations to numbers.")
     weights = parser.parse_numbers(cells)
     _refuse(cells, ~(weights >= 0), "is no weight. Write 0 or more; 0 leaves the row out.")
     if not weights.any():
-        raise DataError(f"{cells.file}, column {quoted(cells.name)}: every weight is 0.")
+        raise cells.column_error("every weight is 0.")
     return weights
 
 

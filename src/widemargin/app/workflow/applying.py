@@ -17,7 +17,7 @@ from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.schema import (
     PRECOMPUTED_INDEX,
     column_index,
-    in_serial_order,
+    kernel_rows,
 )
 from widemargin.app.workflow.summaries import without_summary_rows
 from widemargin.app.workflow.targets import ONE_CLASS, target_values
@@ -58,7 +58,7 @@ def read_labelled_rows(
         chunk = reader.read_all()
     chunk, left_out = without_summary_rows(chunk, matcher.parser)
     if as_trained and reader.is_libsvm and model.schema.first_index == PRECOMPUTED_INDEX:
-        chunk = in_serial_order(chunk) or chunk
+        chunk, _ = kernel_rows(chunk) or (chunk, None)
     X = matcher.features(chunk, keep_extra_features)
     target = quoted(model.schema.target)
     if model.task == ONE_CLASS:
@@ -148,7 +148,7 @@ def predict_file(
         table_output(output, reader.separator, raw) as write,
     ):
         matcher = SchemaMatcher(model.schema, reader, options)
-        kept = [column_index(reader.file, matcher.names, name) for name in keep]
+        kept = list(dict.fromkeys(column_index(reader.file, matcher.names, name) for name in keep))
         table = _PredictionTable(model, matcher, scores, kept)
         for chunk in reader.chunks:
             write(table.rows_for(chunk))
@@ -206,9 +206,12 @@ class _PredictionTable:
         if self._with_probabilities:
             header += [f"P({label})" for label in self._model.labels]
         if self._with_scores:
-            header.append("score")
-        kept = (self._matcher.names[index] for index in self._kept)
-        return header + [f"{name} (given)" if name == target else name for name in kept]
+            header.append("decision value" if target == "score" else "score")
+        for name in (self._matcher.names[index] for index in self._kept):
+            while name in header:  # a table with two columns of one name cannot be read
+                name += " (given)"
+            header.append(name)
+        return header
 
     def _columns(self, chunk: Chunk) -> list[list[str]]:
         """Predict the chunk, and return the output as columns of text."""

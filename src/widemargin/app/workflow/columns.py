@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from itertools import islice
 from typing import NamedTuple
 
@@ -28,7 +28,10 @@ FREE_TEXT_MIN_SHARE = 0.4
 ROW_NUMBERS_MIN_RANGE = 20
 # With more rows than this, columns are converted in parallel.
 MAX_SERIAL_ROWS = 50_000
-NUMBER_WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]* ?[^\s0-9]{1,6}")
+# The group is the unit. A leading zero or a hyphen belongs to a code, such as 7590-VHVEG.
+NUMBER_WITH_UNIT = re.compile(r"[-+]?(?!0[0-9])[0-9][0-9.,]* ?((?![-_.,#])[^\s0-9]{1,6}[23]?)")
+# With more distinct endings than this, the letters are part of a code.
+MOST_UNITS = 4
 IDENTIFIER_NAME = re.compile(r"(.* )?(id|index|key|no|nr|number)|unnamed: \d+")
 CONSTANT = "constant"
 
@@ -120,7 +123,9 @@ class FeatureTable:
         n_rows = len(self._X)
         if len(counts) > min(FREE_TEXT_MIN_DISTINCT, n_rows - 1) and is_prose(counts):
             self._prose.add(at)
-        if len(self._columns) > 1 and (reason := _why_not_categories(counts, n_rows)):
+        if len(self._columns) > 1 and (
+            reason := _why_not_categories(self._cells(at).name, counts, n_rows)
+        ):
             self._reasons[at] = reason
 
     def _find_useless_columns(self) -> None:
@@ -148,10 +153,10 @@ class FeatureTable:
         ]
 
 
-def _why_not_categories(counts: Counter[str], n_rows: int) -> str | None:
+def _why_not_categories(name: str, counts: Counter[str], n_rows: int) -> str | None:
     """Return the reason why a text column with these counts is not categorical, if there is one."""
     n_distinct = len(counts)
-    if n_distinct > FEW_CLASSES and all(map(NUMBER_WITH_UNIT.fullmatch, counts)):
+    if n_distinct > FEW_CLASSES and _are_measurements(name, counts):
         return f"numbers with a unit, such as {quoted(min(counts))}. Remove the unit"
     max_distinct = max(FREE_TEXT_MIN_DISTINCT, FREE_TEXT_MIN_SHARE * counts.total())
     if n_distinct > max_distinct or n_distinct == n_rows:
@@ -160,6 +165,16 @@ def _why_not_categories(counts: Counter[str], n_rows: int) -> str | None:
             "its words"
         )
     return None
+
+
+def _are_measurements(name: str, texts: Iterable[str]) -> bool:
+    """Whether all are numbers with one of a few units, in a column not named as an identifier."""
+    units = set()
+    for text in texts:
+        if not (match := NUMBER_WITH_UNIT.fullmatch(text)):
+            return False
+        units.add(match[1].casefold())
+    return len(units) <= MOST_UNITS and not IDENTIFIER_NAME.fullmatch(spaced_name(name))
 
 
 def _start_as_distinct_integers(X: Floats) -> Mask:

@@ -1,12 +1,17 @@
 """`convert_data`, which rewrites a data file as CSV, TSV or LIBSVM text."""
 
+import re
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from widemargin.app.io.chunks import LABEL_COLUMN, Reader, WideColumns
+from widemargin.app.io.dates import with_year_first
+from widemargin.app.io.numbers import NUMBER_PATTERNS, OTHER_MARK
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import MAX_TABLE_COLUMNS, ReadOptions
 from widemargin.app.io.values import CellParser
-from widemargin.app.io.writing import RowWriter, table_output
+from widemargin.app.io.writing import BINARY_SUFFIXES, RowWriter, table_output
 from widemargin.app.workflow.dataset import Dataset, build_dataset
 from widemargin.app.workflow.encoder import Encoder
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX, libsvm_features
@@ -59,27 +64,41 @@ def convert_data(
 
 def _format_of(output: PathLike) -> str:
     suffix = format_suffix(output)[1:]
-    if suffix in ("xlsx", "xls", "parquet"):
+    if f".{suffix}" in BINARY_SUFFIXES:
         return "csv"  # so that `table_output` refuses the name, and says why
     return suffix if suffix in OUTPUT_FORMATS else "libsvm"
 
 
 def _copy_table(reader: Reader, options: ReadOptions, write: RowWriter) -> int:
-    """Write the cells as text, without interpreting them. Return the number of rows."""
+    """Write the cells as text, and return the number of rows."""
+    chunks = [reader.read_filled()] if reader.n_spare else reader.chunks
     if reader.has_header:
         write([reader.names])
     n_rows, parser = 0, CellParser(options, reader.separator)
-    for chunk in reader.chunks:
+    needs_flags = bool(options.decimal or options.dates or options.na)
+    for chunk in chunks:
         chunk = chunk.filter(chunk.has_data())
         n_rows += len(chunk.lines)
+        rows: Iterable[Iterable[str]]
         if isinstance(chunk.columns, WideColumns):
-            write([cell.strip() for cell in row.to_pylist()] for row in chunk.columns.rows())
-            continue
-        if any(cells.is_numeric or cells.is_typed is not None for cells in chunk.columns):
-            parser.infer_decimal_mark(chunk.columns)
-        columns = (map(str.strip, parser.with_own_mark(cells)) for cells in chunk.columns)
-        write(zip(*columns, strict=True))
+            rows = (row.to_pylist() for row in chunk.columns.rows())
+        else:
+            if any(cells.is_numeric or cells.is_typed is not None for cells in chunk.columns):
+                parser.infer_decimal_mark(chunk.columns)
+            rows = zip(*map(parser.with_own_mark, chunk.columns), strict=True)
+        rewrite = partial(_without_flags, options=options) if needs_flags else str.strip
+        write(list(map(rewrite, row)) for row in rows)
     return n_rows
+
+
+def _without_flags(cell: str, options: ReadOptions) -> str:
+    """Write what the options say a cell means, since the copy will be read without them."""
+    cell, mark = cell.strip(), options.decimal
+    if any(cell.lower() == word.strip().lower() for word in options.na or ()):
+        return ""
+    if mark and re.match(NUMBER_PATTERNS[mark], cell):
+        return cell.replace(OTHER_MARK[mark], "").replace(mark, ".")
+    return with_year_first(cell, options.dates) if options.dates else cell
 
 
 def _write_libsvm_as_table(reader: Reader, options: ReadOptions, write: RowWriter) -> int:
@@ -100,6 +119,12 @@ def _write_libsvm_as_table(reader: Reader, options: ReadOptions, write: RowWrite
     return len(labels)
 
 
+def _are_distinct_integers(labels: list[str]) -> bool:
+    """Whether LIBSVM would read these as so many labels. To it, 1 and 01 are the same."""
+    are_integers = all(re.fullmatch("[-+]?[0-9]+", label) for label in labels)
+    return are_integers and len(set(map(int, labels))) == len(labels)
+
+
 def _write_libsvm(data: Dataset, output: PathLike, options: ReadOptions) -> list[str]:
     """Write a dataset as LIBSVM text, and return notes on what had to be encoded."""
     assert data.y is not None
@@ -112,7 +137,7 @@ def _write_libsvm(data: Dataset, output: PathLike, options: ReadOptions) -> list
             "Categories, text and missing values were encoded from this file alone, so another "
             "file's encoding would differ."
         )
-    if not all(label.lstrip("+-").isdecimal() for label in labels):
+    if not _are_distinct_integers(labels):
         numbering = ", ".join(f"{k} is {quoted(label)}" for k, label in enumerate(labels))
         notes.append(f"Labels: {numbering}.")
         labels = list(map(str, range(len(labels))))

@@ -23,7 +23,8 @@ from widemargin.app.workflow.schema import (
     Column,
     Schema,
     column_index,
-    in_serial_order,
+    kernel_columns,
+    kernel_rows,
     libsvm_features,
 )
 from widemargin.app.workflow.spellings import collect_words
@@ -38,7 +39,7 @@ from widemargin.app.workflow.targets import (
     target_values,
 )
 from widemargin.app.workflow.text import is_prose
-from widemargin.core.arrays import Array, Floats, Matrix
+from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
 from widemargin.core.text import counted, quoted
@@ -46,6 +47,8 @@ from widemargin.saving.libsvm_rows import first_index_of
 
 # LIBSVM rows with at least this density are made dense, and so centred and scaled like a table.
 MIN_DENSE_SHARE = 0.5
+# Among this many last columns, one of text without a name is dropped if so few rows fill it.
+MOST_SPILT_COLUMNS, MAX_SPILT_SHARE = 30, 0.05
 
 
 @public
@@ -190,7 +193,7 @@ class _DatasetBuilder:
     def __init__(self, reader: Reader, options: ReadOptions, named: NamedColumns) -> None:
         self._reader, self._options = reader, options
         self._named = {role: self._column_indices(names) for role, names in named._asdict().items()}
-        self._chunk = reader.read_all()
+        self._chunk = reader.read_filled()
         self.parser = CellParser(options, reader.separator)
         # A typed column may be one that cannot be read, so it is looked at only if it is used.
         sampled = (self._chunk.columns[index] for index in self._chunk.sampled_columns())
@@ -201,8 +204,9 @@ class _DatasetBuilder:
         )
         self._chunk, self.notes = without_summary_rows(self._chunk, self.parser)
         can_be_kernel = reader.is_libsvm and options.first_index is None
-        kernel = in_serial_order(self._chunk) if can_be_kernel else None
-        self._chunk, self._is_kernel = kernel or self._chunk, kernel is not None
+        kernel = kernel_rows(self._chunk) if can_be_kernel else None
+        self._serials: Indices | None
+        self._chunk, self._serials = kernel or (self._chunk, None)
 
     def _column_indices(self, names: Sequence[str] | str | None) -> set[int]:
         names = [names] if isinstance(names, str | int) else names or []
@@ -227,11 +231,22 @@ class _DatasetBuilder:
             return 0
         if task == ONE_CLASS:
             return None
-        others = (k for k in reversed(range(len(names))) if k not in taken)
-        index = next((k for k in others if not self._is_free_text(k)), len(names) - 1)
+        others = (k for k in reversed(range(len(names) - self._reader.n_spare)) if k not in taken)
+        index = next(
+            (k for k in others if not (self._is_spill(k) or self._is_free_text(k))), len(names) - 1
+        )
         which = "the last column" if index == len(names) - 1 else "the last column that can be one"
         self.notes.append(f"The target is {which}, {quoted(names[index])}; --target changes that.")
         return index
+
+    def _is_spill(self, index: int) -> bool:
+        """Whether the header leaves a column out, and it holds only what a few rows spilt over."""
+        if not (self._reader.has_header and self._reader.names[index] == f"column{index + 1}"):
+            return False
+        cells = self._chunk.columns[index]
+        if not cells.is_text or self.parser.infer_kind(cells) != "category":
+            return False
+        return bool(cells.is_filled().mean() < MAX_SPILT_SHARE)
 
     def _is_free_text(self, index: int) -> bool:
         cells = self._chunk.columns[index]
@@ -246,7 +261,9 @@ class _DatasetBuilder:
     ) -> tuple[str, Array, Column]:
         """Drop the rows whose target is missing. Return the task, y, and the target's column."""
         cells = self._chunk.columns[index]
-        missing = self.parser.is_missing(cells, numeric=self.parser.infer_kind(cells) == "number")
+        missing = self.parser.is_missing(
+            cells, numeric=self.parser.infer_kind(cells) in ("number", "time")
+        )
         if missing.all():
             raise DataError(f"{cells.file} has no values in the target, {quoted(cells.name)}.")
         if missing.any():
@@ -254,10 +271,8 @@ class _DatasetBuilder:
                 f"Left out {counted(int(missing.sum()), 'row')} without a target, from line "
                 f"{cells.lines[missing.argmax()]} on."
             )
-        if missing.any() and self._is_kernel:
-            raise cells.error(
-                int(missing.argmax()), "is no label, and each row of a kernel needs one."
-            )
+        if self._serials is not None:
+            self._serials = self._serials[~missing]
         self._chunk = self._chunk.filter(~missing)
         cells = self._chunk.columns[index]
         is_nominal = index in self._reader.categorical
@@ -269,7 +284,9 @@ class _DatasetBuilder:
             codes = target_values(column, cells, self.parser).astype(np.intp)
             self.notes += label_notes(words, labels, codes)
             return task, codes, column
-        column = Column(cells.name)
+        column = Column(cells.name, "time" if self.parser.infer_kind(cells) == "time" else "number")
+        if column.kind == "time":
+            self.notes.append(f"The target, {quoted(cells.name)}, is predicted in seconds.")
         y = target_values(column, cells, self.parser)
         if np.isnan(y).any():
             raise cells.error(int(np.isnan(y).argmax()), "is not a number.")
@@ -277,19 +294,24 @@ class _DatasetBuilder:
 
     def read_libsvm_features(self, target: str | None) -> tuple[Matrix, Schema]:
         """Return X, which is sparse unless it is a kernel matrix or at least half full."""
+        if self._serials is not None:
+            return self._read_kernel(target, self._serials)
         first_index = self._options.first_index
-        if self._is_kernel:
-            first_index = PRECOMPUTED_INDEX
-        elif first_index is None:
+        if first_index is None:
             first_index = first_index_of(self._chunk.pairs)
         X = libsvm_features(self._chunk, first_index)
-        is_kernel = first_index == PRECOMPUTED_INDEX
-        sparse = not is_kernel and X.nnz < MIN_DENSE_SHARE * X.shape[0] * X.shape[1]
-        self._reader.decisions.append(
-            "a precomputed kernel" if is_kernel else f"features counted from {first_index}"
-        )
+        sparse = X.nnz < MIN_DENSE_SHARE * X.shape[0] * X.shape[1]
+        self._reader.decisions.append(f"features counted from {first_index}")
         schema = Schema([], int(X.shape[1]), target, first_index=first_index, sparse=bool(sparse))
         return X if sparse else X.toarray(), schema
+
+    def _read_kernel(self, target: str | None, serials: Indices) -> tuple[Matrix, Schema]:
+        """Return the square matrix of the rows that are there, without the columns of others."""
+        self._reader.decisions.append("a precomputed kernel")
+        numbers = serials.tolist()
+        listed = None if numbers == list(range(1, len(numbers) + 1)) else numbers
+        schema = Schema([], len(numbers), target, first_index=PRECOMPUTED_INDEX, serials=listed)
+        return kernel_columns(self._chunk, numbers), schema
 
     def read_table_features(
         self, target: int | None, keeps_constants: bool
@@ -304,6 +326,11 @@ class _DatasetBuilder:
             if len(indices) > 1:
                 indices.remove(index)
                 self.notes.append(f"Dropped {quoted(names[index])}: the labels of the rows.")
+        for index in [
+            k for k in indices[-MOST_SPILT_COLUMNS:] if k not in wanted and self._is_spill(k)
+        ]:
+            indices.remove(index)
+            self.notes.append(f"Dropped {quoted(names[index])}: no name, and nearly empty.")
         kinds = dict.fromkeys(self._named["categorical"] | self._reader.categorical, "category")
         kinds |= dict.fromkeys(self._named["text"], "text")
         request = FeatureRequest(indices, kinds, wanted, keeps_constants)
@@ -313,7 +340,8 @@ class _DatasetBuilder:
             raise DataError(
                 " ".join([f"{self._reader.file} has no column to learn from.", *self.notes])
             )
-        return X, Schema(columns, len(columns), None if target is None else names[target], names)
+        target_name, is_late = None if target is None else names[target], self._reader.n_spare > 0
+        return X, Schema(columns, len(columns), target_name, names, has_late_column=is_late)
 
     def read_annotations(self, schema: Schema) -> tuple[Schema, Annotations]:
         """Complete the schema with the annotations' columns, and the conventions of all columns."""

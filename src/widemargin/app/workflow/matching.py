@@ -15,6 +15,7 @@ from widemargin.app.workflow.schema import (
     column_values,
     find_column,
     find_columns,
+    kernel_columns,
     libsvm_features,
     with_texts,
 )
@@ -58,17 +59,26 @@ class SchemaMatcher:
 
     def _names_by_position(self) -> list[str]:
         """Name the columns of a file without a header, which may or may not have the target."""
-        schema = self._schema
-        n_columns = len(self._reader.names)
+        schema, own = self._schema, self._reader.names
+        n_columns = len(own) - self._reader.n_spare
+        # A spare column is one whose first values are missing, or only a separator at the end.
+        widths = range(n_columns, len(own) + 1)
         if not schema.columns:
-            if n_columns == schema.width + 1 and schema.target:
-                return [*self._reader.names[:-1], schema.target]
-            return self._reader.names
+            if schema.target and n_columns == schema.width + 1:
+                return [*own[: schema.width], schema.target]
+            return own[: schema.width if schema.width in widths else n_columns]
         without_target = [name for name in schema.file_names if name != schema.target]
-        for names in (schema.file_names, without_target):
-            if len(names) == n_columns:
-                self._reader.decisions.append("columns in the order of the training file")
-                return names
+        fitting = [names for names in (schema.file_names, without_target) if len(names) in widths]
+        are_alike = schema.file_names[: len(without_target)] == without_target
+        if len(fitting) == 2 and not (are_alike or schema.has_late_column):
+            raise DataError(
+                f"{self._reader.file} has no header, and its last column is empty. So it may lack "
+                f"the target, {quoted(schema.target)}, or the values of "
+                f"{quoted(schema.file_names[-1])}. Add a header."
+            )
+        if fitting:
+            self._reader.decisions.append("columns in the order of the training file")
+            return fitting[0]
         raise DataError(
             f"{self._reader.file} has no header and {counted(n_columns, 'column')}, where the "
             f"training file had {len(schema.file_names)}. Add a header, so that they can be "
@@ -79,7 +89,8 @@ class SchemaMatcher:
         """Pair each column of the model with its index in the file."""
         file = self._reader.file
         if not self._schema.columns:
-            indices = [k for k in range(len(self.names)) if k != self.target_index]
+            n_spare = self._reader.n_spare * self._reader.has_header
+            indices = [k for k in range(len(self.names) - n_spare) if k != self.target_index]
             if len(indices) != self._schema.width:
                 raise DataError(
                     f"{file} has {counted(len(indices), 'feature')}, and the model takes "
@@ -137,6 +148,8 @@ class SchemaMatcher:
             raise DataError(
                 f"{self._reader.file} is LIBSVM text, and the model needs named columns."
             )
+        if schema.first_index == PRECOMPUTED_INDEX:
+            return kernel_columns(chunk, schema.serials or range(1, schema.width + 1))
         X, outside = self._known_and_other_features(chunk)
         if keep_extra_features:
             return sp.hstack([X, outside], format="csr") if outside.nnz else X
@@ -149,7 +162,7 @@ class SchemaMatcher:
         if schema.has_libsvm_indices and schema.first_index == 1:
             others, X = with_n_columns(chunk.pairs, 1), sp.csr_array(chunk.pairs[:, 1:])
         else:
-            is_fixed = schema.has_libsvm_indices or schema.first_index == PRECOMPUTED_INDEX
+            is_fixed = schema.has_libsvm_indices
             X = libsvm_features(chunk, schema.first_index if is_fixed or given is None else given)
             others = sp.csr_array((X.shape[0], 0))
         if X.shape[1] > schema.width:

@@ -12,6 +12,7 @@ import numpy as np
 
 from widemargin.app.io.dates import days_since_1970, possible_orders
 from widemargin.app.io.numbers import MISSING_WORDS
+from widemargin.app.io.times import seconds_in
 from widemargin.app.workflow.schema import Column, Schema
 from widemargin.core.arrays import Array
 
@@ -83,4 +84,4 @@ class PlainRecords:
             return self._vocabularies[column.name].code(text)
         if column.kind == "date" and not possible_orders(text):
             return days_since_1970(text, None)
-        return None
+        return seconds_in(text) if column.kind == "time" else None

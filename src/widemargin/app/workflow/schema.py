@@ -4,17 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from widemargin.app.io.chunks import LABEL_COLUMN, Cells, Chunk
 from widemargin.app.io.layout import name_key
 from widemargin.app.io.values import CellParser, Habits
 from widemargin.app.workflow.spellings import KEYS, Vocabulary
-from widemargin.core.arrays import Array, Floats, Matrix
+from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.core.errors import DataError
 from widemargin.core.persistence import table_part
 from widemargin.core.text import listed, quoted
+from widemargin.data.rows import select_columns
 from widemargin.saving.checks import require
+from widemargin.saving.limits import MAX_FEATURE_INDEX
 
 KINDS = "number", "date", "time", "category", "text"
 # As a `first_index`: the LIBSVM file holds a kernel matrix, and index 0 is a row's serial number.
@@ -41,6 +44,12 @@ class Column:
     categories: list[str] = field(default_factory=list)
     case: str | None = None
     strays: dict[str, str] | None = None
+
+    @property
+    def takes_bare_numbers(self) -> bool:
+        """Models of formats 1 and 2 took durations and periods so, without recording the unit."""
+        are_counts = (category.lstrip("-").isdecimal() for category in self.categories)
+        return self.kind == "number" or (bool(self.categories) and all(are_counts))
 
     def vocabulary(self, case: str | None = None) -> Vocabulary:
         """A `case` that the user gives for a later file replaces that of the training file."""
@@ -79,6 +88,11 @@ class Schema:
         Whether LIBSVM rows stay sparse.
     group, time, weight : str or None
         The names of the columns with each row's group, time and weight.
+    serials : list of int or None
+        For a precomputed kernel that was not trained on its lines 1 to n: the serial number of
+        each training row, which is the index of its column in every file.
+    has_late_column : bool
+        Whether the training file's last column had no name, and nothing in its first rows.
     target_column : Column or None
         How the target was read, if it came from a file. Its `categories` are left to the model.
     """
@@ -93,7 +107,16 @@ class Schema:
     group: str | None = None
     time: str | None = None
     weight: str | None = None
+    serials: list[int] | None = None
+    has_late_column: bool = False
     target_column: Column | None = None
+
+    def _check_loaded(self) -> None:
+        """Raise a ModelFileError if a model file gave this schema impossible fields."""
+        require(isinstance(self.target_column, Column | None), "the target's column")
+        if self.serials is not None:
+            are_indices = all(type(n) is int and 0 < n <= MAX_FEATURE_INDEX for n in self.serials)
+            require(are_indices and len(self.serials) == self.width, "a serial number")
 
     def target_with(self, labels: list[str]) -> Column:
         """The target as a column: of these labels, or without any, of a regression's values."""
@@ -123,7 +146,8 @@ class Schema:
     def takes_file_as_it_is(self) -> bool:
         """Whether every column of the training file but the target is used, and as a number."""
         numeric = [column.name for column in self.columns if column.kind == "number"]
-        return numeric == [name for name in self.file_names if name != self.target]
+        names = [name for name in self.file_names if name != self.target]
+        return numeric == names and self.serials is None
 
     @property
     def has_libsvm_indices(self) -> bool:
@@ -162,12 +186,19 @@ def column_index(file: str, names: Sequence[str], wanted: str | int) -> int:
 
 
 def column_values(column: Column, cells: Cells, parser: CellParser) -> Floats:
-    """Convert cells to numbers, days since 1970 or category codes, with NaN for missing values.
+    """Convert cells to numbers, days, seconds or category codes, with NaN for missing values.
 
     A category that the column lacks gives -1. Free text gives zeros, which `with_texts` replaces.
     """
     if column.kind == "text":
         return np.zeros(len(cells.lines))
+    if pa.types.is_temporal(cells.raw.type) and column.takes_bare_numbers:
+        raise cells.column_error(
+            "its cells are dates or durations, and the model takes plain numbers here, whose unit "
+            "it does not know. Give numbers in the unit of the training data, or train again."
+        )
+    if column.kind == "time":
+        return parser.parse_times(cells)
     if column.kind == "category":
         missing = parser.is_missing(replace(cells, declared=frozenset(column.categories)))
         return np.where(missing, np.nan, column.vocabulary(parser.case).codes(cells))
@@ -183,13 +214,8 @@ def with_texts(X: Floats, texts: Mapping[int, Cells]) -> Array:
 
 
 def libsvm_features(chunk: Chunk, first_index: int) -> Matrix:
-    """Return LIBSVM rows as a CSR matrix whose column 0 is the file's index `first_index`.
-
-    With PRECOMPUTED_INDEX, index 0 holds each row's serial number and is dropped.
-    """
+    """Return LIBSVM rows as a CSR matrix whose column 0 is the file's index `first_index`."""
     pairs = chunk.pairs
-    if first_index == PRECOMPUTED_INDEX:
-        return sp.csr_array(pairs[:, 1:])
     if first_index and not pairs.indices.all():
         row = np.searchsorted(pairs.indptr, pairs.indices.argmin(), side="right") - 1
         raise DataError(
@@ -200,27 +226,40 @@ def libsvm_features(chunk: Chunk, first_index: int) -> Matrix:
     return sp.csr_array((pairs.data, pairs.indices - first_index, pairs.indptr), shape)
 
 
-def in_serial_order(chunk: Chunk) -> Chunk | None:
-    """The rows of a precomputed kernel, sorted by the serial numbers at index 0. Else None.
-
-    LIBSVM allows its lines in any order. Out of order, only symmetry tells them from features.
-    """
-    pairs, n_samples = chunk.pairs, len(chunk.lines)
-    serials, n_columns = pairs.data[pairs.indices == 0], pairs.shape[1] - 1
-    is_serial = (serials == np.round(serials)) & (serials >= 1) & (serials <= n_columns)
-    if len(np.unique(serials[is_serial])) != n_samples:
-        return None
-    if n_columns == n_samples and (np.diff(serials) > 0).all():
-        return chunk
-    kernel = pairs[:, serials.astype(np.intp)]
-    if (
-        not kernel.diagonal().any()
-        or abs(kernel - kernel.T).max() > SYMMETRY_TOLERANCE * abs(kernel).max()
-    ):
-        return None
-    if n_columns > n_samples:
+def kernel_columns(chunk: Chunk, serials: Sequence[int]) -> Floats:
+    """Each row's kernel values with the training rows of these serial numbers."""
+    pairs, n_columns = chunk.pairs, chunk.pairs.shape[1] - 1
+    # A sparse file leaves out zeros. One that writes every value has simply too few.
+    is_dense = np.count_nonzero(pairs.indices) == n_columns * pairs.shape[0]
+    if is_dense and 1 < n_columns < max(serials):
         raise DataError(
-            f"{chunk.columns[0].file} is a precomputed kernel with only {n_samples:,} of its "
-            f"{n_columns:,} rows. Training needs them all, or a kernel of these rows alone."
+            f"{chunk.columns[0].file} has kernel values for {n_columns:,} training rows, and the "
+            f"model needs that of row {max(serials):,}."
         )
-    return chunk.take(np.argsort(serials))
+    distinct, copy_of = np.unique(serials, return_inverse=True)
+    return np.asarray(select_columns(pairs, distinct).toarray()[:, copy_of])
+
+
+def kernel_rows(chunk: Chunk) -> tuple[Chunk, Indices] | None:
+    """The rows of a precomputed kernel by their serial numbers, at index 0, and those. Else None.
+
+    LIBSVM trains on any of a kernel's lines, in any order. Unless they are all there and in order,
+    only symmetry tells them from rows of features.
+    """
+    pairs, n_columns = chunk.pairs, chunk.pairs.shape[1] - 1
+    numbers = pairs.data[pairs.indices == 0]
+    is_serial = (numbers == np.round(numbers)) & (numbers >= 1) & (numbers <= n_columns)
+    if is_serial.sum() != len(chunk.lines):
+        return None
+    serials = numbers.astype(np.intp)
+    if len(serials) == n_columns and (np.diff(serials) > 0).all():
+        return chunk, serials
+    distinct, firsts, copy_of = np.unique(serials, return_index=True, return_inverse=True)
+    if len(distinct) < len(serials) and (pairs != pairs[firsts[copy_of]]).nnz:
+        return None
+    kernel = select_columns(pairs[firsts], distinct)
+    asymmetry, size = abs(kernel - kernel.T).max(), abs(kernel).max()
+    if len(distinct) < 2 or not kernel.diagonal().any() or asymmetry > SYMMETRY_TOLERANCE * size:
+        return None
+    order = np.argsort(serials, kind="stable")
+    return chunk.take(order), serials[order]

@@ -9,12 +9,14 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.app.io.chunks import Cells
 from widemargin.app.io.dates import days_since_1970
+from widemargin.app.io.escaping import escape_formula, unescape_formula
 from widemargin.app.io.times import seconds_in
 from widemargin.app.io.values import factorise
 from widemargin.core.arrays import Indices
@@ -22,6 +24,7 @@ from widemargin.core.text import listed
 
 WHOLE_NUMBER = re.compile(r"([-+]?)0{0,20}([0-9]+)([.,]00?)?")
 DECIMAL_COMMA_NUMBER = re.compile(r"-?[0-9]+,[0-9]+")
+PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 # Such as aa and aabb, in lower case.
 GENOTYPE = re.compile(r"(([a-z])/?\2 ?)+")
@@ -74,7 +77,10 @@ class Vocabulary:
     ) -> None:
         self._key = KEYS[case]
         own = {word: code for code, word in enumerate(words)}
-        self._exact = {text: own.get(word, -1) for text, word in (strays or {}).items()} | own
+        # Output keeps the apostrophe before a formula when another program reads it in.
+        escaped = {f(word): word for word in words for f in (escape_formula, unescape_formula)}
+        others = escaped | dict(strays or {})
+        self._exact = {text: own.get(word, -1) for text, word in others.items()} | own
         self._similar: dict[str, int] = {}
         for code, key in enumerate(map(self._key, words)):
             self._similar[key] = -1 if key in self._similar else code
@@ -90,9 +96,18 @@ class Vocabulary:
         return self._similar.get(self._key(text), -1) if code is None else code
 
     def codes(self, cells: Cells) -> Indices:
-        """The `code` of each cell."""
+        """The `code` of each cell. One that is stored as a number has no spelling: 1.5 is 1.50."""
         texts, text_of_cell = factorise(cells.text)
-        return np.array(list(map(self.code, texts)), np.intp)[text_of_cell]
+        codes = np.array(list(map(self.code, texts)), np.intp)[text_of_cell]
+        is_number = cells.is_numeric if cells.is_typed is None else cells.is_typed
+        if (is_unmatched := (codes < 0) & is_number).any():
+            numbers = (word for word in self._exact if PLAIN_NUMBER.fullmatch(plain_key(word)))
+            known = {Decimal(plain_key(word)): self._exact[word] for word in numbers}
+            by_value = [
+                known.get(Decimal(t), -1) if PLAIN_NUMBER.fullmatch(t) else -1 for t in texts
+            ]
+            codes[is_unmatched] = np.array(by_value)[text_of_cell[is_unmatched]]
+        return codes
 
 
 class Words(NamedTuple):

@@ -40,7 +40,7 @@ def infer_task(cells: Cells, parser: CellParser) -> str:
         raise DataError(f"The target, {quoted(cells.name)}, holds dates. Choose another --target.")
     if kind == "category" or _has_at_most_two_texts(cells):
         return CLASSIFICATION
-    values = parser.parse_numbers(cells)
+    values = parser.parse_times(cells) if kind == "time" else parser.parse_numbers(cells)
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if len(levels) <= 2:
         return CLASSIFICATION
