@@ -14,8 +14,7 @@ from widemargin.app.workflow.copies import find_copies
 from widemargin.app.workflow.folds import split
 
 N = 100
-RNG = np.random.default_rng(0)
-X, COINS = RNG.normal(size=(N, 20)), RNG.integers(2, size=N)
+X, COINS = np.random.default_rng(0).normal(size=(N, 20)), np.arange(N) % 2
 FOUR_TIMES = np.tile(np.arange(N), 4)
 # It learns any labels by heart, so a leak shows as a score near 1.
 PARROT = wm.SVC(C=100)
@@ -56,8 +55,15 @@ def test_the_score_and_its_spread_are_those_of_the_distinct_rows():
     assert max(result.importance.values()) < 0.15
 
 
+def test_no_column_is_blamed_for_what_the_copies_do():
+    rows = np.tile(np.arange(45), 12)
+    data = wm.read_dataset(table(np.round(1000 * X[rows, :5]), COINS[rows]))
+    assert wm.train(data, copies="apart").warnings
+    assert not wm.train(data).warnings
+
+
 def test_an_oversampled_class():
-    rows = np.r_[np.arange(15, N), RNG.integers(15, size=N - 15)]
+    rows = np.r_[np.arange(15, N), np.random.default_rng(1).integers(15, size=N - 15)]
     assert_honest(wm.read_dataset(table(X[rows], rows < 15)))
 
 
@@ -72,13 +78,14 @@ def test_what_the_model_does_not_see_hides_no_copy():
 
 
 def test_texts_with_the_same_words():
-    texts = [" ".join(f"w{k}x" for k in RNG.integers(3000, size=9)) for _ in range(N)]
+    words = np.random.default_rng(1).integers(3000, size=(N, 9))
+    texts = [" ".join(f"w{k}x" for k in row) for row in words]
     texts += [spelt(text) for spelt in (str.upper, "{}!".format, " {}.".format) for text in texts]
     assert_honest(wm.read_dataset({"t": texts, "y": COINS[FOUR_TIMES]}, text=["t"]), None)
 
 
 def test_sparse_rows_and_a_precomputed_kernel(tmp_path):
-    sparse = (X * (RNG.random(X.shape) < 0.4))[FOUR_TIMES]
+    sparse = (X * (np.random.default_rng(1).random(X.shape) < 0.4))[FOUR_TIMES]
     dump_svmlight_file(sparse, COINS[FOUR_TIMES], str(tmp_path / "s"), zero_based=False)
     assert_honest(wm.read_dataset(tmp_path / "s"))
     rows = FOUR_TIMES[FOUR_TIMES < 50]
@@ -88,7 +95,7 @@ def test_sparse_rows_and_a_precomputed_kernel(tmp_path):
 
 
 def test_regression_and_one_class():
-    noise = RNG.normal(size=N)[FOUR_TIMES]
+    noise = np.random.default_rng(1).normal(size=N)[FOUR_TIMES]
     assert_honest(wm.read_dataset(table(X[FOUR_TIMES], noise)), wm.SVR(C=100))
     once, often = (
         wm.train(wm.read_dataset(table(rows, 0), "y", task="one-class")).evaluation.score
@@ -178,7 +185,9 @@ def test_one_common_value_is_no_record_among_rows_that_are():
 
 
 def test_things_that_are_measured_again_later_are_not_copies():
-    frame = table(X[FOUR_TIMES], RNG.normal(size=4 * N)).assign(week=np.arange(4 * N) // N)
+    frame = table(X[FOUR_TIMES], np.random.default_rng(1).normal(size=4 * N)).assign(
+        week=np.arange(4 * N) // N
+    )
     assert ties_of(frame, target="y", time="week") is None
     assert ties_of(frame, target="y", drop=["week"]) is not None
 

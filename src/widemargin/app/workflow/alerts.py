@@ -3,9 +3,11 @@
 import numpy as np
 
 from widemargin.app.workflow.dataset import Dataset
+from widemargin.app.workflow.dependence import REPEATED_SHARE
 from widemargin.app.workflow.metrics import Evaluation
 from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.plan import TrainingPlan
+from widemargin.core.arrays import Indices
 from widemargin.core.text import listed
 
 # A label that no row gets is worth a warning if this many rows have it.
@@ -39,6 +41,23 @@ def missed_label_warnings(evaluation: Evaluation | None) -> list[str]:
         if np.isnan(row["precision"]) and row["rows"] >= FEWEST_MISSED_ROWS
     ]
     return [f"The model never predicts {listed(missed)} for the scored rows."] if missed else []
+
+
+def split_warnings(data: Dataset, ties: Indices | None) -> list[str]:
+    """The dataset's warnings, less those of features whose values repeat only in copies of a row.
+
+    Such a feature looks like a group, but the splits keep its rows together already.
+    """
+    messages = dict(data.warnings)
+    if ties is None or not messages:
+        return list(messages.values())
+    originals = np.unique(ties, return_index=True)[1]
+    for at, name in enumerate(data.names):
+        if "--group" in messages.get(name, ""):
+            sizes = np.unique(data.X[originals, at], return_counts=True)[1]
+            if sizes[sizes > 1].sum() < REPEATED_SHARE * len(originals):
+                del messages[name]
+    return list(messages.values())
 
 
 def weight_warnings(data: Dataset) -> list[str]:

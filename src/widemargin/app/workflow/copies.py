@@ -190,25 +190,34 @@ def _comparable(data: Dataset, kernel: Any) -> tuple[Matrix, Mask, Mask]:
         X.sum_duplicates()
         X.eliminate_zeros()
     elif data.needs_encoding:
-        X = np.column_stack(list(map(_comparable_column, X.T, kinds)))
+        X = _comparable_table(X, kinds)
     if (read := _columns_read(kernel, kinds, X.shape[1])) is not None:
         X, kinds = X[:, read], kinds[:0]
     return X, kinds == "category", kinds == "text"
 
 
-def _comparable_column(values: Array, kind: str) -> Floats:
-    if kind == "text":  # tf-idf sees neither letter case, nor punctuation, nor the words' order
-        words_of, bags = new_vectoriser(values).build_analyzer(), dict[str, int]()
-        code_of = {
-            text: bags.setdefault(" ".join(sorted(words_of(text))), len(bags))
-            for text in dict.fromkeys(values)
-        }
-        return np.array([code_of[text] for text in values], np.float64)
-    values = np.nan_to_num(values.astype(np.float64), nan=np.inf)
-    if kind == "category":  # the category of a single row is unseen when that row is held out
-        codes = _codes(values)
-        values[(np.bincount(codes)[codes] == 1) & np.isfinite(values)] = -1
-    return values
+def _comparable_table(X: Array, kinds: Array) -> Floats:
+    """Texts become codes, and missing values become infinite, since NaN differs from itself."""
+    table, is_text = np.empty(X.shape), kinds == "text"
+    table[:, ~is_text] = X[:, ~is_text]
+    for at in np.flatnonzero(is_text):
+        table[:, at] = _codes_of_words(X[:, at])
+    table[np.isnan(table)] = np.inf
+    for at in np.flatnonzero(kinds == "category"):
+        # The category of a single row is an unseen one whenever that row is held out.
+        codes = _codes(table[:, at])
+        table[(np.bincount(codes)[codes] == 1) & np.isfinite(table[:, at]), at] = -1
+    return table
+
+
+def _codes_of_words(texts: Array) -> list[int]:
+    """tf-idf sees neither letter case, nor punctuation, nor the order of the words."""
+    words_of, bags = new_vectoriser(texts).build_analyzer(), dict[str, int]()
+    codes = {
+        text: bags.setdefault(" ".join(sorted(words_of(text))), len(bags))
+        for text in dict.fromkeys(texts)
+    }
+    return [codes[text] for text in texts]
 
 
 def _columns_read(kernel: Any, kinds: Array, width: int) -> Indices | None:

@@ -10,7 +10,12 @@ import numpy as np
 from sklearn.base import clone
 
 from widemargin.app.io.options import ReadOptions
-from widemargin.app.workflow.alerts import missed_label_warnings, unscored_alert, weight_warnings
+from widemargin.app.workflow.alerts import (
+    missed_label_warnings,
+    split_warnings,
+    unscored_alert,
+    weight_warnings,
+)
 from widemargin.app.workflow.copies import Copies, find_copies
 from widemargin.app.workflow.dataset import Dataset
 from widemargin.app.workflow.defaults import (
@@ -185,11 +190,13 @@ def _carried_out(
             model, tuning = fits.fit_with_folds(folds)
         else:
             model, tuning = fits.fit_with_test_file(test, options, notes)
-    notes += tuning.notes if tuning else []
+    if tuning:
+        notes += [plan.copies.sentence()] if plan.copies.n_repeats and not has_own_folds else []
+        notes += tuning.notes
     baseline = baseline_of(plan.estimator, np.zeros(0) if data.y is None else data.y, data.weights)
     evaluation, importance = fits.evaluation(baseline), fits.importance()
     messages = [
-        *(dict(data.warnings).values() if has_own_folds or tuning else ()),
+        *(split_warnings(data, plan.copies.ties) if has_own_folds or tuning else ()),
         *leak_warnings(data, plan.copies.ties, plan.seed),
         *weight_warnings(data),
         *dict.fromkeys(str(each.message) for each in caught),
