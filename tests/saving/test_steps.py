@@ -1,76 +1,156 @@
-"""scikit-learn's steps and wrappers in a model file."""
+"""scikit-learn's steps and holders in a model file."""
 
-from functools import partial
+import copy
+import functools
+import json
+import re
 
 import numpy as np
-import pandas as pd
 import pytest
-from sklearn.decomposition import PCA, TruncatedSVD
-from sklearn.feature_extraction import text
-from sklearn.impute import SimpleImputer
-from sklearn.metrics import f1_score, make_scorer
-from sklearn.model_selection import TunedThresholdClassifierCV
-from sklearn.multiclass import OneVsRestClassifier
+import scipy.stats
+from sklearn import svm
+from sklearn.base import BaseEstimator, clone
+from sklearn.manifold import Isomap
+from sklearn.metrics import make_scorer
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import QuantileTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import widemargin as wm
-from tests.saving.test_archive import assert_predict_alike, copied
+from tests.saving.steps import CASES, GRID, SPLITTERS, X, Y, answers
+from tests.saving.test_archive import copied, packed, parts_of
+from tests.saving.test_releases import assert_alike
 from tests.tables import run
-from tests.truth import noisy_classes
+from widemargin.interop.private_state import named_metrics
+from widemargin.saving.allowed import CLASSES, DISTRIBUTIONS, FUNCTIONS
+from widemargin.saving.classes import class_named
 
-X, Y = noisy_classes(0, 90, classes=3)
-GAPPY = np.where(X > 1.5, np.nan, X)
-WORDS = np.array(["the", "größe", "low", "middle", "high", "top"])
-TEXTS = [" ".join(WORDS[(row + 3).clip(0, 5).astype(int)]) for row in X]
-SEVERAL_LABELS = np.column_stack([Y == 0, X[:, 1] > 0, np.ones(90)]).astype(int)
-CASES = [
-    ([text.TfidfVectorizer(), wm.LinearSVC()], TEXTS, Y),
-    ([text.TfidfVectorizer(ngram_range=(1, 2), stop_words=["the"], norm="l1"), wm.SVC()], TEXTS, Y),
-    ([text.TfidfVectorizer(use_idf=False, dtype=np.float32), TruncatedSVD(2), wm.SVC()], TEXTS, Y),
-    ([text.TfidfVectorizer(vocabulary=["low", "high"], sublinear_tf=True), wm.SVC()], TEXTS, Y),
-    ([text.HashingVectorizer(n_features=64), text.TfidfTransformer(), wm.LinearSVC()], TEXTS, Y),
-    ([text.CountVectorizer(analyzer="char_wb"), wm.SVC()], TEXTS, Y),
-    ([SimpleImputer(strategy="median"), PCA(2, whiten=True), wm.SVC()], GAPPY, Y),
-    ([SimpleImputer(add_indicator=True), wm.SVR()], pd.DataFrame(GAPPY, columns=[*"abcd"]), Y),
-    ([SimpleImputer(strategy="constant", fill_value=3), PCA(0.9), wm.SVC()], GAPPY, Y),
-    ([OneVsRestClassifier(wm.SVC(probability=True))], X, WORDS[Y]),
-    ([OneVsRestClassifier(wm.LinearSVC())], X, SEVERAL_LABELS),
-    ([TunedThresholdClassifierCV(wm.SVC(), scoring="f1")], X, (Y == 0).astype(int)),
-    ([TunedThresholdClassifierCV(make_pipeline(PCA(), wm.LinearSVC()))], X, WORDS[Y % 2]),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:Label .* is present in all")
 
 
-@pytest.mark.filterwarnings("ignore:Label .* is present in all")
-@pytest.mark.parametrize(("steps", "rows", "y"), CASES, ids=[repr(case[0]) for case in CASES])
-def test_a_loaded_model_predicts_identically(steps, rows, y, tmp_path):
-    model = (make_pipeline(*steps) if len(steps) > 1 else steps[0]).fit(rows, y)
-    loaded = copied(model, tmp_path / "m")
-    assert_predict_alike(loaded, copied(loaded, tmp_path / "m"), rows)
-    # PCA's components come back in C order, in which BLAS rounds otherwise.
-    for method in filter(partial(hasattr, model), ["predict_proba", "decision_function"]):
-        expected = getattr(model, method)(rows)
-        np.testing.assert_allclose(getattr(loaded, method)(rows), expected, atol=1e-12)
-    np.testing.assert_array_equal(loaded.predict(rows), model.predict(rows))
-    assert repr(loaded) == repr(model)
+@functools.cache
+def fitted(name):
+    model, rows, y = CASES[name]
+    return clone(model).fit(rows, y)
+
+
+def attribute_names(value):
+    """Those of each of scikit-learn's estimators in a model, with its class."""
+    if isinstance(value, list | tuple):
+        return [names for item in value for names in attribute_names(item)]
+    if not isinstance(value, BaseEstimator) or type(value).__module__ == "widemargin":
+        return []
+    # The first is a cache, and the second is added for later versions of scikit-learn.
+    names = sorted(set(vars(value)) - {"_stop_words_id", "_fill_dtype"})
+    return [(type(value), names), *attribute_names([vars(value)[name] for name in names])]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_loaded_model_is_whole_and_answers_alike(name, tmp_path):
+    model, (_, rows, y) = fitted(name), CASES[name]
+    loaded = copied(copied(model, tmp_path / "m"), tmp_path / "m")
+    assert attribute_names(loaded) == attribute_names(model)
+    assert_alike(answers(loaded, rows, y), answers(model, rows, y))
+
+
+@pytest.mark.parametrize("name", ["columns", "rfecv", "our-search", "random", "log-target"])
+def test_a_loaded_model_fits_again_as_the_original_did(name, tmp_path):
+    model, (_, rows, y) = fitted(name), CASES[name]
+    again = clone(copied(model, tmp_path / "m")).fit(rows, y)
+    assert_alike(answers(again, rows, y), answers(model, rows, y))
+
+
+def test_names_and_results_come_back(tmp_path):
+    columns, vote, grid = (copied(fitted(n), tmp_path / "m") for n in ("columns", "vote", "grid"))
+    expected = fitted("columns")[:-1].get_feature_names_out()
+    np.testing.assert_array_equal(columns[:-1].get_feature_names_out(), expected)
+    assert vote.named_estimators_.kernel.certificate_.optimal
+    np.testing.assert_equal(grid.cv_results_, fitted("grid").cv_results_)
+
+
+def as_parameter(value, path):
+    """The value after a round trip, as a parameter that the loaded model never reads."""
+    model = make_pipeline(FunctionTransformer(kw_args={"value": value}), wm.SVC().fit(X, Y))
+    return copied(model, path)[0].kw_args["value"]
+
+
+@pytest.mark.parametrize("splitter", SPLITTERS, ids=lambda each: type(each).__name__)
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+def test_a_splitter_gives_the_same_folds(splitter, tmp_path):
+    data = X[:12], np.arange(12) % 2, np.arange(12) // 3
+    loaded = as_parameter(splitter, tmp_path / "m")
+    np.testing.assert_equal(list(loaded.split(*data)), list(splitter.split(*data)))
+
+
+def test_every_distribution_draws_the_same(tmp_path):
+    frozen = [getattr(scipy.stats, name)(1, 3) for name in DISTRIBUTIONS]
+    for one, other in zip(frozen, as_parameter(frozen, tmp_path / "m"), strict=True):
+        np.testing.assert_array_equal(one.rvs(5, random_state=0), other.rvs(5, random_state=0))
+
+
+def test_metrics_types_and_sets_come_back_as_they_were(tmp_path):
+    values = [*named_metrics().values(), object, float, np.floating, np.int8, np.dtype("U5"), {"a"}]
+    assert as_parameter(values, tmp_path / "m") == values
+
+
+def test_every_allowed_name_has_a_round_trip_here(tmp_path):
+    held = {type(splitter).__name__ for splitter in SPLITTERS}
+    for name in CASES:
+        content = parts_of(fitted(name), tmp_path / "m")["model.json"].decode()
+        held |= set(re.findall(r'"(?:class|function)": "(\w+)"', content))
+    theirs = {name for name, path in CLASSES.items() if path.startswith("sklearn")}
+    assert set(filter(class_named, theirs)) | set(FUNCTIONS) <= held
 
 
 @pytest.mark.parametrize(
-    "model",
+    ("model", "message"),
     [
-        make_pipeline(QuantileTransformer(n_quantiles=9), wm.SVC()),
-        TunedThresholdClassifierCV(wm.SVC(), scoring=make_scorer(f1_score)),
+        (make_pipeline(Isomap(), wm.SVC()), "Isomap.*skops"),
+        (make_pipeline(FunctionTransformer(lambda x: x), wm.SVC()), "<lambda>.*no code"),
+        (make_pipeline(FunctionTransformer(np.flip), wm.SVC()), "flip.*no code"),
+        (GridSearchCV(wm.SVC(), GRID, scoring=make_scorer(lambda y, f: 1)), "<lambda>.*no code"),
+        (make_pipeline(StandardScaler(), svm.SVC()), "SVC.*from_sklearn"),
     ],
 )
-def test_for_anything_else_the_message_points_to_skops(model, tmp_path):
-    with pytest.raises(wm.ModelFileError, match="skops"):
-        wm.save(model.fit(X, Y % 2), tmp_path / "m")
+def test_anything_else_is_refused_by_name(model, message, tmp_path):
+    with pytest.raises(wm.ModelFileError, match=message):
+        wm.save(model.fit(X, Y), tmp_path / "m")
+    assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("number", [0, 9, 11])
-def test_the_commands_say_which_models_are_for_python_alone(number, tmp_path):
-    steps, rows, y = CASES[number]
-    wm.save(make_pipeline(*steps).fit(rows, y), tmp_path / "m")
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ({"function": "load"}, "the function 'load'"),
+        ({"distribution": ["describe", {"tuple": []}, {"dict": []}]}, "distribution 'describe'"),
+        ({"type": "type"}, "damaged"),
+    ],
+)
+def test_a_file_reaches_nothing_that_is_not_listed(value, message, tmp_path):
+    parts = parts_of(fitted("log-target"), tmp_path / "m")
+    content = json.loads(parts["model.json"])
+    content["model"]["state"]["func"] = value
+    with pytest.raises(wm.ModelFileError, match=message):
+        wm.load(packed(parts | {"model.json": json.dumps(content)}, tmp_path / "m"))
+
+
+def test_a_default_of_another_version_of_scikit_learn_is_no_damage(tmp_path):
+    model, (_, rows, y) = copy.deepcopy(fitted("stacked-classes")), CASES["stacked-classes"]
+    model.final_estimator_.C = "deprecated"
+    assert_alike(answers(copied(model, tmp_path / "m"), rows, y), answers(model, rows, y))
+
+
+def test_a_file_replaces_no_method(tmp_path):
+    parts = parts_of(fitted("log-target"), tmp_path / "m")
+    content = json.loads(parts["model.json"])
+    content["model"]["state"]["_fit_transformer"] = {"function": "exp"}
+    loaded = wm.load(packed(parts | {"model.json": json.dumps(content)}, tmp_path / "m"))
+    assert "_fit_transformer" not in vars(loaded)
+
+
+@pytest.mark.parametrize("name", ["tf-idf", "one-vs-rest", "tuned-threshold", "sigmoid"])
+def test_the_commands_say_which_models_are_for_python_alone(name, tmp_path):
+    wm.save(fitted(name), tmp_path / "m")
     code, _, err = run("inspect", tmp_path / "m")
     assert code == 1
     assert "from Python" in err

@@ -1,14 +1,18 @@
 """All that widemargin knows of the private attributes of scikit-learn's fitted estimators.
 
-scikit-learn may change these in any release. `make test-interop` tests them on the lowest version
-that we support, and `make test` on the newest.
+scikit-learn may change these in any release, so the tests run on the lowest version that we
+support and on the newest.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import is_classifier, is_outlier_detector
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics._scorer import _Scorer
+from sklearn.model_selection._search import BaseSearchCV
 from sklearn.utils import _safe_indexing
 
 from widemargin.core.arrays import Array, Floats
@@ -16,6 +20,30 @@ from widemargin.diagnostics.functions import dense
 
 # What `OneVsRestClassifier` holds for a label that is the same in all rows.
 CONSTANT_PREDICTOR = "sklearn.multiclass:_ConstantPredictor"
+# By module, the classes that a model file may hold and that no public module exports.
+PRIVATE_CLASSES = {
+    "sklearn.calibration": "_CalibratedClassifier _SigmoidCalibration _TemperatureScaling",
+    "sklearn.model_selection._search_successive_halving": """
+        HalvingGridSearchCV HalvingRandomSearchCV
+    """,
+    "sklearn.multiclass": "_ConstantPredictor",
+}
+# Where `set_output` keeps its choice.
+OUTPUT_CONFIG = "_sklearn_output_config"
+# The attributes that `_derive_attributes` makes again, a cache, and what only a fit would read.
+NOT_SAVED = {
+    "scorer_",
+    "_curve_scorer",
+    "f_",
+    "_stop_words_id",
+    "_metadata_request",
+    "_skl_callbacks",
+}
+# Model files up to format 2 had names of their own for these.
+FORMAT_2_NAMES = {
+    ("TfidfVectorizer", "transformer"): "_tfidf",
+    ("SimpleImputer", "fit_dtype"): "_fit_dtype",
+}
 # Under this name a model with a kernel function keeps the rows that `support_` refers to.
 CALLABLE_KERNEL_ROWS = "_BaseLibSVM__Xfit"
 
@@ -76,26 +104,64 @@ def _with_every_entry(values: Floats) -> Any:
     return matrix
 
 
-def extras_of_step(step: Any) -> dict[str, Any]:
-    """What a model file needs of one of scikit-learn's steps, besides its public attributes."""
-    name = type(step).__name__
-    if name == "TfidfVectorizer" and hasattr(step, "_tfidf"):
-        return {"transformer": step._tfidf}
-    if name == "SimpleImputer" and hasattr(step, "_fit_dtype"):
-        return {"fit_dtype": step._fit_dtype}
-    return {}
+def parameter_of(value: Any, name: str) -> Any:
+    """A parameter of the constructor. A repeated splitter keeps some of its own in a dict."""
+    return value.cvargs[name] if name in vars(value).get("cvargs", ()) else getattr(value, name)
+
+
+def attributes_of_step(step: Any) -> dict[str, Any]:
+    """The fitted and the private attributes of one of scikit-learn's estimators."""
+    return {
+        name: value
+        for name, value in vars(step).items()
+        if (name.endswith("_") or name.startswith("_")) and name not in NOT_SAVED
+    }
 
 
 def restore_step(step: Any, state: dict[str, Any]) -> None:
-    """Derive the private attributes of a fitted step, whose public ones are set."""
-    name = type(step).__name__
-    if name == "TfidfVectorizer":
-        step._tfidf = state["transformer"]
+    """Set the private attributes of one of scikit-learn's objects, whose public ones are set."""
+    for key, value in state.items():
+        name = FORMAT_2_NAMES.get((type(step).__name__, key), key)
+        if name.startswith("_") and not hasattr(type(step), name):  # no method can be replaced
+            vars(step)[name] = value
+    if any(name.endswith("_") for name in state):
+        _derive_attributes(step)
+
+
+def _derive_attributes(step: Any) -> None:
+    """Make those that are NOT_SAVED, and those that an earlier format or scikit-learn lacks."""
+    name, attributes = type(step).__name__, vars(step)
+    if isinstance(step, BaseSearchCV):
+        scorer = step._get_scorers()[0]
+        step.scorer_ = getattr(scorer, "_scorers", scorer)  # for several metrics, a dict of them
+    elif name == "TunedThresholdClassifierCV":
+        step._curve_scorer = step._get_curve_scorer()
+    elif name == "IsotonicRegression":
+        step._build_f(step.X_thresholds_, step.y_thresholds_)
     elif name == "SimpleImputer":
-        step._fit_dtype = step._fill_dtype = np.dtype(state["fit_dtype"])
+        step._fit_dtype = np.dtype(step._fit_dtype)
+        attributes.setdefault("_fill_dtype", step._fit_dtype)
         if step.indicator_ is not None:
             step.indicator_._precomputed = True  # the imputer hands it a mask
     elif name == "MissingIndicator":
-        step._n_features, step._precomputed = step.n_features_in_, False
-    elif name == "TunedThresholdClassifierCV":
-        step._curve_scorer = step._get_curve_scorer()
+        attributes.setdefault("_n_features", step.n_features_in_)
+        attributes.setdefault("_precomputed", False)
+
+
+def scorer_arguments(scorer: Any) -> dict[str, Any] | None:
+    """The arguments with which `make_scorer` makes this object, or None if it does not."""
+    if type(scorer) is not _Scorer:
+        return None
+    return {
+        "score_func": scorer._score_func,
+        "response_method": scorer._response_method,
+        "greater_is_better": scorer._sign > 0,
+        **scorer._kwargs,
+    }
+
+
+@functools.cache
+def named_metrics() -> dict[str, Any]:
+    """The function behind each of scikit-learn's named scorers, by the function's name."""
+    metrics = (get_scorer(name)._score_func for name in get_scorer_names())
+    return {metric.__name__: metric for metric in metrics}

@@ -21,7 +21,7 @@ def save(model: Any, path: PathLike, *, format: str = "widemargin") -> None:
     """Write a fitted model. If writing fails, any earlier file stays as it was.
 
     "widemargin" is an archive of JSON and arrays, for any of our estimators, a `TableModel`, a
-    `SearchCV`, and a `Pipeline` with scikit-learn's usual steps. "libsvm" is what `svm-predict`
+    `SearchCV`, and scikit-learn's usual holders and steps. "libsvm" is what `svm-predict`
     reads, for the five kernel SVMs. "onnx" is for onnxruntime and the like, includes the
     preprocessing, and cannot be loaded again. What a format cannot hold raises a `ModelFileError`.
     """

@@ -1,21 +1,31 @@
 """Converts a model's state to JSON values and arrays, and back.
 
-Decoding constructs only the classes that `classes.py` lists, so a file cannot make it run code.
+Decoding reaches only the classes and functions that `allowed.py` lists, so a file cannot make it
+run code of its own.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+import scipy.stats
+from sklearn.metrics import make_scorer
+from sklearn.utils import Bunch
 
 from widemargin.core.arrays import Array
 from widemargin.core.errors import ModelFileError
+from widemargin.core.text import quoted
+from widemargin.interop.private_state import scorer_arguments
+from widemargin.saving.allowed import DISTRIBUTIONS, function_named
 from widemargin.saving.classes import rebuilt, state_of
 
-# What a step's parameter `dtype` may be.
-NUMBER_TYPES = bool, int, float, np.bool_, np.int32, np.int64, np.float32, np.float64
+# The types that a step's `dtype` may be, or by which it may choose columns, besides NumPy's own.
+GENERAL_TYPES = {
+    each.__name__: each for each in (float, int, object, str, np.floating, np.integer, np.number)
+}
 
 
 class StateEncoder:
@@ -41,11 +51,19 @@ class StateEncoder:
         if isinstance(value, slice):
             return {"slice": self.encode([value.start, value.stop, value.step])}
         if isinstance(value, dict):
-            return {"dict": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
+            pairs = [[self.encode(key), self.encode(item)] for key, item in value.items()]
+            return {"bunch" if isinstance(value, Bunch) else "dict": pairs}
         if isinstance(value, np.ndarray) or sp.issparse(value):
             return self._encode_array(value)
-        if isinstance(value, np.dtype) or (isinstance(value, type) and value in NUMBER_TYPES):
-            return {"dtype": np.dtype(value).name}
+        return self._encode_object(value)
+
+    def _encode_object(self, value: Any) -> Any:
+        if isinstance(value, np.random.RandomState):
+            return None  # a generator's position means nothing in another process
+        if type(value).__module__.startswith("pandas") and getattr(value, "ndim", 0) == 1:
+            return self._encode_array(np.asarray(value))  # such as the names of some columns
+        if tagged := _as_tagged(value):
+            return {tagged[0]: self.encode(tagged[1])}
         name, state = state_of(value)
         return {"class": name, "state": {key: self.encode(item) for key, item in state.items()}}
 
@@ -67,6 +85,36 @@ class StateEncoder:
         return {"array": len(self.arrays) - 1}
 
 
+def _as_tagged(value: Any) -> tuple[str, Any] | None:
+    """The tag and the content for what a parameter can be, other than data or an estimator."""
+    if isinstance(value, set | frozenset):
+        return "set", sorted(value, key=repr)
+    if isinstance(value, np.dtype):
+        return "array_dtype", value.str
+    if isinstance(value, type) and value in GENERAL_TYPES.values():
+        return "type", value.__name__
+    if isinstance(value, type) and (value is bool or issubclass(value, np.number | np.bool_)):
+        return "dtype", np.dtype(value).name
+    if isinstance(value, partial):
+        return "partial", [value.func, value.args, value.keywords]
+    if arguments := scorer_arguments(value):
+        return "scorer", arguments
+    if type(value).__module__.startswith("scipy.stats") and hasattr(value, "dist"):
+        name = value.dist.name
+        return ("distribution", [name, value.args, value.kwds]) if name in DISTRIBUTIONS else None
+    return ("function", _function_name(value)) if hasattr(value, "__name__") else None
+
+
+def _function_name(function: Any) -> str:
+    name: str = function.__name__
+    if function_named(name) is not function:
+        raise ModelFileError(
+            f"Cannot save the function {name}: a model file holds no code. For a kernel, use a "
+            'built-in one or "precomputed"; or use skops.'
+        )
+    return name
+
+
 class StateDecoder:
     """The inverse of `StateEncoder`. `read_array` returns the array with a given number."""
 
@@ -74,6 +122,14 @@ class StateDecoder:
         self._decoders: dict[str, Callable[[Any], Any]] = {
             "float": float,
             "dtype": lambda name: np.dtype(name).type,
+            "array_dtype": np.dtype,
+            "type": GENERAL_TYPES.__getitem__,
+            "function": _decode_function,
+            "partial": lambda parts: partial(parts[0], *parts[1], **parts[2]),
+            "scorer": lambda arguments: make_scorer(**arguments),
+            "distribution": lambda parts: _decode_distribution(*parts),
+            "set": frozenset,
+            "bunch": lambda pairs: Bunch(**dict(pairs)),
             "tuple": tuple,
             "slice": lambda parts: slice(*parts),
             "dict": dict,
@@ -94,6 +150,18 @@ class StateDecoder:
             )
         ((tag, content),) = value.items()
         return self._decoders[tag](self.decode(content))
+
+
+def _decode_function(name: str) -> Any:
+    if (function := function_named(name)) is None:
+        raise ModelFileError(f"is damaged, or too new: it holds the function {quoted(name)}.")
+    return function
+
+
+def _decode_distribution(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if name not in DISTRIBUTIONS:
+        raise ModelFileError(f"is damaged, or too new: it holds the distribution {quoted(name)}.")
+    return getattr(scipy.stats, name)(*arguments, **keywords)
 
 
 def _decode_sparse(
