@@ -58,7 +58,7 @@ class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         "random_state": ["random_state"],
     }
 
-    _derived_attributes = ("_fingerprint",)
+    _derived_attributes = "_fingerprint", "dual_coef_"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -88,11 +88,20 @@ class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def _extras(self) -> dict[str, Any]:
-        return {"fingerprint": self._fingerprint} if hasattr(self, "_fingerprint") else {}
+        """`multipliers` is `dual_coef_` as plain arrays, because skops trusts no sparse type."""
+        extras = {"fingerprint": self._fingerprint} if hasattr(self, "_fingerprint") else {}
+        if not hasattr(self, "dual_coef_"):
+            return extras
+        a = sp.csr_array(self.dual_coef_)
+        return {**extras, "multipliers": (a.data, a.indices, a.indptr, a.shape)}
 
     def _restore(self, extras: dict[str, Any]) -> None:
         if "fingerprint" in extras:
             self._fingerprint = extras["fingerprint"]
+        if "multipliers" in extras:  # up to format 2, `dual_coef_` itself was saved
+            *arrays, shape = extras["multipliers"]
+            self.dual_coef_ = sp.csr_array(tuple(arrays), shape)
+            self.dual_coef_.check_format(full_check=True)
 
     @abstractmethod
     def _losses(self, y: Array, weights: Floats) -> tuple[LossTable, Array]:

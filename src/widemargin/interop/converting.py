@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -15,6 +15,7 @@ from widemargin.core.certificate import UNKNOWN_CERTIFICATE
 from widemargin.core.public import public
 from widemargin.estimators.subclassing import SVM_MODULE
 from widemargin.estimators.svm import SupportVectorMachine
+from widemargin.interop.parts import find_parts
 from widemargin.interop.patching import SVM_NAMES
 from widemargin.interop.plain_sums import exported_attributes, parameters_of_fit
 from widemargin.interop.private_state import read_kernel_svm, write_kernel_svm
@@ -63,7 +64,7 @@ def _is_their_svm(value: Any) -> bool:
 def _with_parts_replaced(
     model: Any, is_part: Callable[[Any], bool], convert: Callable[[Any], Any]
 ) -> Any:
-    if not any(_find(model, lambda value: _is_ours(value) or _is_their_svm(value), set())):
+    if not any(find_parts(model, lambda value: _is_ours(value) or _is_their_svm(value), set())):
         raise TypeError(f"Expected an SVM or a model that holds one, and got {_name_of(model)}.")
     if isinstance(model, BaseEstimator):
         check_is_fitted(model)
@@ -72,33 +73,12 @@ def _with_parts_replaced(
 
 def _copy_with(value: Any, is_part: Callable[[Any], bool], convert: Callable[[Any], Any]) -> Any:
     # `deepcopy` takes whatever its memo has under an object's id as that object's copy.
-    memo = {id(part): convert(part) for part in _find(value, is_part, set())}
-    for array in _find(value, np.ma.isMaskedArray, set(memo)):  # whose own copy ignores the memo
+    memo = {id(part): convert(part) for part in find_parts(value, is_part, set())}
+    for array in find_parts(
+        value, np.ma.isMaskedArray, set(memo)
+    ):  # whose own copy ignores the memo
         memo[id(array)] = np.ma.MaskedArray(copy.deepcopy(array.data, memo), array.mask.copy())
     return copy.deepcopy(value, memo)
-
-
-def _find(value: Any, is_part: Callable[[Any], bool], seen: set[int]) -> Iterator[Any]:
-    """Yield the outermost parts that are in `value`, or are `value`."""
-    if id(value) in seen:
-        return
-    seen.add(id(value))
-    if is_part(value):
-        yield value
-    else:
-        for child in _children(value):
-            yield from _find(child, is_part, seen)
-
-
-def _children(value: Any) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, dict):
-        return list(value.values())
-    if isinstance(value, np.ndarray):
-        return list(np.asarray(value).flat) if value.dtype == object else []
-    is_holder = isinstance(value, BaseEstimator) or type(value).__module__.startswith("sklearn.")
-    return list(getattr(value, "__dict__", {}).values()) if is_holder else []
 
 
 def _name_of(value: Any) -> str:

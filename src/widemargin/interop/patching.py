@@ -1,16 +1,28 @@
-"""`patch_sklearn`, which puts our classes in `sklearn.svm` for code that imports them itself."""
+"""`patch_sklearn`, which puts our classes in `sklearn.svm` for code that imports them itself.
 
+That code may save its models with skops, or with MLflow, which uses skops by default. skops loads
+scikit-learn's SVMs without being told to trust them, so under the patch it does the same for ours.
+"""
+
+import inspect
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 import joblib
+import wrapt
 from joblib.parallel import BACKENDS, LokyBackend
 
 from widemargin.core.public import public
+from widemargin.estimators.subclassing import SVM_MODULE
+from widemargin.interop.parts import find_parts
 
 SVM_NAMES = "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"
+# All the classes of ours that a fitted SVM is made of, as skops names them.
+SVM_TYPES = tuple(f"widemargin.{name}" for name in (*SVM_NAMES, "Certificate"))
+SKOPS_DEFAULTS_MODULE = "skops.io._trusted_types"
 
 # What the patch has replaced in `sklearn.svm`, and joblib's back end under the key "loky".
 _replaced: dict[str, Any] = {}
@@ -35,12 +47,51 @@ def _start_worker(initializer: Any, arguments: tuple[Any, ...]) -> None:
         initializer(*arguments)
 
 
+def _update_skops_defaults(module: Any) -> None:
+    """Have our SVMs among the types that skops trusts, for as long as the patch is in place.
+
+    skops lists what it finds in `sklearn.svm` when it is imported, so the patch may also have
+    hidden scikit-learn's own SVMs from it.
+    """
+    trusted = getattr(module, "SKLEARN_ESTIMATOR_TYPE_NAMES", [])
+    theirs = [f"{SVM_MODULE}.{name}" for name in SVM_NAMES]
+    others = [name for name in trusted if name not in (*theirs, *SVM_TYPES)]
+    trusted[:] = [*others, *theirs, *(SVM_TYPES if _replaced else ())]  # other modules hold it
+
+
+def _wrap_mlflow(module: Any) -> None:
+    if getattr(module.save_model, "_self_wrapper", None) is not _save_with_our_types:
+        module.save_model = wrapt.FunctionWrapper(module.save_model, _save_with_our_types)
+
+
+def _save_with_our_types(save: Any, _: None, arguments: Any, options: dict[str, Any]) -> Any:
+    """MLflow stores the types to trust beside a model, so that it also loads without the patch."""
+    if _replaced and "skops_trusted_types" in inspect.signature(save).parameters:
+        call = inspect.signature(save).bind(*arguments, **options).arguments
+        if ours := _our_types_in(call["sk_model"]):
+            call["skops_trusted_types"] = [*(call.get("skops_trusted_types") or ()), *ours]
+            return save(**call)
+    return save(*arguments, **options)
+
+
+def _our_types_in(model: Any) -> list[str]:
+    """Those of SVM_TYPES that a model holds."""
+    svms = find_parts(model, lambda part: _type_name(part) in SVM_TYPES, set())
+    names = {_type_name(part) for svm in svms for part in (svm, *vars(svm).values())}
+    return [name for name in SVM_TYPES if name in names]
+
+
+def _type_name(value: Any) -> str:
+    return f"{type(value).__module__}.{type(value).__name__}"
+
+
 @public
 def patch_sklearn() -> None:
     """Make `sklearn.svm` give our seven SVMs and `l1_min_c`, here and in joblib's workers.
 
     Call it before importing a library that uses them: a name that was already imported from
     `sklearn.svm` keeps its meaning. `widemargin run script.py` does so for a whole script.
+    Until `unpatch_sklearn`, skops and MLflow trust those SVMs as they do scikit-learn's.
     """
     if _replaced:
         return
@@ -49,6 +100,8 @@ def patch_sklearn() -> None:
     _replaced.update({name: getattr(svm, name) for name in replacements}, loky=BACKENDS["loky"])
     vars(svm).update(replacements)
     joblib.register_parallel_backend("loky", _PatchingBackend)
+    wrapt.register_post_import_hook(_update_skops_defaults, SKOPS_DEFAULTS_MODULE)
+    wrapt.register_post_import_hook(_wrap_mlflow, "mlflow.sklearn")
 
 
 @public
@@ -58,6 +111,7 @@ def unpatch_sklearn() -> None:
         joblib.register_parallel_backend("loky", _replaced.pop("loky"))
         vars(import_module("sklearn.svm")).update(_replaced)
         _replaced.clear()
+        _update_skops_defaults(sys.modules.get(SKOPS_DEFAULTS_MODULE))
 
 
 @contextmanager
