@@ -84,6 +84,12 @@ def test_long_negative_fractional_and_missing_durations_survive_every_file(tmp_p
     np.testing.assert_array_equal(read(SECONDS.astype("m8[D]")).X[:, 0], SECONDS * 86400)
 
 
+def test_nanoseconds_are_kept():
+    spans = pd.Series(SECONDS.astype("m8[ns]"))
+    for column in spans, list(spans), spans.astype(str):
+        np.testing.assert_allclose(read(column).X[:, 0], SECONDS / 1e9, rtol=1e-12)
+
+
 def test_a_duration_can_be_the_target():
     data = wm.read_dataset({"x": Y, "y": SPANS.astype("m8[ns]")})
     np.testing.assert_array_equal(data.y, SECONDS)
@@ -114,6 +120,7 @@ DATES = {
     "a zone": ZONED,
     "objects in two zones": [m.tz_convert("UTC") if k % 2 else m for k, m in enumerate(ZONED)],
     "NumPy scalars": list(MOMENTS.to_numpy()),
+    "pandas' scalars": list(MOMENTS),
     "periods": MOMENTS.dt.to_period("s"),
     "period objects": list(MOMENTS.dt.to_period("s")),
 }

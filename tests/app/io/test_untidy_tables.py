@@ -89,6 +89,19 @@ def test_a_table_may_start_in_any_cell_of_a_sheet(tmp_path):
     assert_is_the_table(wm.read_dataset(as_sheet(rows, tmp_path / "t")), range(4))
 
 
+def test_a_cover_sheet_is_passed_over(tmp_path):
+    book = openpyxl.load_workbook(as_sheet([HEADER, *ROWS], tmp_path / "t.xlsx"))
+    book.create_sheet("empty", 0)
+    book.create_sheet("about", 0).append(["Housing survey"])
+    book.save(tmp_path / "t.xlsx")
+    assert_is_the_table(wm.read_dataset(tmp_path / "t.xlsx"), range(4))
+
+
+def test_lines_that_fence_a_table_are_notes(tmp_path):
+    path = as_csv([["```csv"], HEADER, *ROWS, ["```"]], tmp_path / "t")
+    assert_is_the_table(wm.read_dataset(path), range(4))
+
+
 @pytest.mark.parametrize("last", [[7.5, "Oslo"], [7.5], ["wide", "Rome", 2, "a"]], ids=str)
 def test_a_faulty_last_row_is_no_note(last, tmp_path):
     with pytest.raises(wm.DataError, match="line 52"):

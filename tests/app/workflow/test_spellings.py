@@ -88,6 +88,12 @@ def test_a_spelling_that_arff_does_not_declare_is_a_stray(tmp_path):
     assert sorted(data.labels) == ["MSc", "PhD"]
 
 
+def test_a_full_stop_makes_no_other_label():
+    table = table_of(["yes", "yes", "yes", "Yes", "yes.", "YES.", "no."] * 4)
+    data = wm.read_dataset(table, "word")
+    assert (data.labels, data.y.sum()) == (["no.", "yes"], 24)
+
+
 def test_the_flag_settles_the_rest(tmp_path):
     table = table_of(["May", "May", "may", "b", "B", "b"] * 5)
     found = {

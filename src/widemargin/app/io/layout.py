@@ -167,7 +167,7 @@ def _count_used_columns(records: list[Record], width: int) -> int:
 def _count_titles(records: list[Record], width: int) -> int:
     """Count the leading rows that are much shorter than the table, or padded with empty cells."""
     counts = [n_filled(cells) for _, cells in records]
-    n_columns = typical_fill([cells for _, cells in records])
+    n_columns = typical_fill(counts)
     margin = min(next(compress(count(), cells)) for _, cells in records)
     max_padded = 1 if n_columns < 5 else 2
     max_unpadded = max(2, n_columns // 2)

@@ -10,9 +10,10 @@ from widemargin.app.io.numbers import NUMERIC_MISSING_WORDS, looks_like_number
 
 # Notes are looked for in this many lines at either end of a table.
 MOST_NOTE_LINES = 30
-# How a note starts: "Exported by:", "Source: ONS", "Notes", "* provisional" or "(60 rows)".
+# How a note starts: "Exported by:", "Source: ONS", "Notes", "* provisional", "(60 rows)", "---".
 REMARK = re.compile(
-    r"[^\W\d][^:]{0,40}:(\s|$)|(notes?|sources?|end)$|[*†©]+\s?\w|\(?\d+ (rows?|records?)\b",
+    r"[^\W\d][^:]{0,40}:(\s|$)|(notes?|sources?|end)$|[*†©]+\s?\w|\(?\d+ (rows?|records?)\b"
+    r"|[-=_*~`]{3,}$",
     re.IGNORECASE,
 )
 # A later part of a sentence that its commas have split into cells.
@@ -40,9 +41,9 @@ def starts_as_remark(cells: list[str]) -> bool:
     return bool(REMARK.match(next(filter(None, map(str.strip, cells)), "")))
 
 
-def typical_fill(rows: list[list[str]]) -> int:
-    """How many cells a whole row fills. A few rows may fill more, as notes and spilt text do."""
-    return sorted(map(n_filled, rows))[3 * len(rows) // 4]
+def typical_fill(counts: list[int]) -> int:
+    """From each row's `n_filled`, that of a whole row. Notes and spilt text may fill more."""
+    return sorted(counts)[3 * len(counts) // 4]
 
 
 def _is_sentence(cell: str) -> bool:
@@ -58,7 +59,7 @@ class RowShape:
     def __init__(self, records: list[Record], width: int) -> None:
         self._width = width
         rows = [self._head(cells) for _, cells in records if len(cells) == width]
-        whole = typical_fill(rows)
+        whole = typical_fill(list(map(n_filled, rows)))
         rows = [row for row in rows if 2 * n_filled(row) > whole]
         columns = [list(filter(None, column)) for column in zip(*rows, strict=True)]
         # The columns that most rows fill, and those of them that hold numbers or dates.

@@ -24,10 +24,13 @@ from widemargin.core.arrays import Indices
 from widemargin.core.text import number_text
 
 STRING_TYPES = pa.string(), pa.large_string(), pa.string_view(), pa.null()
-# Arrow is given Python objects only if all are of one of these kinds. It would convert the others
-# to the type of the first, and read a 5 after a duration as five microseconds.
-UNIFORM_KINDS = (str, bytes, bool, Decimal, datetime.datetime, datetime.timedelta)
-PLAIN_NUMBER_TYPES = {int, float, np.int64, np.float64}
+# Arrow is given Python objects only if their types are all in one of these sets. It would convert
+# the others to the type of the first, and some of its releases lose the unit of pandas' scalars.
+PLAIN_TYPES: tuple[set[type], ...] = (
+    {int, float, np.int64, np.float64},
+    *({each} for each in (str, bytes, bool, Decimal, datetime.date, datetime.datetime)),
+)
+DURATION_TYPES = datetime.timedelta, np.timedelta64
 # pandas' own types, which Arrow stores as bare ordinals and as pairs of ends.
 PERIOD, INTERVAL = "pandas.period", "pandas.interval"
 
@@ -50,7 +53,7 @@ def cell_text(value: Any) -> str:
         return ""
     if isinstance(value, bool | np.bool_):
         return str(value).upper()  # as Excel shows it
-    if isinstance(value, datetime.timedelta | np.timedelta64):
+    if isinstance(value, DURATION_TYPES):
         return time_text(_nanoseconds(value))
     if isinstance(value, Real | Decimal):
         is_exact = isinstance(value, Integral | Decimal)
@@ -69,7 +72,9 @@ def _is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
-def _nanoseconds(duration: datetime.timedelta | np.timedelta64) -> int:
+def _nanoseconds(duration: Any) -> int:
+    if hasattr(duration, "to_timedelta64"):  # pandas' own, which is finer than Python's
+        duration = duration.to_timedelta64()
     if isinstance(duration, datetime.timedelta):
         return duration // datetime.timedelta(microseconds=1) * 1000
     unit = np.datetime_data(duration.dtype)[0]
@@ -102,12 +107,13 @@ def column_cells(file: str, name: str, column: Any, lines: Indices) -> Cells:
         return column_cells(file, name, values.to_dense(), lines)
     if dtype.startswith("period"):
         return column_cells(file, name, values.to_timestamp(), lines)
-    if dtype == "object":
-        objects = column.tolist() if hasattr(column, "tolist") else column
-        column = [None if type(each) is float and each != each else each for each in objects]
-    if not dtype.startswith("interval") and (dtype != "object" or _are_uniform(column)):
+    if not dtype.startswith("interval"):
         with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
-            return arrow_cells(file, name, pa.array(column, from_pandas=True), lines)
+            array = (
+                _plain_objects(column) if dtype == "object" else pa.array(column, from_pandas=True)
+            )
+            if array is not None:
+                return arrow_cells(file, name, array, lines)
     return _object_cells(file, name, column, lines)
 
 
@@ -120,11 +126,17 @@ def _object_cells(file: str, name: str, values: Iterable[Any], lines: Indices) -
         return _unreadable(file, name, "not text or numbers", lines)
 
 
-def _are_uniform(values: list[Any]) -> bool:
+def _plain_objects(column: Any) -> Any:
+    """An Arrow array of Python objects that are all of one plain kind. Else None."""
+    objects = column.tolist() if hasattr(column, "tolist") else column
+    values = [None if type(each) is float and each != each else each for each in objects]
     types = set(map(type, values)) - {type(None)}
-    if types <= PLAIN_NUMBER_TYPES or types == {datetime.date}:
-        return True
-    return any(all(issubclass(each, kind) for each in types) for kind in UNIFORM_KINDS)
+    if any(types <= plain for plain in PLAIN_TYPES):
+        return pa.array(values, from_pandas=True)
+    if all(issubclass(each, DURATION_TYPES) for each in types):
+        counts = [None if _is_missing(each) else _nanoseconds(each) for each in values]
+        return pa.array(counts, pa.duration("ns"))
+    return None
 
 
 def _categorical_cells(file: str, name: str, values: Any, codes: Any, lines: Indices) -> Cells:

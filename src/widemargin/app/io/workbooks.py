@@ -15,7 +15,7 @@ from widemargin.app.io.chunks import (
     columns_of,
     rows_per_chunk,
 )
-from widemargin.app.io.layout import SAMPLED_LINES, TableLayout, find_layout
+from widemargin.app.io.layout import SAMPLED_LINES, TableLayout, find_layout, name_key
 from widemargin.app.io.notes import MOST_NOTE_LINES
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.io.typed import cell_text, mixed_cells
@@ -26,19 +26,29 @@ from widemargin.core.text import listed, quoted
 def read_workbook(
     file: str, content: IO[bytes], options: ReadOptions, expected: Collection[str]
 ) -> Reader:
-    """Read the first sheet, or the one in `options`."""
+    """Read the sheet in `options`, or else the first that is no cover."""
     with as_data_error(file, "workbook"):
         book = CalamineWorkbook.from_filelike(content)
         titles = [each.name for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
-        title = options.sheet or titles[0]
-        if title not in titles:
-            raise DataError(f"{file} has no sheet {quoted(title)}, only {listed(titles)}.")
-        records = islice(_records(book.get_sheet_by_name(title)), options.skip_rows, None)
+        if options.sheet and options.sheet not in titles:
+            raise DataError(f"{file} has no sheet {quoted(options.sheet)}, only {listed(titles)}.")
+        sheets = map(book.get_sheet_by_name, [options.sheet] if options.sheet else titles)
+        first = next(sheets)
+        sheet = next((s for s in chain([first], sheets) if not _is_cover(s, expected)), first)
+        records = islice(_records(sheet), options.skip_rows, None)
         sample = list(islice(records, SAMPLED_LINES))
     layout = find_layout(file, sample, options, expected)
     data = (record for record in chain(sample, records) if record[0] > layout.lines_above)
-    decisions = [f"sheet {quoted(title)}", *layout.decisions]
+    decisions = [f"sheet {quoted(sheet.name)}", *layout.decisions]
     return layout.reader(file, _chunks(file, layout, data, decisions), decisions)
+
+
+def _is_cover(sheet: Any, expected: Collection[str]) -> bool:
+    """Whether a sheet is empty, or has only a few lines of text in a column that nobody expects."""
+    if sheet.width > 1 or sheet.height > MOST_NOTE_LINES:
+        return False
+    cells, names = [row[0] for row in sheet.to_python()], set(map(name_key, expected))
+    return all(isinstance(cell, str) and name_key(cell) not in names for cell in cells)
 
 
 def _records(sheet: Any) -> Iterator[Record]:

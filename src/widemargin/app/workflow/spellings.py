@@ -131,7 +131,10 @@ class Words(NamedTuple):
         """Tell the user which spellings of `what` were merged, and that others were kept apart."""
         notes = []
         if self.strays:
-            in_case = any(plain_key(text) != plain_key(word) for text, word in self.strays.items())
+            in_case = any(
+                plain_key(text.rstrip(".")) != plain_key(word.rstrip("."))
+                for text, word in self.strays.items()
+            )
             cure = "; --case keep tells them apart" * in_case
             notes.append(f"Read {listed(self.strays)} as other spellings of the same {what}{cure}.")
         if self.case == "keep":
@@ -164,7 +167,19 @@ def collect_words(cells: Cells, case: str | None = None) -> Words:
             if word != text and text not in declared:
                 strays[text] = word
                 counts[word] += counts.pop(text)
+    if not declared:
+        _merge_full_stops(counts, strays)
     return Words(counts, case, strays)
+
+
+def _merge_full_stops(counts: Counter[str], strays: dict[str, str]) -> None:
+    """Take yes. for yes, under the commoner of the two."""
+    for text in [text for text in (*counts, *strays) if text.endswith(".")]:
+        pair = {strays.get(each, each) for each in (text, text[:-1])}
+        if len(pair) == 2 and pair <= counts.keys():
+            word, stray = sorted(pair, key=lambda each: (-counts[each], each))
+            counts[word] += counts.pop(stray)
+            strays |= {old: word for old, own in strays.items() if own == stray} | {stray: word}
 
 
 def _case_matters(groups: list[list[str]], counts: Counter[str], declared: Set[str]) -> bool:
