@@ -89,6 +89,19 @@ def test_a_table_may_start_in_any_cell_of_a_sheet(tmp_path):
     assert_is_the_table(wm.read_dataset(as_sheet(rows, tmp_path / "t")), range(4))
 
 
+@pytest.mark.parametrize("save", [as_csv, as_padded_csv, as_sheet])
+def test_notes_may_outnumber_the_rows(save, tmp_path):
+    above, below = [["Survey"], ["Second wave"], ["By post"], ["In spring"], []], [[], ["Notes"], ["End"]]
+    data = wm.read_dataset(save([*above, ["x", "y"], [1.5, "a"], [2.5, "b"], *below], tmp_path / "t"))
+    assert (data.names, data.X.tolist(), data.labels) == (["x"], [[1.5], [2.5]], ["a", "b"])
+
+
+@pytest.mark.parametrize("target", [None, "kind"])
+def test_a_title_may_have_a_cell_for_each_column(target, tmp_path):
+    rows = [["Flats of the city", " wave 2"], *([row[0], row[3]] for row in [HEADER, *ROWS])]
+    assert_is_the_table(wm.read_dataset(as_csv(rows, tmp_path / "t"), target), [0, 3])
+
+
 def test_a_cover_sheet_is_passed_over(tmp_path):
     book = openpyxl.load_workbook(as_sheet([HEADER, *ROWS], tmp_path / "t.xlsx"))
     book.create_sheet("empty", 0)

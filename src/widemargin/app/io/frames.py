@@ -76,8 +76,10 @@ def read_frame(frame: Any, file: str = "the data frame") -> Reader:
 
 
 def _are_equally_long(columns: list[Any]) -> bool:
-    are_sized = all(hasattr(each, "__len__") and not isinstance(each, str) for each in columns)
-    return are_sized and len(set(map(len, columns))) == 1
+    try:
+        return len(set(map(len, columns))) == 1 and not any(isinstance(c, str) for c in columns)
+    except TypeError:
+        return False
 
 
 def _read_table(frame: Any, file: str) -> Reader:

@@ -186,9 +186,10 @@ def _header_below_notes(
     are_notes = True
     for at in range(start + 1, min(len(rows) - 1, MOST_NOTE_LINES)):
         above, row = rows[at - 1], rows[at]
-        if shape.looks_like_row(above) or (expected and _n_expected(above, expected) > 1):
+        if shape.looks_like_row(above) or (_n_expected(above, expected) and shape.could_be_header(above)):
             break
-        are_notes = are_notes and not shape.could_be_header(above)
+        is_outdone = shape.is_better_header(row, above) or _n_expected(row, expected) > 0
+        are_notes = are_notes and (is_outdone or not shape.could_be_header(above))
         if (
             (are_notes or shape.is_set_apart(records[at - 1], records[at]))
             and shape.could_be_header(row)
@@ -200,7 +201,7 @@ def _header_below_notes(
 
 
 def _n_expected(row: list[str], expected: set[str]) -> int:
-    return sum(name_key(cell) in expected for cell in row)
+    return sum(name_key(cell) in expected for cell in row) if expected else 0
 
 
 def is_header(row: list[str], body: list[list[str]], expected: set[str]) -> bool:

@@ -33,8 +33,8 @@ def n_filled(cells: list[str]) -> int:
 
 def has_gap(above: Record, below: Record) -> bool:
     """Whether an empty line lies between two rows."""
-    n_own_lines = sum(cell.count("\n") for cell in (*above[1], *below[1]))
-    return below[0] - above[0] > 1 + n_own_lines
+    n_between = below[0] - above[0] - 1
+    return n_between > 0 and n_between > "".join([*above[1], *below[1]]).count("\n")
 
 
 def starts_as_remark(cells: list[str]) -> bool:
@@ -103,6 +103,10 @@ class RowShape:
         n_names = self._n_usual_filled([first or "the row labels", *cells[1:]])
         # Among words alone, the row below a header with a gap could pass for a better one.
         return n_names == len(self._usual) if self._of_values else 2 * n_names > len(self._usual)
+
+    def is_better_header(self, lower: list[str], upper: list[str]) -> bool:
+        """Whether the upper row starts as a sentence, and the lower has names above the numbers."""
+        return bool(self._of_values) and _is_sentence(upper[0]) and not any(map(_is_sentence, lower))
 
     def looks_like_row(self, cells: list[str]) -> bool:
         """Whether it has one of the table's categories, or values in most columns of values."""

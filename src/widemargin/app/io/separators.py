@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 from widemargin.app.io.chunks import SAMPLED_COLUMNS, Record
+from widemargin.app.io.notes import MOST_NOTE_LINES
 from widemargin.app.io.numbers import looks_like_number
 from widemargin.app.io.splitting import BLANKS, Dialect, QuoteError, split_rows
 
@@ -47,8 +48,22 @@ def choose_separator(lines: list[str], quotes: bool | None) -> str:
 
 
 def commonest_length(rows: Iterable[list[str]]) -> int:
-    """The longest wins a tie, because titles are short."""
-    return max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(0, 0))[0]
+    """The longest wins a tie, because titles are short. Notes may even outnumber a few rows."""
+    rows = [cells for cells in rows if cells]
+    lengths = Counter(map(len, rows))
+    if lengths[1] and _is_table_among_notes(rows):
+        del lengths[1]
+    return max(lengths.items(), key=lambda item: item[::-1], default=(0, 0))[0]
+
+
+def _is_table_among_notes(rows: list[list[str]]) -> bool:
+    """Whether a header above numbers has only a few lines of words around it."""
+    single = [cells[0].strip() for cells in rows if len(cells) == 1]
+    if len(single) > MOST_NOTE_LINES or any(map(looks_like_number, single)):
+        return False
+    table = [cells for cells in rows if len(cells) > 1]
+    has_numbers = (any(looks_like_number(c.strip()) for c in cells[:SAMPLED_COLUMNS]) for cells in table)
+    return len(set(map(len, table))) == 1 < len(table) and not next(has_numbers) and all(has_numbers)
 
 
 def _commonest_rows(records: list[Record]) -> list[list[str]]:

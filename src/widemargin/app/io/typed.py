@@ -28,8 +28,8 @@ STRING_TYPES = pa.string(), pa.large_string(), pa.string_view(), pa.null()
 # the others to the type of the first, and some of its releases lose the unit of pandas' scalars.
 PLAIN_TYPES: tuple[set[type], ...] = (
     {int, float, np.int64, np.float64},
-    *({each} for each in (str, bytes, bool, Decimal, datetime.date, datetime.datetime)),
-)
+    {str}, {bytes}, {bool}, {Decimal}, {datetime.date}, {datetime.datetime},
+)  # fmt: skip
 DURATION_TYPES = datetime.timedelta, np.timedelta64
 # pandas' own types, which Arrow stores as bare ordinals and as pairs of ends.
 PERIOD, INTERVAL = "pandas.period", "pandas.interval"
