@@ -91,8 +91,13 @@ def test_a_table_may_start_in_any_cell_of_a_sheet(tmp_path):
 
 @pytest.mark.parametrize("save", [as_csv, as_padded_csv, as_sheet])
 def test_notes_may_outnumber_the_rows(save, tmp_path):
-    above, below = [["Survey"], ["Second wave"], ["By post"], ["In spring"], []], [[], ["Notes"], ["End"]]
-    data = wm.read_dataset(save([*above, ["x", "y"], [1.5, "a"], [2.5, "b"], *below], tmp_path / "t"))
+    above, below = (
+        [["Survey"], ["Second wave"], ["By post"], ["In spring"], []],
+        [[], ["Notes"], ["End"]],
+    )
+    data = wm.read_dataset(
+        save([*above, ["x", "y"], [1.5, "a"], [2.5, "b"], *below], tmp_path / "t")
+    )
     assert (data.names, data.X.tolist(), data.labels) == (["x"], [[1.5], [2.5]], ["a", "b"])
 
 
@@ -119,6 +124,14 @@ def test_lines_that_fence_a_table_are_notes(tmp_path):
 def test_a_faulty_last_row_is_no_note(last, tmp_path):
     with pytest.raises(wm.DataError, match="line 52"):
         wm.read_dataset(as_csv([HEADER, *ROWS, last], tmp_path / "t"))
+
+
+def test_rows_that_all_start_as_remarks_are_no_notes(tmp_path):
+    rows = [[f"Subject: offer number {k}", k % 2] for k in range(20)]
+    path = as_csv(
+        [["mail", "spam"], *rows, ["Subject:", 1], ["Subject: a new one", None]], tmp_path / "t"
+    )
+    assert len(wm.read_dataset(path, task="one-class", text=["mail"]).X) == 22
 
 
 def test_a_last_row_with_many_gaps_is_no_note(tmp_path):

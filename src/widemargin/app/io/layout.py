@@ -186,7 +186,9 @@ def _header_below_notes(
     are_notes = True
     for at in range(start + 1, min(len(rows) - 1, MOST_NOTE_LINES)):
         above, row = rows[at - 1], rows[at]
-        if shape.looks_like_row(above) or (_n_expected(above, expected) and shape.could_be_header(above)):
+        if shape.looks_like_row(above) or (
+            _n_expected(above, expected) and shape.could_be_header(above)
+        ):
             break
         is_outdone = shape.is_better_header(row, above) or _n_expected(row, expected) > 0
         are_notes = are_notes and (is_outdone or not shape.could_be_header(above))

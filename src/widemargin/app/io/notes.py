@@ -75,12 +75,17 @@ class RowShape:
         self._categories = {
             word for word, count in words.items() if count >= fewest and not is_value(word)
         } - NUMERIC_MISSING_WORDS
+        # Every e-mail of a table may start with "Subject:".
+        self._rows_are_remarks = 2 * sum(map(starts_as_remark, rows)) > len(rows)
         self._has_gaps = 2 * sum(has_gap(*pair) for pair in pairwise(records)) > len(records)
 
     def _head(self, cells: list[str]) -> list[str]:
         """A cell for each column that is looked at, even if the row is too short."""
         n_columns = min(self._width, 2 * SAMPLED_COLUMNS)
         return [cell.strip() for cell in (cells[:n_columns] + [""] * n_columns)[:n_columns]]
+
+    def _is_remark(self, cells: list[str]) -> bool:
+        return not self._rows_are_remarks and starts_as_remark(cells)
 
     def is_set_apart(self, above: Record, below: Record) -> bool:
         return has_gap(above, below) and not self._has_gaps
@@ -106,7 +111,9 @@ class RowShape:
 
     def is_better_header(self, lower: list[str], upper: list[str]) -> bool:
         """Whether the upper row starts as a sentence, and the lower has names above the numbers."""
-        return bool(self._of_values) and _is_sentence(upper[0]) and not any(map(_is_sentence, lower))
+        return (
+            bool(self._of_values) and _is_sentence(upper[0]) and not any(map(_is_sentence, lower))
+        )
 
     def looks_like_row(self, cells: list[str]) -> bool:
         """Whether it has one of the table's categories, or values in most columns of values."""
@@ -114,7 +121,7 @@ class RowShape:
         if not self._categories.isdisjoint(head):
             return True
         n_values = sum(is_value(head[k]) for k in self._of_values)
-        return 2 * n_values > len(self._of_values) and not starts_as_remark(cells)
+        return 2 * n_values > len(self._of_values) and not self._is_remark(cells)
 
     def without_notes_below(self, records: list[Record], decisions: list[str]) -> list[Record]:
         """Cut any notes off a table's last rows, and say so in `decisions`.
@@ -131,7 +138,7 @@ class RowShape:
             are_all_notes = are_all_notes and is_note
             first = next(filter(None, map(str.strip, cells)))
             is_apart = self.is_set_apart(records[above], records[at]) and not is_value(first)
-            is_evident = starts_as_remark(cells) or self._has_sentence(cells)
+            is_evident = self._is_remark(cells) or self._has_sentence(cells)
             if (is_note and is_apart) or (are_all_notes and is_evident):
                 end = at
         if end is None:
@@ -149,7 +156,7 @@ class RowShape:
         ):
             return True
         words = [head[k] for k in self._of_values if head[k].lower() not in NUMERIC_MISSING_WORDS]
-        if starts_as_remark(cells) and (n_usual < len(self._usual) or head[0].endswith(":")):
+        if self._is_remark(cells) and (n_usual < len(self._usual) or head[0].endswith(":")):
             return True
         return bool(words) and not any(map(is_value, words))
 

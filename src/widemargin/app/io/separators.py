@@ -62,8 +62,12 @@ def _is_table_among_notes(rows: list[list[str]]) -> bool:
     if len(single) > MOST_NOTE_LINES or any(map(looks_like_number, single)):
         return False
     table = [cells for cells in rows if len(cells) > 1]
-    has_numbers = (any(looks_like_number(c.strip()) for c in cells[:SAMPLED_COLUMNS]) for cells in table)
-    return len(set(map(len, table))) == 1 < len(table) and not next(has_numbers) and all(has_numbers)
+    has_numbers = (
+        any(looks_like_number(c.strip()) for c in cells[:SAMPLED_COLUMNS]) for cells in table
+    )
+    return (
+        len(set(map(len, table))) == 1 < len(table) and not next(has_numbers) and all(has_numbers)
+    )
 
 
 def _commonest_rows(records: list[Record]) -> list[list[str]]:
