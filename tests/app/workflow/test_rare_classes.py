@@ -3,12 +3,14 @@
 import json
 import pickle
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.base import clone
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import widemargin as wm
 from tests.tables import run
@@ -174,3 +176,23 @@ def test_tuning_weighs_class_weights():
     assert result.model.machine.class_weight == "balanced"
     assert score_on_new_rows(result.model, buyers(1, 3000, gap=0.7, width=2)) > 0.57
     assert result.notes[-1].count("with class weights") == 1
+
+
+@pytest.mark.parametrize("shares", [(0.92, 0.08), (0.84, 0.08, 0.08)])
+def test_a_model_to_be_shifted_is_tuned_by_its_weighted_ranking(shares):
+    frame = buyers(0, 300, shares).assign(w=np.arange(300) % 3)
+    data = wm.read_dataset(frame, "y", weight="w")
+    svc = wm.SVC(gamma=0.02, decision_function_shape="ovo", tol=1e-6)
+    result = wm.train(data, svc, tune=True, fixed=["gamma"], scale="none", folds=0)
+    best, areas = clone(result.model.machine), []
+    for train, test in result.search.cv:
+        f = best.fit(data.X[train], data.y[train], data.weights[train]).decision_function(
+            data.X[test]
+        )
+        y, weights = data.y[test], data.weights[test]
+        pairs = [(1, 0)] if len(shares) == 2 else combinations(range(3), 2)
+        for own, (i, j) in zip(f.reshape(len(y), -1).T, pairs, strict=True):
+            rows = np.isin(y, (i, j))
+            areas.append(roc_auc_score(y[rows] == i, own[rows], sample_weight=weights[rows]))
+    assert result.search.best_score_ == pytest.approx(np.mean(areas), abs=2e-3)
+    assert score_on_new_rows(result.model, buyers(1, 3000, shares)) > 1 / len(shares) + 0.18

@@ -5,8 +5,10 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.diagnostics.models import final_step
 from widemargin.training.platt import fit_sigmoid
 
 # A decision function, named by the class on its positive side and that on its negative side. None
@@ -73,6 +75,34 @@ def balancing_shifts(svm: Any, folds: list[HeldOutValues]) -> Floats:
             slope, offset = fit_sigmoid(f, n_positive, weights)
         shifts.append(-offset / slope if slope else 0.0)
     return np.array(shifts)
+
+
+class RankingScorer:
+    """Scores a classifier whose boundaries will be shifted: the mean ROC AUC of its functions.
+
+    Its labels would tell only where the boundaries happen to lie before that.
+    """
+
+    def __call__(self, model: Any, X: Matrix, y: Indices, sample_weight: Any = None) -> float:
+        svm, X = final_step(model, X)
+        values = [held_out_values(svm, X, y, sample_weight)]
+        areas = [_area_under_curve(*_gathered(values, sides)) for sides in _functions(svm)]
+        return float(np.mean(areas))
+
+    def get_metadata_routing(self) -> Any:
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
+
+def _area_under_curve(f: Floats, n_positive: int, weights: Floats) -> float:
+    """P(a positive row outranks a negative one), or ½ without both. It is called for each fit."""
+    if not 0 < n_positive < len(f):
+        return 0.5
+    levels, ranks = np.unique(f, return_inverse=True)
+    positive = np.bincount(ranks[:n_positive], weights[:n_positive], len(levels))
+    negative = np.bincount(ranks[n_positive:], weights[n_positive:], len(levels))
+    return float(positive @ (negative.cumsum() - negative / 2) / (positive.sum() * negative.sum()))
 
 
 def with_shifts(svm: Any, shifts: Floats) -> Any:

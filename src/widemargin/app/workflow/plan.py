@@ -18,6 +18,7 @@ from sklearn.pipeline import Pipeline
 
 from widemargin.app.workflow.calibration import (
     HeldOutValues,
+    RankingScorer,
     balancing_shifts,
     held_out_values,
     set_sigmoids,
@@ -174,7 +175,13 @@ class TrainingPlan:
         def search(estimator: Any, fixed: frozenset[str]) -> SearchCV:
             return replace(self, estimator=estimator)._search(rows, folds, fixed)
 
-        return tuned(self.estimator, choices, self.metric, search)
+        return tuned(self.estimator, choices, self._tuning_metric, search)
+
+    @property
+    def _tuning_metric(self) -> str:
+        """Where the boundary is placed afterwards, only the order of the decision values counts."""
+        is_by_labels = not METRICS[self.metric].needs_scores
+        return "roc-auc" if self.shifts_boundary and is_by_labels else self.metric
 
     def _search(self, rows: Indices, folds: list[Fold], fixed: frozenset[str]) -> SearchCV:
         """Cross-validate the estimator's automatic grid, without the `fixed` parameters."""
@@ -183,19 +190,23 @@ class TrainingPlan:
         if hasattr(model.machine, "predict_proba"):  # no metric needs them
             model.machine.set_params(probability=False)
         options: dict[str, Any] = {"cv": folds, "refit": False, "verbose": self.verbose}
-        search = SearchCV(model.estimator, scoring=METRICS[self.metric].scoring, **options)
+        scoring, weights = METRICS[self._tuning_metric].scoring, self._weights(rows)
+        scorer = get_scorer(scoring) if self._tuning_metric == self.metric else RankingScorer()
+        search = SearchCV(model.estimator, scoring=scorer, **options)
         search._fixed = fixed
         search.n_jobs = self.estimator.n_jobs
         # A candidate that fails or stops early just scores badly. The best one is fitted again,
         # and its warnings are reported then.
         with warnings.catch_warnings(action="ignore"):
-            if self.data.weights is None:
-                return search.fit(self.features(rows, rows), y)
-            with config_context(enable_metadata_routing=True):  # to the scorer and past the encoder
-                model.machine.set_fit_request(sample_weight=True)
-                search.scoring = get_scorer(search.scoring).set_score_request(sample_weight=True)
-                search.fit(self.features(rows, rows), y, sample_weight=self._weights(rows))
-        search.scoring = METRICS[self.metric].scoring  # which a model file can hold
+            if weights is None:
+                search.fit(self.features(rows, rows), y)
+            else:  # routing takes them to the scorer, and past the encoder
+                with config_context(enable_metadata_routing=True):
+                    model.machine.set_fit_request(sample_weight=True)
+                    if not isinstance(scorer, RankingScorer):
+                        scorer.set_score_request(sample_weight=True)
+                    search.fit(self.features(rows, rows), y, sample_weight=weights)
+        search.scoring = scoring  # which a model file can hold
         return search
 
     def _best_threshold(self, rows: Indices) -> float:

@@ -174,7 +174,8 @@ def train(
     plan = serving_rare_classes(plan, notes) if may_weigh else plan
     if tune:
         rival = linear_rival(plan, fixed) if may_be_linear else None
-        is_uneven = class_imbalance(data) > UNEVEN_CLASS_RATIO
+        # A shift does the work of other weights, and is reliable only from balanced ones.
+        is_uneven = class_imbalance(data) > UNEVEN_CLASS_RATIO and not plan.shifts_boundary
         plan = replace(plan, choices=Choices(fixed, rival, may_weigh and is_uneven))
     return _carried_out(plan, folds, test, options, notes)
 
