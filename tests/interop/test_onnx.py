@@ -141,6 +141,14 @@ def test_an_imported_model_votes_as_its_file_does(tmp_path):
     assert Export(model).run(rows)[0].tolist() == model.predict(rows).tolist() == [2, 2, 5]
 
 
+def test_an_imported_linear_model_settles_ties_as_its_file_does(tmp_path):
+    rows = np.array([[0.0], [1.0]])
+    for labels, weights, expected in (("5 2", "1", [2, 5]), ("5 9 2", "-1 0 1", [5, 2])):
+        header = f"solver_type L2R_L2LOSS_SVC\nnr_class {len(labels.split())}\nlabel {labels}\n"
+        model = imported(f"{header}nr_feature 1\nbias -1\nw\n{weights}\n", tmp_path)
+        assert Export(model).run(rows)[0].tolist() == model.predict(rows).tolist() == expected
+
+
 @pytest.mark.parametrize("name", [*COMMANDS, "unbalanced"])
 def test_models_that_libsvm_and_liblinear_wrote(name, tmp_path):
     with zipfile.ZipFile(Path(__file__).parents[1] / "saving/format2/imported.zip") as archive:
@@ -161,6 +169,28 @@ def test_one_class_rows_on_the_boundary_stay_inliers(values, scaler, svm):
     assert ((scores >= 0) == (labels == 1)).all()
 
 
+def test_one_class_rows_stay_inliers_through_steps_that_cancel():
+    X = np.random.default_rng(0).integers(2, size=(400, 5)) * 0.3 + 1e6
+    assert_same_answers(make_pipeline(PCA(whiten=True), wm.OneClassSVM()).fit(X), X)
+
+
+def test_new_rows_just_outside_a_flat_boundary_stay_outliers():
+    X = 500 + np.random.default_rng(0).normal(size=(600, 1))
+    model = wm.OneClassSVM(kernel="laplacian", gamma=1e-3, tol=1e-3).fit(X[:200])
+    assert np.mean(np.abs(model.decision_function(X[200:])) < 1e-5) > 0.1
+    assert_same_answers(model, X)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [wm.SVC(kernel="tanimoto"), wm.SVC(kernel="cosine"), make_pipeline(Normalizer(), wm.SVC())],
+)
+def test_a_row_that_centring_makes_zero_stays_zero(last):
+    X, y = noisy_classes(0, 101, features=3, noise=2)
+    X = np.where(X > 0, 0.3, 0.1)
+    assert_same_answers(clone(make_pipeline(RobustScaler(), last)).fit(X, y), X)
+
+
 def with_times(rows=200):
     Z, z = noisy_curve(0, rows, features=3)
     return Z * [600, 1, 1] + [1.7e9, 0, 0], z
@@ -176,7 +206,7 @@ STEPS = [
     make_pipeline(SimpleImputer(), MaxAbsScaler(), StandardScaler()),
     make_pipeline(StandardScaler(), Normalizer()),
     make_pipeline(StandardScaler(), PolynomialFeatures()),
-    make_pipeline(StandardScaler(), TruncatedSVD(2)),
+    make_pipeline(StandardScaler(), TruncatedSVD(2, random_state=0)),
 ]
 
 
@@ -281,6 +311,6 @@ def test_a_sparse_model_gives_a_small_file():
 
 
 def test_a_model_over_the_formats_limit_is_refused():
-    X = sp.csr_array((np.ones(4), np.arange(4) * 10**7, np.arange(5)), (4, 10**8))
+    X = sp.csr_array((np.ones(300), np.arange(300) * 1000, np.arange(301)), (300, 10**6))
     with pytest.raises(wm.ModelFileError, match="2 GB"):
-        Export(wm.SVC().fit(X, [0, 1, 0, 1]))
+        Export(wm.SVC().fit(X, np.arange(300) % 2))

@@ -108,6 +108,7 @@ def scikit_learns(name):
 
 
 GRID = {"C": [0.5, 4]}
+HALVING = {"cv": 2, "min_resources": 60}
 RARE = {"min_frequency": 4}
 BY_RANK = {"handle_unknown": "use_encoded_value", "unknown_value": -1, "encoded_missing_value": -2}
 WITH_ODDS = wm.SVC(probability=True, random_state=0)
@@ -211,8 +212,8 @@ CASES = [
     (make_pipeline(StandardScaler(), wm.SearchCV(wm.SVC(), GRID)), skewed),
     (model_selection.GridSearchCV(make_pipeline(StandardScaler(), wm.SVC()), {}), skewed),
     (model_selection.RandomizedSearchCV(wm.SVR(), GRID, n_iter=2), curve),
-    (model_selection.HalvingGridSearchCV(wm.SVC(), GRID, cv=2), skewed),
-    (model_selection.HalvingRandomSearchCV(wm.SVC(), GRID, n_candidates=2, cv=2), skewed),
+    (model_selection.HalvingGridSearchCV(wm.SVC(), GRID, **HALVING), skewed),
+    (model_selection.HalvingRandomSearchCV(wm.SVC(), GRID, n_candidates=2, **HALVING), skewed),
     *classifying(*map(OneVsRestClassifier, [wm.SVC(), wm.LinearSVC(), WITH_ODDS])),
     *((OneVsRestClassifier(model), labels) for model in (wm.SVC(), WITH_ODDS)),
     *classifying(*map(OneVsOneClassifier, [wm.SVC(), wm.LinearSVC()])),
@@ -229,7 +230,7 @@ CASES = [
     *classifying(
         CalibratedClassifierCV(make_pipeline(StandardScaler(), wm.SVC()), cv=2),
         CalibratedClassifierCV(wm.LinearSVC(), method="isotonic", cv=2),
-        CalibratedClassifierCV(WITH_ODDS, ensemble=False),
+        CalibratedClassifierCV(wm.SVC(), ensemble=False),
     ),
     (CalibratedClassifierCV(FrozenEstimator(wm.SVC().fit(*classes(2)))), lambda: classes(2)),
     (MultiOutputRegressor(wm.SVR()), targets),
@@ -252,7 +253,8 @@ CASES = [
 
 def fitted(model, data):
     X, y = data()
-    return clone(model).fit(X[:N_TRAINING], y[:N_TRAINING]), X[N_TRAINING:]
+    seeds = {name: 0 for name in model.get_params() if name.endswith("random_state")}
+    return clone(model).set_params(**seeds).fit(X[:N_TRAINING], y[:N_TRAINING]), X[N_TRAINING:]
 
 
 def test_every_step_of_the_table_gives_the_models_answers(monkeypatch):
@@ -298,7 +300,7 @@ MEMBERS = [("a", wm.SVC()), ("b", wm.LinearSVC())]
         (ensemble.BaggingClassifier(wm.SVC(), 2), "BaggingClassifier"),
         (wm.KernelRegressor(), "KernelRegressor"),
         (Pipeline([("only", StandardScaler())]), "ends in StandardScaler"),
-        (wm.SVC(kernel=lambda A, B: A @ B.T), "a function for a kernel"),
+        (wm.SVC(kernel=lambda A, B: A @ B.T), "kernel of this SVC is a function"),
         (wm.SVC(kernel=wm.ColumnKernel() + wm.ColumnKernel("linear")), "KernelSum"),
         (wm.SVC(break_ties=True, decision_function_shape="ovo"), "break_ties"),
         (wm.SearchCV(wm.SVC(), GRID, refit=False), "refit=False"),
@@ -307,6 +309,7 @@ MEMBERS = [("a", wm.SVC()), ("b", wm.LinearSVC())]
             TransformedTargetRegressor(wm.SVR(), func=np.sqrt, inverse_func=np.square),
             "inverse_func",
         ),
+        (CalibratedClassifierCV(WITH_ODDS, cv=2), "probability=False"),
         (OneVsRestClassifier(wm.SVR()), "must hold classifiers"),
         (CalibratedClassifierCV(wm.SVC(decision_function_shape="ovo")), "for some class"),
     ],
@@ -336,6 +339,12 @@ def test_input_that_is_not_rows_of_numbers_or_named_columns_is_refused():
     ):
         with pytest.raises(wm.ModelFileError, match=message):
             Export(model)
+
+
+def test_a_holder_of_a_model_that_was_fitted_before():
+    X, y = classes(2)
+    frame = pd.DataFrame(X).add_prefix("x")
+    assert_same_answers(FrozenEstimator(wm.SVC().fit(frame, y)), frame)
 
 
 def test_an_option_that_the_table_does_not_know_must_have_its_default(monkeypatch):

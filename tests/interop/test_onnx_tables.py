@@ -68,6 +68,28 @@ def test_a_table_model_reads_raw_columns(target, machine, options):
         np.testing.assert_allclose(export.run(frame[:200])[1], answers.probabilities, atol=1e-3)
 
 
+@pytest.mark.parametrize("machine", [wm.SVC(), wm.LinearSVC()])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_boundaries_that_were_moved_for_a_rare_class(classes, machine):
+    X, y = noisy_classes(0, 500, classes=20, noise=1.5)
+    frame = (
+        pd.DataFrame(X)
+        .add_prefix("x")
+        .assign(y=np.array(list("abc"))[np.maximum(y + classes - 20, 0)])
+    )
+    model = wm.train(wm.read_dataset(frame, "y"), machine).model
+    assert model.shifts is not None
+    assert_same_predictions(model, frame)
+
+
+def test_a_duration_is_in_seconds():
+    X, y = noisy_classes(0, 100)
+    seconds = pd.DataFrame({"wait": np.round(600 * np.exp(X[:, 0]))})
+    frame = pd.DataFrame({"wait": pd.to_timedelta(seconds.wait, unit="s"), "y": y})
+    model = wm.train(wm.read_dataset(frame, "y")).model
+    assert Export(model).run(seconds)[0].tolist() == model.predict(frame).tolist()
+
+
 def test_one_class():
     frame = table().drop(columns=["label", "price"])
     model = wm.train(wm.read_dataset(frame, task="one-class"), wm.OneClassSVM(nu=0.1)).model
@@ -75,6 +97,7 @@ def test_one_class():
 
 
 SPELLINGS = [
+    *("=x", "'=x", "=X"),
     *(
         "Köln",
         "KÖLN",
@@ -100,7 +123,21 @@ SPELLINGS = [
     *("7", "007", "+7", "7.0", "7,00", "7.000", "-7", "-07", "2.5", "2,5", "2.50", "0", "00", "17"),
     *("", " ", "NA", "na", "Na", "nA", "N/a", "NULL", "?", "nan", "none", "-", "gone", "GONE"),
 ]
-WORDS = ["Köln", "Straße", "New York", "a.b (c)", "a", "b", "m²", "οδος", "7", "-7", "2.5", "0"]
+WORDS = [
+    "=x",
+    "Köln",
+    "Straße",
+    "New York",
+    "a.b (c)",
+    "a",
+    "b",
+    "m²",
+    "οδος",
+    "7",
+    "-7",
+    "2.5",
+    "0",
+]
 
 
 @pytest.mark.parametrize(
@@ -150,6 +187,14 @@ def test_the_command_exports_a_model_of_libsvm_rows(source, tmp_path, monkeypatc
     assert export.file == (tmp_path / "m.onnx").read_bytes()
     labels = export.run(dense(wm.read_dataset("rows").X))[0]
     assert labels.tolist() == model.predict("rows").tolist()
+
+
+def test_a_subclass_is_refused():
+    class OwnModel(wm.TableModel):
+        pass
+
+    with pytest.raises(wm.ModelFileError, match="OwnModel"):
+        Export(OwnModel.around(wm.SVC().fit(*noisy_classes(0, 40))))
 
 
 def test_dates_are_refused():

@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
 from widemargin.app.io.numbers import MISSING_WORDS
 from widemargin.app.workflow.encoder import Encoder
+from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.schema import Column
 from widemargin.app.workflow.spellings import KEYS, Vocabulary, plain_key
 from widemargin.app.workflow.targets import REGRESSION
@@ -25,15 +25,14 @@ from widemargin.interop.onnx_export.outputs import Results, onnx_file
 from widemargin.interop.onnx_export.steps import Walk
 from widemargin.interop.onnx_export.transformers import DEVIATIONS, standardised
 
-if TYPE_CHECKING:
-    from widemargin.app.workflow.model import TableModel
-
 UNSEEN_CATEGORY = -1.0
 # What `str.strip` removes, for the regular expressions of ONNX, which are RE2's.
 SPACES = r"[\t-\r\x1c-\x1f\x85\p{Z}]*"
 
 
-def onnx_export(model: "TableModel") -> bytes:
+def onnx_export(model: TableModel) -> bytes:
+    if type(model) is not TableModel:
+        raise refusal(f"{type(model).__name__} is a subclass, whose own code would be lost")
     schema, estimator = model.schema, model.estimator
     for column in schema.columns:
         if column.kind in ("date", "text"):
@@ -84,7 +83,7 @@ def _encoded(encoder: Encoder, x: Columns) -> Columns:
     return side_by_side([*parts, x.indicators(gaps, len(encoder.gappy_))])
 
 
-def _in_own_terms(model: "TableModel", results: Results) -> Results:
+def _in_own_terms(model: TableModel, results: Results) -> Results:
     """The SVM's results in the target's units, or with the model's labels and threshold."""
     if model.task == REGRESSION:
         return Results(results.decision.scaled(model.target_spread, model.target_centre))

@@ -1,10 +1,12 @@
 """The steps that compare a column with known values, which may be text: imputer and encoders."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.preprocessing import OneHotEncoder
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.interop.onnx_export.graph import Tensor, refusal
@@ -67,13 +69,21 @@ def _encoded(step: Any, x: Columns, at: int, results: Any, if_unknown: float) ->
     return place.looked_up(np.array([if_unknown, *results], np.float64))
 
 
+def _takes_unknown_for_rare(handle_unknown: str) -> bool:
+    """A trial tells, because what "warn" does depends on scikit-learn's version."""
+    if handle_unknown == "error":
+        return False
+    trial = OneHotEncoder(handle_unknown=handle_unknown, min_frequency=2, sparse_output=False)
+    with warnings.catch_warnings(action="ignore"):
+        return bool(np.any(np.asarray(trial.fit([[0], [0], [1]]).transform([[2]]))))
+
+
 def one_hot_encoder(step: Any, x: Columns) -> Columns:
-    parts = []
+    parts, joins_rare = [], _takes_unknown_for_rare(step.handle_unknown)
     for at in range(x.width):
         groups = _groups(step, at)
         has_rare = getattr(step, "infrequent_categories_", [None] * x.width)[at] is not None
-        joins_rare = has_rare and step.handle_unknown in ("infrequent_if_exist", "warn")
-        group = _encoded(step, x, at, groups, groups.max() if joins_rare else -1)
+        group = _encoded(step, x, at, groups, groups.max() if has_rare and joins_rare else -1)
         kept = np.unique(groups)
         if step.drop_idx_ is not None and step.drop_idx_[at] is not None:
             kept = kept[kept != groups[step.drop_idx_[at]]]

@@ -36,10 +36,14 @@ def pipeline(walk: "Walk", step: Any, x: Columns) -> Columns | Results:
     return walk.converted(last, x)
 
 
+def best_model(search: Any) -> Any:
+    if not hasattr(search, "best_estimator_"):
+        raise refusal(f"this {type(search).__name__} has refit=False, and so holds no fitted model")
+    return search.best_estimator_
+
+
 def search(walk: "Walk", step: Any, x: Columns) -> Columns | Results:
-    if not hasattr(step, "best_estimator_"):
-        raise refusal(f"this {type(step).__name__} has refit=False, and so holds no fitted model")
-    return walk.converted(step.best_estimator_, x)
+    return walk.converted(best_model(step), x)
 
 
 def frozen(walk: "Walk", step: Any, x: Columns) -> Columns | Results:
@@ -170,6 +174,11 @@ def calibrated(walk: "Walk", step: Any, x: Columns) -> Results:
     n_classes, folds = len(step.classes_), []
     for fold in step.calibrated_classifiers_:
         results = walk.predicted(fold.estimator, x)
+        if results.probabilities:  # whether those are used depends on scikit-learn's version
+            raise refusal(
+                "its CalibratedClassifierCV holds a classifier that has probabilities of its own. "
+                "Fit that with probability=False"
+            )
         f = results.decision
         if list(results.classes) != list(step.classes_) or f.width not in (1, n_classes):
             raise refusal("its CalibratedClassifierCV lacks a decision value for some class")

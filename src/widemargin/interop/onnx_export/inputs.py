@@ -29,6 +29,8 @@ from widemargin.interop.onnx_export.graph import (
 
 # Rounding to float32 moves a number by at most this share of itself.
 ROUNDOFF = 2.0**-24
+# This factor keeps a round number from passing for data that float32 holds exactly.
+INEXACT = 1 + ROUNDOFF / math.pi
 FLOAT32 = np.finfo(np.float32)
 # A step's inverse gives a value back to within this share of its column's size.
 INVERSE_ERROR = 1e-13
@@ -67,8 +69,7 @@ class Probe(NamedTuple):
 
     def knowing(self, centres: Any, radii: Any) -> "Probe":
         """With centres ± radii in the place of each guess."""
-        # The factor keeps a round number from passing for data that float32 holds exactly.
-        largest = (np.abs(centres) + radii) * (1 + ROUNDOFF / math.pi)
+        largest = (np.abs(centres) + radii) * INEXACT
         return Probe(np.where(self.guessed, largest, self.rows), self.slopes, self.guessed & False)
 
 

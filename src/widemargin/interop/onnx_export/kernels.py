@@ -8,7 +8,7 @@ import numpy as np
 from widemargin.core.arrays import EPS, Floats
 from widemargin.interop.onnx_export.graph import Tensor
 from widemargin.kernels import records
-from widemargin.kernels.base import Kernel
+from widemargin.kernels.base import Kernel, RoundingInputs
 
 # RBF takes differences where the error of its faster form would pass this share of `tol`.
 EXPANDED_SHARE = 1e-3
@@ -27,7 +27,7 @@ def unit_rows(x: Tensor, norms: Tensor, least: float = 0.0) -> Tensor:
     return x / norms.replaced((norms > least).op("Not"), 1.0)
 
 
-def _squared_norms(Z: Floats) -> Floats:
+def squared_norms(Z: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", Z, Z))
 
 
@@ -37,8 +37,8 @@ def _dot_product_kernel(link: Callable[[Kernel, Tensor], Tensor]) -> Callable[..
     def convert(kernel: Kernel, x: Tensor, Z: Floats, allowance: float) -> KernelValues:
         products = x @ Z.T, x.reduce("SumSquare")
         values, diagonal = (link(kernel, each * kernel.gamma + kernel.coef0) for each in products)
-        largest = np.abs(kernel.diagonal(_squared_norms(Z))).max()
-        return KernelValues(values, diagonal, EPS * float(largest))
+        inputs = RoundingInputs(squared_norms(Z), 1.0, expanded=False, rows_are_rounded=False)
+        return KernelValues(values, diagonal, EPS * float(kernel.sensitivity(inputs).max()) ** 2)
 
     return convert
 
@@ -48,11 +48,11 @@ def _cosine(kernel: Kernel, x: Tensor, Z: Floats, allowance: float) -> KernelVal
     for order in (1, 2):
         lengths = np.linalg.norm(Z, order, axis=1, keepdims=True)
         x, Z = unit_rows(x, x.reduce(f"L{order}")), Z / np.where(lengths > 0, lengths, 1)
-    return KernelValues(x @ Z.T, x.reduce("SumSquare"))
+    return KernelValues(x @ Z.T, x.reduce("SumSquare"), EPS * Z.shape[1] ** 0.5)
 
 
 def _tanimoto(kernel: Kernel, x: Tensor, Z: Floats, allowance: float) -> KernelValues:
-    products, norms = x @ Z.T, x.reduce("SumSquare") + _squared_norms(Z)
+    products, norms = x @ Z.T, x.reduce("SumSquare") + squared_norms(Z)
     return KernelValues((products / (norms - products)).replaced(norms.equals(0), 1.0))
 
 
@@ -75,7 +75,7 @@ def _rbf(kernel: Kernel, x: Tensor, Z: Floats, allowance: float) -> KernelValues
     low, high = Z.min(axis=0), Z.max(axis=0)
     origin = np.where((low > 0) | (high < 0), low / 2 + high / 2, 0.0)
     centred = Z - origin if origin.any() else Z
-    norms = _squared_norms(centred)
+    norms = squared_norms(centred)
     error = EPS * (1 + 4 * kernel.gamma * float(norms.max()))
     if error > max(EXPANDED_SHARE * allowance, 100 * EPS):
         distances = (_paired(x, Z) - Z).reduce("SumSquare", axis=2, keepdims=False)

@@ -202,18 +202,17 @@ def estimator_file(model: Any) -> bytes:
     """A model that was fitted on a data frame gets an input for each column, and any other one."""
     first = _first_step(model)
     if not hasattr(first, "n_features_in_"):
-        # Such as a function for a kernel. The walk finds the cause, and names it.
-        Walk().predicted(model, Inputs([], 1).columns)
-        raise refusal(f"{type(first).__name__} does not say how many features it takes")
+        raise refusal(f"its {type(first).__name__} does not read rows of numbers or categories")
     names = np.asarray(getattr(first, "feature_names_in_", [])).tolist()
     inputs = Inputs(names, first.n_features_in_)
     return onnx_file(inputs, Walk().predicted(model, inputs.columns))
 
 
 def _first_step(step: Any) -> Any:
-    """The step that knows the input, which a pipeline that begins with "passthrough" does not."""
-    Walk().check(step)
-    if type(step) is pipeline.Pipeline:
-        steps = [each for _, each in step.steps if each is not None and not isinstance(each, str)]
-        return _first_step(steps[0]) if steps else step
-    return _first_step(step.best_estimator_) if hasattr(step, "best_estimator_") else step
+    """The step that knows the input. A pipeline that begins with "passthrough" does not."""
+    convert = Walk().check(step).convert
+    if convert in (holders.pipeline, holders.feature_union):
+        named = step.steps if convert is holders.pipeline else step.transformer_list
+        inner = [each for _, each in named if each is not None and not isinstance(each, str)]
+        return _first_step(inner[0]) if inner else step
+    return _first_step(holders.best_model(step)) if convert is holders.search else step

@@ -9,14 +9,13 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier
 
 from widemargin.core.arrays import EPS, Floats
-from widemargin.core.resources import thread_count
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.class_order import file_order, pairs_in_order
 from widemargin.estimators.outliers import SVDD
 from widemargin.interop.onnx_export import voting
 from widemargin.interop.onnx_export.graph import Tensor, joined, refusal, refuse_too_many
-from widemargin.interop.onnx_export.inputs import ROUNDOFF, Columns, Probe
-from widemargin.interop.onnx_export.kernels import KERNEL_CONVERTERS, KernelValues
+from widemargin.interop.onnx_export.inputs import INEXACT, ROUNDOFF, Columns, Probe
+from widemargin.interop.onnx_export.kernels import KERNEL_CONVERTERS, squared_norms
 from widemargin.interop.onnx_export.outputs import (
     INPUT_SHARE,
     Results,
@@ -27,6 +26,11 @@ from widemargin.kernels.base import Kernel
 
 # Slopes are measured at about this many rows, for at most this many groups of features.
 N_PROBES, N_GROUPS = 64, 64
+# Rounding must not reach 0 from the decision values of more than this share of so many new rows.
+# That asks more than `tol` does where f is flat near 0.
+CHANGED_SHARE, N_NEW_ROWS = 0.002, 1024
+# Those decision values are computed to this share of `tol`.
+PRECISE_SHARE = 1e-6
 # No feature's slope counts as under this share of the steepest. A feature that is constant has
 # none at all, and yet a large enough error in it changes every distance.
 LEAST_SLOPE_SHARE = 0.1
@@ -37,12 +41,25 @@ HEADROOM = 2
 USUAL_SIZE, OFFSET_SIZE = 3.0, 1e9
 # Offsets of either sign may add up to this many times the intercept that they leave.
 CANCELLATION = 4
+# The largest rounding error over many rows is under this many times the typical one.
+NOISE_MARGIN = 10
 
 
 def linear_classifier(svm: Any, x: Columns) -> Results:
-    f = _linear_values(svm, x)
-    winners = (f.tensor >= 0).as_numbers() if f.width == 1 else f.tensor.argmax()
-    return Results(f, winners, svm.classes_)
+    """An imported model settles ties by the order of the classes in its file."""
+    _refuse_one_class(svm)
+    f, order = _linear_values(svm, x), file_order(svm)
+    if f.width == 1:
+        winners = ((-f.tensor if order[0] else f.tensor) >= 0).as_numbers()
+    else:
+        winners = f.tensor.take(order).argmax()
+    return Results(f, winners.looked_up(order.astype(np.float64)), svm.classes_)
+
+
+def _refuse_one_class(svm: Any) -> None:
+    """LIBSVM and LIBLINEAR write such a model for data of one class."""
+    if len(svm.classes_) == 1:
+        raise refusal(f"this {type(svm).__name__} has one class, and so predicts a constant")
 
 
 def linear_regressor(svm: Any, x: Columns) -> Results:
@@ -68,11 +85,11 @@ def _choose_inputs(x: Columns, probe: Probe, allowance: float) -> float:
 
 def kernel_classifier(svm: Any, x: Columns) -> Results:
     n_classes = len(svm.classes_)
-    if n_classes == 1:
-        raise refusal(f"this {type(svm).__name__} has one class, and so predicts a constant")
+    _refuse_one_class(svm)
     if svm.break_ties and svm.decision_function_shape == "ovo":
         raise refusal("break_ties must be False when decision_function_shape is 'ovo'")
-    f = KernelMachine(svm, x).values()
+    machine = KernelMachine(svm, x)
+    f = machine.values(largest_error=np.quantile(np.abs(machine.at_new_rows()), CHANGED_SHARE))
     values, winners = f, _most_voted(svm, f.tensor)
     if n_classes > 2:
         scores = voting.one_vs_rest(voting.votes(f.tensor >= 0, n_classes), f.tensor, n_classes)
@@ -113,14 +130,17 @@ def kernel_regressor(svm: Any, x: Columns) -> Results:
 def novelty_detector(svm: Any, x: Columns) -> Results:
     """Training rows lie on the boundary, and on discrete data many do. They must stay inliers.
 
-    So a decision value that rounding may have pushed under 0 becomes 0. Each outlier among the
-    training rows is a support vector, and the inputs are so precise that none of them is lifted.
+    So a decision value that rounding may have pushed under 0 becomes 0. The inputs are so precise
+    that this lifts hardly any new outlier, and none of the training rows', which are all among the
+    support vectors.
     """
     machine = KernelMachine(svm, x)
-    at_vectors = machine.exact(machine.vectors)
-    clearance = -float(at_vectors.max(where=at_vectors < 0, initial=-np.inf))
-    f = machine.values(largest_error=clearance / 2)
-    is_inlier = f.tensor >= -min(machine.error, clearance / 2)
+    known, new = (
+        np.where(f < 0, -f, np.inf) for f in (machine.exact(machine.vectors), machine.at_new_rows())
+    )
+    largest_error = min(known.min(), np.quantile(new, CHANGED_SHARE, method="lower")) / 2
+    f = machine.values(largest_error)
+    is_inlier = f.tensor >= -min(machine.error, largest_error, INPUT_SHARE * f.tol)
     scores = f._replace(tensor=f.tensor.replaced(is_inlier, f.tensor.op("Max", 0.0)))
     return Results(scores, is_inlier.as_numbers(), [-1, 1], is_one_class=True)
 
@@ -131,7 +151,7 @@ class KernelMachine:
     Attributes
     ----------
     exact : callable
-        The model's own f for an array of rows, in float64.
+        The model's own f for an array of rows, far within its `tol`.
     error : float
         After `values`, how far the graph's f may be from that, with the rounding of its inputs.
     """
@@ -144,51 +164,78 @@ class KernelMachine:
         # SVDD's f is this multiple of its expansion, less K(x, x). Its `tol` is the expansion's.
         self._factor = 2 / float(self._coefficients.sum()) if type(svm) is SVDD else 1.0
         self._tol = svm._decision.tol * min(self._factor, 1.0)
-        self.exact, self.error = _in_float64(svm), 0.0
+        self.exact, self.error = _precise_function(svm), 0.0
+
+    def at_new_rows(self) -> Floats:
+        """f at random points between pairs of support vectors."""
+        Z, random = self.vectors, np.random.default_rng(0)
+        if not len(Z):
+            return np.asarray(self._svm._decision.intercepts)
+        parts = []
+        for _ in range(N_NEW_ROWS // N_PROBES):
+            starts, ends = random.integers(len(Z), size=(2, N_PROBES))
+            parts.append(self.exact(_between(Z[starts], Z[ends], random.random(N_PROBES))))
+        return np.concatenate(parts)
 
     def values(self, largest_error: float = np.inf) -> Values:
+        """Write f, and choose inputs whose rounding moves it by no more than `largest_error`."""
         x, intercepts = self._x, self._svm._decision.intercepts
         rows = x.values.requiring_finite(self._svm)
         size = self._factor * float(np.abs(intercepts).max())
         if not len(self.vectors):
             return Values(rows.take([0]) * 0 + intercepts, len(intercepts), size, self._tol)
-        f = self._expansion(rows)
+        f = self._linear_form(rows) if self._kernel.is_linear else self._expansion(rows)
         probes = _probe_rows(self.vectors)
+        probes = np.abs(probes) if self._kernel.needs_non_negative else probes
         at_probes = self.exact(probes)
         slopes = self._slopes(probes, at_probes)
-        probe = Probe(_sample(self.vectors), slopes, np.zeros(x.width, bool))
-        self.error += _choose_inputs(x, probe, min(INPUT_SHARE * self._tol, largest_error))
+        probe = Probe(_sample(self.vectors), slopes, guessed=np.zeros(x.width, bool))
+        allowance = min(INPUT_SHARE * self._tol, largest_error)
+        self.error += _choose_inputs(x, probe, allowance) + _error_of_steps(x, probe)
         # Far from every support vector, a local kernel leaves only the intercept.
         size = max(HEADROOM * float(np.abs(at_probes).max()), size * self._kernel.is_local)
         return Values(f, len(intercepts), size, self._tol)
 
+    def _linear_form(self, rows: Tensor) -> Tensor:
+        """w.x + b, or for a sphere R^2 - |x - c|^2, from an origin among the rows."""
+        decision, Z = self._svm._decision, self.vectors
+        if type(self._svm) is SVDD:
+            centre = np.average(Z - Z[0], axis=0, weights=self._coefficients[0])
+            squared_radius = -float(self._svm.offset_[0])
+            self.error = NOISE_MARGIN * EPS * abs(squared_radius)
+            self._refuse_noise(self.error)
+            offsets: Tensor = rows - Z[0] - centre
+            return squared_radius - offsets.reduce("SumSquare")
+        w: Floats = dense(decision.coef)
+        rows.graph.holds_per_row(len(w))
+        self.error = NOISE_MARGIN * EPS * float((np.abs(w) @ np.abs(Z).max(axis=0)).max())
+        self._refuse_noise(self.error)
+        f: Tensor = rows @ w.T + decision.intercepts
+        return f
+
     def _expansion(self, rows: Tensor) -> Tensor:
-        svm, kernel = self._svm, self._kernel
-        intercepts: Floats = svm._decision.intercepts
+        """The sum of a K(x, z), and b. For a sphere, a multiple of that less K(x, x)."""
+        kernel, a = self._kernel, self._factor * self._coefficients
         if kernel.needs_non_negative:
             rows = rows.failing_where(rows < 0, f"The {kernel.name} kernel got a negative value")
-        if kernel.is_linear:
-            w: Floats = dense(svm._decision.coef)
-            rows.graph.holds_per_row(len(w))
-            largest = float((np.abs(w) @ np.abs(self.vectors).max(axis=0)).max())
-            K = KernelValues(rows @ w.T, rows.reduce("SumSquare"), EPS * largest)
-            f, self.error = K.values + intercepts, self._factor * K.error
-        else:
-            a = self._coefficients
-            total = self._factor * float(np.abs(a).sum(axis=1).max())
-            rows.graph.holds_per_row(a.shape[1])
-            allowance = self._tol / total if total else np.inf
-            K = KERNEL_CONVERTERS[type(kernel)](kernel, rows, self.vectors, allowance)
-            f, self.error = self._weighted(K.values) + intercepts, total * K.error
-            self._refuse_noise(self._factor * float(np.linalg.norm(a, axis=1).max()) * K.error)
-        return f * self._factor - (K.diagonal or 1.0) if type(svm) is SVDD else f
+        rows.graph.holds_per_row(a.shape[1])
+        total = float(np.abs(a).sum(axis=1).max())
+        allowance = self._tol / total if total else np.inf
+        K = KERNEL_CONVERTERS[type(kernel)](kernel, rows, self.vectors, allowance)
+        self._refuse_noise(NOISE_MARGIN * float(np.linalg.norm(a, axis=1).max()) * K.error)
+        self.error = NOISE_MARGIN * total * K.error
+        f: Tensor = self._weighted(K.values) + self._svm._decision.intercepts
+        if type(self._svm) is SVDD:
+            f = f * self._factor - (K.diagonal or 1.0)
+        return f
 
-    def _refuse_noise(self, likely_error: float) -> None:
-        if not likely_error <= self._tol:
+    def _refuse_noise(self, error: float) -> None:
+        """The estimate errs on the high side, so a fit that proved its optimum overrules it."""
+        if not (error <= self._tol or self._svm.certificate_.optimal):
             raise refusal(
-                f"even in float64, rounding moves this {type(self._svm).__name__}'s decision "
-                f"values by about {likely_error:.1g}, which is over its tol. Scale the features, "
-                "lower C or raise tol"
+                f"even in float64, rounding can move this {type(self._svm).__name__}'s decision "
+                f"values by {error:.1g}, which is over its tol. Scale the features, lower C or "
+                "raise tol"
             )
 
     def _weighted(self, K: Tensor) -> Tensor:
@@ -218,6 +265,8 @@ class KernelMachine:
         steps = ROUNDOFF * np.where(sizes > 0, sizes, sizes.max() or 1.0)
         signs = np.random.default_rng(0).choice([-1.0, 1.0], probes.shape)
         signs[probes < steps] = 1.0 if self._kernel.needs_non_negative else signs[probes < steps]
+        if sp.issparse(self._svm.support_vectors_):  # no rounding moves a zero
+            signs[probes == 0] = 0
         slopes = np.empty(width)
         for group in range(min(width, N_GROUPS)):
             own, moved = slice(group, None, N_GROUPS), probes.copy()
@@ -226,40 +275,53 @@ class KernelMachine:
         return np.asarray(np.maximum(slopes, LEAST_SLOPE_SHARE * slopes.max()))
 
 
+def _error_of_steps(x: Columns, probe: Probe) -> float:
+    """How far float64's rounding in the steps can move f, even where the inputs are exact."""
+    inexact = probe._replace(rows=probe.rows * INEXACT)
+    return NOISE_MARGIN * EPS / ROUNDOFF * float(x.rounding(inexact).sum())
+
+
 def _built_in_kernel(svm: Any) -> Kernel:
     kernel = svm._decision.kernel
     if not isinstance(kernel, Kernel):
-        kind = (
-            "a precomputed kernel" if kernel is None else f"a {type(kernel).__name__} for a kernel"
-        )
-        raise refusal(f"this {type(svm).__name__} has {kind}. Use one of the built-in kernels")
+        kind = "precomputed" if kernel is None else f"a {type(kernel).__name__}"
+        raise refusal(f"the kernel of this {type(svm).__name__} is {kind}. Use a built-in one")
     return kernel
 
 
-def _in_float64(svm: Any) -> Callable[[Floats], Floats]:
-    """f(X) of a copy that never takes a lower precision, needs no GPU and takes unnamed rows."""
+def _precise_function(svm: Any) -> Callable[[Floats], Floats]:
+    """f(X) of a copy that has a far smaller `tol`, needs no GPU and takes unnamed rows."""
     precise = copy.copy(svm)
     vars(precise).pop("feature_names_in_", None)
-    precise.device, precise.n_jobs = None, thread_count(svm.n_jobs)
+    precise.device = None
     precise._decision = copy.copy(svm._decision)
-    precise._decision.in_float64 = True
+    precise._decision.tol *= PRECISE_SHARE
     is_pairwise = is_classifier(svm) or not hasattr(svm, "decision_function")
     method = precise._decision_values if is_pairwise else precise.decision_function
     return lambda X: np.asarray(method(sp.csr_array(X) if sp.issparse(svm.support_vectors_) else X))
 
 
 def _sample(Z: Floats) -> Floats:
-    """Some of the rows, and each feature's least and greatest value."""
-    return np.vstack([Z[:: len(Z) // N_PROBES + 1], Z.min(axis=0), Z.max(axis=0)])
+    """Some of the rows, the shortest, and each feature's least and greatest value."""
+    shortest = Z[squared_norms(Z).argmin()]
+    return np.vstack([Z[:: len(Z) // N_PROBES + 1], shortest, Z.min(axis=0), Z.max(axis=0)])
+
+
+def _between(starts: Floats, ends: Floats, shares: Floats) -> Floats:
+    return np.asarray(starts + shares[:, None] * (ends - starts))
 
 
 def _probe_rows(Z: Floats) -> Floats:
-    """Points from the support vectors part of the way to others, since f may be flat at them.
+    """The rows at which f may be steepest.
 
-    A quarter start from the longest vectors, where a polynomial is steepest.
+    Most lie part of the way from one support vector to another, since f may be flat at them. Some
+    lie beyond the longest vectors, as other training rows may. One is the shortest vector: the
+    kernels that divide by a row's length jump at 0.
     """
     starts, ends = np.random.default_rng(0).integers(len(Z), size=(2, N_PROBES))
-    longest = np.argsort(-np.einsum("ij,ij->i", Z, Z))[: N_PROBES // 4]
-    starts[: len(longest)] = longest
-    shares = np.geomspace(1e-3, 0.5, N_PROBES)[:, None]
-    return np.asarray((1 - shares) * Z[starts] + shares * Z[ends])
+    shares, by_length = np.geomspace(1e-3, 0.5, N_PROBES), np.argsort(-squared_norms(Z))
+    beyond = slice(1, None, 4)
+    starts[beyond] = np.resize(by_length, N_PROBES // 4)
+    shares[beyond] = np.linspace(0, -0.5, N_PROBES // 4)
+    starts[0], shares[0] = by_length[-1], 0
+    return _between(Z[starts], Z[ends], shares)

@@ -77,6 +77,8 @@ def normalizer(step: Any, x: Columns) -> Columns:
 
     def back(probe: Probe) -> Probe:
         """An error also reaches the other features, through the norm."""
+        if not probe.rows.any(axis=1).all():  # a row of zeros would jump to unit length
+            x.compared_with([0.0])
         rows, sizes = np.clip(probe.rows, -1, 1), np.minimum(probe.sizes, 1)
         slopes = probe.slopes + sizes * probe.slopes.max()
         return Probe(rows * SHORTEST_ROW, slopes / SHORTEST_ROW, probe.guessed | True)
