@@ -1,6 +1,7 @@
 """The thread pool: how it cuts work up, when it wakes threads, and how it stops them."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -57,16 +58,17 @@ def test_an_error_on_one_thread_stops_the_others():
         parallel_map(work, range(100), 2, stop.set)
 
 
-def test_blas_gets_its_threads_back_after_nested_limits():
-    def counts():
-        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
-    before = counts()
+
+def test_blas_gets_its_threads_back_after_nested_limits():
+    before = blas_threads()
     with one_blas_thread():
         with one_blas_thread():
             pass
-        assert set(counts()) == {1}
-    assert counts() == before
+        assert set(blas_threads()) == {1}
+    assert blas_threads() == before
 
 
 @pytest.mark.parametrize("items", [[1, 0, 0], [0, 1, 0], [0, 0, 1]], ids=str)
@@ -80,3 +82,21 @@ def test_a_team_lends_idle_threads_to_the_last_item_and_never_runs_more(items):
     team_map(lambda item: item and run_on_threads(work, 2, lambda: None), items, 2, 2, lambda: None)
     assert len(seen) == 2
     assert threading.get_ident() not in seen
+
+
+def test_blas_gets_its_threads_back_when_the_first_to_limit_them_leaves_first():
+    before, steps = blas_threads(), threading.Barrier(2, timeout=60)
+
+    def overlap():
+        with one_blas_thread():
+            steps.wait()
+            steps.wait()
+            return blas_threads()
+
+    with ThreadPoolExecutor(1) as pool:
+        with one_blas_thread():
+            later = pool.submit(overlap)
+            steps.wait()
+        steps.wait()
+        assert set(later.result()) == {1}
+        assert blas_threads() == before

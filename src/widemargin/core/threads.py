@@ -39,18 +39,35 @@ _TEAM = threading.local()
 
 
 class _BlasLimit:
-    """Counts the threads inside `one_blas_thread`, because BLAS has one limit per process."""
+    """Keeps a BLAS whose limit is for the whole process on one thread, while anyone holds this.
+
+    threadpoolctl lets only the thread that set such a limit lift it. The first holder may not be
+    the last, so a thread of its own does both.
+    """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.controller = ThreadpoolController()
-        self.stack = ExitStack()
+        self.controller = ThreadpoolController().select(user_api="blas")
+        self._lock, self._holders, self._limit = threading.Lock(), 0, ExitStack()
+        self._keeper = ThreadPoolExecutor(1, thread_name_prefix="widemargin-blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._keeper.submit(self._set_limit).result()
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._keeper.submit(self._limit.close).result()
+
+    def _set_limit(self) -> None:
+        self._limit.enter_context(self.controller.limit(limits=1))
 
 
-@functools.cache
-def _blas_limit() -> _BlasLimit:
-    return _BlasLimit()
+# The process's one `_BlasLimit`. `setdefault` gives two first callers the same one.
+_BLAS_LIMITS: dict[None, _BlasLimit] = {}
 
 
 @contextmanager
@@ -59,23 +76,15 @@ def one_blas_thread() -> Iterator[None]:
 
     BLAS's threads would compete with ours, and make sums depend on how many there are.
     """
-    limit = _blas_limit()
-    with limit.lock:
-        if not limit.holders:
-            limit.stack.enter_context(limit.controller.limit(limits=1, user_api="blas"))
-        limit.holders += 1
-    try:
+    shared = _BLAS_LIMITS.get(None) or _BLAS_LIMITS.setdefault(None, _BlasLimit())
+    # The second limit is for a BLAS that has one for each thread, as MKL does.
+    with shared, shared.controller.limit(limits=1):
         yield
-    finally:
-        with limit.lock:
-            limit.holders -= 1
-            if not limit.holders:
-                limit.stack.close()
 
 
 if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
     os.register_at_fork(after_in_child=_pool.cache_clear)
-    os.register_at_fork(after_in_child=_blas_limit.cache_clear)
+    os.register_at_fork(after_in_child=_BLAS_LIMITS.clear)
 
 
 def run_on_threads(work: Callable[[], object], threads: int, stop: Callable[[], object]) -> None:
