@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from tests.truth import naive_decision
-from widemargin import SVC, SVR
+from widemargin import SVC, SVR, OneClassSVM, verify
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -61,3 +61,21 @@ def test_the_estimate_covers_the_error_of_float32_on_near_copies(kernel, n_featu
     errors = np.abs(level.values(rows, np.inf, 1)[0][:, 0] - naive_decision(model, new))
     assert errors.max() > 1e-9
     assert (errors <= level._operand_and_errors(rows, 1)[1] * level.growth[0]).all()
+
+
+@pytest.mark.parametrize("n_features", [4, 300])
+@pytest.mark.parametrize("values", ["real", "thirds"])
+@pytest.mark.parametrize("kernel", ["poly", "intersection", "tanimoto", "cosine", "rbf", "chi2"])
+def test_the_estimate_covers_errors_of_one_sign(kernel, values, n_features):
+    """A one-class model's coefficients are all positive, so the errors of a row never cancel."""
+    rng, shape = np.random.default_rng(n_features), (1300, n_features)
+    X = rng.random(shape) if values == "real" else rng.integers(4, size=shape) / 3
+    X[:, 0] = rng.random(len(X))  # so that the rows are distinct, and on no lattice
+    X, new = X[:1200], X[1200:]
+    model = OneClassSVM(kernel=kernel).fit(X)
+    expected, expansion = naive_decision(model, new), model._decision.local_expansion(1)
+    assert np.abs(model.decision_function(new) - expected).max() <= model.tol
+    level, rows = expansion._lowest, expansion._row_format.rows(new)
+    errors = np.abs(level.values(rows, np.inf, 1)[0][:, 0] - expected)
+    assert (errors <= level._operand_and_errors(rows, 1)[1] * level.growth[0]).all()
+    assert verify(model, X).optimal

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices, aligned, round_up, union
-from widemargin.core.jit import compiled
+from widemargin.core.jit import compiled, inlined
 from widemargin.operators.distributed import DistributedGradient
 from widemargin.operators.levels import EMPTY_LEVELS, Level
 
@@ -18,6 +18,10 @@ BLOCK_PADDING = 64
 # cluster or features are discrete they line up instead, and a little of the 1-norm shows.
 RANDOM_ERROR_FACTOR = 2.5
 ALIGNED_ERROR_FACTOR = 0.05
+# Some errors are common to all of a row's kernel values: the rounding of the row itself, and the
+# bias of a long sum of like numbers. They cancel only as far as the terms' signs do, which in a
+# one-class model is not at all.
+COMMON_ERROR_FACTOR = 3.0
 
 
 class Operator(ABC):
@@ -191,13 +195,20 @@ def error_growth(terms: Floats) -> float:
 @compiled
 def error_growth_of(terms: Floats) -> float:
     """The absolute error of sum(terms), if each term has a relative error of 1."""
-    largest, total, squares = 1e-300, 0.0, 0.0
+    largest, total, signed_total, squares = 1e-300, 0.0, 0.0, 0.0
     for term in terms:
         largest, total = max(largest, abs(term)), total + abs(term)
+        signed_total += term
     scale = 1 / largest  # keeps the squares from overflowing
     for term in terms:
         squares += (scale * term) * (scale * term)
-    return RANDOM_ERROR_FACTOR * largest * math.sqrt(squares) + ALIGNED_ERROR_FACTOR * total
+    return growth_from_sums(largest * math.sqrt(squares), total, signed_total)
+
+
+@inlined
+def growth_from_sums(two_norm: float, one_norm: float, signed_total: float) -> float:
+    random, aligned = RANDOM_ERROR_FACTOR * two_norm, ALIGNED_ERROR_FACTOR * one_norm
+    return random + aligned + COMMON_ERROR_FACTOR * abs(signed_total)
 
 
 def block_shape(n_rows: int, n_columns: int) -> tuple[int, int]:

@@ -17,7 +17,13 @@ from widemargin.kernels.evaluator import Evaluator
 from widemargin.kernels.precision import PreparedRows
 from widemargin.kernels.tiles.shapes import Operand, TileFormula
 from widemargin.kernels.tiles.sweep import SparseWeights
-from widemargin.operators.base import ALIGNED_ERROR_FACTOR, RANDOM_ERROR_FACTOR, block_shape
+from widemargin.operators.base import (
+    ALIGNED_ERROR_FACTOR,
+    COMMON_ERROR_FACTOR,
+    RANDOM_ERROR_FACTOR,
+    block_shape,
+    growth_from_sums,
+)
 from widemargin.prediction.integers import Quantiser
 from widemargin.prediction.products import block_products
 from widemargin.prediction.tournament import ClassPairs, sure_winners
@@ -92,7 +98,7 @@ class _ErrorEstimate(NamedTuple):
     """The error of output k on row i is by_row[i] * by_output[k].
 
     Where the products have an extra output sum(a^2 K), by_output[k] is capped at `local_factor`
-    times its root.
+    times its root, plus the error that is common to all terms of sum(a K).
     """
 
     by_row: Floats
@@ -208,13 +214,14 @@ def _error_growth(
     weights: SparseWeights, column_errors: Floats, copies: Floats, growth: Floats, sizes: Floats
 ) -> None:
     for output in range(len(growth)):
-        size = squares = 0.0
+        size = signed_total = squares = 0.0
         for at in range(weights.pointers[output], weights.pointers[output + 1]):
-            vector, term = element(weights.positions, at), abs(element(weights.values, at))
+            vector, term = element(weights.positions, at), element(weights.values, at)
             if len(column_errors):
                 term *= element(column_errors, vector)
-            size, squares = size + term, squares + element(copies, vector) * term * term
-        growth[output] = RANDOM_ERROR_FACTOR * math.sqrt(squares) + ALIGNED_ERROR_FACTOR * size
+            size, squares = size + abs(term), squares + element(copies, vector) * term * term
+            signed_total += term
+        growth[output] = growth_from_sums(math.sqrt(squares), size, signed_total)
         sizes[output] = size
 
 
@@ -246,7 +253,11 @@ def _add_and_flag(
         if len(values) > len(intercepts):
             cap = errors.local_factor * math.sqrt(abs(values[-1]))
         for output in range(len(intercepts)):
+            local_growth = cap + COMMON_ERROR_FACTOR * abs(values[output])
             values[output] += intercepts[output]
-            size, error = abs(values[output]), row_error * min(errors.by_output[output], cap)
+            size, error = (
+                abs(values[output]),
+                row_error * min(errors.by_output[output], local_growth),
+            )
             n_sure += (error <= tol) & (error <= size) & (size < np.inf)
         is_doubtful[row] = n_sure < len(intercepts)
