@@ -1,7 +1,9 @@
 """Sums and products of kernels, against the same matrix written out in NumPy."""
 
 import json
+import operator
 import pickle
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from sklearn.model_selection import GridSearchCV
 import widemargin as wm
 from tests.tables import run
 from tests.truth import naive_kernel
+from tests.work import work_of
 from widemargin import ColumnKernel
 
 NAMES = [*(f"bit_{k}" for k in range(40)), "mass", "log P", "charge"]
@@ -122,3 +125,25 @@ def test_the_command_scales_only_the_measured_columns(tmp_path):
     assert run("verify", str(tmp_path / "m"), str(path)).code == 0
     assert "'size' matches no column" in run("train", str(path), "--kernel", "rbf(size)").err
     assert "Cannot read the kernel" in run("train", str(path), "--kernel", "rbf(mass) +").err
+
+
+def test_a_product_of_sums_is_not_multiplied_out():
+    X = np.random.default_rng(0).normal(size=(150, 14))
+    factors = [
+        ColumnKernel("rbf", [k]) + ColumnKernel("linear", [k], weight=0.1) for k in range(14)
+    ]
+    model = wm.SVC(kernel=reduce(operator.mul, factors))
+    assert work_of(model.fit, X, X[:, 0] > X[:, 1]).values() < 10 * 28 * 150**2
+    assert wm.verify(model, X, X[:, 0] > X[:, 1]).optimal
+
+
+@pytest.mark.parametrize("join", [operator.add, lambda a, b: wm.KernelSum(b, a), operator.mul])
+def test_a_chain_of_more_kernels_than_python_can_recurse_through(join, tmp_path):
+    X = np.random.default_rng(0).normal(size=(30, 1200))
+    y, is_product = X[:, 0] > 0, join is operator.mul
+    parts = (ColumnKernel("rbf" if is_product else "linear", [k], gamma=1e-3) for k in range(1200))
+    model = clone(wm.SVC(kernel=reduce(join, parts))).fit(X, y)
+    expected = wm.SVC(kernel="rbf" if is_product else "linear", gamma=1e-3).fit(X, y)
+    wm.save(model, tmp_path / "model")
+    values = pickle.loads(pickle.dumps(wm.load(tmp_path / "model"))).decision_function(X)
+    np.testing.assert_allclose(values, expected.decision_function(X), atol=2e-3)

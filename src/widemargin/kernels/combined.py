@@ -8,12 +8,11 @@ and the columns are positions.
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from itertools import product
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from widemargin.core.arrays import Array, Indices, Matrix
@@ -23,6 +22,8 @@ from widemargin.kernels.base import Kernel
 from widemargin.kernels.records import KERNELS
 
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+# A chain of more sums than this, or of more products, is regrouped.
+LONGEST_CHAIN = 32
 
 
 class CombinedKernel(BaseEstimator, ABC):  # type: ignore[misc]
@@ -35,15 +36,21 @@ class CombinedKernel(BaseEstimator, ABC):  # type: ignore[misc]
         return KernelProduct(self, other) if isinstance(other, CombinedKernel) else NotImplemented
 
     @abstractmethod
-    def _terms(self) -> list[list["ColumnKernel"]]:
-        """The kernel multiplied out: K is the sum, over these lists, of each one's product."""
-
-    @abstractmethod
     def _mapped(self, function: Callable[["ColumnKernel"], "ColumnKernel"]) -> Self:
         """A checked copy, with function(part) in the place of each part."""
 
     def _parts(self) -> list["ColumnKernel"]:
-        return list(dict.fromkeys(part for term in self._terms() for part in term))
+        return list(dict.fromkeys(self._operands(_KernelPair)))
+
+    def _operands(self, kind: type["_KernelPair"]) -> list[Any]:
+        """From left to right, what this is the sum or the product of. Itself, if it is not one."""
+        operands, waiting = [], [self]
+        while waiting:
+            if isinstance(kernel := waiting.pop(), kind):
+                waiting += [kernel.k2, kernel.k1]
+            else:
+                operands.append(kernel)
+        return operands
 
 
 @public
@@ -86,9 +93,6 @@ class ColumnKernel(CombinedKernel):
         self.gamma = gamma
         self.degree = degree
         self.coef0 = coef0
-
-    def _terms(self) -> list[list["ColumnKernel"]]:
-        return [[self]]
 
     def _mapped(self, function: Callable[["ColumnKernel"], "ColumnKernel"]) -> Any:
         self._validate_params()
@@ -133,8 +137,12 @@ class _KernelPair(CombinedKernel):
     }
 
     def __init__(self, k1: CombinedKernel, k2: CombinedKernel) -> None:
-        self.k1 = k1
-        self.k2 = k2
+        self.k1 = _without_long_chain(k1)
+        self.k2 = _without_long_chain(k2)
+
+    def __sklearn_clone__(self) -> Self:
+        """scikit-learn's own would object if the constructor regrouped a chain."""
+        return type(self)(clone(self.k1, safe=False), clone(self.k2, safe=False))
 
     def _mapped(self, function: Callable[[ColumnKernel], ColumnKernel]) -> Self:
         self._validate_params()
@@ -145,16 +153,30 @@ class _KernelPair(CombinedKernel):
 class KernelSum(_KernelPair):
     """k1 + k2. Each is a `ColumnKernel`, or a sum or product of them."""
 
-    def _terms(self) -> list[list[ColumnKernel]]:
-        return self.k1._terms() + self.k2._terms()
-
 
 @public
 class KernelProduct(_KernelPair):
     """k1 * k2. Each is a `ColumnKernel`, or a sum or product of them."""
 
-    def _terms(self) -> list[list[ColumnKernel]]:
-        return [left + right for left, right in product(self.k1._terms(), self.k2._terms())]
+
+def _without_long_chain(kernel: Any) -> Any:
+    """The kernel; or if it is a long chain such as a + b + c + ..., the same as a balanced tree.
+
+    Cloning, pickling and evaluating all recurse, and Python limits how deeply.
+    """
+    for side in ("k1", "k2") if isinstance(kernel, _KernelPair) else ():
+        link, length = kernel, 0
+        while type(link) is type(kernel) and length <= LONGEST_CHAIN:
+            link, length = getattr(link, side), length + 1
+        if length > LONGEST_CHAIN:
+            return _balanced(type(kernel), kernel._operands(type(kernel)))
+    return kernel
+
+
+def _balanced(kind: type[_KernelPair], operands: list[Any]) -> Any:
+    if not (half := len(operands) // 2):
+        return operands[0]
+    return kind(_balanced(kind, operands[:half]), _balanced(kind, operands[half:]))
 
 
 def combine(kernel: CombinedKernel, values_of: Callable[[ColumnKernel], Any]) -> Any:

@@ -1,12 +1,12 @@
-"""A weighted sum of products of built-in kernels, each computed by the tiles on its own columns."""
+"""Sums and products of weighted built-in kernels, each computed by the tiles on its own columns."""
 
 import copy
-import math
+from typing import Any
 
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
-from widemargin.kernels.combined import ColumnKernel, CombinedKernel, combine
+from widemargin.kernels.combined import ColumnKernel, CombinedKernel, KernelSum, combine
 from widemargin.operators.base import Operator, error_growth
 
 # A product of kernels is formed in blocks of this many values, which stay in the CPU's cache.
@@ -28,44 +28,48 @@ class CombinedOperator(Operator):
         self._diagonals = {key: part.diagonal() for key, part in parts.items()}
 
     def diagonal(self) -> Floats:
-        return np.asarray(combine(self._kernel, lambda key: self._diagonals[key].copy()))
+        return self._diagonal_of(self._kernel)
+
+    def _diagonal_of(self, kernel: CombinedKernel) -> Floats:
+        return np.asarray(combine(kernel, lambda key: self._diagonals[key].copy()))
 
     def fill(self, block: Array, rows: Indices, columns: Indices) -> None:
         block[: len(rows), len(columns) :] = 0  # SIMD reads the padding, and subnormals are slow
         for run in _runs(rows, columns):
-            some = rows[run]
-            block[run, : len(columns)] = combine(
-                self._kernel,
-                lambda key, some=some: self._block(key, some, columns),  # type: ignore[misc]
-            )
+            block[run, : len(columns)] = self._values(self._kernel, rows[run], columns)
 
-    def _block(self, key: ColumnKernel, rows: Indices, columns: Indices) -> Array:
-        return self._parts[key].block(rows, columns).astype(self.dtype, copy=False)
+    def _values(self, kernel: CombinedKernel, rows: Indices, columns: Indices) -> Array:
+        def block_of(key: ColumnKernel) -> Array:
+            return self._parts[key].block(rows, columns).astype(self.dtype, copy=False)
+
+        return np.asarray(combine(kernel, block_of))
 
     def matvec(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
         """A term of one kernel needs no stored values."""
         total = np.zeros(len(rows))
-        for term in self._kernel._terms():
-            scaled = weights * math.prod(key.weight for key in term)
-            if len(term) == 1:
-                total += self._parts[term[0]].matvec(rows, columns, scaled)
+        for term in self._kernel._operands(KernelSum):
+            if isinstance(term, ColumnKernel):
+                total += self._parts[term].matvec(rows, columns, term.weight * weights)
                 continue
             for run in _runs(rows, columns):
-                values = math.prod(self._block(key, rows[run], columns) for key in term)
-                total[run] += np.einsum("ij,j", values, scaled)
+                total[run] += np.einsum("ij,j", self._values(term, rows[run], columns), weights)
         return total
 
     def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
-        """A factor's error is multiplied by the others, and |K(x, z)|^2 <= K(x, x) K(z, z)."""
         lengths = np.sqrt(self.diagonal())
-        total = np.finfo(self.dtype).eps * lengths[rows] * error_growth(lengths[columns] * weights)
-        for term in self._kernel._terms():
-            for at, key in enumerate(term):
-                others = [self._diagonals[other] for other in term[:at] + term[at + 1 :]]
-                sizes = np.sqrt(math.prod(others, start=np.ones(self.size)))
-                own = self._parts[key].error(rows, columns, weights * sizes[columns])
-                total += math.prod(each.weight for each in term) * sizes[rows] * own
-        return np.asarray(total)
+        own = np.finfo(self.dtype).eps * lengths[rows] * error_growth(lengths[columns] * weights)
+        return np.asarray(own + self._error_of(self._kernel, rows, columns, weights))
+
+    def _error_of(self, kernel: Any, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+        """A factor's error is multiplied by the other, and |K(x, z)|^2 <= K(x, x) K(z, z)."""
+        if isinstance(kernel, ColumnKernel):
+            return np.asarray(kernel.weight * self._parts[kernel].error(rows, columns, weights))
+        total = np.zeros(len(rows))
+        for own, other in ((kernel.k1, kernel.k2), (kernel.k2, kernel.k1)):
+            is_sum = isinstance(kernel, KernelSum)
+            sizes = np.ones(self.size) if is_sum else np.sqrt(self._diagonal_of(other))
+            total += sizes[rows] * self._error_of(own, rows, columns, weights * sizes[columns])
+        return total
 
     def restrict(self, rows: Indices) -> "CombinedOperator":
         parts = {key: part.restrict(rows) for key, part in self._parts.items()}

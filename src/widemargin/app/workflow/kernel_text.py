@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from widemargin.app.workflow.schema import Schema
 from widemargin.core.text import counted, quoted
-from widemargin.kernels.combined import ColumnKernel, CombinedKernel
+from widemargin.kernels.combined import ColumnKernel, CombinedKernel, KernelProduct, KernelSum
 from widemargin.kernels.records import KERNELS
 
 PART = re.compile(
@@ -65,10 +65,14 @@ def columns_of_counts(kernel: object, schema: Schema) -> list[int]:
 
 def kernel_text(kernel: CombinedKernel) -> str:
     """For a summary of a fitted kernel."""
-
-    def text(part: ColumnKernel) -> str:
-        weight = "" if part.weight == 1 else f"{part.weight:g}*"
-        gamma = f", gamma {part.gamma:.3g}" if "gamma" in KERNELS[part.kernel].parameters else ""
-        return f"{weight}{part.kernel}({counted(len(part.columns), 'column')}{gamma})"
-
-    return " + ".join(" * ".join(map(text, term)) for term in kernel._terms())
+    if isinstance(kernel, ColumnKernel):
+        weight = "" if kernel.weight == 1 else f"{kernel.weight:g}*"
+        has_gamma = "gamma" in KERNELS[kernel.kernel].parameters
+        gamma = f", gamma {kernel.gamma:.3g}" if has_gamma else ""
+        return f"{weight}{kernel.kernel}({counted(len(kernel.columns), 'column')}{gamma})"
+    if isinstance(kernel, KernelSum):
+        return " + ".join(map(kernel_text, kernel._operands(KernelSum)))
+    return " * ".join(
+        f"({kernel_text(factor)})" if isinstance(factor, KernelSum) else kernel_text(factor)
+        for factor in kernel._operands(KernelProduct)
+    )
