@@ -177,3 +177,47 @@ def test_chosen_rows_beat_random_ones(monkeypatch):
     monkeypatch.setattr(landmarks, "MOST_SPARE_CANDIDATES", 0)
     monkeypatch.setattr(landmarks, "FEWEST_CANDIDATES", 0)
     assert chosen < 0.9 * model.fit(X, Y).certificate_.primal
+
+
+def unscaled(scale, classes=2):
+    """One large column that says nothing, beside those that decide."""
+    Z = np.random.default_rng(1).normal(size=(600, 5))
+    return Z * [scale, 1, 1, 1, 1], np.digitize(Z[:, 1] + Z[:, 2], [0, 0.8][: classes - 1])
+
+
+@pytest.mark.filterwarnings("ignore:float64 rounding alone")
+@pytest.mark.parametrize("scale", [1, 300, 1e4, 1e6])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_budget_that_spans_every_feature_reaches_the_exact_optimum(scale, classes):
+    X, y = unscaled(scale, classes)
+    model, exact = (wm.SVC(kernel="linear", budget=m, random_state=0).fit(X, y) for m in (60, None))
+    assert model.certificate_.primal == pytest.approx(exact.certificate_.primal, rel=2e-3)
+    assert not model.certificate_.optimal or wm.verify(model, X, y).optimal
+
+
+@pytest.mark.filterwarnings("ignore:float64 rounding alone")
+@pytest.mark.parametrize(
+    "model",
+    [wm.SVC(kernel="poly", degree=2, gamma=1, coef0=1, C=0.01), wm.SVC(C=1e3), wm.SVR(C=1e3)],
+    ids=repr,
+)
+def test_other_kernels_see_small_columns_beside_a_large_one(model):
+    X, y = unscaled(100)
+    exact = model.set_params(budget=None).fit(X, y).score(X, y)
+    assert model.set_params(budget=80, random_state=0).fit(X, y).score(X, y) > exact - 0.02
+
+
+@pytest.mark.filterwarnings("ignore:float64 rounding alone")
+def test_huge_rows_hide_no_others():
+    X, y = unscaled(1)
+    X[::40] *= 1e5
+    assert wm.SVC(kernel="linear", budget=30, random_state=0).fit(X, y).score(X, y) > 0.98
+
+
+def test_probabilities_on_coin_tosses_stay_near_a_half():
+    confidences = []
+    for rng in map(np.random.default_rng, range(6)):
+        X, y = rng.normal(size=(450, 25)), rng.integers(2, size=450)
+        model = wm.SVC(budget=25, probability=True, random_state=0).fit(X[:150], y[:150])
+        confidences.append(model.predict_proba(X[150:]).max(axis=1).mean())
+    assert np.mean(confidences) < 0.57

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import GridSearchCV
 
@@ -73,3 +74,30 @@ def test_callbacks_see_every_fit_of_the_automatic_grid():
         event for event in recorder.events if event[:2] == ("end", "candidate-split-evaluation")
     ]
     assert len(ends) == 2 * len(search.cv_results_["params"])
+
+
+class WeightRecorder(Recorder):
+    def on_fit_task_begin(self, estimator, context, *, sample_weight=None):
+        self.events.append((context.task_name, sample_weight is not None and sum(sample_weight)))
+
+
+@pytest.mark.skipif(
+    not hasattr(GridSearchCV, "_get_manual_callback_params"), reason="needs scikit-learn 1.10"
+)
+def test_callbacks_get_the_weights_that_they_get_in_a_grid_search():
+    ours, theirs, weights = WeightRecorder(), WeightRecorder(), np.arange(len(Y)) % 3 + 1.0
+    for search, recorder in ((wm.SearchCV, ours), (GridSearchCV, theirs)):
+        search(wm.SVC(), {"C": [1]}, cv=2).set_callbacks(recorder).fit(X, Y, sample_weight=weights)
+    assert ours.events == theirs.events
+    assert ("fit", weights.sum()) in ours.events
+
+
+@needs_callbacks
+def test_callbacks_work_under_metadata_routing():
+    ours, theirs = Recorder(), Recorder()
+    with config_context(enable_metadata_routing=True):
+        svm = wm.SVC().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        for search, recorder in ((wm.SearchCV, ours), (GridSearchCV, theirs)):
+            search = search(svm, {"C": [1]}, cv=2).set_callbacks(recorder)
+            search.fit(X, Y, sample_weight=np.ones(len(Y)))
+    assert ours.events == theirs.events

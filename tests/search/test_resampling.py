@@ -265,3 +265,36 @@ def test_leave_one_out_refits_only_the_support_vectors_and_from_the_full_solutio
     steps = np.concatenate([table.summaries[0, :, STEPS] for table in solved])
     assert len(steps) == 1 + len(model.support_) < 100
     assert steps[1:].mean() < 0.6 * steps[0]
+
+
+@pytest.mark.parametrize("model", [wm.SVC(), wm.LinearSVC()], ids=["shared", "ordinary"])
+def test_permutations_that_cannot_change_y_get_one_warning(model):
+    X, groups = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 8
+    options = {"groups": groups, "cv": model_selection.GroupKFold(2), "n_permutations": 2}
+    wm.permutation_test_score(model, X, np.arange(40) // 20, **options)
+    with pytest.warns(UserWarning, match="single value of `y`") as caught:
+        wm.permutation_test_score(model, X, groups // 4, **options)
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
+@pytest.mark.parametrize("shape", [(50,), (50, 1)])
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_a_wrappers_predictions_keep_their_own_shape(shape, is_piped):
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    y, model = (
+        (3 * X[:, 0]).reshape(shape),
+        TransformedTargetRegressor(wm.SVR(), transformer=StandardScaler()),
+    )
+    model = make_pipeline(StandardScaler(), model) if is_piped else model
+    plain_error = make_scorer(lambda true, predicted: np.abs(true - predicted).mean())
+    for name, options in [
+        ("cross_val_predict", {}),
+        ("cross_val_score", {}),
+        ("cross_val_score", {"scoring": plain_error}),
+    ]:
+        ours, theirs = (
+            getattr(each, name)(model, X, y, **options) for each in (wm, model_selection)
+        )
+        assert ours.shape == theirs.shape
+        np.testing.assert_allclose(ours, theirs, atol=0.02)

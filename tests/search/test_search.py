@@ -10,7 +10,7 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
-from sklearn.metrics import get_scorer, make_scorer, recall_score
+from sklearn.metrics import get_scorer, make_scorer, recall_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -306,3 +306,26 @@ def test_a_foreign_estimator_needs_a_grid():
 @pytest.mark.filterwarnings("ignore")
 def test_the_scikit_learn_contract(estimator, check):
     check(estimator)
+
+
+def ranking(model, X, y):
+    return roc_auc_score(y, model.score_samples(X))
+
+
+@pytest.mark.parametrize("kind", [wm.OneClassSVM, wm.SVDD])
+@pytest.mark.parametrize(
+    ("scoring", "refit", "tunes_nu"),
+    [
+        ("roc_auc", True, False),
+        ("average_precision", True, False),
+        (ranking, True, False),
+        (["f1", "roc_auc"], "roc_auc", False),
+        (["roc_auc", "f1"], "f1", True),
+    ],
+)
+def test_nu_is_tuned_only_by_a_score_that_sees_the_alarms(kind, scoring, refit, tunes_nu):
+    rng, y = np.random.default_rng(0), np.where(np.arange(90) % 10, 1, -1)
+    X = rng.normal(size=(90, 3)) * np.where(y > 0, 1, 3)[:, None]
+    model = make_pipeline(StandardScaler(), kind(nu=0.1))
+    search = wm.SearchCV(model, scoring=scoring, refit=refit, cv=2).fit(X, y)
+    assert any(name.endswith("nu") for name in search.best_params_) == tunes_nu

@@ -26,12 +26,15 @@ class FitRequest:
         names on the estimator, and returns them as float64.
     memory : int
         Bytes for cached kernel values.
+    by_row : tuple
+        What else has a value for each row, such as y and the weights.
     """
 
     kernel: Any
     validate: Callable[[Any], Any]
     threads: int
     memory: int
+    by_row: tuple[Any, ...] = ()
 
     @property
     def has_built_in_kernel(self) -> bool:
@@ -39,9 +42,13 @@ class FitRequest:
 
 
 class TrainingData(ABC):
-    """The checked X of one fit. `shape` is (n_samples,) for a list of samples."""
+    """The checked X of one fit. `shape` is (n_samples,) for a list of samples.
+
+    `by_row` is that of the request, in this process's memory and in the order of these rows.
+    """
 
     shape: tuple[int, ...]
+    by_row: tuple[Any, ...] = ()
 
     @abstractmethod
     def moments(self, weights: Floats) -> tuple[float, float]:
@@ -84,10 +91,6 @@ class Backend(ABC):
 
     def _new_expansion(self, decision: DecisionFunction, threads: int) -> Expansion:
         return decision.local_expansion(threads)
-
-    def gather(self, value: Any) -> Any:
-        """One of this back end's collections, in this process's memory."""
-        return value
 
     def scatter(self, X: Matrix) -> Any:
         """Rows from this process's memory, as a collection that this back end fits."""

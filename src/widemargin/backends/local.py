@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from widemargin.backends.base import Backend, FitRequest, TrainingData
 from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.dask_rows import in_memory
 from widemargin.core.lazy import cached_property
 from widemargin.data.checks import refuse_non_finite_features, symmetric_kernel_matrix
 from widemargin.data.rows import RowFormat, Rows
@@ -35,7 +36,9 @@ ENTRIES_PER_CONVERSION = 2**23
 @dataclass(frozen=True)
 class LocalBackend(Backend):
     def hold(self, X: Any, request: FitRequest) -> AbstractContextManager[TrainingData]:
-        return nullcontext(LocalData(validated(X, request), request.threads))
+        data = LocalData(validated(X, request), request.threads)
+        data.by_row = in_memory(X, *request.by_row)[1:]
+        return nullcontext(data)
 
     def map_rows(self, method: Callable[[Any], Array], X: Any) -> Array:
         """A large array, such as a float32 memory map, is never converted whole."""

@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.lazy import cached_property
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import LINK_WORK
-from widemargin.kernels.precision import EvaluationPlan, Precision, RowNorms
+from widemargin.kernels.precision import NO_CENTRE, EvaluationPlan, Precision, RowNorms
 from widemargin.operators.base import Operator, error_growth
 from widemargin.operators.distributed import DistributedGradient
 from widemargin.operators.sources import KernelSource, refuse_overflow
@@ -43,6 +44,14 @@ class RemoteRows(ABC):
         """K[rows, columns] @ weights, for weights of shape (len(columns), n_outputs)."""
 
     @abstractmethod
+    def linear_origin(self) -> Floats:
+        """As `operators.linear.linear_origin`, for all the rows."""
+
+    @abstractmethod
+    def origin_products(self, origin: Floats) -> Floats:
+        """(x - origin).origin for every row x."""
+
+    @abstractmethod
     def first_duplicates(self, labels: Floats) -> Indices:
         """As `KernelSource.first_duplicates`."""
 
@@ -69,6 +78,8 @@ class RemoteOperator(Operator):
         self._all_norms = remote.norms(plan)
         self.size, self.dtype = len(chosen), plan.precision.dtype
         self.definite = plan.kernel.is_definite
+        if plan.kernel.is_linear:
+            self.origin = plan.centre
 
     def norms(self) -> RowNorms:
         everything = self._all_norms
@@ -78,6 +89,9 @@ class RemoteOperator(Operator):
 
     def diagonal(self) -> Floats:
         return self.norms().diagonal()
+
+    def origin_products(self) -> Floats:
+        return self._remote.origin_products(self.origin)[self.chosen]
 
     def fill(self, block: Array, rows: Indices, columns: Indices) -> None:
         remote_rows = self.chosen[rows]
@@ -121,9 +135,24 @@ class RemoteSource(KernelSource):
     def first_duplicates(self, labels: Floats) -> Indices:
         return self._remote.first_duplicates(labels)
 
+    @cached_property
+    def origin(self) -> Floats:
+        return self._remote.linear_origin() if self._kernel.is_linear else NO_CENTRE
+
+    def uncentred_operator(self, chosen: Indices) -> Operator:
+        if not len(self.origin):
+            return super().uncentred_operator(chosen)
+        return self._centred_on(NO_CENTRE, chosen, Precision.DOUBLE)
+
+    def centred_operator(self, chosen: Indices) -> Operator:
+        return self.operator(chosen, Precision.DOUBLE)
+
     def _operator(self, chosen: Indices, lowest: Precision) -> Operator:
+        centre = self._remote.centre if self._kernel.allows_centring else self.origin
+        return self._centred_on(centre, chosen, lowest)
+
+    def _centred_on(self, centre: Floats, chosen: Indices, lowest: Precision) -> Operator:
         remote, kernel = self._remote, self._kernel
-        centre = remote.centre if kernel.allows_centring else np.empty(0)
         plan = EvaluationPlan(kernel, max(lowest, remote.lowest_precision), remote.sparse, centre)
         operator = RemoteOperator(remote, plan, chosen)
         while not operator.norms().has_useful_precision() and (

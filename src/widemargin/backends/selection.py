@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from widemargin.backends.base import Backend
-from widemargin.backends.dask.backend import DaskBackend, current_client, is_dask_collection
+from widemargin.backends.dask.backend import DaskBackend, current_client
 from widemargin.backends.local import LocalBackend
 from widemargin.backends.torch.backend import TorchBackend
+from widemargin.core.dask_rows import is_dask_collection
 
 LOCAL = LocalBackend()
 
@@ -29,8 +30,3 @@ def backend_for(X: Any, device: str | None = None) -> Backend:
 def default_backend() -> Backend:
     """For work that can be spread: the cluster of the current Dask client, if there is one."""
     return DaskBackend() if current_client() else LOCAL
-
-
-def in_memory(value: Any) -> Any:
-    """The value in this process's memory, such as the labels of a fit on a cluster."""
-    return None if value is None else backend_for(value).gather(value)

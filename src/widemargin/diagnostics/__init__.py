@@ -4,7 +4,7 @@ Nothing here imports a solver, an operator or the compiled kernels, so it can ca
 It reads scikit-learn's models as well as ours.
 
 - `models.py` reads the decision functions off a model, and `functions.py` evaluates them with the
-  textbook formulas in `kernels.py`.
+  textbook formulas in `kernels.py`. `sums.py` and `offsets.py` keep the linear kernel's digits.
 - `proof.py` has `verify`. For a kernel SVM it checks the KKT conditions (`conditions.py`), and for
   a linear SVM the duality gap (`linear.py`, `losses.py`). `restricted.py` is for a budget.
 - `geometry.py` has `margins` and `distance`.

@@ -71,6 +71,8 @@ class NaiveKernelFunction(NaiveFunction):
     a: Floats
     intercept: float
     known_squared_norm: float | None = None
+    # The size of the terms that have cancelled in `intercept`, and left it their rounding.
+    cancelled: float = 0.0
 
     def scores(self, X: Any, rows: Indices) -> tuple[Floats, Floats]:
         values, variances = np.zeros((2, len(rows)))
@@ -81,7 +83,7 @@ class NaiveKernelFunction(NaiveFunction):
                 values[span] += (block * self.a[columns]).sum(axis=1)
                 # The errors of the terms are taken to be independent, so their squares add up.
                 variances[span] += np.square(sizes * self.a[columns]).sum(axis=1)
-        errors = EPS * (np.sqrt(variances) + np.abs(values) + abs(self.intercept))
+        errors = EPS * (np.sqrt(variances) + np.abs(values) + abs(self.intercept) + self.cancelled)
         return values + self.intercept, errors
 
     def squared_norm(self) -> float:

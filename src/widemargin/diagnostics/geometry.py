@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin.core.arrays import Floats, Indices, Mask
+from widemargin.core.dask_rows import in_memory
 from widemargin.core.public import public
 from widemargin.diagnostics.functions import NaiveFunction, NaiveKernelFunction
 from widemargin.diagnostics.models import (
@@ -112,6 +113,7 @@ def margins(model: Any, X: Any, y: Any) -> Margins:
     `model` is a fitted SVM classifier, ours or scikit-learn's, alone or at the end of a pipeline.
     It may also be a bare `(w, b)`; the greater of y's two labels is then the positive one.
     """
+    X, y = in_memory(X, y)
     if isinstance(model, tuple | list):
         function, X = hyperplane(model, X)
         outputs = [ModelOutput(function, 1, 0)]
@@ -146,6 +148,7 @@ def distance(model: Any, X: Any) -> Floats:
     SVM.
     """
     functions: list[NaiveFunction]
+    (X,) = in_memory(X)
     if isinstance(model, tuple | list):
         function, X = hyperplane(model, X)
         functions = [function]

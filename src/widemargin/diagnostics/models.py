@@ -21,6 +21,7 @@ from widemargin.diagnostics.functions import (
     take_rows,
 )
 from widemargin.diagnostics.kernels import NaiveKernel, naive_kernel
+from widemargin.diagnostics.offsets import differences_function, sphere_function
 from widemargin.diagnostics.sums import exact_direction
 
 # Coefficients sum to 0 but for rounding if their sum is at most this share of that of their sizes.
@@ -155,13 +156,19 @@ def _decision_function(model: Any, vectors: Any, mean: Floats, a: Floats, interc
 
     `mean` is that of all the model's support vectors, if its kernel is linear.
     """
-    if model.kernel == "linear" and not is_restricted(model):
+    if model.kernel == "linear":
+        if hasattr(model, "radius_"):
+            return sphere_function(vectors, a, -float(model.offset_[0]))
         # The coefficients sum to 0 only up to rounding, which an offset in the data would magnify.
         # So centre the vectors, unless the sum is no rounding error, as in a one-class SVM.
         sums_to_zero = abs(a.sum()) <= ROUNDED_SUM * np.abs(a).sum()
-        return NaiveLinearFunction(exact_direction(vectors, a, mean * sums_to_zero), intercept)
+        if not is_restricted(model):
+            return NaiveLinearFunction(exact_direction(vectors, a, mean * sums_to_zero), intercept)
+        if sums_to_zero and len(a):
+            return differences_function(vectors, mean, a, intercept)
     gamma = float(model.gamma_ if hasattr(model, "gamma_") else model._gamma)
-    allowance = model.tol / max(float(np.abs(a).sum()), 1.0)
+    # In SVDD, K(x, x) counts as much as all the other kernel values together.
+    allowance = 0.0 if hasattr(model, "radius_") else model.tol / max(float(np.abs(a).sum()), 1.0)
     kernel = kernel_block(_kernel_of(model), gamma, model.coef0, model.degree, allowance)
     return NaiveKernelFunction(kernel, vectors, a, intercept)
 
@@ -170,9 +177,9 @@ def _kernel_of(model: Any) -> Any:
     return getattr(model, "kernel_", model.kernel)
 
 
-def naive_diagonal(model: Any, X: Any, rows: Indices) -> Floats:
-    """Return K(x, x) for these rows of X."""
-    kernel = kernel_block(_kernel_of(model), model.gamma_, model.coef0, model.degree, allowance=0.0)
+def naive_diagonal(function: Any, X: Any, rows: Indices) -> Floats:
+    """Return K(x, x) for these rows of X, by the kernel of a `NaiveKernelFunction`."""
+    kernel = function.kernel
     parts = (take_rows(X, some) for some in np.array_split(rows, len(rows) // 32 + 1))
     return np.concatenate([kernel(part, part)[0].diagonal() for part in parts])
 

@@ -14,6 +14,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from widemargin.core.arrays import EPS, Floats, Indices
 from widemargin.core.certificate import Certificate, Status, merge_certificates
+from widemargin.core.dask_rows import in_memory
 from widemargin.core.public import public
 from widemargin.diagnostics.conditions import (
     COEFFICIENT_TOL,
@@ -45,6 +46,7 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
     A kernel SVM is `optimal` if all four KKT conditions hold to its own `tol`, and a linear SVM if
     its relative duality gap is within `tol`.
     """
+    X, y, sample_weight = in_memory(X, y, sample_weight)
     model, X = final_step(model, X)
     weights = _checked_weights(sample_weight, count_samples(X))
     if y is None and (is_classifier(model) or is_regressor(model)):
@@ -76,7 +78,7 @@ def _verify_kernel(model: Any, X: Any, targets: Any, weights: Floats) -> Iterato
             yield verify_restricted(output.function, X, problem.rows, tube, model.tol)
             return
         if hasattr(model, "radius_"):
-            targets = naive_diagonal(model, X, problem.rows)
+            targets = naive_diagonal(output.function, X, problem.rows)
         yield _verify_single_output(model, problem, targets, output.function.intercept)
         return
     # scikit-learn's NuSVC ignores class weights.

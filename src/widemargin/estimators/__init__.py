@@ -10,5 +10,5 @@ parameters              checks on the parameters
 kernel_parameters       what the kernel's come to on the data of a fit
 budget                  the parameter `budget`
 validation, labels      checks on X, the weights and y
-fitting                 what every `fit` does around its own work
+fitting, scoring        what every `fit` does around its own work, and `score`
 """

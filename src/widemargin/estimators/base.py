@@ -79,13 +79,16 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         """scikit-learn's private name for `gamma_`, which programs have come to read."""
         return self.gamma_
 
-    def _hold(self, X: Any) -> AbstractContextManager[TrainingData]:
-        """X, checked and on its back end for the length of a fit. It sets `n_features_in_`."""
+    def _hold(self, X: Any, *by_row: Any) -> AbstractContextManager[TrainingData]:
+        """X, checked and on its back end for the length of a fit. It sets `n_features_in_`.
+
+        `by_row`, such as y and the weights, comes back in memory as the data's `by_row`.
+        """
         kernel = None if self.kernel == "precomputed" else self.kernel
         validate = functools.partial(self._checked_samples, kernel=kernel, reset=True)
         threads, memory = thread_count(self.n_jobs), cache_bytes(self.cache_size)
         return backend_for(X, self.device).hold(
-            X, FitRequest(self.kernel, validate, threads, memory)
+            X, FitRequest(self.kernel, validate, threads, memory, by_row)
         )
 
     def _checked_samples(self, X: Any, kernel: Any, reset: bool) -> Any:

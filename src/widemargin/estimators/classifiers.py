@@ -24,6 +24,7 @@ from widemargin.estimators.class_order import (
 )
 from widemargin.estimators.fitting import FRACTION, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import class_weights, encode_labels, target_vector
+from widemargin.estimators.scoring import ScoreMixin
 from widemargin.estimators.subclassing import counts_as_scikit_learns
 from widemargin.estimators.svm import SupportVectorMachine
 from widemargin.formulations.base import C_SVC, NU_SVC, Formulation
@@ -42,7 +43,7 @@ from widemargin.training.one_vs_one import one_vs_one
 from widemargin.training.tasks import Path
 
 
-class KernelClassifier(ClassifierMixin, SupportVectorMachine):  # type: ignore[misc]
+class KernelClassifier(ScoreMixin, ClassifierMixin, SupportVectorMachine):  # type: ignore[misc]
     """A binary SVM for each pair of classes, which vote."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

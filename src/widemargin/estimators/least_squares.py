@@ -12,8 +12,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.backends.selection import in_memory
 from widemargin.core.arrays import Floats, Matrix
+from widemargin.core.dask_rows import in_memory
 from widemargin.core.persistence import Persistent
 from widemargin.core.progress import convergence, progress_bar
 from widemargin.core.public import public
@@ -31,6 +31,7 @@ from widemargin.estimators.fitting import (
 )
 from widemargin.estimators.kernel_parameters import KERNEL_CONSTRAINTS
 from widemargin.estimators.labels import target_columns
+from widemargin.estimators.scoring import ScoreMixin
 from widemargin.estimators.validation import basis_values, feature_matrix, sample_weights
 from widemargin.kernels.evaluator import weight_matrix
 from widemargin.operators.callable import KernelFunction
@@ -38,7 +39,14 @@ from widemargin.prediction.decision import DecisionFunction
 from widemargin.solvers.ridge.exact import solve_exactly
 from widemargin.solvers.ridge.gradient_descent import BatchDescent, StochasticDescent
 from widemargin.solvers.ridge.options import RidgeSettings
-from widemargin.solvers.ridge.problem import DualForm, Parametrisation, PrimalForm, RidgeProblem
+from widemargin.solvers.ridge.problem import (
+    DualForm,
+    OutOfTimeError,
+    Parametrisation,
+    PrimalForm,
+    RidgeProblem,
+    RidgeSolution,
+)
 from widemargin.solvers.stopping import NO_STEP_LIMIT
 
 DEFAULT_TOL, DEFAULT_DESCENT_STEPS = 1e-4, 1000
@@ -46,7 +54,7 @@ DEFAULT_TOL, DEFAULT_DESCENT_STEPS = 1e-4, 1000
 PREDICTION_TOL = 1e-10
 
 
-class LeastSquares(MultiOutputMixin, RegressorMixin):  # type: ignore[misc]
+class LeastSquares(ScoreMixin, MultiOutputMixin, RegressorMixin):  # type: ignore[misc]
     """Ridge regression: the parameters and the choice of solver that its two forms share."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -81,11 +89,19 @@ class LeastSquares(MultiOutputMixin, RegressorMixin):  # type: ignore[misc]
             if self.solver == "auto":
                 solution = solve_exactly(problem, settings, thread_count(self.n_jobs))
             else:
-                descent = self._descent(problem)
-                solution = descent.run(settings, stops_early=self.tol is not None)
-                self.loss_curve_, self.learning_rate_ = descent.losses, descent.rate
+                solution = self._descend(problem, settings)
         self.n_iter_, self.certificate_ = solution.steps, solution.certificate
         return solution.parameters
+
+    def _descend(self, problem: RidgeProblem, settings: RidgeSettings) -> RidgeSolution:
+        try:
+            descent = self._descent(problem)
+            solution = descent.run(settings, stops_early=self.tol is not None)
+        except OutOfTimeError:  # while it was finding a stable rate, or the first gradient
+            self.loss_curve_, self.learning_rate_ = [], float(self.learning_rate or np.nan)
+            return problem.unstarted()
+        self.loss_curve_, self.learning_rate_ = descent.losses, descent.rate
+        return solution
 
     def _descent(self, problem: RidgeProblem) -> BatchDescent:
         if self.solver == "batch":
@@ -184,6 +200,7 @@ class BasisRegressor(LeastSquares, Persistent, BaseEstimator):  # type: ignore[m
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the basis to the rows that have weight, and θ to y: a vector, or columns."""
         with all_or_nothing(self):
+            X, y, sample_weight = in_memory(X, y, sample_weight)
             settings, X = self._settings(), feature_matrix(self, X, reset=True)
             weights = sample_weights(sample_weight, X.shape[0])
             y = target_columns(self, y, X.shape[0])
@@ -289,14 +306,17 @@ class KernelRegressor(LeastSquares, KernelEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit β to y, which may have several columns. X is as for `SVC`."""
-        with all_or_nothing(self), self._hold(X) as data:
+        with all_or_nothing(self), self._hold(X, y, sample_weight) as data:
             settings, n_samples = self._settings(), data.shape[0]
-            weights = sample_weights(in_memory(sample_weight), n_samples)
-            y = target_columns(self, in_memory(y), n_samples)
+            y, sample_weight = data.by_row
+            weights = sample_weights(sample_weight, n_samples)
+            y = target_columns(self, y, n_samples)
             self._resolve_gamma(data, weights)
             rows = np.flatnonzero(weights)
             operator = data.kernel_source(self._kernel()).uncentred_operator(rows)
-            beta = self._minimise(DualForm(operator), y[rows], weights[rows], settings)
+            beta = self._minimise(
+                DualForm(operator, settings.is_out_of_time), y[rows], weights[rows], settings
+            )
             self.dual_coef_ = np.zeros(y.shape)
             self.dual_coef_[rows] = beta.reshape(y[rows].shape)
             tol, intercepts = PREDICTION_TOL * float(np.abs(y).max()), np.zeros(beta.shape[1])

@@ -13,6 +13,7 @@ from sklearn.utils._param_validation import StrOptions, validate_params
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.core.arrays import Array, Floats, Matrix
+from widemargin.core.dask_rows import in_memory
 from widemargin.core.persistence import Persistent
 from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
@@ -28,6 +29,7 @@ from widemargin.estimators.fitting import (
     warn_unless_optimal,
 )
 from widemargin.estimators.labels import class_weights, encode_labels, real_targets, target_vector
+from widemargin.estimators.scoring import ScoreMixin
 from widemargin.estimators.subclassing import LinearSVCStandIn, counts_as_scikit_learns
 from widemargin.estimators.validation import (
     feature_matrix,
@@ -70,6 +72,7 @@ class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         earlier = dict(vars(self)) if self.warm_start else {}
         with all_or_nothing(self):
             stopping = stopping_rule(self)
+            X, y, sample_weight = in_memory(X, y, sample_weight)
             X = feature_matrix(self, X, reset=True)
             weights = sample_weights(sample_weight, X.shape[0])
             refuse_huge_bounds(self.C, weights)
@@ -148,7 +151,7 @@ def _warm_start_from(fitted: dict[str, Any]) -> LinearWarmStart:
 
 
 @public
-class LinearSVC(LinearEstimator, LinearSVCStandIn):
+class LinearSVC(ScoreMixin, LinearEstimator, LinearSVCStandIn):
     """Linear classification: min penalty(w) + C sum(loss), solved to a proven duality gap.
 
     Parameters
@@ -298,7 +301,7 @@ class LinearSVC(LinearEstimator, LinearSVCStandIn):
 
 @public
 @counts_as_scikit_learns
-class LinearSVR(RegressorMixin, LinearEstimator):  # type: ignore[misc]
+class LinearSVR(ScoreMixin, RegressorMixin, LinearEstimator):  # type: ignore[misc]
     """Linear regression: min |w|^2 / 2 + C sum(loss), solved to a proven duality gap.
 
     Parameters
@@ -392,6 +395,7 @@ def l1_min_c(
     is free; k is 2, or 1/2 for "log". w = 0 is optimal while no entry of that exceeds 1 in
     size. A penalised intercept counts as one more feature. Class weights are taken to be 1.
     """
+    X, y = in_memory(X, y)
     matrix: Matrix = feature_matrix(LinearSVC(), X, reset=True)
     classes, codes = encode_labels(target_vector(LinearSVC(), y, matrix.shape[0]))
     is_free = fit_intercept and intercept_scaling is None

@@ -6,15 +6,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
+from widemargin.backends.base import TrainingData
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.public import public
+from widemargin.diagnostics.functions import dense
 from widemargin.estimators.base import row_wise
 from widemargin.estimators.fitting import FRACTION
 from widemargin.estimators.subclassing import counts_as_scikit_learns
 from widemargin.estimators.svm import SingleOutputSVM
 from widemargin.formulations.base import ONE_CLASS, SPHERE, Formulation
+from widemargin.kernels.base import Kernel
 from widemargin.operators.callable import KernelFunction
 from widemargin.prediction.decision import kernel_diagonal
+from widemargin.prediction.sphere import squared_distances
+from widemargin.training.model import KernelModel
 
 
 class NoveltyDetector(OutlierMixin, SingleOutputSVM):  # type: ignore[misc]
@@ -133,6 +138,7 @@ class SVDD(NoveltyDetector):
 
     # float32 would keep the sign of the expansion, but not that of its difference from K(x, x).
     _predicts_in_float64 = True
+    _derived_attributes = *NoveltyDetector._derived_attributes, "_squared_radius"
 
     def _formulation(self) -> Formulation:
         return Formulation(SPHERE, nu=float(self.nu))
@@ -147,18 +153,45 @@ class SVDD(NoveltyDetector):
                 "Pass the kernel as a function."
             )
 
+    def _set_fitted_attributes(self, data: TrainingData, model: KernelModel) -> None:
+        """Rows that training has centred give the same sphere, so only the intercept must move."""
+        super()._set_fitted_attributes(data, model._replace(origin=np.empty(0)))
+        self._squared_radius = self._implied_squared_radius()
+        if len(model.origin):
+            total, w = self.dual_coef_.sum(), self._decision.coef
+            self._squared_norms = np.array([(w * w).sum()])
+            self.intercept_[:] = (total * self._squared_radius - self._squared_norms / total) / 2
+
+    def _implied_squared_radius(self) -> float:
+        """R^2 from the intercept. On rows with a large offset, its terms cancel."""
+        total = self.dual_coef_.sum()
+        return float((2 * self.intercept_[0] + self._squared_norms[0] / total) / total)
+
+    def _extras(self) -> dict[str, Any]:
+        own = {"squared_radius": self._squared_radius} if self.__sklearn_is_fitted__() else {}
+        return super()._extras() | own
+
+    def _restore(self, extras: dict[str, Any]) -> None:
+        super()._restore(extras)
+        if self.__sklearn_is_fitted__():  # format 2 has no squared radius
+            self._squared_radius = float(
+                extras.get("squared_radius", self._implied_squared_radius())
+            )
+
     @property
     def radius_(self) -> float:
-        return math.sqrt(max(-self.offset_[0], 0.0))
+        return math.sqrt(max(self._squared_radius, 0.0))
 
     @property
     def offset_(self) -> Floats:
-        total = self.dual_coef_.sum()
-        return np.asarray(-(2 * self.intercept_ + self._squared_norms / total) / total)
+        return np.array([-self._squared_radius])
 
     @row_wise
     def decision_function(self, X: Any) -> Floats:
         """The squared radius less the squared distance from the centre: negative for an outlier."""
         expansion, X, threads = self._prepare_prediction(X)
+        kernel, vectors = self._decision.kernel, self._decision.vectors
+        if isinstance(kernel, Kernel) and kernel.is_linear:
+            return self._squared_radius - squared_distances(X, vectors, dense(self.dual_coef_)[0])
         scores = expansion.values(X, threads)[:, 0] * (2 / self.dual_coef_.sum())
-        return np.asarray(scores - kernel_diagonal(self._decision.kernel, X, threads))
+        return np.asarray(scores - kernel_diagonal(kernel, X, threads))

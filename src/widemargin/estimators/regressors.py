@@ -10,6 +10,7 @@ from widemargin.estimators.base import row_wise
 from widemargin.estimators.budget import BUDGET_CONSTRAINTS, budget_of
 from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
 from widemargin.estimators.labels import real_targets, target_vector
+from widemargin.estimators.scoring import ScoreMixin
 from widemargin.estimators.subclassing import counts_as_scikit_learns
 from widemargin.estimators.svm import SingleOutputSVM
 from widemargin.formulations.base import EPSILON_SVR, NU_SVR, Formulation
@@ -23,7 +24,7 @@ from widemargin.training.model import KernelModel
 from widemargin.training.tasks import Path
 
 
-class TubeRegressor(RegressorMixin, SingleOutputSVM):  # type: ignore[misc]
+class TubeRegressor(ScoreMixin, RegressorMixin, SingleOutputSVM):  # type: ignore[misc]
     """Regression under the ε-insensitive loss: errors within a tube around f cost nothing."""
 
     _path_parameter = "C"

@@ -10,7 +10,6 @@ from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends.base import TrainingData
-from widemargin.backends.selection import in_memory
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.progress import progress_bar
 from widemargin.core.resources import cache_bytes, thread_count
@@ -63,7 +62,12 @@ class SupportVectorMachine(KernelEstimator):
         "shrinking": ["boolean"],
         "warm_start": ["boolean"],
     }
-    _derived_attributes = "_decision", "_squared_norms", "_fingerprint", "_kept_products"
+    _derived_attributes: ClassVar[tuple[str, ...]] = (
+        "_decision",
+        "_squared_norms",
+        "_fingerprint",
+        "_kept_products",
+    )
     # The parameter along which a regularisation path runs: "C" or "nu".
     _path_parameter: ClassVar[str]
 
@@ -75,10 +79,10 @@ class SupportVectorMachine(KernelEstimator):
         fitted on the current `distributed` client.
         """
         earlier = dict(vars(self)) if self.warm_start else {}
-        with all_or_nothing(self), self._hold(X) as data:
+        with all_or_nothing(self), self._hold(X, y, sample_weight) as data:
             context = self._fit_context(stopping_rule(self), cache_bytes(self.cache_size))
             values = [getattr(self, self._path_parameter)]
-            y, sample_weight = in_memory(y), in_memory(sample_weight)
+            y, sample_weight = data.by_row
             (model,) = self._fit_path(data, y, sample_weight, values, context, earlier)
             self._set_fitted_attributes(data, model)
             if self.kernel == "linear" and data.in_memory() is not None:
@@ -199,7 +203,6 @@ class SupportVectorMachine(KernelEstimator):
         weights, tol = weights_by_output(model.dual_coef, model.n_support), float(self.tol)
         decision = self._decision_function(data, model.support, weights, model.intercepts, tol)
         certificate = model.certificate
-        decision.weights_sum_to_zero &= not certificate.restricted
         if len(model.origin):
             certificate = certificate.with_rounding(decision.uncentre(model.origin), self.tol)
         steps = np.minimum(model.steps, MOST_STEPS).astype(np.int32)
@@ -255,7 +258,7 @@ class SupportVectorMachine(KernelEstimator):
             weights_by_output(dense(self.dual_coef_), self.n_support_),
             self.intercept_,
             float(fitted_with.get("tol", self.tol)),
-            self._coefficients_sum_to_zero and not self.certificate_.restricted,
+            self._coefficients_sum_to_zero,
         )
         self._decision.in_float64 = self._predicts_in_float64
 

@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from widemargin.core.arrays import Array, Floats, Matrix
+from widemargin.core.dask_rows import in_memory
 from widemargin.data.checks import all_finite, nan_or_infinity, refuse_non_finite_features
 from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import mean_and_variance
@@ -28,6 +29,7 @@ def feature_matrix(estimator: Any, X: Any, reset: bool) -> Matrix:
     is_plain = _is_plain_matrix(X)
     matrix = X
     if not is_plain:
+        (X,) = in_memory(X)
         options = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
         matrix = check_array(X, estimator=estimator, input_name="X", **options)
     is_dense = isinstance(matrix, np.ndarray)

@@ -28,6 +28,7 @@ from widemargin.solvers.qp.problem import (
     PRECISION_LIMIT,
     Problem,
     Solution,
+    has_sampled_gradient,
 )
 
 # Hulls closer than this share of the data's radius count as touching.
@@ -137,6 +138,8 @@ def hull_distance(data: TrainingSet, problem: Problem, solution: Solution) -> Hu
         error += abs(solution.a[at]) / class_sum * (solution.errors[at] / class_sum)
     margin, touching = (solution.biases[1] - solution.biases[0]) / 2, TOUCHING**2 * radius
     is_believable = error <= BELIEVABLE * touching or error >= radius
+    if has_sampled_gradient(solution):
+        is_believable, error = False, abs(squared_distance)
     touch = is_believable and not (solution.status == OPTIMAL and margin > 0)
     if touch and _looks_convex(data, solution.a):
         touch = squared_distance <= touching

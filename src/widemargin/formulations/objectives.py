@@ -3,7 +3,7 @@
 import math
 
 from widemargin.core.jit import subroutine
-from widemargin.solvers.qp.problem import Problem, Solution
+from widemargin.solvers.qp.problem import Problem, Solution, has_sampled_gradient
 
 
 @subroutine
@@ -16,6 +16,8 @@ def objectives(problem: Problem, solution: Solution) -> tuple[float, float]:
     An infinite bound is a constraint that allows no slack. The worst such slack is charged at
     sum(|a|), which is to first order what removing it would cost.
     """
+    if has_sampled_gradient(solution):
+        return math.inf, -math.inf
     dual = gap = total_size = worst_slack = 0.0
     for at in range(len(problem.p)):
         a, g = solution.a[at], solution.g[at]

@@ -5,16 +5,18 @@ description", 2004)."""
 import math
 
 from widemargin.core.arena import new_floats, new_zeros
-from widemargin.core.arrays import EPS
-from widemargin.core.blas import compensated_sum
+from widemargin.core.arrays import EPS, Floats
+from widemargin.core.blas import compensated_sum, extremes
 from widemargin.core.jit import inlined, subroutine
 from widemargin.formulations.base import BinaryModel, TrainingSet, model_of
 from widemargin.formulations.feasible import put_vertex_with_sum
 from widemargin.operators.matrix import diagonal_entry
-from widemargin.solvers.qp.problem import Problem, Solution
+from widemargin.solvers.qp.problem import MAX_ITER, MAX_TIME, Problem, Solution
 
 # The offset stays under the lowest inlier's score by at least this share of tol.
 CLEARANCE = 1e-7
+# Halving an interval this often leaves nothing of it in float64.
+BISECTIONS = 60
 
 
 @subroutine
@@ -41,12 +43,14 @@ def sphere_problem(data: TrainingSet, nu: float) -> Problem:
 
     With c = w / (ν W), and times (ν W)^2 / 2, that is the one-class problem with the constraints
     w.φ(x) >= ρ + ν W K(x, x) / 2 - slack. So p gains that term.
+
+    The sphere does not depend on the origin. So for centred rows, the problem and its model are
+    simply those of the centred rows.
     """
-    problem, shared = one_class_problem(data, nu), data.matrix.kernel.shared
+    problem = one_class_problem(data, nu)
     total = compensated_sum(problem.start)
     for at in range(len(problem.p)):
-        # For centred rows K(x, x) = |x - c|^2 + 2 (x - c).c + |c|^2, whose middle term cancels p.
-        problem.p[at] = total * (diagonal_entry(data.matrix, at) + shared.origin_squared_norm) / 2
+        problem.p[at] = total * diagonal_entry(data.matrix, at) / 2
     return problem
 
 
@@ -54,7 +58,10 @@ def sphere_problem(data: TrainingSet, nu: float) -> Problem:
 def one_class_model(
     data: TrainingSet, problem: Problem, solution: Solution, tol: float
 ) -> BinaryModel:
-    intercept = _intercept(data, solution, tol)
+    if solution.status == MAX_ITER or solution.status == MAX_TIME:
+        intercept = _quantile(solution.g, data.weights, compensated_sum(problem.start))
+    else:
+        intercept = _intercept(data, solution, tol)
     solution.biases = intercept, intercept
     model = model_of(problem, solution, 1.0)
     kernel, total = data.matrix.kernel, compensated_sum(problem.start)
@@ -84,3 +91,18 @@ def _intercept(data: TrainingSet, solution: Solution, tol: float) -> float:
             intercept = max(intercept, solution.g[at] + solution.errors[at])
     intercept = intercept if intercept > -math.inf else solution.biases[0]
     return intercept + (CLEARANCE * tol + 4 * EPS * abs(intercept))
+
+
+@inlined
+def _quantile(g: Floats, weights: Floats, most_weight: float) -> float:
+    """The least intercept that leaves at most this weight on outliers, whose g is above it.
+
+    Short of the optimum a says little about which samples are inliers. This is the best for its w.
+    """
+    low, high = extremes(g)
+    for _ in range(BISECTIONS):
+        middle, above = (low + high) / 2, 0.0
+        for at in range(len(g)):
+            above += weights[at] * (g[at] > middle)
+        low, high = (middle, high) if above > most_weight else (low, middle)
+    return high

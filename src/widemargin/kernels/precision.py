@@ -79,6 +79,11 @@ class EvaluationPlan:
     in_bytes: bool = False
 
     @property
+    def key(self) -> tuple[Any, ...]:
+        """Tells apart the plans for one set of rows, which has one centre or none."""
+        return self.kernel, self.precision, len(self.centre)
+
+    @property
     def is_expanded(self) -> bool:
         """Whether the kernel's measure is formed from norms. See `Measure`."""
         measure = self.kernel.measure

@@ -5,13 +5,25 @@ import math
 import numpy as np
 
 from widemargin.core.arrays import EPS, Array, Floats, Indices
-from widemargin.data.products import compensated_row_sum, project
+from widemargin.data.products import compensated_row_sum, project, row_norms
 from widemargin.data.rows import Rows
+from widemargin.data.statistics import centre, centre_of_full_columns
 from widemargin.kernels.precision import EvaluationPlan, Precision
 from widemargin.kernels.records import Linear
 from widemargin.operators.base import Operator, WrappingOperator
 from widemargin.operators.computed import ComputedOperator
 from widemargin.operators.levels import Level
+
+# While the centre makes up no more of the mean squared norm, centring would save under 5 bits.
+HARMLESS_OFFSET_SHARE = 0.95
+
+
+def linear_origin(rows: Rows, threads: int) -> Floats:
+    """The point to centre the rows on, or nothing if their offset costs few digits."""
+    origin = centre_of_full_columns(rows) if rows.sparse else centre(rows)
+    norms = row_norms(rows.sample(), np.empty(0), False, threads)
+    offset = np.add.reduce(np.square(origin)) * len(norms)
+    return origin if offset > HARMLESS_OFFSET_SHARE * np.add.reduce(norms) else np.empty(0)
 
 
 class LinearKernelOperator(Operator):

@@ -7,12 +7,13 @@ import joblib
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.core.lazy import cached_property
 from widemargin.data.products import row_norms
 from widemargin.data.rows import RowFormat, Rows
-from widemargin.data.statistics import centre, centre_of_full_columns, first_duplicates
+from widemargin.data.statistics import first_duplicates
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.combined import ColumnKernel, CombinedKernel
-from widemargin.kernels.precision import SINGLE_RANGE, Precision, prepare_rows
+from widemargin.kernels.precision import NO_CENTRE, SINGLE_RANGE, Precision, prepare_rows
 from widemargin.operators.base import Operator
 from widemargin.operators.cache import is_worth_caching
 from widemargin.operators.callable import (
@@ -25,13 +26,11 @@ from widemargin.operators.callable import (
 from widemargin.operators.combined import CombinedOperator
 from widemargin.operators.computed import ComputedOperator
 from widemargin.operators.distance_cache import DistanceCache
-from widemargin.operators.linear import LinearKernelOperator
+from widemargin.operators.linear import LinearKernelOperator, linear_origin
 from widemargin.operators.precomputed import PrecomputedOperator
 
 # Sums of squares of larger kernel values or norms would overflow float64.
 LARGEST_VALUE = 1e150
-# While the centre makes up no more of the mean squared norm, centring would save under 5 bits.
-HARMLESS_OFFSET_SHARE = 0.95
 
 
 class KernelSource(ABC):
@@ -66,6 +65,15 @@ class KernelSource(ABC):
         """K in float64 and with no `origin`, so that it suits coefficients of any sum."""
         return self.operator(chosen, Precision.DOUBLE)
 
+    @property
+    def origin(self) -> Floats:
+        """For the linear kernel on rows with a large offset, a point amid them all. Else empty."""
+        return NO_CENTRE
+
+    def centred_operator(self, chosen: Indices) -> Operator:
+        """K in float64, about `origin` whichever samples are chosen."""
+        return self.uncentred_operator(chosen)
+
     @abstractmethod
     def _operator(self, chosen: Indices, lowest: Precision) -> Operator: ...
 
@@ -94,12 +102,26 @@ class FeatureSource(KernelSource):
             return operator
         return LinearKernelOperator.on(self._rows.take(chosen), np.empty(0), self.threads)
 
+    @cached_property
+    def origin(self) -> Floats:
+        return self._origin_for(self._rows) if self._kernel.is_linear else NO_CENTRE
+
+    def centred_operator(self, chosen: Indices) -> Operator:
+        if not len(self.origin):
+            return self.uncentred_operator(chosen)
+        return LinearKernelOperator.on(self._rows.take(chosen), self.origin, self.threads)
+
+    def _origin_for(self, rows: Rows) -> Floats:
+        if self._row_format.used_columns is not None:  # its columns are not those of the model's w
+            return NO_CENTRE
+        with np.errstate(over="ignore", invalid="ignore"):
+            return linear_origin(rows, self.threads)
+
     def _operator(self, chosen: Indices, lowest: Precision) -> Operator:
         rows = self._rows.take(chosen)
         if self._kernel.is_linear:
-            norms = row_norms(rows, np.empty(0), False, self.threads)
-            refuse_overflow(norms, chosen)
-            return LinearKernelOperator.on(rows, self._linear_origin(rows, norms), self.threads)
+            refuse_overflow(row_norms(rows, np.empty(0), False, self.threads), chosen)
+            return LinearKernelOperator.on(rows, self._origin_for(rows), self.threads)
         # Distances that a search's gammas share save more than integers would.
         prepared = prepare_rows(self._kernel, rows, lowest, self.threads, not self._distance_cache)
         if not self._kernel.is_local:
@@ -108,14 +130,6 @@ class FeatureSource(KernelSource):
         if self._distance_cache and is_worth_caching(operator) and not prepared.plan.as_bits:
             return self._distance_cache.wrap(operator, chosen)
         return operator
-
-    def _linear_origin(self, rows: Rows, norms: Floats) -> Floats:
-        """The point to centre the rows on, or nothing if their offset costs few digits."""
-        if self._row_format.used_columns is not None:  # its columns are not those of the model's w
-            return np.empty(0)
-        origin = centre_of_full_columns(rows) if rows.sparse else centre(rows)
-        offset = np.add.reduce(np.square(origin)) * len(norms)
-        return origin if offset > HARMLESS_OFFSET_SHARE * np.add.reduce(norms) else np.empty(0)
 
 
 class CombinedSource(KernelSource):

@@ -14,20 +14,31 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from widemargin.search.folds import CellResult, CrossValidationContext, Parameters
 
+BEGIN, END = "on_fit_task_begin", "on_fit_task_end"
+
 
 class SearchCallbacks:
     """The root task of one search. Its subtasks are each round of cells, and the refit."""
 
-    def __init__(self, search: Any, context: CrossValidationContext, root: Any) -> None:
-        self._search, self._context, self._root = search, context, root
-        weights = context.fit_params.get("sample_weight")
-        metadata = None if weights is None else {"sample_weight": weights}
-        self.hook_arguments = {
-            "estimator": search,
-            "X": context.X,
-            "y": context.y,
-            "metadata": metadata,
-        }
+    def __init__(self, search: Any, root: Any) -> None:
+        self._search, self._root = search, root
+
+    def begin(self, context: CrossValidationContext, routed: Any, sample_weight: Any) -> None:
+        """`routed` has the metadata of the search, sorted by who is to get it."""
+        self._context = context
+        if "callback" in routed:  # scikit-learn 1.10 routes metadata to each hook
+            self._metadata, self._for_cells = routed.callback, {"callback_params": routed.callback}
+        else:
+            weights = None if sample_weight is None else {"sample_weight": sample_weight}
+            self._metadata, self._for_cells = {BEGIN: weights, END: weights}, {}
+        self._call(self._root, BEGIN)
+
+    def end(self) -> None:
+        self._call(self._root, END)
+
+    def _call(self, task: Any, hook: str) -> None:
+        data = {"X": self._context.X, "y": self._context.y, "metadata": self._metadata[hook]}
+        getattr(task, f"call_{hook}")(estimator=self._search, **data)
 
     def run(self, grid: list[Parameters], deadline: float) -> dict[tuple[int, int], CellResult]:
         """As `Runner.results`."""
@@ -41,8 +52,9 @@ class SearchCallbacks:
             task.subcontext(task_name="candidate-split-evaluation", task_id=number)
             for number in range(len(wanted))
         ]
+        fit = delayed(context.ordinary_fit)
         results = Parallel(search.n_jobs, pre_dispatch=search.pre_dispatch)(
-            delayed(context.ordinary_fit)(grid[cell], split, caller=search, callback_ctx=subtask)
+            fit(grid[cell], split, caller=search, callback_ctx=subtask, **self._for_cells)
             for (cell, split), subtask in zip(wanted, subtasks, strict=True)
             if time.monotonic() < deadline
         )
@@ -53,14 +65,17 @@ class SearchCallbacks:
     def refitting(self, best: Any) -> Iterator[None]:
         task = self._root.subcontext(task_name="refit-with-best-params")
         with task.propagate_callback_context(best):
-            task.call_on_fit_task_begin(**self.hook_arguments)
+            self._call(task, BEGIN)
             yield
-        task.call_on_fit_task_end(**self.hook_arguments)
+        self._call(task, END)
 
 
 @contextmanager
-def callbacks_of(search: Any, context: CrossValidationContext) -> Iterator[SearchCallbacks | None]:
-    """Set up the search's callbacks, and tear them down. None if it has none."""
+def callbacks_of(search: Any) -> Iterator[SearchCallbacks | None]:
+    """Set up the search's callbacks, and tear them down. None if it has none.
+
+    The caller has them `begin`, once it has the data.
+    """
     if not getattr(search, "_skl_callbacks", None):
         yield None
         return
@@ -69,7 +84,6 @@ def callbacks_of(search: Any, context: CrossValidationContext) -> Iterator[Searc
     support = import_module("sklearn.callback._callback_support")  # new in scikit-learn 1.9
     with support.callback_management_context(search):
         root = search._init_callback_context(max_subtasks=n_subtasks)
-        callbacks = SearchCallbacks(search, context, root)
-        root.call_on_fit_task_begin(**callbacks.hook_arguments)
+        callbacks = SearchCallbacks(search, root)
         yield callbacks
-        root.call_on_fit_task_end(**callbacks.hook_arguments)
+        callbacks.end()

@@ -13,6 +13,7 @@ from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params, _num_samples
 
 from widemargin.core.arrays import Indices
+from widemargin.core.dask_rows import in_memory, is_dask_collection
 from widemargin.core.lazy import cached_property
 from widemargin.operators.distance_cache import DistanceCache
 from widemargin.search.responses import (
@@ -35,6 +36,17 @@ class Split(NamedTuple):
     train: Indices
     test: Indices
     y: Any
+
+
+def arguments_in_memory(X: Any, y: Any, params: Parameters) -> tuple[Any, Any, Parameters]:
+    """X, y and the `params` that have a value for each row, as `in_memory` gives them."""
+    names = [
+        name
+        for name, value in params.items()
+        if is_dask_collection(value) or name.endswith(("groups", "sample_weight"))
+    ]
+    X, y, *values = in_memory(X, y, *map(params.get, names))
+    return X, y, params | dict(zip(names, values, strict=True))
 
 
 def splits_of(splitter: Any, X: Any, y: Any, **params: Any) -> Iterator[Split]:

@@ -3,6 +3,9 @@
 Its axes are scaled by the data, so that the units of X and y do not matter.
 """
 
+import copy
+import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
@@ -10,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import check_array
 
 from widemargin.estimators.validation import gamma_for_matrix
@@ -23,7 +26,7 @@ from widemargin.kernels.base import (
 )
 from widemargin.kernels.records import KERNELS
 from widemargin.search.folds import CrossValidationContext, Parameters
-from widemargin.search.wrappers import innermost
+from widemargin.search.wrappers import FittedPreprocessing, innermost
 
 # A point has a whole number for each axis. Coarse points are this far apart.
 GridPoint = tuple[int, ...]
@@ -46,8 +49,11 @@ class Axis:
         return float(f"{self.unit * self.ratio**k:.3g}")
 
 
-def axes_for(context: CrossValidationContext) -> list[Axis]:
-    """The axes for the innermost estimator, scaled by the rows that it gets in the first fold."""
+def axes_for(context: CrossValidationContext, deciding: Callable[[Any], Any]) -> list[Axis]:
+    """The axes for the innermost estimator, scaled by the rows that it gets in the first fold.
+
+    `deciding` picks the score that decides, from what the scorer returns.
+    """
     prefix, inner = innermost(context.estimator)
     known = inner.get_params(deep=False)
     if not ({"C", "nu"} & set(known) or {"alpha", "kernel"} <= set(known) or "basis" in known):
@@ -58,20 +64,39 @@ def axes_for(context: CrossValidationContext) -> list[Axis]:
     spread = float(np.std(np.asarray(seen.y, np.float64))) or 1.0 if is_regressor(inner) else 1.0
     if "C" in known:
         axes.append(_c_axis(f"{prefix}C", known, spread, seen.X))
-    elif "nu" in known:
+    elif "nu" not in known:
+        axes.append(Axis(f"{prefix}alpha", 1.0, (-6, 2), (-20, 12)))
+    elif is_classifier(inner) or _score_sees_alarms(context, seen, deciding):
         counts = np.unique(seen.y, return_counts=True)[1] if is_classifier(inner) else np.ones(2)
         largest = (
             1.0 if known.get("class_weight") else 2 * counts.min() / (counts.min() + counts.max())
         )
         axes.append(Axis(f"{prefix}nu", 0.9 * largest, (-8, 0), (-20, 0), ratio=2**0.5))
-    else:
-        axes.append(Axis(f"{prefix}alpha", 1.0, (-6, 2), (-20, 12)))
     record = KERNELS.get(str(known.get("kernel")))
     if record and "gamma" in record.parameters:
         axes.append(_gamma_axis(f"{prefix}gamma", record().measure, seen.X))
     if "epsilon" in known:
         axes.append(Axis(f"{prefix}epsilon", 0.1 * spread, (0, 0), (-4, 3)))
     return axes
+
+
+def _score_sees_alarms(
+    context: CrossValidationContext, seen: FittedPreprocessing, deciding: Callable[[Any], Any]
+) -> bool:
+    """Whether the score depends on which rows a one-class model flags, and not only on their order.
+
+    ν is the share of false alarms. A ranking score such as ROC AUC cannot see it, and would leave
+    it anywhere. So the first fold is scored as it is, and again with every prediction reversed.
+    """
+    model = clone(innermost(context.estimator)[1]).fit(seen.X, sample_weight=seen.sample_weight)
+    contrary = copy.copy(model)
+    contrary.predict = functools.wraps(model.predict)(lambda X: -model.predict(X))
+    side = context.side(0, context.splits[0].test, context.score_params)
+    with warnings.catch_warnings(action="ignore"):  # the search itself reports what goes wrong
+        first, second = [
+            deciding(context.score(seen.around(each), side)) for each in (model, contrary)
+        ]
+    return not np.array_equal(first, second, equal_nan=True)
 
 
 def _matrix(X: Any) -> Any:

@@ -1,12 +1,15 @@
 """scikit-learn's cross-validation functions, with the folds of a kernel SVM on one task table."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from operator import itemgetter
 from typing import Any, cast
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn import get_config, model_selection
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
@@ -15,11 +18,17 @@ from sklearn.utils import _safe_indexing, check_random_state, indexable
 from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import _num_samples
 
-from widemargin.backends.selection import LOCAL, backend_for
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
-from widemargin.search.folds import CellResult, CrossValidationContext, Parameters, Split, splits_of
+from widemargin.search.folds import (
+    CellResult,
+    CrossValidationContext,
+    Parameters,
+    Split,
+    arguments_in_memory,
+    splits_of,
+)
 from widemargin.search.plan import PATH_DIRECTIONS
 from widemargin.search.responses import RESPONSE_METHODS, Responses
 from widemargin.search.runner import ENTRIES_PER_TABLE, Runner
@@ -35,6 +44,7 @@ FIXED_SPLITTERS = (
     model_selection.LeavePGroupsOut,
     model_selection.TimeSeriesSplit,
 )
+_DATA = itemgetter("X", "y", "groups", "params")
 
 
 @public
@@ -68,6 +78,7 @@ def cross_validate(
     routing, and scorers that need probabilities or are plain functions of the estimator.
     """
     arguments = _checked(model_selection.cross_validate, locals())
+    X, y, groups, params = _DATA(arguments)
     scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
     context = _context(estimator, X, y, params, scorer)
     if return_estimator or not _is_shared(context):
@@ -131,6 +142,7 @@ def cross_val_predict(
     Probabilities go to scikit-learn's function.
     """
     arguments = _checked(model_selection.cross_val_predict, locals())
+    X, y, groups, params = _DATA(arguments)
     context = _PredictingContext(**vars(_context(estimator, X, y, params, None)), method=method)
     if not _is_shared(context):
         return model_selection.cross_val_predict(**arguments)
@@ -163,8 +175,13 @@ def permutation_test_score(
     permutations share work as those of `cross_validate` do.
     """
     arguments = _checked(model_selection.permutation_test_score, locals())
+    X, y, groups, params = _DATA(arguments)
     context = _context(estimator, X, y, params, check_scoring(estimator, scoring))
-    if not _is_shared(context):
+    is_shared = _is_shared(context)
+    # From version 1.10, scikit-learn's own function gives this warning.
+    if is_shared or not hasattr(_validation, "_y_constant_within_groups"):
+        _warn_if_no_permutation_changes(y, groups)
+    if not is_shared:
         return cast(
             tuple[float, Floats, float], model_selection.permutation_test_score(**arguments)
         )
@@ -213,6 +230,20 @@ class _PredictingContext(CrossValidationContext):
         return {"test_scores": answer}
 
 
+def _warn_if_no_permutation_changes(y: Any, groups: Any) -> None:
+    if groups is None or y is None or sp.issparse(y):
+        return
+    _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    y = np.asarray(y)
+    if len(y) == group_of_row.size and np.array_equal(y, y[first_rows[group_of_row.ravel()]]):
+        warnings.warn(
+            "Each group in `groups` has a single value of `y`. Labels are permuted only within "
+            "groups, so no permutation changes y, and the p-value means nothing. Test on one row "
+            "for each group, such as its mean, without `groups`.",
+            stacklevel=3,
+        )
+
+
 def _permutations(y: Any, groups: Any, random: np.random.RandomState) -> Iterator[Any]:
     """y shuffled within each group, again and again, from the random numbers of scikit-learn's."""
     rows = np.arange(_num_samples(y))
@@ -229,11 +260,17 @@ def _permutations(y: Any, groups: Any, random: np.random.RandomState) -> Iterato
 
 
 def _checked(original: Any, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments, once they have passed the checks of scikit-learn's function."""
+    """The arguments in memory, once they have passed the checks of scikit-learn's function."""
+    given = arguments["params"]
+    by_row = (given if isinstance(given, dict) else {}) | {"own_groups": arguments["groups"]}
+    X, y, by_row = arguments_in_memory(arguments["X"], arguments["y"], by_row)
+    arguments = arguments | {"X": X, "y": y, "groups": by_row["own_groups"]}
+    if isinstance(given, dict):
+        arguments["params"] = {name: by_row[name] for name in given}
     validate_parameter_constraints(
         original._skl_parameter_constraints, arguments, original.__name__
     )
-    return dict(arguments)
+    return arguments
 
 
 def _context(
@@ -246,8 +283,7 @@ def _context(
 def _is_shared(context: CrossValidationContext) -> bool:
     svm = innermost(context.estimator)[1]
     is_routed = get_config()["enable_metadata_routing"]
-    is_local = backend_for(context.X) is LOCAL
-    return type(svm) in PATH_DIRECTIONS and is_local and not is_routed and can_share(context, svm)
+    return type(svm) in PATH_DIRECTIONS and not is_routed and can_share(context, svm)
 
 
 def _splits(context: CrossValidationContext, y: Any, cv: Any, groups: Any) -> Iterator[Split]:

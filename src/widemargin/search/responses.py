@@ -103,7 +103,7 @@ def is_accuracy_or_r2(scorer: Any, estimator: Any, params: dict[str, Any]) -> bo
 
 def accuracy_or_r2(responses: Responses, y: Any, weights: Any) -> float:
     """scikit-learn's own checks take longer than a small fit."""
-    y, predictions = np.asarray(y).ravel(), responses.predictions
+    y, predictions = np.asarray(y).ravel(), responses.predictions.ravel()
     if hasattr(responses.svm, "classes_"):
         if weights is None:
             return int(np.count_nonzero(predictions == y)) / len(y)

@@ -19,13 +19,19 @@ from sklearn.model_selection._validation import (
 from sklearn.utils import indexable
 from sklearn.utils.validation import _check_method_params
 
-from widemargin.backends.selection import default_backend, in_memory
+from widemargin.backends.selection import default_backend
 from widemargin.core.persistence import Persistent
 from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
 from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing, deadline
 from widemargin.search.callbacks import SearchCallbacks, callbacks_of
-from widemargin.search.folds import CellResult, CrossValidationContext, Parameters, splits_of
+from widemargin.search.folds import (
+    CellResult,
+    CrossValidationContext,
+    Parameters,
+    arguments_in_memory,
+    splits_of,
+)
 from widemargin.search.grids import Axis, axes_for, search_coarse_to_fine
 from widemargin.search.runner import Runner
 from widemargin.search.workers import run_on_workers
@@ -100,14 +106,18 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Search, and refit the best cell on all rows. `params` may have `groups` and weights."""
         with all_or_nothing(self):
-            context = self._context(
-                in_memory(X), in_memory(y), {k: in_memory(v) for k, v in params.items()}
-            )
-            with callbacks_of(self, context) as callbacks:
+            X, y, params = arguments_in_memory(X, y, params)
+            with callbacks_of(self) as callbacks:
+                context = self._context(X, y, params, callbacks)
                 self._search(context, callbacks)
                 if self.refit:
                     self._refit(context, callbacks)
         return self
+
+    def score(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """The search's own score of the best estimator, on these rows."""
+        X, y, params = arguments_in_memory(X, y, params)
+        return super().score(X, y, **params)
 
     def _search(self, context: CrossValidationContext, callbacks: SearchCallbacks | None) -> None:
         table = _ResultTable(self, context, callbacks)
@@ -122,8 +132,14 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
             self._choose_best(table.metric())
 
     def _axes(self, context: CrossValidationContext) -> list[Axis]:
-        axes = axes_for(context)
+        axes = axes_for(context, self._deciding_score)
         return [axis for axis in axes if axis.name.rpartition("__")[2] not in self._fixed]
+
+    def _deciding_score(self, scores: Any) -> Any:
+        """Of several scores, the one to refit by, or else the first."""
+        if isinstance(scores, Real):
+            return scores
+        return scores[self.refit if self.refit in scores else next(iter(scores))]
 
     def _set_scorer(self, scorer: Any) -> None:
         self.scorer_ = getattr(scorer, "_scorers", scorer)  # for several metrics, a dict of them
@@ -132,14 +148,19 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
         if hasattr(self, "cv_results_"):
             self._set_scorer(self._get_scorers()[0])
 
-    def _context(self, X: Any, y: Any, params: Parameters) -> CrossValidationContext:
+    def _context(
+        self, X: Any, y: Any, params: Parameters, callbacks: SearchCallbacks | None
+    ) -> CrossValidationContext:
         scorer, (X, y) = self._get_scorers()[0], indexable(X, y)
         routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))
         splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         splits = list(splits_of(splitter, X, y, **routed.splitter.split))
         routes = dict(routed.estimator.fit), dict(routed.scorer.score)
         judging = scorer, self.error_score, self.return_train_score
-        return CrossValidationContext(self.estimator, X, y, splits, *routes, *judging)
+        context = CrossValidationContext(self.estimator, X, y, splits, *routes, *judging)
+        if callbacks:
+            callbacks.begin(context, routed, params.get("sample_weight"))
+        return context
 
     def _choose_best(self, metric: str) -> None:
         self.best_index_ = self._select_best_index(self.refit, metric, self.cv_results_)
@@ -210,12 +231,8 @@ class _ResultTable:
         return self._search.refit if self.is_multimetric else "score"
 
     def _mean(self, row: list[CellResult]) -> float:
-        """Of several scores, the one to refit by, or else the first."""
-        scores, refit = [result["test_scores"] for result in row], self._search.refit
-        if not isinstance(scores[0], Real):
-            name = refit if refit in scores[0] else next(iter(scores[0]))
-            scores = [each[name] for each in scores]
-        return float(np.mean(scores))
+        scores = (self._search._deciding_score(result["test_scores"]) for result in row)
+        return float(np.mean(list(scores)))
 
     def finish(self) -> dict[str, Any]:
         """Return `cv_results_`, with NaN for the cells that time did not reach."""

@@ -1,8 +1,10 @@
 """Reaches the estimator inside `Pipeline` and `TransformedTargetRegressor`, in any nesting."""
 
 import copy
+from types import SimpleNamespace
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
@@ -70,10 +72,11 @@ class FittedPreprocessing:
         return X
 
     def inverse_transform_targets(self, predictions: Array) -> Array:
-        """The innermost estimator's predictions, in the units of the caller's y."""
-        for layer in reversed(self._layers):
+        """What the wrappers make of the innermost estimator's predictions: units and shape."""
+        for layer in map(copy.copy, reversed(self._layers)):
             if not isinstance(layer, Pipeline):
-                predictions = layer.transformer_.inverse_transform(predictions[:, None])[:, 0]
+                layer.regressor_ = SimpleNamespace(predict=lambda given: given)
+                predictions = np.asarray(layer.predict(predictions))
         return predictions
 
     def around(self, fitted: Any) -> Any:

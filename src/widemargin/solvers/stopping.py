@@ -13,6 +13,7 @@ from widemargin.core.jit import callback, record, subroutine
 NO_STEP_LIMIT = sys.maxsize
 # Compiled code looks at the clock after this many multiply-adds, which take about 10 ms.
 WORK_PER_POLL = 5e8
+WORK_PER_SECOND = 100 * WORK_PER_POLL
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,10 @@ class Stopping:
         if steps >= self.max_steps:
             return "max_iter"
         return "max_time" if self.is_out_of_time() else None
+
+    def work_left(self) -> float:
+        """About how many multiply-adds one thread can do before the deadline."""
+        return WORK_PER_SECOND * (self.deadline - time.monotonic())
 
     def is_out_of_time(self) -> bool:
         return time.monotonic() >= self.deadline or self.cancelled.is_set()

@@ -4,12 +4,14 @@ In LIBSVM's layout a class pair can use only the support vectors of its own two 
 pair is restricted to the span of those.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
-from widemargin.core.arrays import Array, Bytes, Floats, Indices
+from widemargin.core.arrays import Array, Bytes, Floats, Indices, Mask
 from widemargin.core.certificate import merge_certificates
 from widemargin.core.progress import convergence
 from widemargin.formulations.base import Formulation
@@ -41,23 +43,29 @@ def budgeted_classifier(
 ) -> KernelModel:
     """In the pair (i, j), with i < j, i is positive."""
     codes, n_classes = classes.codes, len(classes.labels)
-    indicators = Targets(codes, n_classes, np.broadcast_to(1.0, len(codes)), classes.weights)
-    landmarks = choose_landmarks(source, indicators, C, budget)
+    indicators = Targets(codes, n_classes, np.broadcast_to(1.0, len(codes)), classes.weights, C)
+    landmarks = choose_landmarks(source, indicators, budget, context.stopping)
+    by_fold = calibration and _folds_of(source, indicators, calibration, budget, context.stopping)
     pairs, fits, sigmoids = list(combinations(range(n_classes), 2)), [], []
     for number, (i, j) in enumerate(pairs):
         rows: Array = np.flatnonzero((codes == i) | (codes == j)).astype(
             np.uint32
         )  # half the memory
-        span = Span(source, rows, np.concatenate([landmarks[i], landmarks[j]]))
+        span_of = partial(_span, source, rows, indicators, context.stopping)
+        span = span_of(np.concatenate([landmarks[i], landmarks[j]]))
         signs = np.where((codes == i)[rows], np.uint8(POSITIVE), np.uint8(NEGATIVE))
         weights = classes.weights if len(rows) == len(codes) else classes.weights[rows]
         loss = SmoothedLoss(signs, weights, C, 0.0, FIRST_WIDTH)
         solution = solve_in_span(span, loss, _y(signs), _stopping(context, number, len(pairs)))
         fits.append((span.landmarks, solution._replace(residuals=np.empty(0))))
-        if calibration:
-            folds, factors = calibration[0][rows], calibration[1][rows]
-            sigmoids.append(_sigmoid(span, loss, folds, factors, context.stopping))
-    model = _gathered(landmarks, pairs, fits)
+        if calibration and by_fold:
+            spans = (
+                (span_of(np.concatenate([own[i], own[j]])), is_seen) for own, is_seen in by_fold
+            )
+            held_out = _held_out_values(spans, rows, loss, calibration, context.stopping)
+            f = _y(signs) - solution.residuals if held_out is None else held_out
+            sigmoids.append(_sigmoid(f, loss, calibration.weight_factors[rows]))
+    model = _gathered(landmarks, pairs, fits, source.origin)
     return model._replace(sigmoids=np.array(sigmoids)) if calibration else model
 
 
@@ -69,16 +77,18 @@ def budgeted_regressor(
     context: FitContext,
     budget: Budget,
 ) -> KernelModel:
-    targets = Targets(np.broadcast_to(np.intp(0), len(y)), 1, y, weights)
-    landmarks = choose_landmarks(source, targets, formulation.C, budget)
-    span = Span(source, np.arange(len(y)), landmarks[0])
+    targets = Targets(
+        np.broadcast_to(np.intp(0), len(y)), 1, y, weights, formulation.C, float(y.std())
+    )
+    landmarks = choose_landmarks(source, targets, budget, context.stopping)
+    span = _span(source, np.arange(len(y)), targets, context.stopping, landmarks[0])
     mean = float(np.average(y, weights=weights))
-    width = max(FIRST_WIDTH * float(y.std()), context.stopping.tol)
+    width = max(FIRST_WIDTH * targets.spread, context.stopping.tol)
     signs = np.full(len(y), EITHER, np.uint8)
     loss = SmoothedLoss(signs, weights, formulation.C, formulation.epsilon, width)
     solution = solve_in_span(span, loss, y - mean, _stopping(context, 0, 1))
     solution = solution._replace(intercept=solution.intercept + mean)
-    return _gathered(landmarks, [(0, 0)], [(span.landmarks, solution)])
+    return _gathered(landmarks, [(0, 0)], [(span.landmarks, solution)], source.origin)
 
 
 def _y(signs: Bytes) -> Array:
@@ -92,25 +102,64 @@ def _stopping(context: FitContext, number: int, n_problems: int) -> Stopping:
     return replace(context.stopping, report=share)
 
 
-def _sigmoid(
-    span: Span, loss: SmoothedLoss, folds: Indices, factors: Floats, stopping: Stopping
-) -> tuple[float, float]:
-    """Platt's A and B, from fits in which each fold in turn has no weight."""
-    y, f = _y(loss.signs), np.empty(span.size)
-    rough = replace(stopping, tol=max(stopping.tol, CALIBRATION_TOL))
+def _span(
+    source: KernelSource, rows: Indices, targets: Targets, stopping: Stopping, landmarks: Indices
+) -> Span:
+    return Span(source, rows, landmarks, targets.negligible_residual, stopping.is_out_of_time)
+
+
+def _folds_of(
+    source: KernelSource,
+    targets: Targets,
+    calibration: Calibration,
+    budget: Budget,
+    stopping: Stopping,
+) -> list[tuple[list[Indices], Mask]]:
+    """For each fold, the landmarks that the other rows choose, and which rows those are.
+
+    Landmarks that had seen the held-out labels would make the probabilities overconfident.
+    """
+    folds = []
     for fold in range(CALIBRATION_FOLDS):
-        weights = loss.weights * (folds != fold)
-        if not (weights[y > 0].any() and weights[y < 0].any()):  # a class that is too small
-            weights = loss.weights
-        residuals = solve_in_span(span, loss._replace(weights=weights), y, rough).residuals
-        f[folds == fold] = (y - residuals)[folds == fold]
+        is_seen = calibration.folds != fold
+        totals = np.bincount(targets.codes, targets.weights * is_seen, targets.n_classes)
+        is_seen |= (totals == 0)[targets.codes]  # a class that is too small to hold out
+        seen = targets._replace(weights=targets.weights * is_seen)
+        folds.append((choose_landmarks(source, seen, budget, stopping), is_seen))
+    return folds
+
+
+def _held_out_values(
+    spans: Iterable[tuple[Span, Mask]],
+    rows: Indices,
+    loss: SmoothedLoss,
+    calibration: Calibration,
+    stopping: Stopping,
+) -> Floats | None:
+    """f on a pair's `rows`, from fits in which each fold has no weight. None if time runs out."""
+    y, f, folds = _y(loss.signs), np.empty(len(rows)), calibration.folds[rows]
+    rough = replace(stopping, tol=max(stopping.tol, CALIBRATION_TOL))
+    for fold, (span, is_seen) in enumerate(spans):
+        seen = loss._replace(weights=loss.weights * is_seen[rows])
+        f[folds == fold] = (y - solve_in_span(span, seen, y, rough).residuals)[folds == fold]
+        if stopping.is_out_of_time():
+            return None
+    return f
+
+
+def _sigmoid(f: Floats, loss: SmoothedLoss, factors: Floats) -> tuple[float, float]:
+    """Platt's A and B."""
+    y = _y(loss.signs)
     order = np.argsort(-y, kind="stable")
     order = order[loss.weights[order] > 0]
     return fit_sigmoid(f[order], int((y[order] > 0).sum()), (loss.weights * factors)[order])
 
 
 def _gathered(
-    landmarks: list[Indices], pairs: list[tuple[int, int]], fits: list[tuple[Indices, SpanSolution]]
+    landmarks: list[Indices],
+    pairs: list[tuple[int, int]],
+    fits: list[tuple[Indices, SpanSolution]],
+    origin: Floats,
 ) -> KernelModel:
     """The model in LIBSVM's layout, without the landmarks that no pair has used."""
     support = np.concatenate(landmarks)
@@ -128,6 +177,6 @@ def _gathered(
         squared_norms=np.array([each.squared_norm for each in solutions]),
         steps=np.array([max(each.steps, 1) for each in solutions]),
         certificate=merge_certificates([each.certificate for each in solutions]),
-        origin=np.empty(0),
+        origin=origin,
         sigmoids=np.zeros((len(pairs), 2)),
     )

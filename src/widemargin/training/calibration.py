@@ -22,9 +22,9 @@ from widemargin.core.arrays import Floats, Indices
 from widemargin.core.jit import inlined, subroutine
 from widemargin.formulations.base import C_SVC, BinaryModel, Formulation, TrainingSet
 from widemargin.operators.matrix import kernel_matrix, precise_products, products
+from widemargin.solvers.qp.full_products import full_products
 from widemargin.solvers.qp.options import QPSettings
 from widemargin.solvers.qp.problem import WarmStart, position_of
-from widemargin.solvers.qp.warm_start import full_products
 from widemargin.training.duplicates import LabelledClasses
 from widemargin.training.platt import fit_sigmoid
 from widemargin.training.solving import fit
@@ -84,11 +84,21 @@ def stratified_folds(
 def calibrate(
     data: TrainingSet, model: BinaryModel, folds: Indices, weights: Floats, settings: QPSettings
 ) -> tuple[float, float]:
-    """Platt's A and B for a class pair's model, given each sample's fold and weight."""
+    """Platt's A and B for a class pair's model, given each sample's fold and weight.
+
+    Where a class is too small for the folds, or time runs out, it takes the training scores.
+    """
     arena, split, start = data.arena, data.n_positive, mark(data.arena)
+    (Ka, errors), f = full_products(data.matrix, model.coefficients, settings.clock), weights[:0]
     if _has_every_fold(data, folds[:split]) and _has_every_fold(data, folds[split:]):
-        f = _held_out_values(data, model, folds, settings)
-    else:
+        f = _held_out_values(
+            data, model, WarmStart(model.coefficients, Ka, errors), folds, settings
+        )
+    if not len(f) and settings.clock.is_out_of_time:
+        f = Ka
+        for at in range(len(f)):
+            f[at] += model.intercept
+    elif not len(f):
         everything = new_range(arena, len(folds))
         f = _decision_values(data, everything, everything, model)
     sigmoid = fit_sigmoid(f, split, weights)
@@ -106,15 +116,17 @@ def _has_every_fold(data: TrainingSet, folds: Indices) -> bool:
 
 @inlined
 def _held_out_values(
-    data: TrainingSet, model: BinaryModel, folds: Indices, settings: QPSettings
+    data: TrainingSet, model: BinaryModel, whole: WarmStart, folds: Indices, settings: QPSettings
 ) -> Floats:
-    """f of each sample, by a model fitted on the other folds.
+    """f of each sample, by a model fitted on the other folds. Empty if time runs out.
 
     The folds of a ν-SVC use the C that its ν stands for, which is feasible on any samples.
     """
     arena, formulation = data.arena, Formulation(C_SVC, model.C, 0.0, 0.0)
-    (Ka, errors), f = full_products(data.matrix, model.coefficients), new_floats(arena, len(folds))
+    f = new_floats(arena, len(folds))
     for fold in range(CALIBRATION_FOLDS):
+        if settings.clock.is_out_of_time:
+            return f[:0]
         start, (train, test) = mark(arena), _split(data, folds, fold)
         subset = TrainingSet(
             arena,
@@ -123,7 +135,7 @@ def _held_out_values(
             taken(arena, data.weights, train),
             position_of(data.n_positive, train),
         )
-        warm_start = _without(data, WarmStart(model.coefficients, Ka, errors), train, test)
+        warm_start = _without(data, whole, train, test)
         values = _decision_values(
             data, test, train, fit(formulation, subset, settings, warm_start)[0]
         )

@@ -104,6 +104,9 @@ def plan_sharing(
     wants_gram = False
     if len(level.terms):
         by_gram, by_tiles, by_operators = _estimated_work(small, bounds, size, n_solves, memory)
+        gram_work = small.size**2 * small.cost_per_gram_value
+        if gram_work > max(LARGEST_PRODUCT_WORK, context.stopping.work_left() / 2):
+            by_gram = np.inf  # it cannot be interrupted, and would leave no time to solve in
         if by_operators < min(by_gram, by_tiles):
             return _by_operators(whole, bounds, size, n_variables, context)
         wants_gram = by_gram < by_tiles

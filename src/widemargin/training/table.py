@@ -13,7 +13,7 @@ from widemargin.core.threads import WORK_PER_THREAD, run_on_threads
 from widemargin.formulations.base import SPHERE
 from widemargin.kernels.precision import Precision
 from widemargin.operators.base import Operator
-from widemargin.operators.levels import NO_FLOATS, NO_INDICES
+from widemargin.operators.levels import NO_FLOATS, NO_INDICES, SharedKernel
 from widemargin.operators.requests import TaskOperators
 from widemargin.operators.sources import KernelSource
 from widemargin.operators.stored import GATHER_WORK
@@ -85,7 +85,9 @@ def solve_table(
     n_variables = size.largest * path.formulation.variables_per_sample
     n_solves = n_values * (1 + CALIBRATION_FOLDS * bool(len(table.folds)))
     may_need_few = size.n_tasks * n_solves == 1 and len(rows) > LARGEST_WHOLE_KERNEL
-    memory = 0 if may_need_few else int(SHARED_MEMORY_SHARE * context.memory)
+    # A kernel function's whole matrix takes an unknown time, in which the clock is not read.
+    is_timed = context.stopping.deadline < np.inf
+    memory = 0 if may_need_few or is_timed else int(SHARED_MEMORY_SHARE * context.memory)
     options = context.options
     is_small = n_variables <= options.small_problem and size.kernel_values <= options.small_table
     whole = source.shared_operator(rows, Precision.DOUBLE if is_small else Precision.SINGLE, memory)
@@ -93,10 +95,8 @@ def solve_table(
         options = options._replace(max_working_set=options.remote_working_set)
         context = context._replace(options=options)
     sharing = plan_sharing(whole, table.bounds, size, n_variables, n_solves, is_small, context)
-    if path.formulation.kind == SPHERE and whole.dtype == np.float32:
-        # K(x, x) is part of this problem, so that of the rounded rows will not do.
-        diagonal = source.operator(rows, Precision.DOUBLE).diagonal()
-        sharing = sharing._replace(kernel=sharing.kernel._replace(diagonal=diagonal))
+    if path.formulation.kind == SPHERE:
+        sharing = sharing._replace(kernel=_for_sphere(sharing.kernel, source, rows))
     results = _empty_results(table, size.n_tasks, n_values, context.keeps_products)
     # Neighbouring tasks write to the same cache lines, so a thread takes small ones in batches.
     task_work = TASK_WORK + size.kernel_values / size.n_tasks * GATHER_WORK
@@ -125,6 +125,13 @@ def solve_table(
         each.reshape(n_values, len(each) // n_values, each.shape[1]) for each in results[:3]
     )
     return SolvedTable(*by_value, results.products, whole)  # type: ignore[call-arg,arg-type]
+
+
+def _for_sphere(kernel: SharedKernel, source: KernelSource, rows: Indices) -> SharedKernel:
+    """The origin plays no part in this problem. K(x, x) does, so that of rounded rows won't do."""
+    if kernel.operator_is_single:
+        kernel = kernel._replace(diagonal=source.operator(rows, Precision.DOUBLE).diagonal())
+    return kernel._replace(origin_products=NO_FLOATS, origin_squared_norm=0.0)
 
 
 def _empty_results(

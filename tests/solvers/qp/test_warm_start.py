@@ -11,8 +11,9 @@ from widemargin.core.jit import compiled
 from widemargin.operators.levels import SharedKernel
 from widemargin.operators.requests import TaskOperators
 from widemargin.solvers.qp import warm_start
-from widemargin.solvers.qp.options import QPOptions
+from widemargin.solvers.qp.options import QPOptions, QPSettings
 from widemargin.solvers.qp.problem import Problem, WarmStart
+from widemargin.solvers.stopping import Clock, Stopping
 
 X, y = problems.two_classes(120)
 K = problems.rbf(X)
@@ -25,11 +26,11 @@ def _feasible_start(
     shared: SharedKernel,
     operators: TaskOperators,
     earlier: WarmStart,
-    options: QPOptions,
+    settings: QPSettings,
     out: WarmStart,
 ):
     start = warm_start.feasible_start(
-        problem, matrix_of(arena, shared, operators), earlier, options
+        problem, matrix_of(arena, shared, operators), earlier, settings
     )
     for at in range(3):
         copy_into(out[at], start[at])
@@ -37,7 +38,9 @@ def _feasible_start(
 
 def feasible_start(problem, operator, earlier):
     out = WarmStart(*np.empty((3, len(problem.p))))
-    with_arena(_feasible_start, problem, *by_requests(operator), earlier, QPOptions(), out)
+    limits = 1e-3, 1, Clock.of(Stopping(tol=1e-3))
+    settings = QPSettings(*limits, 2**28, 0, True, False, QPOptions())
+    with_arena(_feasible_start, problem, *by_requests(operator), earlier, settings, out)
     return out
 
 

@@ -11,11 +11,8 @@ import numpy as np
 from widemargin.backends.base import Backend, FitRequest, TrainingData
 from widemargin.backends.dask.cluster import ClusterRows, submit_with_data
 from widemargin.core.arrays import Array, Matrix
+from widemargin.core.dask_rows import in_memory, is_dask_collection, persisted
 from widemargin.training.memory import refuse_too_large
-
-
-def is_dask_collection(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__")
 
 
 def current_client() -> Any:
@@ -45,12 +42,12 @@ class DaskBackend(Backend):
                 "Fitting a Dask collection needs a client. Start one with "
                 "`distributed.Client()`, or pass X.compute()."
             )
-        names = list(X.columns) if hasattr(X, "columns") else None
+        request.validate(_row_of_zeros(X))
         with closing(ClusterRows(client, request.threads)) as rows:
-            rows.distribute(_row_chunks(X), names)
+            with _computed_once(X, *request.by_row) as (X, *by_row):
+                rows.distribute(_row_chunks(X), list(getattr(X, "columns", ())) or None)
+                rows.by_row = in_memory(*by_row)
             refuse_too_large(rows.shape, bytes_for_copies=0)
-            has_names = names is not None and all(isinstance(name, str) for name in names)
-            request.validate(_row_of_zeros(X) if has_names else np.zeros((1, rows.shape[1])))
             yield rows
 
     def map_rows(self, method: Callable[[Any], Array], X: Any) -> Any:
@@ -69,9 +66,6 @@ class DaskBackend(Backend):
             for chunk, length in zip(chunks, lengths, strict=True)
         ]
         return dask.array.concatenate(parts, allow_unknown_chunksizes=True)
-
-    def gather(self, value: Any) -> Any:
-        return value.compute()
 
     def scatter(self, X: Matrix) -> Any:
         """The scheduler keeps a copy, so that no worker's death loses any rows."""
@@ -97,6 +91,19 @@ class DaskBackend(Backend):
             client.cancel([*numbers, shared_future])
 
 
+@contextmanager
+def _computed_once(*by_row: Any) -> Iterator[tuple[Any, ...]]:
+    """The collections `persisted` on the cluster, and freed on leaving, even after an error."""
+    from distributed import futures_of
+
+    held = persisted(*by_row)
+    try:
+        yield held
+    finally:
+        for future in futures_of(list(filter(is_dask_collection, held))):
+            future.release()
+
+
 def _lasting_future(value: Any) -> Any:
     """A future of the value that outlives any worker, because the value is part of its task.
 
@@ -117,8 +124,6 @@ class _Constant:
 
 def _row_chunks(X: Any) -> list[Any]:
     """A delayed object for each chunk of whole rows."""
-    if X.ndim != 2:
-        raise ValueError(f"Expected a 2D array or a frame, and got {X.ndim} dimensions.")
     if hasattr(X, "columns"):
         return list(X.to_delayed())
     return list((X if X.numblocks[1] == 1 else X.rechunk({1: -1})).to_delayed().ravel())
@@ -126,6 +131,8 @@ def _row_chunks(X: Any) -> list[Any]:
 
 def _row_of_zeros(X: Any) -> Any:
     """A local stand-in for X, with its number of columns and their names."""
+    if X.ndim != 2:
+        raise ValueError(f"Expected a 2D array or a frame, and got {X.ndim} dimensions.")
     zeros = np.zeros((1, X.shape[1]))
     return type(X._meta)(zeros, columns=X.columns) if hasattr(X, "columns") else zeros
 

@@ -5,6 +5,7 @@ All calls are plain Dask tasks. Those cost more than direct messages, but surviv
 
 import uuid
 import warnings
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -45,6 +46,14 @@ class _PartitionHandle(NamedTuple):
     worker: str
 
 
+class _ChunkSurvey(NamedTuple):
+    """A chunk's number of rows, some of them, and a checksum of them all in their order."""
+
+    length: int
+    sample: Matrix
+    digest: int
+
+
 class ClusterRows(TrainingData, RemoteRows):
     """Call `distribute` first, and `close` in the end."""
 
@@ -61,12 +70,16 @@ class ClusterRows(TrainingData, RemoteRows):
         client = self._client
         client.wait_for_workers(1, timeout=SECONDS_FOR_A_WORKER)
         self._pending = chunks = client.compute(delayed_chunks)
-        chunk_starts, workers = self._survey(chunks), client.nthreads()
+        surveys, workers = self._survey(chunks), client.nthreads()
+        chunk_starts = np.cumsum([0, *(survey.length for survey in surveys)]).tolist()
+        spans = list(zip(chunks, surveys, pairwise(chunk_starts), strict=True))
         ends = np.unique(np.linspace(0, self.shape[0], len(workers) + 1).astype(np.intp)).tolist()
         for (first, last), (worker, threads) in zip(pairwise(ends), workers.items(), strict=False):
             pieces = [
-                client.submit(_checked_piece, chunk, start, first, last, names, pure=False)
-                for chunk, (start, end) in zip(chunks, pairwise(chunk_starts), strict=True)
+                client.submit(
+                    _checked_piece, chunk, survey.digest, start, first, last, names, pure=False
+                )
+                for chunk, survey, (start, end) in spans
                 if max(start, first) < min(end, last)
             ]
             future = self._submit(worker, _new_partition, pieces, self.sparse, threads)
@@ -129,6 +142,17 @@ class ClusterRows(TrainingData, RemoteRows):
             )
         return RemoteSource(self, kernel)
 
+    def linear_origin(self) -> Floats:
+        """That of the first partition, in the columns that every partition would centre."""
+        origins = self.call([(each, Partition.linear_origin) for each in self._partitions])
+        if not all(map(len, origins)):
+            return np.empty(0)
+        return np.where(np.all(origins, axis=0), origins[0], 0)
+
+    def origin_products(self, origin: Floats) -> Floats:
+        calls = [(each, Partition.origin_products, origin) for each in self._partitions]
+        return np.concatenate(self.call(calls))
+
     def first_duplicates(self, labels: Floats) -> Indices:
         """Duplicates are found within each partition only."""
         firsts = self._call_with_own_part(Partition.first_duplicates, labels)
@@ -136,7 +160,7 @@ class ClusterRows(TrainingData, RemoteRows):
         return np.concatenate([partition.first + own for partition, own in both])
 
     def norms(self, plan: EvaluationPlan) -> RowNorms:
-        if (key := (plan.kernel, plan.precision)) not in self._norms:
+        if (key := plan.key) not in self._norms:
             parts = self.call([(each, Partition.norms, plan) for each in self._partitions])
             self._norms[key] = RowNorms(plan, *map(np.concatenate, zip(*parts, strict=True)))
         return self._norms[key]
@@ -175,21 +199,20 @@ class ClusterRows(TrainingData, RemoteRows):
     def distributed_gradient(self, plan: EvaluationPlan, rows: Indices) -> DistributedGradient:
         return _ClusterGradient(self, plan, rows)
 
-    def _survey(self, chunks: list[Any]) -> list[int]:
-        """Set the shape, format and centre from a sample. Returns where each chunk starts."""
-        surveys = self._client.map(_length_and_sample, chunks, pure=False)
-        self._pending = chunks + surveys
-        lengths, samples = zip(*self._client.gather(surveys), strict=True)
-        sample = stack_rows(list(samples))
-        self.shape = int(sum(lengths)), int(sample.shape[1])
+    def _survey(self, chunks: list[Any]) -> list[_ChunkSurvey]:
+        """Look at each chunk, and set the shape, format and centre from their samples."""
+        futures = self._client.map(_surveyed, chunks, pure=False)
+        self._pending = chunks + futures
+        surveys: list[_ChunkSurvey] = self._client.gather(futures)
+        sample = stack_rows([survey.sample for survey in surveys])
+        self.shape = sum(survey.length for survey in surveys), int(sample.shape[1])
         if 0 in self.shape:
             raise ValueError(
                 f"X has shape {self.shape}, and at least 1 sample and 1 feature are required."
             )
         self.sparse = sp.issparse(sample) and RowFormat.for_matrix(sample).sparse
         self.centre = np.empty(0) if self.sparse else np.asarray(sample.mean(axis=0))
-        starts: list[int] = np.cumsum([0, *lengths]).tolist()
-        return starts
+        return surveys
 
     def _submit(self, worker: str, *call: Any) -> Any:
         return submit_with_data(self._client, *call, workers=[worker], allow_other_workers=True)
@@ -238,14 +261,31 @@ class _ClusterGradient(DistributedGradient):
         return results
 
 
-def _length_and_sample(chunk: Any) -> tuple[int, Matrix]:
-    rows = chunk.tocsr() if sp.issparse(chunk) else chunk
-    return chunk.shape[0], as_matrix(rows[:: 16 * chunk.shape[0] // SAMPLED_ROWS + 1])
+def _surveyed(chunk: Any) -> _ChunkSurvey:
+    rows = as_matrix(chunk)
+    length = int(rows.shape[0])
+    return _ChunkSurvey(length, rows[:: 16 * length // SAMPLED_ROWS + 1].copy(), _digest(rows))
 
 
-def _checked_piece(chunk: Any, start: int, first: int, last: int, names: Any) -> Matrix:
+def _digest(rows: Matrix) -> int:
+    digest = 0
+    for part in (rows.data, rows.indices, rows.indptr) if sp.issparse(rows) else (rows,):
+        digest = zlib.crc32(np.ascontiguousarray(part).data, digest)
+    return digest
+
+
+def _checked_piece(
+    chunk: Any, digest: int, start: int, first: int, last: int, names: Any
+) -> Matrix:
     """Those of the rows from `first` up to `last` that are in a chunk which begins at `start`."""
-    piece = as_matrix(chunk)[max(first - start, 0) : last - start]
+    rows = as_matrix(chunk)
+    if _digest(rows) != digest:
+        raise RuntimeError(
+            "A worker was lost, and when Dask computed its rows of X again they were not the same "
+            "rows in the same order, so they no longer match y. Fit again. To outlive a worker, "
+            "write a shuffled or random X to files first, and fit on those."
+        )
+    piece = rows[max(first - start, 0) : last - start]
     refuse_non_finite_features(piece, max(first, start), names)
     return piece
 

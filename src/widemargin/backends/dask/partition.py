@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.utils import check_array
 
 from widemargin.backends.dask.gradient import PartitionGradient
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
@@ -20,6 +21,7 @@ from widemargin.operators.distributed import (
     CollectedGradient,
     GradientUpdate,
 )
+from widemargin.operators.linear import LinearKernelOperator, linear_origin
 
 
 class Partition:
@@ -57,6 +59,13 @@ class Partition:
         if not weights.any():
             return 0, 0
         return mean_and_variance(self._rows, np.array(weights), self._rows.n_features)
+
+    def linear_origin(self) -> Floats:
+        return linear_origin(self._rows, self._threads)
+
+    def origin_products(self, origin: Floats) -> Floats:
+        operator = LinearKernelOperator.on(self._rows, np.array(origin), self._threads)
+        return operator.origin_products()
 
     def first_duplicates(self, labels: Floats) -> Indices:
         return first_duplicates(self._rows, np.array(labels), self._threads)
@@ -104,7 +113,7 @@ class Partition:
         return gradient if gradient and (self._token, gradient.n_updates) == expected else None
 
     def _prepare(self, plan: EvaluationPlan) -> tuple[PreparedRows, Evaluator]:
-        if (key := (plan.kernel, plan.precision)) not in self._prepared:
+        if (key := plan.key) not in self._prepared:
             prepared = plan.prepare(self._rows, self._threads)
             self._prepared[key] = prepared, Evaluator(plan.formula(), prepared.rows)
         return self._prepared[key]
@@ -120,7 +129,8 @@ class Partition:
 def as_matrix(chunk: Any) -> Matrix:
     """A chunk of a Dask collection as a float64 array or a canonical CSR matrix."""
     if not sp.issparse(chunk):
-        return np.asarray(chunk, np.float64)
+        lenient = {"ensure_all_finite": False, "ensure_min_samples": 0, "ensure_min_features": 0}
+        return np.asarray(check_array(chunk, dtype=np.float64, input_name="X", **lenient))
     matrix = sp.csr_array(chunk, dtype=np.float64, copy=True)
     matrix.check_format(full_check=True)
     matrix.sum_duplicates()

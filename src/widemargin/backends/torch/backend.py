@@ -9,6 +9,7 @@ from typing import Any
 
 from widemargin.backends.base import FitRequest, TrainingData
 from widemargin.backends.local import LocalBackend, validated
+from widemargin.core.dask_rows import in_memory
 from widemargin.kernels.base import Kernel
 from widemargin.prediction.decision import DecisionFunction
 from widemargin.prediction.expansion import Expansion
@@ -32,12 +33,18 @@ class TorchBackend(LocalBackend):
         from widemargin.backends.torch.rows import DeviceData
 
         with refusing_a_full_device():
-            yield DeviceData(X, self.device, request.memory, request.threads)
+            data = DeviceData(X, self.device, request.memory, request.threads)
+            data.by_row = in_memory(X, *request.by_row)[1:]
+            yield data
 
     def _new_expansion(self, decision: DecisionFunction, threads: int) -> Expansion:
         if not (isinstance(decision.kernel, Kernel) and len(decision.weights.values)):
             return decision.local_expansion(threads)
         self._check_device()
+        if (
+            decision.kernel.is_linear
+        ):  # w.x costs less than sending x, and an offset cannot spoil it
+            return decision.local_expansion(threads)
         from widemargin.backends.torch.rows import DeviceExpansion
 
         return DeviceExpansion(decision.kernel, decision, self.device)

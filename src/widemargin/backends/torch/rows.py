@@ -16,6 +16,7 @@ from widemargin.kernels.precision import EvaluationPlan, Precision, RowNorms, pr
 from widemargin.operators.base import Operator
 from widemargin.operators.cache import CACHING_WORK, RowCache
 from widemargin.operators.distance_cache import DistanceCache
+from widemargin.operators.linear import LinearKernelOperator, linear_origin
 from widemargin.operators.sources import KernelSource
 from widemargin.prediction.decision import AnyKernel, DecisionFunction
 from widemargin.prediction.expansion import Expansion
@@ -55,6 +56,12 @@ class DeviceRows(RemoteRows):
     def first_duplicates(self, labels: Floats) -> Indices:
         return first_duplicates(self._rows, labels, self._threads)
 
+    def linear_origin(self) -> Floats:
+        return linear_origin(self._rows, self._threads)
+
+    def origin_products(self, origin: Floats) -> Floats:
+        return LinearKernelOperator.on(self._rows, origin, self._threads).origin_products()
+
     def norms(self, plan: EvaluationPlan) -> RowNorms:
         return self._copy_for(plan)[0]
 
@@ -80,7 +87,7 @@ class DeviceRows(RemoteRows):
         return DeviceRowCache(operator, self) if is_wide else operator
 
     def _copy_for(self, plan: EvaluationPlan) -> tuple[RowNorms, TensorRows]:
-        if (key := (plan.kernel, plan.precision)) not in self._copies:
+        if (key := plan.key) not in self._copies:
             prepared = plan.prepare(self._rows, self._threads)
             norms = RowNorms(plan, prepared.norms, prepared.sensitivity)
             self._copies[key] = norms, self.device.tensor_rows(prepared)

@@ -23,7 +23,7 @@ class FreeRowsGram:
     def __init__(self, span: Span, weights: Floats) -> None:
         self._span, self._weights, self._updates_left = span, weights, 0
         self._members, self._matrix = np.empty(0, np.bool_), np.empty((0, 0))
-        self._sample_size = max(ROWS_PER_LANDMARK * len(span.landmarks), FEWEST_ROWS)
+        self._sample_size = max(ROWS_PER_LANDMARK * len(span.gram), FEWEST_ROWS)
 
     def note_step(self, length: float) -> None:
         """Adapt the sample to the length that the line search gave to the last Newton step."""

@@ -31,7 +31,7 @@ THINNING, THINNED_ROWS_PER_LANDMARK, THINNED_WIDTH = 8, 10, 1 / 16
 SHRUNK_SHARE, SHRUNK_WIDTHS, FEWEST_ROWS_TO_SHRINK = 0.15, 4, 8000
 # Its result is rejected if, with all the rows, less than this share of the way there is best.
 SHORT_STEP = 0.5
-MOST_LINE_SEARCH_STEPS, LINE_SEARCH_TOL = 40, 1e-3
+MOST_LINE_SEARCH_STEPS, LINE_SEARCH_TOL = 80, 1e-3
 # Steps at one width after which the fit has stalled.
 MOST_STEPS_PER_WIDTH = 200
 # The multipliers sum to 0 if they do so within this share of their total size.
@@ -52,7 +52,7 @@ class SpanSolution(NamedTuple):
 def solve_in_span(span: Span, loss: SmoothedLoss, y: Array, stopping: Stopping) -> SpanSolution:
     """Start from f = 0 and the width of `loss`."""
     with one_blas_thread():
-        theta = np.zeros(len(span.landmarks) + 1)
+        theta = np.zeros(len(span.gram) + 1)
         if span.size >= THINNING * max(THINNED_ROWS_PER_LANDMARK * len(theta), 1000):
             width = max(THINNED_WIDTH * loss.width, stopping.tol / 2)
             theta = _rough_solution(span, loss, y, width, stopping)
@@ -74,7 +74,7 @@ def _rough_solution(
     """theta at about this width, from a sample of the rows that carries all the weight."""
     rows = np.sort(np.random.default_rng(0).integers(span.size, size=span.size // THINNING))
     loss = on_rows(loss, rows)._replace(C=THINNING * loss.C)
-    theta = np.zeros(len(span.landmarks) + 1)
+    theta = np.zeros(len(span.gram) + 1)
     if loss.weights.any():
         _Newton(span.on_sample(rows), loss, y[rows].astype(np.float64), theta).narrow_to(
             width, stopping
@@ -83,7 +83,7 @@ def _rough_solution(
 
 
 class _Newton:
-    """The unknowns are theta = (beta, b). `_products` is (K'a, sum(a)), kept up to date with a.
+    """The unknowns are theta: w in the span's basis, and then b. `_products` is (Z'a, sum(a)).
 
     A shrunk problem has a `whole`. Its `_products` include the rows that it leaves out.
     """
@@ -149,7 +149,8 @@ class _Newton:
                 return "optimal"
             if status := stopping.limit_reached(self._steps):
                 return status
-            self._step(self._direction(self._gradient())[0])
+            if not self._step(self._direction(self._gradient())[0]):
+                break  # only rounding can leave a Newton direction no descent
         return "stalled"
 
     def _shrunk(self) -> "_Newton | None":
@@ -188,7 +189,7 @@ class _Newton:
 
     def _direction(self, gradient: Floats) -> tuple[Floats, float]:
         """The Newton direction for the present free rows, and its squared decrement."""
-        loss, m = self._loss, len(self._span.landmarks)
+        loss, m = self._loss, len(self._span.gram)
         hessian = self._free_rows_gram.of(self._is_free) * (loss.C / loss.width)
         hessian[:m, :m] += self._span.gram
         # Without free rows nothing curves in b. The line search then finds the length.
@@ -204,11 +205,13 @@ class _Newton:
         self._loss = self._loss._replace(width=width)
         self._step(self._direction(gradient)[0])
 
-    def _step(self, direction: Floats) -> None:
+    def _step(self, direction: Floats) -> float:
+        """Return the length of the step."""
         changes = self._changes(direction)
         length = self._best_length(direction, changes)
         self._free_rows_gram.note_step(length)
         self._move(direction, changes, length)
+        return length
 
     def _changes(self, direction: Floats) -> Floats:
         """How f(x) changes for each row, in a step of length 1."""
@@ -226,7 +229,10 @@ class _Newton:
     def _best_length(self, direction: Floats, changes: Floats) -> float:
         """The root of the objective's slope, which rises. It is Newton's method, in a bracket."""
         curved = self._span.gram @ direction[:-1]
-        first_slope, own_curvature = curved @ self._theta[:-1], curved @ direction[:-1]
+        first_slope, own_curvature = (
+            float(curved @ self._theta[:-1]),
+            float(curved @ direction[:-1]),
+        )
         first_slope -= self._held_pull(direction, changes)
         start = first_slope + along_line(self._loss, self._residuals, changes, 0.0)[0]
         low, high, length = 0.0, np.inf, 1.0
@@ -238,7 +244,9 @@ class _Newton:
             low, high = (length, high) if slope < 0 else (low, length)
             root = length - slope / (curvature + own_curvature or EPS)
             highest = min(high, 4 * length)
-            length = float(root if low < root < highest else (low + highest) / 2)
+            # A huge row can put the root any number of digits below the Newton step.
+            middle = (low + highest) / 2 if low else highest / 16
+            length = float(root if low < root < highest else middle)
         return low
 
     def _held_pull(self, direction: Floats, changes: Floats) -> float:
@@ -271,8 +279,8 @@ class _Newton:
     def _rounding(self) -> float:
         """The error of K beta, and that of K'a as it shows in `_w_error`."""
         span = self._span
-        weakest = np.abs(span.factor.diagonal()).min(initial=np.inf)
-        growth = error_growth(self._theta[:-1]) + error_growth(self._a) * span.longest / weakest
+        beta = span.coefficients(self._theta[:-1])
+        growth = error_growth(beta) + error_growth(self._a) * span.longest / span.weakest
         return float(EPS * span.longest**2 * growth)
 
     def _is_stalled_by_rounding(self, tol: float) -> bool:
@@ -284,8 +292,8 @@ class _Newton:
         return bool(hides_w or (hides_balance and self._w_is_stationary(tol)))
 
     def _solution(self, status: Status, tol: float) -> SpanSolution:
-        beta, intercept, w_error = self._theta[:-1], float(self._theta[-1]), self._w_error()
-        squared_norm = float(beta @ self._span.gram @ beta)
+        w, intercept, w_error = self._theta[:-1], float(self._theta[-1]), self._w_error()
+        beta, squared_norm = self._span.coefficients(w), float(w @ self._span.gram @ w)
         total_loss, gap, violation = exact_terms(self._loss, self._residuals, self._a)
         primal = squared_norm / 2 + total_loss
         dual = primal - gap - w_error**2 / 2 - abs(intercept * float(self._products[-1]))

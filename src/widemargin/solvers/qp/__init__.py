@@ -24,6 +24,7 @@ cholesky.py        its Cholesky factor, updated as variables enter and leave
 interior_point.py  Mehrotra's predictor-corrector method, on a low-rank factor of K
 crossover.py       from an interior point to one with most variables on their bounds
 warm_start.py      a feasible start from the solution of a related problem
+full_products.py   Ka for a start, in pieces between which the clock is read
 distributed.py     the active set when the gradient is kept on Dask workers
 options.py         the settings of one solve, and every tuning constant with its reason
 """

@@ -33,9 +33,9 @@ from widemargin.operators.matrix import (
     is_single,
     precise_products,
     product_errors,
-    products,
 )
 from widemargin.operators.task_kernel import raise_kernel_precision
+from widemargin.solvers.qp.full_products import full_products
 from widemargin.solvers.qp.kkt import (
     Groups,
     KKTResidual,
@@ -92,7 +92,7 @@ def first_iterate(
         restart(iterate, problem.start)
         return iterate
     start = mark(arena)
-    feasible = feasible_start(problem, matrix, warm_start, settings.options)
+    feasible = feasible_start(problem, matrix, warm_start, settings)
     for at in range(size):
         a[at] = iterate.a_when_recomputed[at] = feasible.a[at]
         g[at], errors[at] = problem.p[at] - feasible.products[at], feasible.errors[at]
@@ -104,13 +104,13 @@ def first_iterate(
 def restart(iterate: Iterate, a: Floats) -> None:
     """Move to `a`, and compute its gradient from scratch at the present precision."""
     arena, p, start = iterate.arena, iterate.problem.p, mark(iterate.arena)
-    support = nonzero(arena, a)
-    Ka = products(iterate.matrix, new_range(arena, len(a)), support, taken(arena, a, support))
+    Ka, errors = full_products(iterate.matrix, a, iterate.settings.clock)
     copy_into(iterate.variables.a, a)
     # The error of that product counts as drift from a = 0, where g = p.
     fill(iterate.a_when_recomputed, 0)
     for at in range(len(a)):
-        iterate.variables.g[at], iterate.errors[at] = p[at] - Ka[at], EPS * abs(p[at])
+        iterate.variables.g[at] = p[at] - Ka[at]
+        iterate.errors[at] = math.inf if errors[at] == math.inf else EPS * abs(p[at])
     release(arena, start)
 
 
@@ -180,7 +180,8 @@ def recompute_gradient(iterate: Iterate) -> KKTResidual:
 
     First each group's sum is restored, which may nudge a. The entries in doubt are those within
     their error, plus the tolerance, of violating; but float32 ones whose estimated error is
-    negligible are trusted. New values can move m and M and so bring others into doubt.
+    negligible are trusted. New values can move m and M and so bring others into doubt. Once
+    time has run out nothing is recomputed, and the errors count in the residual's `rounding`.
     """
     arena, variables, errors = iterate.arena, iterate.variables, iterate.errors
     start, size, share = mark(arena), len(errors), iterate.settings.options.negligible_error
@@ -192,7 +193,7 @@ def recompute_gradient(iterate: Iterate) -> KKTResidual:
     negligible = share * residual.tol if is_single(iterate.matrix) else -1.0
     for at in range(size):
         errors[at] += drift[at]
-        trusted[at] = errors[at] <= negligible
+        trusted[at] = errors[at] <= negligible or iterate.settings.clock.is_out_of_time
     rows = _doubtful(iterate, residual, trusted)
     while len(rows):
         _recompute(iterate, rows, share * residual.tol)

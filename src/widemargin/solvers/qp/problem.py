@@ -17,6 +17,7 @@ The objective, a'Ka / 2 - p'a, is minimised. g is its negative gradient, though 
 gradient" throughout: raising a variable with a large g and lowering one with a small g lowers it.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
@@ -165,3 +166,9 @@ def position_of(value: int, ascending: Indices) -> int:
         middle = (first + last) // 2
         first, last = (middle + 1, last) if ascending[middle] < value else (first, middle)
     return first
+
+
+@inlined
+def has_sampled_gradient(solution: Solution) -> bool:
+    """Whether time ran out before g was computed, so it proves nothing. See `full_products`."""
+    return solution.status == MAX_TIME and not solution.rounding < math.inf

@@ -65,7 +65,7 @@ def solve(
         if passes_stopping_test(residual):
             return as_solution(iterate, residual, OPTIMAL)
         if is_at_limit(iterate):
-            status = MAX_ITER if iterate.steps >= settings.max_steps else MAX_TIME
+            status = MAX_TIME if settings.clock.is_out_of_time else MAX_ITER
             return as_solution(iterate, residual, status)
         if outcome == NO_MARGIN:
             return as_solution(iterate, residual, STALLED)

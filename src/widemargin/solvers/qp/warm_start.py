@@ -12,7 +12,6 @@ from widemargin.core.arena import (
     new_copy,
     new_floats,
     new_indices,
-    new_range,
     new_scattered_order,
     nonzero,
     taken,
@@ -20,7 +19,8 @@ from widemargin.core.arena import (
 from widemargin.core.arrays import EPS, Floats, Indices
 from widemargin.core.jit import compiled, inlined, subroutine
 from widemargin.operators.matrix import KernelMatrix, product_errors, products
-from widemargin.solvers.qp.options import QPOptions
+from widemargin.solvers.qp.full_products import full_products
+from widemargin.solvers.qp.options import QPSettings
 from widemargin.solvers.qp.problem import OPTIMAL, Problem, Solution, WarmStart
 
 # A sum that changes by less than this share, as with a few added rows, is met by moving a few
@@ -49,17 +49,17 @@ def next_warm_start(problem: Problem, solution: Solution, earlier: WarmStart) ->
 
 @subroutine
 def feasible_start(
-    problem: Problem, matrix: KernelMatrix, earlier: WarmStart, options: QPOptions
+    problem: Problem, matrix: KernelMatrix, earlier: WarmStart, settings: QPSettings
 ) -> WarmStart:
     """A feasible a near `earlier.a`, with its products Ka and their errors.
 
     Scaling a scales Ka too, so if the warm start has its products, only the variables that are
     clipped or adjusted cost kernel values; and those whose product is NaN, as that of a new row is.
     """
-    arena, (_, Ka, errors) = matrix.arena, earlier
+    arena, options, (_, Ka, errors) = matrix.arena, settings.options, earlier
     old = _as_variables(arena, problem, earlier.a)
     if not len(Ka):
-        Ka, errors = full_products(matrix, old)
+        Ka, errors = full_products(matrix, old, settings.clock)
     else:
         Ka, errors = _completed(matrix, old, Ka, errors)
     scale = _best_scale(problem, old, Ka, options.slack_dominance)
@@ -69,7 +69,7 @@ def feasible_start(
         difference = a[at] - scale * old[at]
         # Rounding is not worth a kernel row.
         change[at] = difference if abs(difference) > 4 * EPS * abs(a[at]) else 0.0
-    new_Ka, new_errors = full_products(matrix, change)
+    new_Ka, new_errors = full_products(matrix, change, settings.clock)
     for at in range(len(a)):
         new_Ka[at] += scale * Ka[at]
         new_errors[at] += scale * errors[at]
@@ -87,14 +87,6 @@ def _as_variables(arena: Arena, problem: Problem, coefficients: Floats) -> Float
         value = coefficients[at if at < count else at - count]
         a[at] = value * (problem.high[at] > 0 if value > 0 else problem.low[at] < 0)
     return a
-
-
-@subroutine
-def full_products(matrix: KernelMatrix, a: Floats) -> tuple[Floats, Floats]:
-    """Ka, and an estimate of its error."""
-    rows, support = new_range(matrix.arena, len(a)), nonzero(matrix.arena, a)
-    weights = taken(matrix.arena, a, support)
-    return products(matrix, rows, support, weights), product_errors(matrix, rows, support, weights)
 
 
 @subroutine

@@ -22,7 +22,14 @@ from widemargin.operators.base import Operator
 from widemargin.operators.linear import LinearKernelOperator
 from widemargin.solvers.ridge.options import DEFAULT_RIDGE_OPTIONS, RidgeOptions, RidgeSettings
 from widemargin.solvers.ridge.preconditioner import LowRankPreconditioner
-from widemargin.solvers.ridge.problem import DualForm, PrimalForm, RidgeProblem, RidgeSolution
+from widemargin.solvers.ridge.problem import (
+    DualForm,
+    OutOfTimeError,
+    PrimalForm,
+    RidgeProblem,
+    RidgeSolution,
+    kernel_product,
+)
 
 
 def solve_exactly(
@@ -100,7 +107,7 @@ class _KernelSystem:
         self._ridge = problem.alpha / problem.weights
         deviations, sizes = problem.y.std(axis=0), np.abs(problem.y).max(axis=0)
         self._scales = np.where(deviations > 1e-6 * sizes, deviations, sizes + (sizes == 0))
-        self._steps = 0
+        self._steps, self._has_true_residual = 0, True
 
     def solve(self) -> RidgeSolution:
         size = self._operator.size
@@ -112,7 +119,9 @@ class _KernelSystem:
         return RidgeSolution(beta, max(self._steps, 1), self._certificate(beta, residual))
 
     def _times(self, beta: Floats) -> Floats:
-        return self._operator.matmat(self._all, self._all, beta) + self._ridge[:, None] * beta
+        """(K + alpha / weights) β. It may raise `OutOfTimeError`."""
+        product = kernel_product(self._operator, self._all, beta, self._settings.is_out_of_time)
+        return product + self._ridge[:, None] * beta
 
     def _violation(self, residual: Floats) -> float:
         return float((np.abs(residual).max(axis=0) / self._scales).max())
@@ -127,7 +136,9 @@ class _KernelSystem:
                 beta = roots * scipy.linalg.solve(matrix, roots * y, assume_a="pos")
         except (scipy.linalg.LinAlgError, scipy.linalg.LinAlgWarning):
             beta = roots * (scipy.linalg.pinvh(matrix) @ (roots * y))
-        return beta, y - self._times(beta)
+        return beta, y - self._operator.matmat(self._all, self._all, beta) - self._ridge[
+            :, None
+        ] * beta
 
     def _solve_iteratively(self) -> tuple[Floats, Floats]:
         """Return β and its residual, by conjugate gradients, which never store K.
@@ -138,8 +149,12 @@ class _KernelSystem:
         preconditioner = LowRankPreconditioner(self._operator, self._ridge, settings, self._options)
         beta, residual = 0 * y, y
         while self._violation(residual) > settings.tol:
-            new_beta = beta + self._correction(residual, preconditioner)
-            new_residual = y - self._times(new_beta)
+            correction, new_residual = self._correction(residual, preconditioner)
+            new_beta = beta + correction
+            try:
+                new_residual = y - self._times(new_beta)
+            except OutOfTimeError:
+                self._has_true_residual = False
             halved = self._violation(new_residual) < self._violation(residual) / 2
             if halved or np.linalg.norm(new_residual) < np.linalg.norm(residual) or not beta.any():
                 beta, residual = new_beta, new_residual
@@ -147,16 +162,22 @@ class _KernelSystem:
                 break
         return beta, residual
 
-    def _correction(self, residual: Floats, preconditioner: LowRankPreconditioner) -> Floats:
-        """Run conjugate gradients on this right side until they stop. Return their best iterate."""
+    def _correction(
+        self, residual: Floats, preconditioner: LowRankPreconditioner
+    ) -> tuple[Floats, Floats]:
+        """Run conjugate gradients until they stop. Return their best iterate and its residual."""
         settings, options = self._settings, self._options
-        best, best_violation, last_progress = 0 * residual, math.inf, self._steps
+        best, best_violation, last_progress = (0 * residual, residual), math.inf, self._steps
         for correction, remaining in self._conjugate_gradients(residual, preconditioner):
             self._steps += 1
             violation = self._violation(remaining)
             settings.report(violation / (settings.tol or EPS))
             if violation < options.progress_ratio * best_violation or violation <= settings.tol:
-                best, best_violation, last_progress = correction, violation, self._steps
+                best, best_violation, last_progress = (
+                    (correction, remaining),
+                    violation,
+                    self._steps,
+                )
             converged = violation <= max(options.tol_share * settings.tol, EPS)
             stalled = self._steps > last_progress + options.max_stalled_steps
             if converged or stalled or math.isnan(violation) or settings.limit_reached(self._steps):
@@ -176,7 +197,10 @@ class _KernelSystem:
             preconditioned = preconditioner(residual)
             rho = (residual * preconditioned).sum(axis=0)
             direction = preconditioned + _ratio_or_zero(rho, last_rho) * direction
-            product = self._times(direction)
+            try:
+                product = self._times(direction)
+            except OutOfTimeError:
+                return
             length = _ratio_or_zero(rho, (direction * product).sum(axis=0))
             solution = solution + length * direction
             residual = residual - length * product
@@ -198,7 +222,7 @@ class _KernelSystem:
 
     def _status(self, violation: float, rounding: float) -> Status:
         tol = self._settings.tol
-        if violation <= tol:
+        if violation <= tol and self._has_true_residual:
             return "optimal" if 2 * rounding <= tol else "precision_limit"
         was_direct = not self._steps
         cause: Status = "precision_limit" if 2 * rounding > tol or was_direct else "stalled"

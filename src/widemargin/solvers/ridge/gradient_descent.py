@@ -12,7 +12,12 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from widemargin.core.arrays import GOLDEN_RATIO, Floats, Indices
 from widemargin.solvers.ridge.options import DEFAULT_RIDGE_OPTIONS, RidgeOptions, RidgeSettings
-from widemargin.solvers.ridge.problem import ObjectiveAndGradient, RidgeProblem, RidgeSolution
+from widemargin.solvers.ridge.problem import (
+    ObjectiveAndGradient,
+    OutOfTimeError,
+    RidgeProblem,
+    RidgeSolution,
+)
 
 
 class BatchDescent:
@@ -71,9 +76,14 @@ class BatchDescent:
         parameters, f = problem.zero_parameters(), 0 * problem.y
         point = zero = problem.evaluate(parameters, f)
         while not (limit := settings.limit_reached(len(self.losses))):
-            with np.errstate(over="ignore", invalid="ignore"):
-                parameters, f = self._step(parameters, f, point)
-                point = problem.evaluate(parameters, f)
+            try:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    stepped = self._step(parameters, f, point)
+                    point = problem.evaluate(*stepped)
+            except OutOfTimeError:
+                limit = "max_time"
+                break
+            parameters, f = stepped
             if self._has_diverged(point.objective, zero.objective):
                 raise self._divergence_error()
             self.losses.append(point.objective)

@@ -9,6 +9,7 @@ steps in both. y, f and the parameters all have a column per target.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +19,29 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.certificate import Certificate, Status
 from widemargin.operators.base import Operator
+
+# The clock is read between pieces of a product with K. Each has about this many multiply-adds, and
+# enough columns for packing the rows to be a small part of them.
+WORK_PER_PIECE, FEWEST_COLUMNS = 5e9, 512
+
+
+class OutOfTimeError(Exception):
+    """A product with K was given up."""
+
+
+def kernel_product(
+    operator: Operator, rows: Indices, weights: Floats, is_out_of_time: Callable[[], bool]
+) -> Floats:
+    """K[rows] @ weights. Where all of K is more than one piece, it may raise `OutOfTimeError`."""
+    size, cost = operator.size, operator.cost_per_value
+    step = max(FEWEST_COLUMNS, int(WORK_PER_PIECE / (len(rows) * cost + 1)))
+    product = np.zeros((len(rows), weights.shape[1]))
+    for first in range(0, size, step):
+        if size**2 * cost > WORK_PER_PIECE and is_out_of_time():
+            raise OutOfTimeError
+        columns = np.arange(first, min(first + step, size))
+        product += operator.matmat(rows, columns, weights[columns])
+    return product
 
 
 class Parametrisation(ABC):
@@ -76,8 +100,10 @@ class PrimalForm(Parametrisation):
 class DualForm(Parametrisation):
     """The parameters are β, of shape (n_samples, n_targets). Then f = Kβ and |θ|^2 = β'Kβ."""
 
-    def __init__(self, operator: Operator) -> None:
-        self.operator = operator
+    def __init__(
+        self, operator: Operator, is_out_of_time: Callable[[], bool] = lambda: False
+    ) -> None:
+        self.operator, self._is_out_of_time = operator, is_out_of_time
         self._all = np.arange(operator.size)
 
     def combination(self, coefficients: Floats, rows: Indices | None = None) -> Floats:
@@ -86,7 +112,8 @@ class DualForm(Parametrisation):
         return parameters
 
     def values(self, parameters: Floats, rows: Indices | None = None) -> Floats:
-        return self.operator.matmat(self._all if rows is None else rows, self._all, parameters)
+        rows = self._all if rows is None else rows
+        return kernel_product(self.operator, rows, parameters, self._is_out_of_time)
 
     def squared_norm(self, parameters: Floats, values: Floats) -> float:
         return float(np.vdot(parameters, values))
@@ -142,6 +169,12 @@ class RidgeProblem:
 
     def zero_parameters(self) -> Floats:
         return self.form.combination(0 * self.y)
+
+    def unstarted(self) -> RidgeSolution:
+        """θ = 0, for a solve that ran out of time before its first step."""
+        zero = self.zero_parameters()
+        objective = self.objective(zero, 0 * self.y)
+        return RidgeSolution(zero, 1, Certificate(objective, 0.0, 1.0, 0.0, "max_time"))
 
     def certificate(
         self, point: ObjectiveAndGradient, zero: ObjectiveAndGradient, tol: float, otherwise: Status
