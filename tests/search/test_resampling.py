@@ -298,3 +298,20 @@ def test_a_wrappers_predictions_keep_their_own_shape(shape, is_piped):
         )
         assert ours.shape == theirs.shape
         np.testing.assert_allclose(ours, theirs, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (wm.SVC(), "decision_function"),
+        (wm.SVC(budget=10, random_state=0), "decision_function"),
+        (wm.SVC(probability=True, random_state=0), "predict_proba"),
+        (wm.LinearSVC(), "decision_function"),
+    ],
+)
+def test_class_weights_stay_with_their_labels_in_held_out_scores(model, method):
+    X, y = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 2 + 1
+    model, folds = model.set_params(class_weight={1: 5}), list(KFold(3).split(X))
+    by_hand = [getattr(model.fit(X[train], y[train]), method)(X[test]) for train, test in folds]
+    held_out = wm.cross_val_predict(model, X, y, cv=folds, method=method)
+    np.testing.assert_allclose(held_out, np.concatenate(by_hand), atol=5e-3)

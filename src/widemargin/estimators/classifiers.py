@@ -55,7 +55,7 @@ class KernelClassifier(ScoreMixin, ClassifierMixin, SupportVectorMachine):  # ty
         "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],
         "random_state": ["random_state"],
     }
-    _derived_attributes = (*SupportVectorMachine._derived_attributes, "_file_decision")  # type: ignore[assignment]
+    _derived_attributes = (*SupportVectorMachine._derived_attributes, "_file_decision")
     # For an imported model, the decision function whose pairs vote as those of its file do.
     _file_decision: DecisionFunction | None = None
 

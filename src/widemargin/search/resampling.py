@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config, model_selection
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import _validation, check_cv
 from sklearn.utils import _safe_indexing, check_random_state, indexable
@@ -21,6 +21,8 @@ from sklearn.utils.validation import _num_samples
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
+from widemargin.estimators.classifiers import SVC, NuSVC
+from widemargin.estimators.linear import LinearSVC
 from widemargin.search.folds import (
     CellResult,
     CrossValidationContext,
@@ -145,6 +147,8 @@ def cross_val_predict(
     X, y, groups, params = _DATA(arguments)
     context = _PredictingContext(**vars(_context(estimator, X, y, params, None)), method=method)
     if not _is_shared(context):
+        if method != "predict":
+            arguments["estimator"] = _for_renumbered_labels(estimator, y)
         return model_selection.cross_val_predict(**arguments)
     splits = list(_splits(context, context.y, cv, groups))
     rows = np.concatenate([split.test for split in splits])
@@ -221,13 +225,30 @@ class _PredictingContext(CrossValidationContext):
 
     def ordinary_fit(self, parameters: Parameters, split: int, **_: Any) -> CellResult:
         train, test, y = self.splits[split]
-        if self.method != "predict" and y is not None:
-            y = np.unique(y, return_inverse=True)[1]  # scikit-learn orders the columns by these
         estimator = self.with_parameters(parameters)
+        if self.method != "predict" and y is not None:
+            estimator = _for_renumbered_labels(estimator, y)
+            y = np.unique(y, return_inverse=True)[1]  # scikit-learn orders the columns by these
         answer = _validation._fit_and_predict(
             estimator, self.X, y, train, test, self.fit_params, self.method
         )
         return {"test_scores": answer}
+
+
+def _for_renumbered_labels(estimator: Any, y: Any) -> Any:
+    """The estimator, with its SVM's `class_weight` keyed by each label's position among y's.
+
+    For any method but `predict`, scikit-learn's `cross_val_predict` fits on those positions.
+    """
+    prefix, svm = innermost(estimator)
+    if not (isinstance(svm, SVC | NuSVC | LinearSVC) and isinstance(svm.class_weight, dict)):
+        return estimator
+    labels = np.unique(y).tolist()
+    weights = {
+        labels.index(label) if label in labels else -1: weight
+        for label, weight in svm.class_weight.items()
+    }
+    return clone(estimator).set_params(**{f"{prefix}class_weight": weights})
 
 
 def _warn_if_no_permutation_changes(y: Any, groups: Any) -> None:
