@@ -270,6 +270,14 @@ def test_a_model_beyond_float64_is_refused():
         Export(wm.SVC(kernel="poly", max_iter=200).fit(X + 1e6, y))
 
 
+@pytest.mark.parametrize("svm", [wm.SVC(), wm.LinearSVC()])
+def test_a_feature_that_is_only_rounding_error_is_refused(svm):
+    X, y = noisy_classes(0, 60)
+    model = clone(make_pipeline(PCA(whiten=True, svd_solver="full"), svm))
+    with pytest.raises(wm.ModelFileError, match="whitening"):
+        Export(model.fit(np.c_[X, X.sum(axis=1)], y))
+
+
 def random_task(seed):
     """A model and rows with random units, offsets and C."""
     rng = np.random.default_rng(seed)

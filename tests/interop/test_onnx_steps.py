@@ -215,6 +215,7 @@ CASES = [
     (model_selection.HalvingGridSearchCV(wm.SVC(), GRID, **HALVING), skewed),
     (model_selection.HalvingRandomSearchCV(wm.SVC(), GRID, n_candidates=2, **HALVING), skewed),
     *classifying(*map(OneVsRestClassifier, [wm.SVC(), wm.LinearSVC(), WITH_ODDS])),
+    *classifying(OneVsRestClassifier(make_pipeline("passthrough", wm.SVC())), counts=[2]),
     *((OneVsRestClassifier(model), labels) for model in (wm.SVC(), WITH_ODDS)),
     *classifying(*map(OneVsOneClassifier, [wm.SVC(), wm.LinearSVC()])),
     *classifying(

@@ -179,6 +179,8 @@ class Graph:
         return names
 
     def _add(self, proto: onnx.NodeProto, body: Sequence[Node] = ()) -> None:
+        # onnxruntime names a merged node after its parts, and refuses two of one name.
+        proto.name = proto.name or proto.output[0]
         self.nodes.append(Node(proto, set(proto.input).union(*(node.reads for node in body))))
 
     @contextmanager

@@ -215,4 +215,7 @@ def _first_step(step: Any) -> Any:
         named = step.steps if convert is holders.pipeline else step.transformer_list
         inner = [each for _, each in named if each is not None and not isinstance(each, str)]
         return _first_step(inner[0]) if inner else step
-    return _first_step(holders.best_model(step)) if convert is holders.search else step
+    if convert is holders.search:
+        return _first_step(holders.best_model(step))
+    is_unaware = not hasattr(step, "n_features_in_") and hasattr(step, "estimators_")
+    return _first_step(step.estimators_[0]) if is_unaware else step

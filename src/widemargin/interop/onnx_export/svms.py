@@ -14,7 +14,7 @@ from widemargin.estimators.class_order import file_order, pairs_in_order
 from widemargin.estimators.outliers import SVDD
 from widemargin.interop.onnx_export import voting
 from widemargin.interop.onnx_export.graph import Tensor, joined, refusal, refuse_too_many
-from widemargin.interop.onnx_export.inputs import INEXACT, ROUNDOFF, Columns, Probe
+from widemargin.interop.onnx_export.inputs import COMPUTED, INEXACT, ROUNDOFF, Columns, Probe
 from widemargin.interop.onnx_export.kernels import KERNEL_CONVERTERS, squared_norms
 from widemargin.interop.onnx_export.outputs import (
     INPUT_SHARE,
@@ -43,6 +43,8 @@ USUAL_SIZE, OFFSET_SIZE = 3.0, 1e9
 CANCELLATION = 4
 # The largest rounding error over many rows is under this many times the typical one.
 NOISE_MARGIN = 10
+# Most steps round exactly as the graph does, so an estimate under this is no cause to refuse.
+NOTABLE_NOISE = 1e-4
 
 
 def linear_classifier(svm: Any, x: Columns) -> Results:
@@ -71,8 +73,10 @@ def _linear_values(svm: Any, x: Columns) -> Values:
     w, tol = np.atleast_2d(dense(svm.coef_)), float(svm.tol)
     intercept = float(np.abs(svm.intercept_).max())
     has_offsets = CANCELLATION * intercept * ROUNDOFF > INPUT_SHARE * tol
-    rows = np.full((1, x.width), OFFSET_SIZE if has_offsets else USUAL_SIZE)
-    _choose_inputs(x, Probe(rows, np.abs(w).max(axis=0), np.ones(x.width, bool)), INPUT_SHARE * tol)
+    usual = Probe(np.full((1, x.width), USUAL_SIZE), np.abs(w).max(axis=0), np.ones(x.width, bool))
+    _error_of_steps(x, usual, tol)
+    probe = usual._replace(rows=np.full((1, x.width), OFFSET_SIZE)) if has_offsets else usual
+    _choose_inputs(x, probe, INPUT_SHARE * tol)
     size = intercept + USUAL_SIZE * float(np.linalg.norm(w, axis=1).max())
     return Values(x.values.requiring_finite(svm) @ w.T + svm.intercept_, len(w), size, tol)
 
@@ -191,7 +195,7 @@ class KernelMachine:
         slopes = self._slopes(probes, at_probes)
         probe = Probe(_sample(self.vectors), slopes, guessed=np.zeros(x.width, bool))
         allowance = min(INPUT_SHARE * self._tol, largest_error)
-        self.error += _choose_inputs(x, probe, allowance) + _error_of_steps(x, probe)
+        self.error += _choose_inputs(x, probe, allowance) + _error_of_steps(x, probe, self._tol)
         # Far from every support vector, a local kernel leaves only the intercept.
         size = max(HEADROOM * float(np.abs(at_probes).max()), size * self._kernel.is_local)
         return Values(f, len(intercepts), size, self._tol)
@@ -275,10 +279,17 @@ class KernelMachine:
         return np.asarray(np.maximum(slopes, LEAST_SLOPE_SHARE * slopes.max()))
 
 
-def _error_of_steps(x: Columns, probe: Probe) -> float:
+def _error_of_steps(x: Columns, probe: Probe, tol: float) -> float:
     """How far float64's rounding in the steps can move f, even where the inputs are exact."""
-    inexact = probe._replace(rows=probe.rows * INEXACT)
-    return NOISE_MARGIN * EPS / ROUNDOFF * float(x.rounding(inexact).sum())
+    if COMPUTED not in x.sources:
+        return 0.0
+    error = EPS / ROUNDOFF * float(x.rounding(probe._replace(rows=probe.rows * INEXACT)).sum())
+    if not error <= max(tol, NOTABLE_NOISE):
+        raise refusal(
+            "its steps magnify rounding errors into features, as whitening a component without "
+            "any variance does. Keep fewer components"
+        )
+    return NOISE_MARGIN * error
 
 
 def _built_in_kernel(svm: Any) -> Kernel:
