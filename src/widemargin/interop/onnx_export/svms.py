@@ -34,8 +34,8 @@ PRECISE_SHARE = 1e-6
 # No feature's slope counts as under this share of the steepest. A feature that is constant has
 # none at all, and yet a large enough error in it changes every distance.
 LEAST_SLOPE_SHARE = 0.1
-# New rows may have decision values this many times as large as those that were seen.
-HEADROOM = 2
+# Under a kernel that grows with the rows, f may leave its probed range by so many times its length.
+HEADROOM = 16
 # A linear model keeps no rows. Its features are taken to have the first size, unless its
 # intercept shows that they may have offsets, which may then be of the second.
 USUAL_SIZE, OFFSET_SIZE = 3.0, 1e9
@@ -196,8 +196,9 @@ class KernelMachine:
         probe = Probe(_sample(self.vectors), slopes, guessed=np.zeros(x.width, bool))
         allowance = min(INPUT_SHARE * self._tol, largest_error)
         self.error += _choose_inputs(x, probe, allowance) + _error_of_steps(x, probe, self._tol)
+        probed, length = float(np.abs(at_probes).max()), float(np.ptp(at_probes, axis=0).max())
         # Far from every support vector, a local kernel leaves only the intercept.
-        size = max(HEADROOM * float(np.abs(at_probes).max()), size * self._kernel.is_local)
+        size = max(probed + length, size) if self._kernel.is_local else probed + HEADROOM * length
         return Values(f, len(intercepts), size, self._tol)
 
     def _linear_form(self, rows: Tensor) -> Tensor:
