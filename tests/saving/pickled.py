@@ -105,7 +105,9 @@ def answers(name, value):
     if name == "errors":
         return {"text": np.array([f"{type(error).__name__}: {error}" for error in value])}
     if name == "read-options":  # an option that came later must have its default
-        return {"text": np.array(repr(value).replace(" quotes=None,", ""))}
+        return {
+            "text": np.array(repr(value).replace(" quotes=None,", "").replace(" case=None,", ""))
+        }
     if name in ("unfitted", "verification", "margins"):
         return {"text": np.array(repr(value))}
     new_X = NEW_X @ X.T if name.endswith("precomputed") else NEW_X

@@ -175,7 +175,7 @@ def _scan(
             if chars[end] == COLON:
                 starts[pair] = at
                 indices[pair] = _read_index(chars, at, end)
-                value = end + 1
+                value = _skip_blanks(chars, end + 1)  # as after printf("%d:%8.4f")
                 end = _number_end(chars, value)
                 if indices[pair] < 0 or end == value or not _is_space(chars[end]):
                     return at, 0, 0

@@ -55,7 +55,7 @@ def test_random_walks_score_nothing_by_time():
 
 @pytest.mark.parametrize("drop", [False, True])
 @pytest.mark.parametrize("seed", range(5))
-def test_without_the_flag_each_gets_its_warning(seed, drop):
+def test_without_the_flag_the_splits_follow_the_column_and_say_so(seed, drop):
     for frame, column, flag in (
         (patients(seed), "patient_id", "group"),
         (walks(seed), "date", "time"),
@@ -63,6 +63,17 @@ def test_without_the_flag_each_gets_its_warning(seed, drop):
         result = trained(frame, drop=[column] * drop, options={"folds": 2})
         (warning,) = (each for each in result.warnings if column in each)
         assert f"--{flag} '{column}'" in warning
+        assert result.evaluation.score < 0.75
+        at_random = trained(
+            frame, drop=[column] * drop, independent_rows=True, options={"folds": 2}
+        )
+        assert at_random.evaluation.score > 0.8
+
+
+def test_an_ordinary_category_stays_on_both_sides_and_is_named():
+    result = trained(patients(0).rename(columns={"patient_id": "recipe"}), options={"folds": 2})
+    assert result.data.groups is None
+    assert any("new values of 'recipe'" in warning for warning in result.warnings)
 
 
 @pytest.mark.parametrize("name", ["subject", "column9"])

@@ -81,6 +81,14 @@ def train(
             metavar="COLUMN",
         ),
     ] = None,
+    independent_rows: Annotated[
+        bool,
+        option(
+            "Look for no group or time that the splits should follow.",
+            "--independent-rows",
+            panel=ROWS_PANEL,
+        ),
+    ] = False,
     weight: Annotated[
         str | None,
         option(
@@ -224,7 +232,8 @@ def train(
     factors = _class_weight(class_weight) if class_weight else None
     dataset = widemargin.read_dataset(
         data, target, task=task, drop=drop or (), use=use or (), categorical=categorical or (),
-        text=text or (), group=group, time=time, weight=weight, positive=positive, options=options,
+        text=text or (), group=group, time=time, independent_rows=independent_rows, weight=weight,
+        positive=positive, options=options,
     )  # fmt: skip
     given = _without_none(
         kernel=kernel and parse_kernel(kernel, dataset.schema), C=C, gamma=_number_or_word(gamma),
@@ -309,7 +318,9 @@ def _class_weight(flags: list[str]) -> dict[str, float] | str:
                 f"--class-weight takes balanced, none, or a label and a factor such as spam=5, and "
                 f"not {quoted(flag)}."
             )
-        factors |= {pair[1].strip(): float(pair[2]) for pair in pairs}
+        for label, factor in ((pair[1].strip(), float(pair[2])) for pair in pairs):
+            if factors.setdefault(label, factor) != factor:
+                raise ValueError(f"--class-weight has two factors for {quoted(label)}. Give one.")
     return factors
 
 

@@ -6,7 +6,6 @@ The parser is in `saving/libsvm_rows.py`, because model files have the same synt
 import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 from widemargin.app.io.chunks import LABEL_COLUMN, Cells, Chunk, Reader, to_mask
 from widemargin.app.io.layout import SAMPLED_LINES
 from widemargin.core.streams import TextStream
-from widemargin.saving.libsvm_rows import RowBlock, read_row_blocks
+from widemargin.saving.libsvm_rows import read_row_blocks
 
 # A label may be anything but a date, since 2024-01-31 12:30 is a table's cell.
 _LABEL = r"(?![^\s:]*\d[-/.]\d+[-/.]\d)[^\s:;]++\s++"
@@ -23,8 +22,6 @@ _PAIR = r"(?:qid|[-+]?\d++):[ \t]*+[^\s:;,]*+(?:,\d++)?(?:\s++|$)"
 LABEL_ALONE = re.compile(r"\s*+[^\s:,;|]*+\s*+")
 LIBSVM_START = re.compile(rf"\s*+(?:{_LABEL})?(?P<pairs>(?:{_PAIR})++)")
 CLOCK_TIMES = re.compile(r"(?:[0-2]?\d:[0-5]\d(?:\s++|$))++")
-# printf("%d:%8.4f") puts blanks before a value, and LIBSVM skips them.
-PADDING = re.compile(r":[ \t]++(?=[^\s:]++\s)")
 
 
 def looks_like_libsvm(lines: list[str]) -> bool:
@@ -43,31 +40,12 @@ def _is_libsvm_row(row: str) -> bool:
     return match["pairs"].count(":") > 1 and not CLOCK_TIMES.fullmatch(match["pairs"])
 
 
-class _Unpadded:
-    """A `TextStream` whose blocks have no blanks between an index and its value."""
-
-    def __init__(self, text: TextStream) -> None:
-        self._text, self.name = text, text.name
-
-    @property
-    def line(self) -> int:
-        return self._text.line
-
-    def next_block(self) -> str:
-        block = self._text.next_block()
-        return PADDING.sub(":", block) if ": " in block or ":\t" in block else block
-
-
-def read_data_rows(text: TextStream) -> Iterator[RowBlock]:
-    return read_row_blocks(cast(TextStream, _Unpadded(text)), max_leading=1)
-
-
 def read_libsvm(text: TextStream) -> Reader:
     return Reader(text.name, [LABEL_COLUMN], True, _chunks(text), ["LIBSVM text"], is_libsvm=True)
 
 
 def _chunks(text: TextStream) -> Iterator[Chunk]:
-    for rows in read_data_rows(text):
+    for rows in read_row_blocks(text, max_leading=1):
         labels = Cells(text.name, LABEL_COLUMN, pa.array(rows.leading, pa.string()), rows.lines)
         is_multilabel = to_mask(pc.match_substring(labels.raw, ","))
         if is_multilabel.any():

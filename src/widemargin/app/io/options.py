@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
@@ -57,7 +57,7 @@ class ReadOptions:
     quotes: bool | None = None
     decimal: str | None = None
     dates: str | None = None
-    case: str | None = field(default=None, repr=False)
+    case: str | None = None
     skip_rows: int | None = None
     header: bool | None = None
     na: Sequence[str] | None = None

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.app.io.libsvm import read_data_rows
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.errors import DataError
 from widemargin.core.streams import ByteStream, TextStream
 from widemargin.core.text import quoted
-from widemargin.saving.libsvm_rows import stack_rows
+from widemargin.saving.libsvm_rows import read_row_blocks, stack_rows
 
 
 class DataFile(NamedTuple):
@@ -24,7 +23,7 @@ class DataFile(NamedTuple):
 
 def read_rows(path: str) -> DataFile:
     with ByteStream(path) as content:
-        blocks = list(read_data_rows(TextStream(content, None)))
+        blocks = list(read_row_blocks(TextStream(content, None), max_leading=1))
     if not blocks:
         raise DataError(f"{content.name} has no rows.")
     lines = np.concatenate([block.lines for block in blocks])

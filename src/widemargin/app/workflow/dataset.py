@@ -1,6 +1,7 @@
 """`read_dataset`: finds a training file's target, each column's kind, and the columns to drop."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from widemargin.app.workflow.columns import (
     FeatureRequest,
     FeatureTable,
 )
-from widemargin.app.workflow.dependence import dependence_warnings
+from widemargin.app.workflow.dependence import find_dependence
 from widemargin.app.workflow.schema import (
     PRECOMPUTED_INDEX,
     Column,
@@ -70,7 +71,7 @@ class Dataset:
         How the file was read, and what was left out.
     groups, times, weights : arrays of shape (n_samples,), or None
     warnings : sequence of pairs of str
-        A column's name, and why it seems to be needed as `group` or `time`.
+        A column's name, and why it seems to be a `group` or a `time`.
     """
 
     X: Matrix
@@ -126,6 +127,7 @@ def read_dataset(
     text: Sequence[str] = (),
     group: str | None = None,
     time: str | None = None,
+    independent_rows: bool = False,
     weight: str | None = None,
     positive: str | None = None,
     options: ReadOptions | None = None,
@@ -146,7 +148,10 @@ def read_dataset(
         Free text, to learn from by the tf-idf of its words.
     group, time : column names, optional
         Every split keeps a group's rows together, and tests on later times than it trains on.
-        Neither column is a feature unless `use` names it.
+        Neither column is a feature unless `use` names it. By default, a column that shows itself to
+        be one is followed in the splits too.
+    independent_rows : bool
+        Whether to look for no such column.
     weight : column name, optional
         Each row's sample weight, in the fit and in the score.
     positive : str, optional
@@ -156,7 +161,15 @@ def read_dataset(
     if task not in (None, CLASSIFICATION, REGRESSION, ONE_CLASS):
         raise ValueError(f"task must be {CLASSIFICATION}, {REGRESSION} or {ONE_CLASS}.")
     named = NamedColumns(drop, use, categorical, text, group, time, weight)
-    return build_dataset(source, target, options or ReadOptions(), task, positive, named)
+    return build_dataset(
+        source,
+        target,
+        options or ReadOptions(),
+        task,
+        positive,
+        named,
+        independent_rows=independent_rows,
+    )
 
 
 def build_dataset(
@@ -167,6 +180,7 @@ def build_dataset(
     positive: str | None = None,
     named: NamedColumns = NONE_NAMED,
     keeps_constants: bool = False,
+    independent_rows: bool = True,
 ) -> Dataset:
     """The work of `read_dataset`."""
     with open_data(source, options, [target] if isinstance(target, str) else ()) as reader:
@@ -181,8 +195,10 @@ def build_dataset(
         X, schema = builder.read_table_features(target_index, keeps_constants)
     labels = column.categories if column else []
     schema = replace(schema, target_column=column and replace(column, categories=[]))
+    schema, warnings = builder.with_named_roles(schema), list[tuple[str, str]]()
+    if y is not None and not (reader.is_libsvm or independent_rows):
+        schema, warnings = builder.follow_dependence(schema, target_index, y)
     schema, annotations = builder.read_annotations(schema)
-    warnings = [] if y is None or reader.is_libsvm else builder.warnings(target_index, y)
     notes = [reader.summary(X.shape[0], builder.parser.decisions()), *builder.notes]
     return Dataset(X, y, task or ONE_CLASS, labels, notes, schema, *annotations, warnings)
 
@@ -343,22 +359,44 @@ class _DatasetBuilder:
         target_name, is_late = None if target is None else names[target], self._reader.n_spare > 0
         return X, Schema(columns, len(columns), target_name, names, has_late_column=is_late)
 
-    def read_annotations(self, schema: Schema) -> tuple[Schema, Annotations]:
-        """Complete the schema with the annotations' columns, and the conventions of all columns."""
-        if self._reader.is_libsvm:
-            return schema, Annotations()
-        names = self._reader.names
+    def with_named_roles(self, schema: Schema) -> Schema:
         group, time, weight = (
-            next((names[k] for k in self._named[role]), None)
+            next((self._reader.names[k] for k in self._named[role]), None)
             for role in ("group", "time", "weight")
         )
-        schema = replace(schema, group=group, time=time, weight=weight)
-        annotations = read_annotations(schema, names, self._chunk, self.parser)
+        return replace(schema, group=group, time=time, weight=weight)
+
+    def read_annotations(self, schema: Schema) -> tuple[Schema, Annotations]:
+        """Those that the schema names; and the schema, with the conventions of all columns."""
+        if self._reader.is_libsvm:
+            return schema, Annotations()
+        annotations = read_annotations(schema, self._reader.names, self._chunk, self.parser)
         return replace(schema, habits=self.parser.habits()), annotations
 
-    def warnings(self, target: int | None, y: Array) -> list[tuple[str, str]]:
-        """Dropped columns count too: the rows are as dependent without them."""
+    def follow_dependence(
+        self, schema: Schema, target: int | None, y: Array
+    ) -> tuple[Schema, list[tuple[str, str]]]:
+        """Make a group or a time of the first column that shows itself to be one, and say so.
+
+        Dropped columns count too: the rows are as dependent without them. A feature that is not
+        named like an identifier is an ordinary category, whose values new rows are taken to share.
+        A caller who names a group or a time has said how to split, and is only told of the other.
+        """
         taken = self._with_role("text", "group", "time", "weight") | {target}
         indices = [index for index in self._chunk.sampled_columns() if index not in taken]
         wanted = {role for role in ("group", "time") if not self._named[role]}
-        return list(dependence_warnings(self._chunk, indices, y, self.parser, wanted).items())
+        messages, features, has_own_rule = {}, set(schema.names), len(wanted) < 2
+        for found in list(find_dependence(self._chunk, indices, y, self.parser, wanted)):
+            is_category = (
+                found.role == "group" and found.name in features and not found.names_subjects
+            )
+            is_followed = False
+            if found.role in wanted and not (is_category or has_own_rule):
+                with suppress(DataError):  # some of its cells are empty
+                    extended = replace(schema, **{found.role: found.name})  # type: ignore[arg-type]
+                    read_annotations(extended, self._reader.names, self._chunk, self.parser.trial())
+                    schema, is_followed = extended, True
+                    wanted.remove(found.role)
+            if is_followed or found.role in wanted:
+                messages[found.name] = found.message(is_followed)
+        return schema, list(messages.items())

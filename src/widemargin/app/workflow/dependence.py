@@ -5,7 +5,9 @@ identifier, or that fall in one period.
 """
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,27 +36,53 @@ SUBJECT_NAME = re.compile(
 TIME_NAME = re.compile(r"(.* )?(date|datetime|timestamp|time|t|day|week|month|year|step|period)")
 
 
-def dependence_warnings(
+class Dependence(NamedTuple):
+    """A column along which the rows depend on each other. `role` is "group" or "time"."""
+
+    name: str
+    role: str
+
+    @property
+    def names_subjects(self) -> bool:
+        return _names_subjects(self.name)
+
+    def message(self, is_followed: bool) -> str:
+        """`is_followed` says whether the splits keep to it."""
+        name, is_time = quoted(self.name), self.role == "time"
+        finding = (
+            f"The target drifts along {name}"
+            if is_time
+            else f"Rows with the same {name} have much the same target"
+        )
+        if is_followed:
+            rule = "tests on later rows than it trains on" if is_time else "keeps them together"
+            others = "rows of the same period" if is_time else "more rows of the same ones"
+            return (
+                f"{finding}, so every split {rule}, as under --{self.role} {name}. "
+                f"If the model is for {others}, pass --independent-rows."
+            )
+        others = "later rows" if is_time else f"new values of {name}"
+        return (
+            f"{finding}. The score does not hold for {others}: for that, pass --{self.role} {name}."
+        )
+
+
+def find_dependence(
     chunk: Chunk, indices: list[int], y: Array, parser: CellParser, wanted: set[str]
-) -> dict[str, str]:
-    """A warning by the name of each such column. `wanted` has "group", "time" or both."""
-    warnings = {}
+) -> Iterator[Dependence]:
+    """Among these columns. `wanted` has "group", "time" or both."""
     for cells in (chunk.columns[index] for index in indices if len(y) >= FEWEST_ROWS):
         with suppress(DataError):  # the column may have been dropped because it cannot be read
-            kind, name = parser.infer_kind(cells), quoted(cells.name)
+            kind = parser.infer_kind(cells)
             if "time" in wanted and _shows_drift(cells, kind, y, parser.trial()):
-                warnings[cells.name] = (
-                    f"The target drifts along {name}, so a random split tests on rows whose "
-                    "neighbours in time were trained on, and the score is likely too high. If the "
-                    f"model is for later rows, pass --time {name}."
-                )
+                yield Dependence(cells.name, "time")
             elif "group" in wanted and kind != "date" and _is_group(cells, kind, y, parser.trial()):
-                warnings[cells.name] = (
-                    f"Rows with the same {name} have much the same target, so a random split "
-                    "rewards recognising them, even without that column, and the score is likely "
-                    f"too high. If the model is for new ones, pass --group {name}."
-                )
-    return warnings
+                yield Dependence(cells.name, "group")
+
+
+def _names_subjects(column_name: str) -> bool:
+    name = spaced_name(column_name)
+    return bool(IDENTIFIER_NAME.fullmatch(name) or SUBJECT_NAME.fullmatch(name))
 
 
 def _shows_drift(cells: Cells, kind: str, y: Array, parser: CellParser) -> bool:
@@ -91,10 +119,10 @@ def _is_group(cells: Cells, kind: str, y: Array, parser: CellParser) -> bool:
         or sizes[sizes > 1].sum() < REPEATED_SHARE * len(is_filled)
     ):
         return False
-    correlation, name = intraclass_correlation(codes, y), spaced_name(cells.name)
+    correlation = intraclass_correlation(codes, y)
     if correlation < GROUP_CORRELATION:
         return False
-    if kind != "number" or IDENTIFIER_NAME.fullmatch(name) or SUBJECT_NAME.fullmatch(name):
+    if kind != "number" or _names_subjects(cells.name):
         return True
     return _are_arbitrary(parser.parse_numbers(cells), y, correlation)
 

@@ -52,7 +52,7 @@ def split(
         if len(test) and len(train) > 1 and len(np.unique(classes[train])) >= least_classes
     ]
     if not usable:
-        what, cure = "groups or times", "Check --group and --time"
+        what, cure = "groups or times", "Check --group and --time, or pass --independent-rows"
         if groups is None and times is None:
             what, cure = "distinct rows", "Add rows"
         raise DataError(

@@ -285,7 +285,7 @@ def _check_arguments(data: Dataset, estimator: Any, tune: bool, threshold: Any, 
         and data.schema.first_index != PRECOMPUTED_INDEX
     ):
         raise DataError(
-            "A precomputed kernel needs a square LIBSVM file with rows 0:1, 0:2 and so on."
+            "A precomputed kernel needs a LIBSVM file with its rows' serial numbers at index 0."
         )
 
 
