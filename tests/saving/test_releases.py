@@ -107,3 +107,15 @@ def test_an_imported_model_of_an_earlier_format_leaves_as_it_came(archive, name,
     if (archive, name) == (IMPORTED[0], "regression"):  # format 1 did not keep this line
         source = re.sub("probA.*", "", source)
     assert fields((tmp_path / "m").read_text()) == fields(source)
+
+
+@pytest.mark.parametrize("archive", IMPORTED)
+@pytest.mark.parametrize("entry", ["two-in-table.pickle", "two-in-table.model"])
+def test_a_table_model_around_an_import_is_sorted_with_it(archive, entry, tmp_path):
+    model = opened(archive, entry, tmp_path)
+    assert model.labels == ["-1", "1"]
+    scores = model.answers(imported.NEW_X, with_scores=True).scores
+    np.testing.assert_allclose(scores, recorded(archive, entry)["predict_proba"][:, 0])
+    wm.save(model, tmp_path / "m", format="libsvm")
+    source = content_of(archive, "two.source").decode()
+    assert fields((tmp_path / "m").read_text()) == fields(source)

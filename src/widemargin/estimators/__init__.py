@@ -3,6 +3,7 @@
 base                    what the kernel estimators share
 svm, warm_start         what the kernel SVMs share, and keep for their next fit
 classifiers             `SVC` and `NuSVC`
+class_order             the sorted classes of an imported model, and its file's order
 regressors, outliers    `SVR`, `NuSVR`, `OneClassSVM` and `SVDD`
 linear                  `LinearSVC` and `LinearSVR`
 least_squares, bases    `KernelRegressor`, `BasisRegressor` and its basis functions

@@ -118,6 +118,16 @@ class TableModel(Persistent):
         labels = [number_text(c) if isinstance(c, float) else str(c) for c in classes.tolist()]
         return cls(schema, model, labels, classes)
 
+    def _restore(self, extras: dict[str, Any]) -> None:
+        """Up to format 2, the labels of an imported model were in its file's order. Sort them."""
+        order = np.argsort(self.classes)
+        if not hasattr(self.machine, "class_order_") or (np.diff(order) > 0).all():
+            return
+        self.labels, self.classes = [self.labels[k] for k in order], self.classes[order]
+        if self.threshold is not None:  # the other class is now the positive one
+            has_probabilities = hasattr(self.machine, "predict_proba")
+            self.threshold = 1 - self.threshold if has_probabilities else -self.threshold
+
     @property
     def machine(self) -> Any:
         """The estimator without its preprocessing."""
