@@ -1,5 +1,6 @@
 """The SVMs' exports, run in onnxruntime: their form, their ties and their precision."""
 
+import pickle
 import zipfile
 from pathlib import Path
 
@@ -255,6 +256,18 @@ def test_a_constant_feature_with_an_offset():
 def test_a_large_target_is_float64(model):
     X, y = noisy_curve(0, 100)
     assert_same_answers(clone(model).fit(X, y + 1e7), X, tol=1e-4)
+
+
+def test_a_linear_model_knows_sizes_that_its_intercept_hides():
+    Z, y = noisy_curve(0, 200, features=2)
+    start = 1.7e9 + 1e8 * Z[:, 1]
+    times = np.c_[start, start + 100 * Z[:, 0]]
+    for model, X, target in (
+        (wm.LinearSVC(fit_intercept=False), times, y > 0),
+        (wm.LinearSVR(), 1e5 * Z, 1e5 * Z[:, 0]),
+    ):
+        assert_same_answers(pickle.loads(pickle.dumps(model.fit(X, target))), X, model.tol)
+    assert Export(wm.LinearSVR().fit(Z, y + 1e7)).inputs == {"X": np.float32}
 
 
 def test_clusters_far_apart():

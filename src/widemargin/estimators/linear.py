@@ -46,6 +46,10 @@ from widemargin.formulations.linear import (
 from widemargin.prediction.expansion import linear_expansion
 from widemargin.training.linear import LinearTrainer, LinearWarmStart
 
+# The private attributes that are saved. An imported model has neither.
+KEPT = "fingerprint", "feature_sizes"
+SIZED_ROWS = 256
+
 
 class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
     """The fit and the decision values that `LinearSVC` and `LinearSVR` share."""
@@ -60,7 +64,7 @@ class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         "random_state": ["random_state"],
     }
 
-    _derived_attributes = "_fingerprint", "dual_coef_"
+    _derived_attributes = "_fingerprint", "_feature_sizes", "dual_coef_"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -78,6 +82,7 @@ class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
             refuse_huge_bounds(self.C, weights)
             losses, targets = self._losses(target_vector(self, y, len(weights)), weights)
             self._fingerprint = *fingerprint(X.shape, X, targets), losses.n_losses
+            self._feature_sizes = _sampled_sizes(X)
             is_same_data = earlier.get("_fingerprint") == self._fingerprint
             warm_start = _warm_start_from(earlier) if is_same_data else None
             trainer = LinearTrainer(X, weights, self._constant_feature, thread_count(self.n_jobs))
@@ -92,15 +97,14 @@ class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _extras(self) -> dict[str, Any]:
         """`multipliers` is `dual_coef_` as plain arrays, because skops trusts no sparse type."""
-        extras = {"fingerprint": self._fingerprint} if hasattr(self, "_fingerprint") else {}
+        extras = {name: getattr(self, f"_{name}") for name in KEPT if hasattr(self, f"_{name}")}
         if not hasattr(self, "dual_coef_"):
             return extras
         a = sp.csr_array(self.dual_coef_)
         return {**extras, "multipliers": (a.data, a.indices, a.indptr, a.shape)}
 
     def _restore(self, extras: dict[str, Any]) -> None:
-        if "fingerprint" in extras:
-            self._fingerprint = extras["fingerprint"]
+        self.__dict__.update({f"_{name}": extras[name] for name in KEPT if name in extras})
         if "multipliers" in extras:  # up to format 2, `dual_coef_` itself was saved
             *arrays, shape = extras["multipliers"]
             self.dual_coef_ = sp.csr_array(tuple(arrays), shape)
@@ -141,6 +145,15 @@ class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         intercepts = np.empty(coef.shape[0])
         intercepts[:] = self.intercept_
         return linear_expansion(coef, intercepts).values(X, thread_count(self.n_jobs))
+
+
+def _sampled_sizes(X: Matrix) -> Floats:
+    """The largest |x| of each feature, in a sample. An ONNX export chooses its types by them.
+
+    For sparse X it is one number for all features, of which there may be billions.
+    """
+    values = X if isinstance(X, np.ndarray) else X.data[:, None]
+    return np.asarray(np.abs(values[:: len(values) // SIZED_ROWS + 1]).max(axis=0, initial=0.0))
 
 
 def _warm_start_from(fitted: dict[str, Any]) -> LinearWarmStart:

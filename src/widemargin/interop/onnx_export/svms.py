@@ -36,8 +36,8 @@ PRECISE_SHARE = 1e-6
 LEAST_SLOPE_SHARE = 0.1
 # Under a kernel that grows with the rows, f may leave its probed range by so many times its length.
 HEADROOM = 16
-# A linear model keeps no rows. Its features are taken to have the first size, unless its
-# intercept shows that they may have offsets, which may then be of the second.
+# An imported linear model knows nothing of its features. They are taken to have the first size,
+# unless its intercept shows that they may have offsets, which may then be of the second.
 USUAL_SIZE, OFFSET_SIZE = 3.0, 1e9
 # Offsets of either sign may add up to this many times the intercept that they leave.
 CANCELLATION = 4
@@ -72,12 +72,15 @@ def _linear_values(svm: Any, x: Columns) -> Values:
     refuse_too_many(int(np.prod(svm.coef_.shape)))
     w, tol = np.atleast_2d(dense(svm.coef_)), float(svm.tol)
     intercept = float(np.abs(svm.intercept_).max())
-    has_offsets = CANCELLATION * intercept * ROUNDOFF > INPUT_SHARE * tol
-    usual = Probe(np.full((1, x.width), USUAL_SIZE), np.abs(w).max(axis=0), np.ones(x.width, bool))
-    _error_of_steps(x, usual, tol)
-    probe = usual._replace(rows=np.full((1, x.width), OFFSET_SIZE)) if has_offsets else usual
+    sizes = getattr(svm, "_feature_sizes", None)
+    may_have_offsets = sizes is None and CANCELLATION * intercept * ROUNDOFF > INPUT_SHARE * tol
+    sizes = np.broadcast_to(USUAL_SIZE if sizes is None else sizes, (1, x.width))
+    probe = Probe(sizes, np.abs(w).max(axis=0), guessed=np.ones(x.width, bool))
+    _error_of_steps(x, probe, tol)
+    if may_have_offsets:
+        probe = probe._replace(rows=np.full((1, x.width), OFFSET_SIZE))
     _choose_inputs(x, probe, INPUT_SHARE * tol)
-    size = intercept + USUAL_SIZE * float(np.linalg.norm(w, axis=1).max())
+    size = intercept + float(np.linalg.norm(w * sizes, axis=1).max())
     return Values(x.values.requiring_finite(svm) @ w.T + svm.intercept_, len(w), size, tol)
 
 
