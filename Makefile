@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data
 
-.PHONY: demo test test-simd test-shipping test-drop-in test-interop lint docs bench
+.PHONY: demo test test-simd test-shipping test-drop-in test-interop test-lowest test-newest wheel lint docs bench
 
-# An editable install has no machine code. This builds what is missing, on all cores.
-PRECOMPILE := $(BIN)/python -m widemargin.precompile
+# A checkout builds its machine code as it is called. This builds all that is missing, on all cores.
+PRECOMPILE := $(BIN)/python -m widemargin_build
+PYTEST := -m pytest -q -n auto --maxprocesses 4
 
 demo: .venv/.base
 	$(PRECOMPILE)
@@ -14,7 +15,7 @@ demo: .venv/.base
 
 test: .venv/.dev
 	$(PRECOMPILE)
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
+	$(BIN)/python $(PYTEST) $(TESTS)
 
 # The tests of SIMD code again: for AVX2 (where that is not the default), and for a processor with no extensions.
 SIMD_TESTS := tests/core/test_simd.py tests/data tests/kernels tests/operators tests/prediction \
@@ -24,9 +25,12 @@ test-simd: .venv/.dev
 	  WIDEMARGIN_INSTRUCTION_SET=avx2 $(MAKE) test TESTS="$(SIMD_TESTS)"; fi
 	WIDEMARGIN_INSTRUCTION_SET=generic $(MAKE) test TESTS="$(SIMD_TESTS)"
 
-# The wheel, and the code for arm64.
-test-shipping: .venv/.dev
-	$(BIN)/pytest -q -m shipping tests/shipping
+wheel: .venv/.dev
+	$(BIN)/uv build --quiet --wheel --clear --out-dir build/wheel
+
+# The wheel as users install it, and the libraries for other platforms.
+test-shipping: .venv/.dev wheel
+	$(BIN)/pytest -q -m "shipping and not slow" tests/shipping
 
 # The installed scikit-learn's own SVM tests, on our classes.
 test-drop-in: .venv/.dev
@@ -34,13 +38,24 @@ test-drop-in: .venv/.dev
 	$(BIN)/python -m pytest -q -c /dev/null -p no:cacheprovider -p tests.dropin.swap -W ignore \
 	  --pyargs sklearn.svm.tests
 
-# With the libraries that take our models, and then with the lowest scikit-learn that we support.
-LOWEST := .venv/lowest
+# With the libraries that take our models.
 test-interop: .venv/.interop
 	$(MAKE) test TESTS="tests/interop tests/test_docs.py::test_deploying"
-	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(LOWEST) scikit-learn==1.7.0
-	PYTHONPATH=$(CURDIR)/$(LOWEST) $(MAKE) test \
-	  TESTS="tests/interop/test_converting.py tests/interop/test_patching.py tests/saving/test_steps.py"
+
+# The wheel, beside the lowest versions that pyproject.toml allows, or the newest that PYTHON can
+# have. The tests are those that lean most on other libraries, and VERSION_TESTS names others.
+# `make wheel` comes first.
+VERSION_TESTS ?= tests/app/cli tests/app/io tests/app/report tests/backends/test_row_order.py \
+  tests/estimators/test_interface.py tests/interop tests/saving tests/search
+EXTRAS ?= interop
+test-lowest: RESOLUTION := lowest-direct
+test-newest: RESOLUTION := highest
+test-lowest test-newest: test-%: .venv/.dev
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/$*
+	$(BIN)/uv pip install --quiet --python build/$* --resolution $(RESOLUTION) \
+	  --requirements pyproject.toml $(EXTRAS:%=--extra %)
+	$(BIN)/uv pip install --quiet --python build/$* --no-deps build/wheel/*.whl
+	build/$*/bin/python $(PYTEST) -m "not slow" $(VERSION_TESTS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -58,10 +73,19 @@ bench: .venv/.bench
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.base: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+# The build's own requirements go into this environment, where the checkout needs them anyway.
+PIP_INSTALL := $(BIN)/python -m pip install --quiet
+BUILD_REQUIREMENTS := import tomllib; \
+  print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'], 'editables')
+
+.venv/.build: pyproject.toml | $(BIN)/python
+	$(PIP_INSTALL) $$($(BIN)/python -c "$(BUILD_REQUIREMENTS)")
 	touch $@
 
-.venv/.dev .venv/.docs .venv/.bench .venv/.interop: .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+.venv/.base: .venv/.build
+	$(PIP_INSTALL) --no-build-isolation --editable .
+	touch $@
+
+.venv/.dev .venv/.docs .venv/.bench .venv/.interop: .venv/.%: .venv/.build
+	$(PIP_INSTALL) --no-build-isolation --editable ".[$*]"
 	touch $@

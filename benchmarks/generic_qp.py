@@ -15,7 +15,7 @@ def clarabel_dual(X, y):
     """max sum(α) - α'Qα / 2 with 0 <= α <= 1 and y'α = 0."""
     rows, settings = len(y), clarabel.DefaultSettings()
     settings.verbose = False
-    Q = sp.triu(rbf_kernel(X, gamma=1) * np.outer(y, y), format="csc")
+    Q = sp.csc_array(np.triu(rbf_kernel(X, gamma=1) * np.outer(y, y)))
     A = sp.vstack([sp.csr_array(y[None]), -sp.eye_array(rows), sp.eye_array(rows)], format="csc")
     b = np.concatenate([np.zeros(1 + rows), np.ones(rows)])
     cones = [clarabel.ZeroConeT(1), clarabel.NonnegativeConeT(2 * rows)]

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import psutil
 from joblib.externals.loky import get_reusable_executor
 
 REPEATS, LONG_RUN_SECONDS = 3, 6
@@ -104,6 +103,8 @@ def estimator(library, workload):
 
 def peak_growth(function):
     """By how many MB the resident memory grows during the call, sampled every millisecond."""
+    import psutil  # `make demo` uses this file without it
+
     process, done = psutil.Process(), threading.Event()
     samples = [process.memory_info().rss]
 
@@ -125,7 +126,7 @@ def measure(library, workload, folder):
     X, y, X_test, y_test = workload.load(folder)
     dtype = np.float32 if library == "oneDAL 32" else np.float64
     rows, test_rows = X.astype(dtype, copy=False), X_test.astype(dtype, copy=False)
-    if library == OURS:  # fills the compile cache
+    if library == OURS:  # loads the compiled code
         estimator(library, workload).fit(rows, y).predict(test_rows)
     fits, predicts = [], []
     while len(fits) < REPEATS and max(fits, default=0) < LONG_RUN_SECONDS:

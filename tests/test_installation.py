@@ -1,21 +1,23 @@
 """What a first fit and the command import, and what `info` reports."""
 
+import ast
 import json
 import pkgutil
 import subprocess
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
+from widemargin_build.__main__ import all_entry_points
 
 import widemargin as wm
 from tests.tables import run
 from widemargin.app.cli.training import KERNEL_NAMES
 from widemargin.core.instruction_sets import INSTRUCTION_SET
-from widemargin.core.jit import Unit
+from widemargin.core.jit import EntryPoint
 from widemargin.kernels.records import KERNELS
-from widemargin.precompile import all_units
 
 FITS = """
 import numpy as np, scipy.sparse as sp, widemargin as wm
@@ -51,18 +53,18 @@ def test_a_fit_imports_no_compiler_tables_plots_or_progress_bars():
 def test_help_and_version_do_not_import_scikit_learn(arguments):
     modules = modules_after(COMMAND.format(arguments))
     assert "typer" in modules
-    assert not {"sklearn", "scipy", "pyarrow", "llvmlite"} & modules
+    assert not {"sklearn", "scipy", "pyarrow"} & modules
 
 
 def test_help_names_every_kernel():
     assert KERNEL_NAMES.split(", ") == list(KERNELS)
 
 
-def test_precompiling_finds_every_unit():
+def test_the_build_finds_every_entry_point():
     names = [each.name for each in pkgutil.walk_packages(wm.__path__, "widemargin.")]
     modules = [import_module(n) for n in names if not n.endswith("__main__") and ".torch" not in n]
     values = [value for module in modules for value in vars(module).values()]
-    assert {value.name for value in values if isinstance(value, Unit)} == set(all_units())
+    assert {value for value in values if isinstance(value, EntryPoint)} == set(all_entry_points())
 
 
 def test_info_has_what_a_bug_report_needs(capsys):
@@ -70,7 +72,12 @@ def test_info_has_what_a_bug_report_needs(capsys):
     wm.show_versions()
     text = capsys.readouterr().out
     assert run("info").out == text
-    for part in (wm.__version__, np.__version__, INSTRUCTION_SET.name, "Threads", "in the cache"):
+    for part in (wm.__version__, np.__version__, INSTRUCTION_SET.name, "Threads", "Machine code"):
         assert part in text
-    counts = json.loads(run("info", "--json").out)["machine_code"]
-    assert sum(counts.values()) == len(all_units()) > counts["missing"]
+    assert json.loads(run("info", "--json").out)["instruction_set"] == INSTRUCTION_SET.name
+
+
+def test_type_checkers_see_the_names_that_python_does():
+    stub = ast.parse(Path(wm.__file__).with_suffix(".pyi").read_text("utf-8")).body
+    imports = [node for node in stub if isinstance(node, ast.ImportFrom)]
+    assert {each.name: node.module for node in imports for each in node.names} == wm._MODULES

@@ -68,7 +68,8 @@ def quadratic_program(P, q, equalities, sums, inequalities, limits, tol=1e-11):
     A = sp.vstack([sp.csr_array(np.reshape(equalities, (-1, len(q)))), inequalities], format="csc")
     cones = [clarabel.ZeroConeT(len(sums)), clarabel.NonnegativeConeT(len(limits))]
     b = np.concatenate([sums, limits])
-    solution = clarabel.DefaultSolver(sp.triu(P, format="csc"), q, A, b, cones, settings).solve()
+    upper = sp.triu(sp.coo_array(P), format="csc")
+    solution = clarabel.DefaultSolver(upper, q, A, b, cones, settings).solve()
     assert str(solution.status) in ("Solved", "AlmostSolved")
     return np.array(solution.x), solution.obj_val
 

@@ -1,12 +1,62 @@
 """Fast support vector machines that prove their optimum, with scikit-learn's interface."""
 
-import lazy_loader
+from importlib import import_module
 
 from widemargin.compatibility import make_old_modules_importable
+from widemargin.core.requirements import naming_missing_packages
 
 __version__ = "0.2.0"
 
-# Each name in `__init__.pyi` is imported on first use, because some need Arrow or Matplotlib.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# The public names, by module. Each is imported on first use, because some need Arrow or Matplotlib.
+_NAMES = {
+    "app.io.options": "ReadOptions",
+    "app.report.boundary": "plot_boundary",
+    "app.report.page": "write_report",
+    "app.report.plots": (
+        "plot_calibration plot_confusion plot_importance plot_margins plot_residuals plot_search"
+    ),
+    "app.workflow.applying": "evaluate predict_file verify_file",
+    "app.workflow.converting": "convert_data",
+    "app.workflow.dataset": "Dataset read_dataset",
+    "app.workflow.description": "describe",
+    "app.workflow.metrics": "Evaluation",
+    "app.workflow.model": "TableModel",
+    "app.workflow.training": "Training train",
+    "core.certificate": "Certificate",
+    "core.errors": "DataError ModelFileError NotSeparableError TooLargeError",
+    "diagnostics.conditions": "Verification",
+    "diagnostics.geometry": "Margins distance margins",
+    "diagnostics.proof": "verify",
+    "estimators.bases": "GaussianBasis PolynomialBasis",
+    "estimators.classifiers": "SVC NuSVC",
+    "estimators.least_squares": "BasisRegressor KernelRegressor",
+    "estimators.linear": "LinearSVC LinearSVR l1_min_c",
+    "estimators.outliers": "SVDD OneClassSVM",
+    "estimators.regressors": "SVR NuSVR",
+    "installation": "show_versions",
+    "interop.converting": "from_sklearn to_sklearn",
+    "interop.patching": "patch_sklearn unpatch_sklearn",
+    "kernels.combined": "ColumnKernel KernelProduct KernelSum",
+    "saving.files": "load save",
+    "search.resampling": (
+        "cross_val_predict cross_val_score cross_validate permutation_test_score"
+    ),
+    "search.searchcv": "SearchCV",
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'widemargin' has no attribute {name!r}")
+    with naming_missing_packages(f"widemargin.{name}"):
+        module = import_module(f"widemargin.{_MODULES[name]}")
+    return globals().setdefault(name, getattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return __all__.copy()
+
 
 make_old_modules_importable()

@@ -1,4 +1,4 @@
-# The public names, and where each is defined. `__init__.py` reads this file to import them.
+# The public names, for type checkers and editors. `__init__.py` imports each on first use.
 
 from .app.io.options import ReadOptions
 from .app.report.boundary import plot_boundary

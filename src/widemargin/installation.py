@@ -3,25 +3,24 @@
 import os
 import platform
 from contextlib import suppress
-from importlib import metadata
+from importlib import import_module, metadata
+from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_info
 
 import widemargin
-from widemargin.core.dependencies import PACKAGE_FOLDER
 from widemargin.core.instruction_sets import (
     INSTRUCTION_SET,
     OVERRIDE_VARIABLE,
     supported_instruction_sets,
 )
-from widemargin.core.object_files import SHIPPED_FOLDER, ObjectFile, cache_folder
+from widemargin.core.machine_code import SHIPPED_LIBRARY
 from widemargin.core.public import public
 from widemargin.core.resources import thread_count
 from widemargin.core.text import printable
-from widemargin.precompile import all_units
 
-LIBRARIES = "numpy scipy scikit-learn llvmlite numba pyarrow pandas dask distributed torch"
+LIBRARIES = "numpy scipy scikit-learn pyarrow pandas dask distributed torch"
 
 
 @public
@@ -35,10 +34,10 @@ def show_versions() -> None:
 
 
 def installation_facts() -> dict[str, Any]:
-    machine_code = _machine_code()  # its imports load the BLAS libraries that are listed below
+    import_module("scipy.linalg")  # which loads the BLAS libraries that are listed below
     return {
         "widemargin": widemargin.__version__,
-        "folder": str(PACKAGE_FOLDER),
+        "folder": str(Path(widemargin.__file__).parent),
         "python": f"{platform.python_implementation()} {platform.python_version()}",
         "system": platform.platform(),
         "libraries": _library_versions(),
@@ -51,8 +50,7 @@ def installation_facts() -> dict[str, Any]:
             for pool in threadpool_info()
             if pool["user_api"] == "blas"
         ],
-        "machine_code": machine_code,
-        "cache_folder": str(cache_folder()),
+        "machine_code": str(SHIPPED_LIBRARY) if SHIPPED_LIBRARY.exists() else None,
     }
 
 
@@ -64,17 +62,8 @@ def _library_versions() -> dict[str, str]:
     return versions
 
 
-def _machine_code() -> dict[str, int]:
-    """How many units have sound code in the package, in the cache, and nowhere."""
-    counts = {"shipped": 0, "cached": 0, "missing": 0}
-    for file in map(ObjectFile, all_units().values()):
-        is_shipped = file.read(SHIPPED_FOLDER) is not None
-        counts["shipped" if is_shipped else "cached" if file.find() else "missing"] += 1
-    return counts
-
-
 def _lines(facts: dict[str, Any]) -> list[str]:
-    code, supported = facts["machine_code"], ", ".join(facts["supported_instruction_sets"])
+    supported = ", ".join(facts["supported_instruction_sets"])
     forced = f", set by {OVERRIDE_VARIABLE}" if facts["instruction_set_is_forced"] else ""
     rows = {
         "widemargin": f"{facts['widemargin']}, in {facts['folder']}",
@@ -84,8 +73,6 @@ def _lines(facts: dict[str, Any]) -> list[str]:
         "Instruction set": f"{facts['instruction_set']}{forced} (the processor runs {supported})",
         "Threads": facts["threads"],
         "BLAS": ", ".join(facts["blas"]) or "not found",
-        "Machine code": f"{code['shipped']} units shipped with the package, {code['cached']} "
-        f"in the cache, {code['missing']} to compile at first use",
-        "Cache": facts["cache_folder"],
+        "Machine code": facts["machine_code"] or "none is shipped; a checkout builds its own",
     }
     return [f"{name:<17}{value}" for name, value in rows.items()]

@@ -45,7 +45,7 @@ SMALL = {"cache_size": 3}
 
 @pytest.fixture(scope="module")
 def workers():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(n_workers=2, **options) as local:
         yield local
 
@@ -206,7 +206,7 @@ from widemargin.core.resources import usable_cores
 
 if __name__ == "__main__":
     before = usable_cores()
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.Client(n_workers=1, **options) as client:
         on_worker = client.submit(usable_cores).result()
     print(before, on_worker, usable_cores())

@@ -5,7 +5,6 @@ import itertools
 import dask
 import dask.array as da
 import dask.dataframe as dd
-import distributed
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,13 +33,6 @@ ESTIMATORS = [
     wm.BasisRegressor(),
     wm.SearchCV(wm.SVC(), {"C": [1]}, cv=2),
 ]
-
-
-@pytest.fixture(scope="module")
-def client():
-    options = {"processes": False, "n_workers": 2, "dashboard_address": None}
-    with distributed.Client(protocol="inproc://", threads_per_worker=1, **options) as client:
-        yield client
 
 
 def in_a_new_order(part):

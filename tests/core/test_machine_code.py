@@ -1,4 +1,4 @@
-"""The finding and keeping of machine code, tested on a small program in subprocesses."""
+"""How a checkout builds and keeps machine code, tested on a small program in subprocesses."""
 
 import os
 import subprocess
@@ -12,18 +12,23 @@ from widemargin.core.instruction_sets import INSTRUCTION_SETS, supported_instruc
 FOREIGN = [
     name for name, each in INSTRUCTION_SETS.items() if each not in supported_instruction_sets()
 ]
-CALLEE = """from widemargin.core.jit import inlined
+CALLEE = """from widemargin.core.jit import inlined, unit
 from sizes import N
 @inlined
 def value():
     return {} * N
+@unit
+def twice(x: int) -> int:
+    return 2 * x
 """
 PROGRAM = """import sys
+import numpy as np
 from widemargin.core.jit import compiled
-from callee import value
+from callee import twice, value
+SCALE = np.int64(1)
 @compiled
 def answer():
-    return value()
+    return twice(value()) * SCALE // 2
 print(answer(), "compiled" if "numba" in sys.modules else "loaded")
 """
 
@@ -36,8 +41,7 @@ def folder(tmp_path):
 
 
 def start(folder, stderr=None, **variables):
-    cache = str(folder / "cache")
-    environment = {**os.environ, "XDG_CACHE_HOME": cache, "HOME": cache, **variables}
+    environment = {**os.environ, "WIDEMARGIN_BUILD_FOLDER": str(folder / "build"), **variables}
     command, streams = [sys.executable, "-B", "program.py"], {"stdout": PIPE, "stderr": stderr}
     return subprocess.Popen(command, cwd=folder, env=environment, text=True, **streams)
 
@@ -52,57 +56,45 @@ def run(folder, stderr=None, **variables):
     return output_of(start(folder, stderr, **variables))
 
 
-def object_files(folder):
-    return [path for path in (folder / "cache").rglob("*") if path.is_file()]
+def units_built(folder):
+    return sorted(path.name.split(".")[1] for path in folder.glob("build/*/*.o"))
 
 
 def with_program(folder, old, new):
     (folder / "program.py").write_text(PROGRAM.replace(old, new))
 
 
-def test_the_cache_is_used_until_a_callee_or_a_constant_in_another_file_changes(folder):
+def test_an_edit_rebuilds_the_units_that_it_reaches_and_no_others(folder):
     assert run(folder) == "1 compiled"
     assert run(folder) == "1 loaded"
     (folder / "callee.py").write_text(CALLEE.format(2))
     assert run(folder) == "2 compiled"
     (folder / "sizes.py").write_text("N = 10")
     assert run(folder) == "20 compiled"
+    assert units_built(folder) == ["answer"] * 3 + ["twice"]
+    (folder / "callee.py").write_text(CALLEE.format(2).replace("2 * x", "4 * x"))
+    assert run(folder) == "40 compiled"
+    assert units_built(folder) == ["answer"] * 3 + ["twice"] * 2
 
 
-DAMAGE = {
-    "empty": lambda content: b"",
-    "cut": lambda content: content[: len(content) // 2],
-    "zeroed": lambda content: bytes(len(content)),
-    "zeroed in the middle": lambda content: content[:64] + bytes(64) + content[128:],
-}
-
-
-@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_a_damaged_object_is_rebuilt(folder, damage):
+def test_comments_and_print_options_rebuild_nothing(folder):
     run(folder)
-    (path,) = object_files(folder)
-    path.write_bytes(damage(path.read_bytes()))
-    assert run(folder) == "1 compiled"
+    with_program(folder, "@compiled", "np.set_printoptions(legacy='1.25')  # a comment\n@compiled")
     assert run(folder) == "1 loaded"
 
 
-@pytest.mark.parametrize("name", FOREIGN)
-def test_an_object_for_another_processor_is_rebuilt(folder, name):
-    run(folder)
-    (path,) = object_files(folder)
-    path.unlink()
-    build = f"""from pathlib import Path
-from widemargin.core.object_files import ObjectFile
-file = ObjectFile(answer)
-file.write(Path({str(path.parent)!r}), file.compile())
-"""
-    # One program for both runs, so that only the instruction set differs.
-    with_program(
-        folder, "print(", f"import os\nif 'BUILD' in os.environ: exec({build!r})\nelse: print("
-    )
-    run(folder, BUILD="1", WIDEMARGIN_INSTRUCTION_SET=name)
-    assert path.exists()
+def test_a_file_that_is_edited_after_its_import_does_not_poison_the_build(folder):
+    edit = f"open('callee.py', 'w').write({CALLEE.format(2)!r})"
+    with_program(folder, "print(", f"{edit}\nprint(")
     assert run(folder) == "1 compiled"
+    assert run(folder) == "2 compiled"
+
+
+def test_three_processes_may_start_together(folder):
+    processes = [start(folder) for _ in range(3)]
+    assert {output_of(process)[0] for process in processes} == {"1"}
+    assert units_built(folder) == ["answer", "twice"]
+    assert run(folder) == "1 loaded"
 
 
 def test_an_instruction_set_that_the_processor_lacks_is_refused(folder):
@@ -110,35 +102,9 @@ def test_an_instruction_set_that_the_processor_lacks_is_refused(folder):
     assert "this processor cannot run. Unset it" in process.communicate()[1]
 
 
-def test_shipped_code_is_used_without_a_cache_and_rebuilt_there_if_damaged(folder):
-    shipping = "from widemargin.core import object_files as o\no.SHIPPED_FOLDER = o.Path('shipped')"
-    with_program(folder, "@compiled", f"{shipping}\n@compiled")
-    run(folder)
-    (folder / "shipped").mkdir()
-    (path,) = object_files(folder)
-    shipped = path.rename(folder / "shipped" / path.name)
-    assert (run(folder), object_files(folder)) == ("1 loaded", [])
-    shipped.write_bytes(b"")
-    assert (run(folder), object_files(folder)) == ("1 compiled", [path])
-
-
-def test_a_file_that_is_edited_after_its_import_does_not_poison_the_cache(folder):
-    edit = f"open('callee.py', 'w').write({CALLEE.format(2)!r})"
-    with_program(folder, "print(", f"{edit}\nprint(")
-    assert run(folder) == "1 compiled"
-    assert run(folder) == "2 compiled"
-
-
-def test_four_processes_may_start_together_on_an_empty_cache(folder):
-    processes = [start(folder) for _ in range(4)]
-    assert {output_of(process)[0] for process in processes} == {"1"}
-    assert len(object_files(folder)) == 1
-    assert run(folder) == "1 loaded"
-
-
-def test_it_works_where_no_cache_folder_can_be_made(folder):
-    (folder / "cache").write_text("a file in the way, which stops even root")
-    assert run(folder) == "1 compiled"
+def test_a_copy_without_machine_code_or_compiler_names_the_cure(folder):
+    with_program(folder, "@compiled", "sys.modules['widemargin_build'] = None\n@compiled")
+    assert "Install it again with pip" in start(folder, PIPE).communicate()[1]
 
 
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")

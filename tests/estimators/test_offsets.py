@@ -3,7 +3,6 @@
 import pickle
 
 import dask.array as da
-import distributed
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -51,13 +50,6 @@ def test_the_smallest_circle_around_a_far_square():
     assert model.predict(corners).tolist() == [1] * 5
     assert model.score_samples([[1e9 + 3, 1e9]]) == pytest.approx(-9)
     assert wm.verify(model, corners).optimal
-
-
-@pytest.fixture(scope="module")
-def client():
-    options = {"processes": False, "n_workers": 2, "dashboard_address": None}
-    with distributed.Client(protocol="inproc://", threads_per_worker=1, **options) as client:
-        yield client
 
 
 ELSEWHERE = [

@@ -97,6 +97,7 @@ print(*{type(each[0].svm_estimator_).__module__ for each in fitted})
 
 
 @pytest.mark.parametrize("library", SCRIPTS)
+@pytest.mark.slow
 def test_unchanged_scripts_use_our_estimators_in_workers_too(library, tmp_path):
     pytest.importorskip(library)
     (tmp_path / "script.py").write_text(SCRIPTS[library])

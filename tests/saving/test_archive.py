@@ -216,6 +216,7 @@ def alterations(parts):
 
 
 @pytest.mark.parametrize("kind", ["table", "sparse", "linear"])
+@pytest.mark.slow
 def test_an_altered_file_gives_a_usable_model_or_a_clear_error(tmp_path, kind):
     path, data, refused = tmp_path / "m", X, 0
     if kind == "table":

@@ -1,5 +1,7 @@
 """Bad values inside a grid, and scikit-learn's callbacks, against `GridSearchCV`."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 from sklearn import config_context
@@ -9,6 +11,8 @@ from sklearn.model_selection import GridSearchCV
 import widemargin as wm
 from tests.truth import noisy_classes
 
+HAS_CALLBACKS = hasattr(GridSearchCV, "set_callbacks")
+FitCallback = import_module("sklearn.callback").FitCallback if HAS_CALLBACKS else object
 X, Y = noisy_classes(0, 90)
 
 
@@ -35,7 +39,7 @@ def test_a_bad_value_fails_its_own_cell_alone(model, name, bad):
     np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
-class Recorder:
+class Recorder(FitCallback):
     def __init__(self):
         self.events = []
 
@@ -52,9 +56,7 @@ class Recorder:
         self.events.append("teardown")
 
 
-needs_callbacks = pytest.mark.skipif(
-    not hasattr(GridSearchCV, "set_callbacks"), reason="this scikit-learn has no callbacks"
-)
+needs_callbacks = pytest.mark.skipif(not HAS_CALLBACKS, reason="this scikit-learn has no callbacks")
 
 
 @needs_callbacks
@@ -77,6 +79,9 @@ def test_callbacks_see_every_fit_of_the_automatic_grid():
 
 
 class WeightRecorder(Recorder):
+    def _accept_sample_weight(self, hook_name):
+        return hook_name == "on_fit_task_begin"
+
     def on_fit_task_begin(self, estimator, context, *, sample_weight=None):
         self.events.append((context.task_name, sample_weight is not None and sum(sample_weight)))
 

@@ -102,12 +102,12 @@ def assert_same_tables(ours, theirs, atol=1e-6):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_signatures_are_scikit_learns(name):
     ours, theirs = (inspect.signature(getattr(module, name)) for module in (wm, model_selection))
-    for own, their in zip(ours.parameters.values(), theirs.parameters.values(), strict=True):
-        assert (own.name, own.kind, repr(own.default)) == (
-            their.name,
-            their.kind,
-            repr(their.default),
-        )
+    expected = [str(each) for each in theirs.parameters.values() if each.name != "fit_params"]
+    found = [str(each.replace(annotation=each.empty)) for each in ours.parameters.values()]
+    assert found == expected  # without the name that scikit-learn 1.7 had deprecated
+    assert [each.kind for each in ours.parameters.values()] == [
+        theirs.parameters[name].kind for name in ours.parameters
+    ]
 
 
 @shared
@@ -232,7 +232,7 @@ def test_an_unfinished_fold_warns():
 
 
 def test_a_scaler_never_sees_held_out_rows():
-    with recorded_calls(StandardScaler, "partial_fit") as fits:
+    with recorded_calls(StandardScaler, "fit") as fits:
         model, options = make_pipeline(StandardScaler(), wm.SVC()), {"cv": KFold(3)}
         wm.permutation_test_score(model, X, Y, n_permutations=5, **options)
     seen = sorted(rows.tolist() for _, rows, *_ in fits)

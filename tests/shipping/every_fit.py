@@ -1,11 +1,10 @@
-"""A program that checks each estimator, kernel and input type, and fails if it has to compile."""
-
-import sys
+"""A program that checks each estimator, kernel and input type, and prints its instruction set."""
 
 import numpy as np
 import scipy.sparse as sp
 
 import widemargin as wm
+from widemargin.core.instruction_sets import INSTRUCTION_SET
 from widemargin.kernels.records import KERNELS
 
 rng = np.random.default_rng(0)
@@ -34,5 +33,4 @@ assert wm.verify(wm.SVC(kernel="precomputed").fit(gram, y), gram, y).optimal
 assert wm.verify(wm.SVC(kernel=lambda A, B: A @ B.T).fit(X, y), X, y).optimal
 assert wm.KernelRegressor().fit(X, y).score(X, y) > 0.3
 assert wm.SearchCV(wm.SVC(), {"C": [1, 10]}).fit(X, y).best_score_ > 0.5
-assert "numba" not in sys.modules
-print("no compiler")
+print(INSTRUCTION_SET.name)

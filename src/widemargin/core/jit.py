@@ -1,4 +1,4 @@
-"""The decorators that mark code for compiling. They import no compiler.
+"""The decorators that mark code for compiling. The compiler is in `tools/widemargin_build`.
 
     compiled    an entry point, which Python calls. Compiled code may call it too.
     unit        the same, but only compiled code calls it
@@ -7,7 +7,7 @@
     outlined    the same, never copied: for a loop that needs every SIMD register to itself
     callback    a Python function that compiled code calls
     record      a class whose instances compiled code passes by reference
-    intrinsic   an operation that `core/compiler` implements directly in LLVM IR
+    intrinsic   an operation that the compiler implements directly in LLVM IR
 
 Compiled code is the subset of Python that Numba understands, without Numba's runtime. So it cannot
 call `np.empty`. It takes its work arrays from an `Arena`, or from its caller.
@@ -19,14 +19,10 @@ to callbacks. One whose annotations include `Reals` is compiled for float32 and 
 entry point releases the GIL, and returns None, a number or a plain tuple of numbers.
 """
 
-import functools
-import hashlib
 import inspect
 import os
-import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -48,17 +44,6 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-@functools.cache
-def file_digest(path: str | Path) -> str:
-    """A hash of the file as it was when first asked for."""
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
-
-
-def module_digest(name: str) -> str:
-    """The decorators ask for it at import, so that a later edit cannot pass for the loaded code."""
-    return file_digest(str(sys.modules[name].__file__))
-
-
 class Marked:
     """A function under one of the decorators."""
 
@@ -66,7 +51,6 @@ class Marked:
         self.__module__, self.__doc__ = function.__module__, function.__doc__
         self.function = function
         self.name = f"{function.__module__}.{function.__qualname__}"
-        module_digest(function.__module__)
 
 
 class Subroutine(Marked):
@@ -82,7 +66,7 @@ class Outlined(Subroutine):
 
 
 class Intrinsic(Marked):
-    """An operation with no Python body. `core/compiler` has a function of the same name."""
+    """An operation with no Python body. The compiler has a function of the same name."""
 
 
 class Unit(Marked):
@@ -113,11 +97,6 @@ class Callback(Marked):
     Its array arguments are views of the caller's memory, and must not outlive the call. An array
     that it returns must be kept alive by some Python object. If it raises, so does the entry point.
     """
-
-    @property
-    def symbol(self) -> str:
-        """The name by which machine code refers to it."""
-        return f"widemargin.callback.{self.name}"
 
     def __call__(self, *packed: Any) -> Any:
         return self.function(*map(_unpacked, self._annotations, packed))
@@ -173,5 +152,4 @@ def record(cls: Class) -> Class:
     is the `Arena` that is to hold it. An entry point works on a copy of a record from Python.
     """
     RECORD_CLASSES.append(cls)
-    module_digest(cls.__module__)
     return cls

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from widemargin.core.requirements import naming_missing_packages
+
 # After the first of these, work counts as slow if at its pace so far it would take the second.
 SECONDS_TO_JUDGE, SLOW_SECONDS = 20, 300
 # report(part, fraction) says that this fraction of that part of the work is done.
@@ -28,8 +30,9 @@ def progress_bar(
 @contextmanager
 def _shown_bar(title: str, parts: int, time_left: bool, hint: str) -> Iterator[ProgressCallback]:
     # Rich takes longer to import than most fits take to run.
-    from rich.console import Console
-    from rich.progress import Progress, TimeElapsedColumn
+    with naming_missing_packages("The progress bar that `verbose` shows"):
+        from rich.console import Console
+        from rich.progress import Progress, TimeElapsedColumn
 
     columns = list(Progress.get_default_columns())
     if not time_left:

@@ -1,12 +1,12 @@
 """How many cores and how much memory this process may use, in a container too."""
 
+import ctypes
 import functools
 import os
 import sys
 from pathlib import Path
 
 import joblib
-import psutil
 
 from widemargin.core.arrays import MEGABYTE
 
@@ -38,6 +38,8 @@ def _has_started_dask_workers() -> bool:
 
 @functools.cache
 def _share_at_start(process: int) -> str:
+    import psutil  # Dask's scheduler requires it
+
     return str(psutil.Process(process).environ().get("OMP_NUM_THREADS", ""))
 
 
@@ -55,7 +57,16 @@ def total_memory(cgroup_root: Path = CGROUP_ROOT) -> int:
     """Return the bytes of physical memory, or the container's limit where that is less."""
     files = cgroup_root / "memory.max", cgroup_root / "memory" / "memory.limit_in_bytes"
     limits = [path.read_text().strip() for path in files if os.access(path, os.R_OK)]
-    return min([int(psutil.virtual_memory().total), *(int(n) for n in limits if n.isdecimal())])
+    return min([_physical_memory(), *(int(n) for n in limits if n.isdecimal())])
+
+
+def _physical_memory() -> int:
+    if sys.platform == "win32":
+        # A MEMORYSTATUSEX begins with its own size, and has the total in its second eight bytes.
+        status = (ctypes.c_uint64 * 8)(64)
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def cache_bytes(cache_size: float | None) -> int:

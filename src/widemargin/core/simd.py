@@ -8,7 +8,7 @@ hot loops are written with these vectors. LLVM lowers them to whatever the proce
 
 Vectors support + - * / and abs, and a scalar operand stands for that value in every lane. A
 `registers` argument must be a compile-time constant. Nothing checks bounds, and the operations
-work only inside compiled functions. `core/compiler/vectors.py` implements them.
+work only inside compiled functions. The compiler's `vectors.py` implements them.
 """
 
 from typing import Any, TypeAlias

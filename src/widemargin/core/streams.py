@@ -1,19 +1,20 @@
 """File access for data and models: reading text in blocks of whole lines, and atomic writing."""
 
+import bz2
 import codecs
+import gzip
 import io
+import lzma
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-import charset_normalizer
-from xopen import xopen
-
 from widemargin.core.atomic import atomic_output
 from widemargin.core.errors import DataError
+from widemargin.core.requirements import naming_missing_packages
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -26,13 +27,19 @@ FEWEST_HEAD_LINES = 4
 BLOCK_CHARACTERS = 2**22
 # Latin-1 decodes any bytes, so a binary file gets as far as the message that says it is not text.
 ENCODINGS = ["utf-16", "utf-32", "utf-8", "cp1252", "latin-1"]
-COMPRESSION_SUFFIXES = ".gz", ".bz2", ".xz"
+# For each suffix of a compressed file: how such a file begins, and what opens it around another.
+# gzip gets no name and no date, so that the same content gives the same bytes.
+COMPRESSIONS: dict[str, tuple[bytes, Callable[..., Any]]] = {
+    ".gz": (b"\x1f\x8b", lambda file, mode: gzip.GzipFile("", mode, 6, file, mtime=0)),
+    ".bz2": (b"BZh", bz2.BZ2File),
+    ".xz": (b"\xfd7zXZ\0", lzma.LZMAFile),
+}
 
 
 def format_suffix(path: PathLike) -> str:
     """Return the suffix in lower case, ignoring compression: ".csv" for "A.CSV.gz"."""
     name = Path(os.fspath(path).lower())
-    return Path(name.stem).suffix if name.suffix in COMPRESSION_SUFFIXES else name.suffix
+    return Path(name.stem).suffix if name.suffix in COMPRESSIONS else name.suffix
 
 
 class ByteStream(io.RawIOBase):
@@ -47,10 +54,11 @@ class ByteStream(io.RawIOBase):
         self._files = ExitStack()
         source: Any = sys.stdin.buffer
         if path != "-":
-            # xopen trusts a name's suffix over the content, so it gets a file without a name.
             source = self._files.enter_context(Path(path).open("rb"))  # noqa: SIM115
-            source.raw.name = None
-        self._file: IO[bytes] = xopen(source, "rb", threads=0)
+        self._file: IO[bytes] = source
+        for signature, decompressed in COMPRESSIONS.values():
+            if source.peek(len(signature)).startswith(signature):
+                self._file = decompressed(source, "rb")
         self._is_compressed = self._file is not source
         self.head = self._read_file(HEAD_BYTES)
         self._unread_head = io.BytesIO(self.head)
@@ -90,6 +98,8 @@ def detect_encoding(head: bytes) -> str:
     if len(head) == HEAD_BYTES:  # cut at a line end, so as not to split a character
         end = head.rfind(b"\n")
         head = head[: end + end % 2]
+    with naming_missing_packages("Reading a data file"):
+        import charset_normalizer
     matches = charset_normalizer.from_bytes(
         head, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
     )
@@ -182,5 +192,8 @@ def text_output(path: PathLike) -> Iterator[IO[str]]:
     if path == "-":
         yield sys.stdout
         return
-    with atomic_output(path) as temporary, xopen(temporary, "wt", threads=0, newline="") as file:
-        yield file
+    with atomic_output(path) as temporary, temporary.open("wb") as raw:
+        compression = COMPRESSIONS.get(Path(path).suffix.lower())
+        content = compression[1](raw, "wb") if compression else raw
+        with io.TextIOWrapper(content, "utf-8", newline="") as file:
+            yield file

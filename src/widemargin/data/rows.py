@@ -155,7 +155,7 @@ def select_columns(matrix: Matrix, ascending: Array) -> Matrix:
     SciPy's own indexing takes memory for every column of the matrix, used or not.
     """
     new_indices = np.searchsorted(ascending, matrix.indices)
-    kept = np.append(ascending, -1)[new_indices] == matrix.indices
+    kept = np.concatenate([ascending, [-1]])[new_indices] == matrix.indices
     indptr = np.append(0, np.cumsum(kept))[matrix.indptr]
     return sp.csr_array(
         (matrix.data[kept], new_indices[kept], indptr), (matrix.shape[0], len(ascending))

@@ -9,8 +9,8 @@ from importlib import import_module
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassifierMixin
-from wrapt import register_post_import_hook
 
+from widemargin.core.import_hooks import when_imported
 from widemargin.core.persistence import Class
 
 # The module that defines scikit-learn's SVMs. `patch_sklearn` leaves it alone.
@@ -19,10 +19,7 @@ SVM_MODULE = "sklearn.svm._classes"
 
 def _once_imported(name: str, action: Callable[[Any], object]) -> None:
     """Call `action` with scikit-learn's class of this name, now or when it comes to exist."""
-    # `import_module` waits for another thread that is still importing it.
-    register_post_import_hook(
-        lambda _: action(getattr(import_module(SVM_MODULE), name)), SVM_MODULE
-    )
+    when_imported(SVM_MODULE, lambda module: action(getattr(module, name)))
 
 
 def counts_as_scikit_learns(cls: Class) -> Class:

@@ -4,17 +4,16 @@ That code may save its models with skops, or with MLflow, which uses skops by de
 scikit-learn's SVMs without being told to trust them, so under the patch it does the same for ours.
 """
 
+import functools
 import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 import joblib
-import wrapt
 from joblib.parallel import BACKENDS, LokyBackend
 
+from widemargin.core.import_hooks import when_imported
 from widemargin.core.public import public
 from widemargin.estimators.subclassing import SVM_MODULE
 from widemargin.interop.parts import find_parts
@@ -60,11 +59,11 @@ def _update_skops_defaults(module: Any) -> None:
 
 
 def _wrap_mlflow(module: Any) -> None:
-    if getattr(module.save_model, "_self_wrapper", None) is not _save_with_our_types:
-        module.save_model = wrapt.FunctionWrapper(module.save_model, _save_with_our_types)
+    if getattr(save := module.save_model, "func", None) is not _save_with_our_types:
+        module.save_model = functools.wraps(save)(functools.partial(_save_with_our_types, save))
 
 
-def _save_with_our_types(save: Any, _: None, arguments: Any, options: dict[str, Any]) -> Any:
+def _save_with_our_types(save: Any, /, *arguments: Any, **options: Any) -> Any:
     """MLflow stores the types to trust beside a model, so that it also loads without the patch."""
     if _replaced and "skops_trusted_types" in inspect.signature(save).parameters:
         call = inspect.signature(save).bind(*arguments, **options).arguments
@@ -100,8 +99,8 @@ def patch_sklearn() -> None:
     _replaced.update({name: getattr(svm, name) for name in replacements}, loky=BACKENDS["loky"])
     vars(svm).update(replacements)
     joblib.register_parallel_backend("loky", _PatchingBackend)
-    wrapt.register_post_import_hook(_update_skops_defaults, SKOPS_DEFAULTS_MODULE)
-    wrapt.register_post_import_hook(_wrap_mlflow, "mlflow.sklearn")
+    when_imported(SKOPS_DEFAULTS_MODULE, _update_skops_defaults)
+    when_imported("mlflow.sklearn", _wrap_mlflow)
 
 
 @public
@@ -112,15 +111,3 @@ def unpatch_sklearn() -> None:
         vars(import_module("sklearn.svm")).update(_replaced)
         _replaced.clear()
         _update_skops_defaults(sys.modules.get(SKOPS_DEFAULTS_MODULE))
-
-
-@contextmanager
-def unpatched() -> Iterator[None]:
-    """For importing a library that must know scikit-learn's own classes."""
-    was_patched = bool(_replaced)
-    unpatch_sklearn()
-    try:
-        yield
-    finally:
-        if was_patched:
-            patch_sklearn()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from widemargin.core.errors import ModelFileError
+from widemargin.core.requirements import naming_missing_packages
 from widemargin.core.text import printable
 
 
@@ -12,8 +13,13 @@ from widemargin.core.text import printable
 def naming_the_file(name: str) -> Iterator[None]:
     """The readers' own messages continue a sentence that starts with the name."""
     try:
-        with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        with (
+            warnings.catch_warnings(action="error", category=RuntimeWarning),
+            naming_missing_packages(f"The model in {name}"),
+        ):
             yield
+    except ImportError:  # the installation is at fault, and not the file
+        raise
     except ModelFileError as error:
         raise ModelFileError(f"{name} {error}") from None
     except Exception as error:  # damaged content can raise anything in any library

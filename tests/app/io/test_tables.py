@@ -202,6 +202,7 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["clean", "German", "UTF-16", "gzip", workbook, columnar])
+@pytest.mark.slow
 def test_a_damaged_file_gives_rows_or_a_data_error(tmp_path, kind):
     content = kind(tmp_path / "t").read_bytes() if callable(kind) else VARIANTS[kind]
     refused = 0

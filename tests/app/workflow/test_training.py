@@ -68,7 +68,7 @@ def test_scores_are_scikit_learns(metric):
         getattr(metrics, metric.replace("-", "_") + "_score")(result.y, f)
     )
     precision, recall, *_ = metrics.precision_recall_fscore_support(
-        result.y, result.answers.predictions
+        result.y, result.answers.predictions, average=None
     )
     np.testing.assert_allclose(
         [[c["precision"], c["recall"]] for c in result.classes], np.c_[precision, recall]

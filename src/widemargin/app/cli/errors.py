@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from widemargin.app.cli.signals import removing_drafts_on_termination
+from widemargin.core.requirements import naming_missing_packages
 from widemargin.core.text import printable
 
 EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 130
@@ -18,7 +19,11 @@ def ending_cleanly() -> Iterator[None]:
     for stream in (sys.stdout, sys.stderr):  # a label need not be in the terminal's encoding
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        with warnings.catch_warnings(), removing_drafts_on_termination():
+        with (
+            warnings.catch_warnings(),
+            removing_drafts_on_termination(),
+            naming_missing_packages("This command"),
+        ):
             warnings.showwarning = lambda message, *_, **__: _tell(f"Warning: {message}")
             yield
             sys.stdout.flush()

@@ -1,6 +1,7 @@
 """Reads a sheet of a workbook: xlsx, xls or ods. Formulas give their saved values."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -32,7 +33,8 @@ def read_workbook(
         titles = [each.name for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
         if options.sheet and options.sheet not in titles:
             raise DataError(f"{file} has no sheet {quoted(options.sheet)}, only {listed(titles)}.")
-        sheets = map(book.get_sheet_by_name, [options.sheet] if options.sheet else titles)
+        read_sheet = partial(book.get_sheet_by_name, load_merged_cells=False)
+        sheets = map(read_sheet, [options.sheet] if options.sheet else titles)
         first = next(sheets)
         sheet = next((s for s in chain([first], sheets) if not _is_cover(s, expected)), first)
         records = islice(_records(sheet), options.skip_rows, None)

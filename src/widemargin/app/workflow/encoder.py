@@ -164,7 +164,7 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _transform_sparse(self, X: Matrix) -> Matrix:
         X = sp.csr_array(X)
         positions: Indices = np.searchsorted(self.scaled_, X.indices)
-        is_scaled = np.append(self.scaled_, -1)[positions] == X.indices
+        is_scaled = np.concatenate([self.scaled_, [-1]])[positions] == X.indices
         spreads: Floats = np.where(is_scaled, np.append(self.spreads_, 1)[positions], 1.0)
         return sp.csr_array((X.data / spreads, X.indices, X.indptr), X.shape)
 

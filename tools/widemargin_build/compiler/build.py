@@ -1,7 +1,6 @@
 """From a unit to an object file. That of an entry point has a function that CPython can call."""
 
 import gc
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,40 +12,38 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from widemargin.core.compiler.boundary import LONG, OBJECT, VOID, Boundary
-from widemargin.core.compiler.functions import UnlinkedLibrary, declare_records, dispatcher
-from widemargin.core.compiler.typing import result_type, variant_types
-from widemargin.core.instruction_sets import INSTRUCTION_SET, target_triple
+from widemargin.core.instruction_sets import INSTRUCTION_SET
 from widemargin.core.jit import EntryPoint, Unit
-from widemargin.core.machine_code import RAISE_SYMBOL
+from widemargin.core.machine_code import OBJECT_PREFIX, RAISE_SYMBOL
+from widemargin_build.compiler.boundary import LONG, OBJECT, VOID, Boundary
+from widemargin_build.compiler.functions import UnlinkedLibrary, declare_records, dispatcher
+from widemargin_build.compiler.typing import result_type, variant_types
+from widemargin_build.targets import C_FUNCTIONS, LLVM_PROCESSORS, PYTHON_FUNCTIONS, Platform
 
-# What the code may ask of the C library. It may also use CPython, LLVM's intrinsics and callbacks.
-C_FUNCTIONS = {"exp", "log", "log1p", "pow", "sqrt"}
 
-
-def compile_unit(unit: Unit) -> bytes:
-    """Compile a unit for this process's instruction set."""
+def compile_unit(unit: Unit, platform: Platform) -> bytes:
+    """Compile a unit for a platform, and for this process's instruction set."""
     with global_compiler_lock, _no_garbage_collection():
         declare_records()
         variants = [_compiled_for(unit, *each) for each in enumerate(variant_types(unit.function))]
         module = llvm.parse_assembly(str(_wrapper(unit, variants)))
         for library in _libraries_behind([variant.library for variant in variants]):
             module.link_in(library._get_module_for_linking(), preserve=True)
-        machine = _target_machine()
+        machine = _target_machine(platform)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        _optimise(module, {unit.name, *map(unit.symbol, range(2))}, machine)
+        _set_linkage(module, unit, platform)
+        _optimise(module, machine)
         _refuse_unknown_symbols(module, unit)
         return bytes(machine.emit_object(module))
 
 
-def _target_machine() -> Any:
-    """Linux gets the compact code of a shared library. Other systems get what Numba's JIT uses."""
+def _target_machine(platform: Platform) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
-    models = {"reloc": "pic", "codemodel": "small"} if sys.platform == "linux" else {"jit": True}
-    target = llvm.Target.from_triple(target_triple())
-    return target.create_target_machine(INSTRUCTION_SET.cpu, opt=3, **models)
+    processor = LLVM_PROCESSORS.get(INSTRUCTION_SET, "generic")
+    target = llvm.Target.from_triple(platform.llvm_triple)
+    return target.create_target_machine(processor, opt=3, reloc="pic", codemodel="small")
 
 
 @contextmanager
@@ -85,10 +82,18 @@ def _libraries_behind(roots: list[Any]) -> list[Any]:
     return list(reversed(callees_first))
 
 
-def _optimise(module: Any, exported: set[str], machine: Any) -> None:
+def _set_linkage(module: Any, unit: Unit, platform: Platform) -> None:
+    """Python sees the entry point and the objects' variables, and other units see the variants."""
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name not in exported:
+        if value.name == unit.name or value.name.startswith(OBJECT_PREFIX):
+            value.storage_class = "dllexport" if platform.system == "windows" else "default"
+        elif value.name in map(unit.symbol, range(2)):
+            value.visibility = "hidden"
+        elif not value.is_declaration:
             value.linkage = "internal"
+
+
+def _optimise(module: Any, machine: Any) -> None:
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=3)
     options.slp_vectorization = False  # as in Numba: it is slow, and the hot loops are explicit
@@ -97,12 +102,12 @@ def _optimise(module: Any, exported: set[str], machine: Any) -> None:
 
 
 def _refuse_unknown_symbols(module: Any, unit: Unit) -> None:
-    """Loading code that needs a part of Numba would crash a process that has not imported it."""
+    """A part of Numba, or of CPython outside its stable ABI, would be missing when it is loaded."""
     for value in (*module.functions, *module.global_variables):
-        is_known = (
-            value.name.startswith(("llvm.", "Py", "widemargin.")) or value.name in C_FUNCTIONS
-        )
-        if value.is_declaration and not is_known:
+        is_ours = value.name.startswith(("llvm.", "widemargin."))
+        if value.is_declaration and not (
+            is_ours or value.name in (*C_FUNCTIONS, *PYTHON_FUNCTIONS)
+        ):
             raise TypeError(f"{unit.name} needs {value.name}, which compiled code may not use.")
 
 
@@ -152,6 +157,6 @@ def _emit_call(python: Boundary, variant: Any, arguments: list[Any]) -> None:
         exception = builder.load(status.excinfoptr)
         pickled, size = (builder.extract_value(exception, field) for field in (0, 1))
         text = python.call("PyBytes_FromStringAndSize", OBJECT, pickled, builder.sext(size, LONG))
-        raising = python.symbol(RAISE_SYMBOL)
+        raising = python.python_object(RAISE_SYMBOL)
         python.call("PyObject_CallFunction", OBJECT, raising, python.text("N"), text, n_fixed=2)
     builder.ret(OBJECT(None))

@@ -1,4 +1,4 @@
-"""Turns an entry point into an object file. It is imported only when there is none to load.
+"""Turns a unit into an object file. It is imported only when one is missing.
 
 Numba translates each function to LLVM IR. The rest is done here, so that running the result needs
 neither Numba nor its runtime.

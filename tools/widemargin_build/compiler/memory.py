@@ -9,8 +9,8 @@ from numba import typeof, types
 from numba.core import cgutils
 
 from widemargin.core.arena import allocate
-from widemargin.core.compiler.boundary import LONG, OBJECT, contiguous_array
-from widemargin.core.compiler.typing import RecordType
+from widemargin_build.compiler.boundary import LONG, OBJECT, contiguous_array
+from widemargin_build.compiler.typing import RecordType
 
 
 def _allocated(context: Any, builder: Any, arena_type: Any, arena: Any, n_bytes: Any) -> Any:

@@ -14,8 +14,8 @@ from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 from numba.np.numpy_support import as_dtype
 
-from widemargin.core.compiler.typing import PYTHON_OBJECT, RecordType
 from widemargin.core.machine_code import ARRAY_CLASS_SYMBOL, TYPE_ERROR_SYMBOL
+from widemargin_build.compiler.typing import PYTHON_OBJECT, RecordType
 
 BYTE, INT, LONG, DOUBLE, VOID = *map(ir.IntType, (8, 32, 64)), ir.DoubleType(), ir.VoidType()
 OBJECT = BYTE.as_pointer()
@@ -45,16 +45,22 @@ class Boundary:
         function = cgutils.get_or_insert_function(self.builder.module, signature, name)
         return self.builder.call(function, arguments)
 
-    def symbol(self, name: str) -> Any:
-        """The address that this name has when the code is loaded."""
+    def python_object(self, name: str) -> Any:
+        """The object that `core/machine_code.py` puts in the library's variable of this name."""
         module = self.builder.module
-        return module.globals.get(name) or ir.GlobalVariable(module, BYTE, name)
+        if name not in module.globals:
+            variable = ir.GlobalVariable(module, OBJECT, name)
+            # The linker makes one variable of those that several object files have.
+            variable.linkage, variable.initializer = "common", OBJECT(None)
+        return self.builder.load(module.globals[name])
 
     def text(self, text: str) -> Any:
         return self.context.insert_const_string(self.builder.module, text)
 
     def set_type_error(self, message: str) -> None:
-        self.call("PyErr_SetString", VOID, self.symbol(TYPE_ERROR_SYMBOL), self.text(message))
+        self.call(
+            "PyErr_SetString", VOID, self.python_object(TYPE_ERROR_SYMBOL), self.text(message)
+        )
 
     def to_python(self, kind: Any, value: Any) -> Any:
         """A new reference to the value. See `core.jit.Callback` for the form of arrays."""
@@ -179,7 +185,7 @@ class Boundary:
 
     def _emit_array_check(self, source: Any, ndim: Any, kind: Any, itemsize: Any) -> None:
         builder, mismatch = self.builder, self.builder.append_basic_block()
-        classes = self._read(source, OBJECT_CLASS, OBJECT), self.symbol(ARRAY_CLASS_SYMBOL)
+        classes = self._read(source, OBJECT_CLASS, OBJECT), self.python_object(ARRAY_CLASS_SYMBOL)
         self._require(
             builder.trunc(self.call("PyType_IsSubtype", INT, *classes), ir.IntType(1)), mismatch
         )

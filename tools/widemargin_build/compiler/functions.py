@@ -17,9 +17,6 @@ from numba.core.typed_passes import NopythonTypeInference
 from numba.core.typing.templates import infer_global
 from numba.extending import intrinsic, typeof_impl
 
-from widemargin.core.compiler import memory, vectors
-from widemargin.core.compiler.boundary import INT, OBJECT, VOID, Boundary
-from widemargin.core.compiler.typing import numba_type, result_type, variant_types
 from widemargin.core.jit import (
     RECORD_CLASSES,
     Callback,
@@ -30,6 +27,10 @@ from widemargin.core.jit import (
     Subroutine,
     Unit,
 )
+from widemargin.core.machine_code import OBJECT_PREFIX
+from widemargin_build.compiler import memory, vectors
+from widemargin_build.compiler.boundary import INT, OBJECT, VOID, Boundary
+from widemargin_build.compiler.typing import numba_type, result_type, variant_types
 
 # "_nrt": False turns Numba's runtime off. It would have to be loaded with the code, and its atomic
 # reference counts make threads that share an array contend.
@@ -206,7 +207,9 @@ def _emit_callback(
     gil = python.call("PyGILState_Ensure", INT)
     kinds = types.BaseTuple.from_types(signature.args)
     arguments = python.to_python(kinds, context.make_tuple(builder, kinds, values))
-    returned = python.call("PyObject_CallObject", OBJECT, python.symbol(marked.symbol), arguments)
+    returned = python.call(
+        "PyObject_CallObject", OBJECT, python.python_object(OBJECT_PREFIX + marked.name), arguments
+    )
     python.call("Py_DecRef", VOID, arguments)
     with builder.if_then(cgutils.is_null(builder, returned), likely=False):
         builder.branch(failure)
