@@ -8,6 +8,8 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.collections import PathCollection
+from matplotlib.figure import Figure
 from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -78,6 +80,13 @@ def test_margins_and_the_least_c_take_a_lazy_frame():
     assert wm.margins(model, lazy[FEATURES], lazy.y).misclassified.mean() < 0.05
     expected = wm.l1_min_c(FRAME[FEATURES], FRAME.y)
     assert wm.l1_min_c(lazy[FEATURES], lazy.y) == pytest.approx(expected)
+
+
+def test_a_plot_colours_each_lazy_row_by_its_own_label():
+    lazy, model = restless(), wm.SVC().fit(FRAME[FEATURES], FRAME.y)
+    ax = wm.plot_boundary(model, lazy[FEATURES], lazy.y, ax=Figure().subplots())
+    by_class = [each.get_offsets() for each in ax.collections if type(each) is PathCollection]
+    assert [(points[:, 0] > 0).mean() for points in by_class[:2]] == [0, 1]
 
 
 def test_arrays_from_one_random_task_stay_together(client):

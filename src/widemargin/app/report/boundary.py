@@ -18,6 +18,7 @@ from sklearn.decomposition import PCA
 from widemargin.app.report.plots import MAX_PLOT_LABELS, axes_or_new, plot_label, sample_rows
 from widemargin.app.workflow.model import without_names
 from widemargin.core.arrays import Floats, Indices
+from widemargin.core.dask_rows import in_memory
 from widemargin.core.public import public
 from widemargin.diagnostics.functions import dense
 from widemargin.diagnostics.models import class_numbers, final_step
@@ -45,7 +46,7 @@ def plot_boundary(
 
     `labels` has names for the classes, in the order of `classes_`.
     """
-    ax = axes_or_new(ax)
+    ax, (X, y) = axes_or_new(ax), in_memory(X, y)
     estimator, X = final_step(model, X)
     if not can_draw_boundary(estimator):
         raise ValueError(
