@@ -14,9 +14,8 @@ from .app.report.plots import (
 from .app.workflow.applying import evaluate, predict_file, verify_file
 from .app.workflow.converting import convert_data
 from .app.workflow.dataset import Dataset, read_dataset
-from .app.workflow.description import describe
 from .app.workflow.metrics import Evaluation
-from .app.workflow.model import TableModel
+from .app.workflow.model import TableModel, describe
 from .app.workflow.training import Training, train
 from .core.certificate import Certificate
 from .core.errors import DataError, ModelFileError, NotSeparableError, TooLargeError

@@ -28,6 +28,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from widemargin.core.lazy import cached_property
+from widemargin.core.machine_code import python_function
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
@@ -85,10 +86,9 @@ class EntryPoint(Unit):
 
     @cached_property
     def _machine_code(self) -> Callable[..., Any]:
+        # This function's module has by now imported every callback that it can reach.
         with _LOADING:
-            from widemargin.core.machine_code import python_function
-
-            return python_function(self)
+            return python_function(self, {each.name: each for each in CALLBACKS})
 
 
 class Callback(Marked):

@@ -8,7 +8,7 @@ import ctypes
 import functools
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +17,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from widemargin.core.instruction_sets import INSTRUCTION_SET, refuse_unsupported_instruction_set
-from widemargin.core.jit import CALLBACKS, EntryPoint
 
 # The library has a variable for each Python object that it needs, which is filled in here. These
 # are the names of three, and each callback has its own.
@@ -40,11 +39,14 @@ SHIPPED_LIBRARY = (
 )
 
 
-def python_function(entry: EntryPoint) -> Callable[..., Any]:
-    """The entry point as a built-in function. Only one thread at a time may call this."""
+def python_function(entry: Any, callbacks: Mapping[str, object]) -> Callable[..., Any]:
+    """An `EntryPoint` as a built-in function. Only one thread at a time may call this.
+
+    `callbacks` has, by name, every callback that the entry point can reach.
+    """
     refuse_unsupported_instruction_set()
     library = _library_with(entry)
-    _fill_in_objects(library)
+    _fill_in_objects(library, callbacks)
     address = ctypes.cast(library[entry.name], ctypes.c_void_p)
     definition = _MethodDefinition(entry.name.encode(), address, METH_VARARGS)
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
@@ -59,7 +61,7 @@ def _opened(path: Path) -> ctypes.CDLL:
     return ctypes.CDLL(str(path))
 
 
-def _library_with(entry: EntryPoint) -> ctypes.CDLL:
+def _library_with(entry: Any) -> ctypes.CDLL:
     if SHIPPED_LIBRARY.exists():
         return _opened(SHIPPED_LIBRARY)
     if not find_spec("widemargin_build"):
@@ -72,12 +74,10 @@ def _library_with(entry: EntryPoint) -> ctypes.CDLL:
     return _opened(library_for(entry))
 
 
-def _fill_in_objects(library: ctypes.CDLL) -> None:
-    """An entry point's module has imported every callback that the entry point can reach."""
-    objects = {ARRAY_CLASS_SYMBOL: np.ndarray, TYPE_ERROR_SYMBOL: TypeError, RAISE_SYMBOL: _raise}
-    for symbol, value in (
-        objects | {OBJECT_PREFIX + each.name: each for each in CALLBACKS}
-    ).items():
+def _fill_in_objects(library: ctypes.CDLL, callbacks: Mapping[str, object]) -> None:
+    objects = {OBJECT_PREFIX + name: callback for name, callback in callbacks.items()}
+    objects |= {ARRAY_CLASS_SYMBOL: np.ndarray, TYPE_ERROR_SYMBOL: TypeError, RAISE_SYMBOL: _raise}
+    for symbol, value in objects.items():
         with suppress(ValueError):  # this library has no use for it
             ctypes.c_void_p.in_dll(library, symbol).value = id(value)
 

@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 
 from widemargin.app.report import plots
 from widemargin.app.report.boundary import can_draw_boundary, plot_boundary
-from widemargin.app.workflow.description import describe, description_lines
+from widemargin.app.workflow.description import description_lines
 from widemargin.app.workflow.metrics import Evaluation
-from widemargin.app.workflow.model import TableModel
+from widemargin.app.workflow.model import TableModel, describe
 from widemargin.app.workflow.targets import REGRESSION
 from widemargin.app.workflow.training import Training
 from widemargin.core.public import public

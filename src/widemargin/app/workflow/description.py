@@ -1,17 +1,12 @@
-"""Describes a model as a dict and in sentences, for the commands, scripts and the report."""
+"""Puts a model's parameters, certificate and scores into words, for the commands and the report."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
-
 from widemargin.app.workflow.kernel_text import kernel_text
 from widemargin.app.workflow.metrics import score_sentence
-from widemargin.app.workflow.model import TableModel, is_scikit_learns_svm
 from widemargin.core.certificate import Certificate
-from widemargin.core.public import public
 from widemargin.kernels.records import KERNELS
 
 SHOWN_PARAMETERS = (
@@ -53,65 +48,23 @@ def certificate_figures(certificate: Certificate) -> dict[str, Any]:
     return {name: value for name, value in figures.items() if name not in of_budget}
 
 
-def _as_table(model: Any) -> TableModel:
-    if isinstance(model, TableModel):
-        return model
-    model = getattr(model, "best_estimator_", model)
-    svm = model[-1] if isinstance(model, Pipeline) else model
-    if isinstance(svm, BaseEstimator):
-        check_is_fitted(svm)
-    is_svm = hasattr(svm, "certificate_") or is_scikit_learns_svm(svm)
-    if not (is_svm and hasattr(model, "n_features_in_")):
-        raise ValueError(
-            "Only an SVM can be described, alone or at the end of a pipeline that takes numbers. "
-            f"Take the SVM out of this {type(model).__name__}, and describe it from Python."
-        )
-    return TableModel.around(model)
-
-
-@public
-def describe(model: Any) -> dict[str, Any]:
-    """Return a fitted model's parameters, columns, certificate and scores, as a dict for JSON.
-
-    The model is a `TableModel`, or an SVM, ours or scikit-learn's, alone or in a pipeline.
-    """
-    table = _as_table(model)
-    estimator = table.machine
-    kernel = getattr(estimator, "kernel", None)
-    of_kernel = KERNELS[str(kernel)].parameters if str(kernel) in KERNELS else ()
+def shown_parameters(svm: Any, label_of: Mapping[Any, str]) -> dict[str, Any]:
+    """The parameters that shape a fitted model. `label_of` has the label of each of its classes."""
+    kernel = str(getattr(svm, "kernel", None))
+    of_kernel = KERNELS[kernel].parameters if kernel in KERNELS else ()
     names = *SHOWN_PARAMETERS, *(name for name in of_kernel if name != "gamma")
-    parameters = {
-        name: value for name in names if (value := getattr(estimator, name, None)) is not None
-    }
+    parameters = {name: value for name in names if (value := getattr(svm, name, None)) is not None}
     if isinstance(factors := parameters.get("class_weight"), dict):
-        names_of = dict(zip(table.classes.tolist(), table.labels, strict=True))
-        parameters["class_weight"] = {names_of.get(key, key): factors[key] for key in factors}
-    if hasattr(estimator, "kernel_"):
-        parameters["kernel"] = kernel_text(estimator.kernel_)
+        parameters["class_weight"] = {label_of.get(key, key): factors[key] for key in factors}
+    if hasattr(svm, "kernel_"):
+        parameters["kernel"] = kernel_text(svm.kernel_)
     if "gamma" in of_kernel:
-        parameters["gamma"] = estimator.gamma_
-    may_be_read_from_text = hasattr(estimator, "first_index_") or kernel == "precomputed"
-    if estimator.certificate_.status == "unknown" and may_be_read_from_text:
+        parameters["gamma"] = svm.gamma_
+    may_be_read_from_text = hasattr(svm, "first_index_") or kernel == "precomputed"
+    if svm.certificate_.status == "unknown" and may_be_read_from_text:
         # The model files of LIBSVM and LIBLINEAR do not store these.
         parameters = {k: v for k, v in parameters.items() if k not in ("C", "nu", "epsilon")}
-    return {
-        **({"alert": table.summary["alert"]} if "alert" in table.summary else {}),  # to come first
-        "estimator": type(estimator).__name__,
-        "parameters": parameters,
-        "task": table.task,
-        "target": table.schema.target,
-        "labels": table.labels,
-        "features": table.schema.width,
-        "columns": [
-            {**vars(column), "categories": [*column.categories]} for column in table.schema.columns
-        ],
-        "support_vectors": len(estimator.support_) if hasattr(estimator, "support_") else None,
-        "threshold": table.threshold,
-        **({} if table.shifts is None else {"shifts": table.shifts.tolist()}),
-        "certificate": certificate_figures(estimator.certificate_),
-        "verdict": certificate_sentence(estimator.certificate_),
-        **{name: value for name, value in table.summary.items() if name != "trivial"},
-    }
+    return parameters
 
 
 def description_lines(facts: dict[str, Any]) -> list[str]:

@@ -5,35 +5,62 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
 from widemargin.app.io.numbers import MISSING_WORDS
 from widemargin.app.workflow.encoder import Encoder
-from widemargin.app.workflow.model import TableModel
-from widemargin.app.workflow.schema import Column
+from widemargin.app.workflow.schema import Column, Schema
 from widemargin.app.workflow.spellings import KEYS, Vocabulary, plain_key
-from widemargin.app.workflow.targets import REGRESSION
+from widemargin.core.arrays import Array
 from widemargin.core.text import quoted
 from widemargin.interop.onnx_export.graph import Tensor, refusal
 from widemargin.interop.onnx_export.inputs import Columns, Inputs, decoded, side_by_side
 from widemargin.interop.onnx_export.outputs import Results, onnx_file
-from widemargin.interop.onnx_export.steps import Walk
+from widemargin.interop.onnx_export.steps import STEPS
 from widemargin.interop.onnx_export.transformers import DEVIATIONS, standardised
+from widemargin.interop.onnx_export.walk import Walk
 
 UNSEEN_CATEGORY = -1.0
 # What `str.strip` removes, for the regular expressions of ONNX, which are RE2's.
 SPACES = r"[\t-\r\x1c-\x1f\x85\p{Z}]*"
 
 
-def onnx_export(model: TableModel) -> bytes:
-    if type(model) is not TableModel:
-        raise refusal(f"{type(model).__name__} is a subclass, whose own code would be lost")
-    schema, estimator = model.schema, model.estimator
+def regressor_file(schema: Schema, estimator: Any, centre: float, spread: float) -> bytes:
+    """The estimator predicts (y - centre) / spread, and the file y."""
+    inputs, results = _converted(schema, estimator)
+    return onnx_file(inputs, Results(results.decision.scaled(spread, centre)))
+
+
+def classifier_file(
+    schema: Schema,
+    estimator: Any,
+    labels: list[str],
+    label_indices: Callable[[Array], Array],
+    threshold: float | None,
+) -> bytes:
+    """`label_indices` finds the estimator's classes in `labels`. One class has no labels."""
+    inputs, results = _converted(schema, estimator)
+    if not labels or results.winners is None:
+        return onnx_file(inputs, results)
+    indices = label_indices(np.asarray(results.classes))
+    winners = results.winners.looked_up(indices.astype(np.float64))
+    if p := results.probabilities:  # a column for each label, also one that training did not see
+        placed = p.tensor @ np.eye(len(labels))[indices]
+        results = results._replace(probabilities=p._replace(tensor=placed, width=len(labels)))
+    if threshold is not None and len(labels) == 2:
+        scores = results.scores
+        winners = (scores.tensor.take([scores.width - 1]) >= threshold).as_numbers()
+    return onnx_file(inputs, results._replace(winners=winners, classes=labels))
+
+
+def _converted(schema: Schema, estimator: Any) -> tuple[Inputs, Results]:
+    """An input for each of the schema's columns, and what the estimator predicts from them."""
     for column in schema.columns:
         if column.kind in ("date", "text"):
             content = "dates" if column.kind == "date" else "free text"
@@ -48,7 +75,7 @@ def onnx_export(model: TableModel) -> bytes:
             rules = list(_matching_rules(schema.columns[at], kept, missing))
             inputs.decoders[int(at)] = functools.partial(_category_codes, rules)
         x, estimator = _encoded(encoder, x), estimator[1:]
-    return onnx_file(inputs, _in_own_terms(model, Walk().predicted(estimator, x)))
+    return inputs, Walk(STEPS).predicted(estimator, x)
 
 
 def _kept_categories(encoder: Encoder) -> list[list[int]]:
@@ -81,23 +108,6 @@ def _encoded(encoder: Encoder, x: Columns) -> Columns:
         parts.append(x.indicators(x.values.take([at]).equals(kept).as_numbers(), len(kept)))
     gaps = x.values.take(encoder.gappy_).op("IsNaN").as_numbers()
     return side_by_side([*parts, x.indicators(gaps, len(encoder.gappy_))])
-
-
-def _in_own_terms(model: TableModel, results: Results) -> Results:
-    """The SVM's results in the target's units, or with the model's labels and threshold."""
-    if model.task == REGRESSION:
-        return Results(results.decision.scaled(model.target_spread, model.target_centre))
-    if not model.labels or results.winners is None:
-        return results
-    indices = model._label_indices(np.asarray(results.classes))
-    winners = results.winners.looked_up(indices.astype(np.float64))
-    if p := results.probabilities:  # a column for each label, also one that training did not see
-        placed = p.tensor @ np.eye(len(model.labels))[indices]
-        results = results._replace(probabilities=p._replace(tensor=placed, width=len(model.labels)))
-    if model.threshold is not None and len(model.labels) == 2:
-        scores = results.scores
-        winners = (scores.tensor.take([scores.width - 1]) >= model.threshold).as_numbers()
-    return results._replace(winners=winners, classes=model.labels)
 
 
 def _category_codes(rules: list[tuple[str, float]], text: Tensor) -> Tensor:

@@ -13,8 +13,8 @@ from widemargin.app.workflow.applying import LabelledRows, read_labelled_rows
 from widemargin.app.workflow.copies import find_copies
 from widemargin.app.workflow.folds import Fold
 from widemargin.app.workflow.importance import can_assess_columns, column_importances
-from widemargin.app.workflow.metrics import Evaluation, baseline_of, evaluation_of
-from widemargin.app.workflow.model import Answers, TableModel
+from widemargin.app.workflow.metrics import Answers, Evaluation, baseline_of, evaluation_of
+from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.plan import HOLD_OUT_FOLDS, TrainingPlan
 from widemargin.app.workflow.tuning import Tuning
 from widemargin.core.arrays import Array, Floats, Indices, Matrix

@@ -10,14 +10,33 @@ import numpy as np
 from sklearn import metrics
 
 from widemargin.app.workflow.annotations import Annotations
-from widemargin.app.workflow.model import Answers
 from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION, task_of
 from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.persistence import table_part
 from widemargin.core.public import public
 
 N_BOOTSTRAP_SAMPLES = 100
 # A model beats a constant if it does so in at least this share of the bootstrap samples.
 CONVINCING_SHARE = 0.95
+
+
+@table_part
+class Answers(NamedTuple):
+    """A model's outputs for some rows.
+
+    Attributes
+    ----------
+    predictions : array of shape (n_samples,)
+        Regression values, indices into the labels, or for one class 1 (inlier) and -1 (outlier).
+    scores : array of shape (n_samples,) or None
+        For two classes or one: the decision value, or the positive class's probability if the
+        model has probabilities. A threshold applies to this.
+    probabilities : array of shape (n_samples, n_classes) or None
+    """
+
+    predictions: Array
+    scores: Floats | None = None
+    probabilities: Floats | None = None
 
 
 class Metric(NamedTuple):

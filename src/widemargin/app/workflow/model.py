@@ -3,24 +3,32 @@
 import copy
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
 from widemargin.app.io.chunks import LABEL_COLUMN
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.workflow.calibration import with_shifts
+from widemargin.app.workflow.description import (
+    certificate_figures,
+    certificate_sentence,
+    description_lines,
+    shown_parameters,
+)
 from widemargin.app.workflow.matching import SchemaMatcher
+from widemargin.app.workflow.metrics import Answers
 from widemargin.app.workflow.records import PlainRecords, as_columns, as_records
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX, Column, Schema
 from widemargin.app.workflow.targets import ONE_CLASS, REGRESSION, task_of
 from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.lazy import cached_property
-from widemargin.core.persistence import Persistent, table_part
+from widemargin.core.persistence import Persistent
 from widemargin.core.public import public
 from widemargin.core.text import number_text
 from widemargin.estimators.svm import SupportVectorMachine
@@ -28,25 +36,6 @@ from widemargin.saving.checks import require
 from widemargin.saving.classes import class_named
 from widemargin.saving.libsvm import LOSES_PREPROCESSING, LibsvmExport
 from widemargin.saving.libsvm_rows import with_n_columns
-
-
-@table_part
-class Answers(NamedTuple):
-    """A model's outputs for some rows.
-
-    Attributes
-    ----------
-    predictions : array of shape (n_samples,)
-        Regression values, indices into the labels, or for one class 1 (inlier) and -1 (outlier).
-    scores : array of shape (n_samples,) or None
-        For two classes or one: the decision value, or the positive class's probability if the
-        model has probabilities. A threshold applies to this.
-    probabilities : array of shape (n_samples, n_classes) or None
-    """
-
-    predictions: Array
-    scores: Floats | None = None
-    probabilities: Floats | None = None
 
 
 @public
@@ -95,7 +84,7 @@ class TableModel(Persistent):
         if not hasattr(model, "predict"):
             raise ValueError(f"This {type(model).__name__} cannot predict.")
         machine = model[-1] if isinstance(model, Pipeline) else model
-        if is_scikit_learns_svm(machine):
+        if _is_scikit_learns_svm(machine):
             from widemargin.interop.converting import from_sklearn  # which few callers need
 
             return cls.around(from_sklearn(model))
@@ -250,10 +239,21 @@ class TableModel(Persistent):
             obstacles.append("its threshold would be lost")
         return LibsvmExport(self.shifted_estimator, self.labels, self.schema.first_index, obstacles)
 
-    def _onnx_export(self) -> Any:
-        from widemargin.app.workflow.exporting import onnx_export
+    def _onnx_export(self) -> bytes:
+        # Both need the optional package onnx.
+        from widemargin.app.workflow import exporting
+        from widemargin.interop.onnx_export.graph import refusal
 
-        return onnx_export(self if self.shifts is None else self._shifted)
+        if type(self) is not TableModel:
+            raise refusal(f"{type(self).__name__} is a subclass, whose own code would be lost")
+        schema, estimator = self.schema, self.shifted_estimator
+        if self.task == REGRESSION:
+            return exporting.regressor_file(
+                schema, estimator, self.target_centre, self.target_spread
+            )
+        return exporting.classifier_file(
+            schema, estimator, self.labels, self._label_indices, self.threshold
+        )
 
     @staticmethod
     def _part_class(name: str) -> Any:
@@ -268,8 +268,6 @@ class TableModel(Persistent):
 
     def _check_loaded(self) -> None:
         """Raise if the fields that `load` found in a model file do not fit together."""
-        from widemargin.app.workflow.description import describe, description_lines  # imports us
-
         schema = self.schema
         require(isinstance(schema, Schema), "the schema")
         require(
@@ -308,7 +306,51 @@ class TableModel(Persistent):
         return copied
 
 
-def is_scikit_learns_svm(estimator: Any) -> bool:
+@public
+def describe(model: Any) -> dict[str, Any]:
+    """Return a fitted model's parameters, columns, certificate and scores, as a dict for JSON.
+
+    The model is a `TableModel`, or an SVM, ours or scikit-learn's, alone or in a pipeline.
+    """
+    table = _as_table(model)
+    svm, label_of = table.machine, dict(zip(table.classes.tolist(), table.labels, strict=True))
+    return {
+        **({"alert": table.summary["alert"]} if "alert" in table.summary else {}),  # to come first
+        "estimator": type(svm).__name__,
+        "parameters": shown_parameters(svm, label_of),
+        "task": table.task,
+        "target": table.schema.target,
+        "labels": table.labels,
+        "features": table.schema.width,
+        "columns": [
+            {**vars(column), "categories": [*column.categories]} for column in table.schema.columns
+        ],
+        "support_vectors": len(svm.support_) if hasattr(svm, "support_") else None,
+        "threshold": table.threshold,
+        **({} if table.shifts is None else {"shifts": table.shifts.tolist()}),
+        "certificate": certificate_figures(svm.certificate_),
+        "verdict": certificate_sentence(svm.certificate_),
+        **{name: value for name, value in table.summary.items() if name != "trivial"},
+    }
+
+
+def _as_table(model: Any) -> TableModel:
+    if isinstance(model, TableModel):
+        return model
+    model = getattr(model, "best_estimator_", model)
+    svm = model[-1] if isinstance(model, Pipeline) else model
+    if isinstance(svm, BaseEstimator):
+        check_is_fitted(svm)
+    is_svm = hasattr(svm, "certificate_") or _is_scikit_learns_svm(svm)
+    if not (is_svm and hasattr(model, "n_features_in_")):
+        raise ValueError(
+            "Only an SVM can be described, alone or at the end of a pipeline that takes numbers. "
+            f"Take the SVM out of this {type(model).__name__}, and describe it from Python."
+        )
+    return TableModel.around(model)
+
+
+def _is_scikit_learns_svm(estimator: Any) -> bool:
     return type(estimator).__module__.startswith("sklearn.svm.")
 
 

@@ -28,8 +28,8 @@ from widemargin.app.workflow.dataset import Dataset
 from widemargin.app.workflow.encoder import Encoder
 from widemargin.app.workflow.folds import Fold, random_folds, split
 from widemargin.app.workflow.kernel_text import columns_of_counts
-from widemargin.app.workflow.metrics import METRICS, score_of
-from widemargin.app.workflow.model import Answers, TableModel
+from widemargin.app.workflow.metrics import METRICS, Answers, score_of
+from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
 from widemargin.app.workflow.targets import CLASSIFICATION, REGRESSION
 from widemargin.app.workflow.tuning import Choices, Tuning, tuned

@@ -26,7 +26,7 @@ from widemargin.app.workflow.defaults import (
     linear_rival,
     serving_rare_classes,
 )
-from widemargin.app.workflow.description import describe, description_lines
+from widemargin.app.workflow.description import description_lines
 from widemargin.app.workflow.encoder import SCALINGS
 from widemargin.app.workflow.folds import split_sentence
 from widemargin.app.workflow.holding_out import HeldOutFits
@@ -36,7 +36,7 @@ from widemargin.app.workflow.metrics import (
     baseline_of,
     checked_metric,
 )
-from widemargin.app.workflow.model import TableModel
+from widemargin.app.workflow.model import TableModel, describe
 from widemargin.app.workflow.plan import TrainingPlan
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
 from widemargin.app.workflow.targets import (

@@ -4,6 +4,7 @@ graph         writes operators, loops and the file
 inputs        `Columns`, which flow between steps, and the choice of each input's type
 outputs       `Results`, which a predictor gives, and the outputs that are made of them
 steps         the table of the steps that may be exported
+walk          converts a step, and the steps inside it, by that table
 transformers  scalers, projections, selectors, and the steps that join columns
 categories    the imputer and the encoders, which also take text
 kernels       the built-in kernels

@@ -1,7 +1,7 @@
 """scikit-learn's steps that hold others. `walk` converts what they hold."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import (
@@ -21,15 +21,13 @@ from widemargin.interop.onnx_export.outputs import (
     joined_values,
     probability_values,
 )
-
-if TYPE_CHECKING:
-    from widemargin.interop.onnx_export.steps import Walk
+from widemargin.interop.onnx_export.walk import Walk
 
 # A scaler is known by its inverse at 0 and here. At 1, a large centre would hide its factor.
 FAR = 2.0**60
 
 
-def pipeline(walk: "Walk", step: Any, x: Columns) -> Columns | Results:
+def pipeline(walk: Walk, step: Any, x: Columns) -> Columns | Results:
     *earlier, last = (each for _, each in step.steps)
     for each in earlier:
         x = walk.transformed(each, x)
@@ -42,19 +40,19 @@ def best_model(search: Any) -> Any:
     return search.best_estimator_
 
 
-def search(walk: "Walk", step: Any, x: Columns) -> Columns | Results:
+def search(walk: Walk, step: Any, x: Columns) -> Columns | Results:
     return walk.converted(best_model(step), x)
 
 
-def frozen(walk: "Walk", step: Any, x: Columns) -> Columns | Results:
+def frozen(walk: Walk, step: Any, x: Columns) -> Columns | Results:
     return walk.converted(step.estimator, x)
 
 
-def feature_union(walk: "Walk", step: Any, x: Columns) -> Columns:
+def feature_union(walk: Walk, step: Any, x: Columns) -> Columns:
     return _union(walk, step, [(name, each, x) for name, each in step.transformer_list])
 
 
-def column_transformer(walk: "Walk", step: Any, x: Columns) -> Columns:
+def column_transformer(walk: Walk, step: Any, x: Columns) -> Columns:
     names = {name: at for at, name in enumerate(getattr(step, "feature_names_in_", []))}
     branches = [
         (name, each, x.take(_positions(selection, names, x.width)))
@@ -72,7 +70,7 @@ def _positions(selection: Any, names: dict[str, int], width: int) -> Any:
     return np.arange(width)[selection]
 
 
-def _union(walk: "Walk", step: Any, branches: list[tuple[str, Any, Columns]]) -> Columns:
+def _union(walk: Walk, step: Any, branches: list[tuple[str, Any, Columns]]) -> Columns:
     parts = []
     for name, each, x in branches:
         weight = (step.transformer_weights or {}).get(name, 1)
@@ -90,7 +88,7 @@ def _weighted(x: Columns, weight: Any) -> Columns:
     )
 
 
-def _members(walk: "Walk", estimators: Sequence[Any], x: Columns) -> list[Results]:
+def _members(walk: Walk, estimators: Sequence[Any], x: Columns) -> list[Results]:
     x.inputs.graph.holds_per_row(len(estimators))
     return [walk.predicted(each, x) for each in estimators]
 
@@ -109,7 +107,7 @@ def constant_predictor(step: Any, x: Columns) -> Results:
     return Results(Values(label, 1, 0.0, 1.0), label, [0, 1], probabilities)
 
 
-def one_vs_rest(walk: "Walk", step: Any, x: Columns) -> Results:
+def one_vs_rest(walk: Walk, step: Any, x: Columns) -> Results:
     """Unlike an SVM alone, it takes a decision value of 0 for the negative class."""
     members = _members(walk, step.estimators_, x)
     f = _decisions(step, members)
@@ -128,7 +126,7 @@ def one_vs_rest(walk: "Walk", step: Any, x: Columns) -> Results:
     return results._replace(probabilities=probability_values(p, len(step.classes_), f.tol))
 
 
-def one_vs_one(walk: "Walk", step: Any, x: Columns) -> Results:
+def one_vs_one(walk: Walk, step: Any, x: Columns) -> Results:
     """In each of its pairs the second class is the positive one."""
     members, n_classes = _members(walk, step.estimators_, x), len(step.classes_)
     f = _decisions(step, members)
@@ -144,12 +142,12 @@ def one_vs_one(walk: "Walk", step: Any, x: Columns) -> Results:
     )
 
 
-def fixed_threshold(walk: "Walk", step: Any, x: Columns) -> Results:
+def fixed_threshold(walk: Walk, step: Any, x: Columns) -> Results:
     results = walk.predicted(getattr(step, "estimator_", step.estimator), x)
     return _thresholded(step, results, step.threshold, step.pos_label)
 
 
-def tuned_threshold(walk: "Walk", step: Any, x: Columns) -> Results:
+def tuned_threshold(walk: Walk, step: Any, x: Columns) -> Results:
     positive = step._curve_scorer._get_pos_label()
     return _thresholded(step, walk.predicted(step.estimator_, x), step.best_threshold_, positive)
 
@@ -167,7 +165,7 @@ def _thresholded(step: Any, results: Results, threshold: Any, positive_label: An
     return results._replace(n_labels=None, winners=is_positive if positive else 1 - is_positive)
 
 
-def calibrated(walk: "Walk", step: Any, x: Columns) -> Results:
+def calibrated(walk: Walk, step: Any, x: Columns) -> Results:
     """The mean, over its folds, of each class's calibrated decision value as a share of all."""
     if step.method not in ("sigmoid", "isotonic"):
         raise refusal(f"its CalibratedClassifierCV has method={step.method!r}")
@@ -210,7 +208,7 @@ def _regressions(step: Any, members: list[Results]) -> Values:
     return joined_values([each.decision for each in members])
 
 
-def multi_output_regressor(walk: "Walk", step: Any, x: Columns) -> Results:
+def multi_output_regressor(walk: Walk, step: Any, x: Columns) -> Results:
     return Results(_regressions(step, _members(walk, step.estimators_, x)))
 
 
@@ -219,7 +217,7 @@ def _averaged(values: Values, weights: Sequence[float]) -> Results:
     return Results(values._replace(tensor=values.tensor @ shares, width=1))
 
 
-def voting_regressor(walk: "Walk", step: Any, x: Columns) -> Results:
+def voting_regressor(walk: Walk, step: Any, x: Columns) -> Results:
     weights = np.ones(len(step.estimators)) if step.weights is None else np.array(step.weights)
     is_kept = [not isinstance(each, str) for _, each in step.estimators]
     return _averaged(
@@ -227,13 +225,13 @@ def voting_regressor(walk: "Walk", step: Any, x: Columns) -> Results:
     )
 
 
-def bagging_regressor(walk: "Walk", step: Any, x: Columns) -> Results:
+def bagging_regressor(walk: Walk, step: Any, x: Columns) -> Results:
     pairs = zip(step.estimators_, step.estimators_features_, strict=True)
     members = [walk.predicted(each, x.take(features)) for each, features in pairs]
     return _averaged(_regressions(step, members), [1.0] * len(members))
 
 
-def transformed_target(walk: "Walk", step: Any, x: Columns) -> Results:
+def transformed_target(walk: Walk, step: Any, x: Columns) -> Results:
     """The regressor's values, through the inverse of a scaler or of a logarithm."""
     f, transformer = walk.predicted(step.regressor_, x).decision, step.transformer_
     walk.check(transformer)

@@ -1,14 +1,13 @@
-"""The table of what may be exported, and the walk through a model's steps.
+"""The table of the steps that may be exported.
 
 A step is allowed only if its exact class is here: a subclass has code that would be lost.
 `tests/interop/test_onnx_steps.py` compares every entry with the model, and fails for a new one.
 """
 
-import inspect
 from collections.abc import Callable
 from importlib import import_module
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn import (
@@ -38,35 +37,17 @@ from widemargin.interop.onnx_export import categories, holders, svms, transforme
 from widemargin.interop.onnx_export.graph import refusal
 from widemargin.interop.onnx_export.inputs import Columns, Inputs
 from widemargin.interop.onnx_export.outputs import Results, onnx_file
+from widemargin.interop.onnx_export.walk import Step, Walk
 from widemargin.interop.patching import SVM_NAMES
 from widemargin.interop.private_state import CONSTANT_PREDICTOR
 from widemargin.search.searchcv import SearchCV
-
-
-class Step(NamedTuple):
-    """How to export one class.
-
-    Attributes
-    ----------
-    convert : callable
-        From the fitted step and its input `Columns`, its output `Columns` or its `Results`. If
-        the step `holds` others, it first takes the `Walk`.
-    options : str or None
-        The parameters that `convert` honours or refuses, or that only the fit reads. A later
-        scikit-learn may add one, which must then have its default. None is for our own classes,
-        and for those whose parameters only choose a model or some columns.
-    """
-
-    convert: Callable[..., Columns | Results]
-    options: str | None = None
-    holds: bool = False
 
 
 def _holder(convert: Callable[..., Columns | Results], options: str | None = None) -> Step:
     return Step(convert, options, holds=True)
 
 
-def _scikit_learns_svm(walk: "Walk", svm: Any, x: Columns) -> Results:
+def _scikit_learns_svm(walk: Walk, svm: Any, x: Columns) -> Results:
     """They differ from ours at f = 0, where they follow LIBSVM and LIBLINEAR."""
     ours = from_sklearn(svm)
     if type(ours) in (SVC, NuSVC):
@@ -77,8 +58,6 @@ def _scikit_learns_svm(walk: "Walk", svm: Any, x: Columns) -> Results:
     return results
 
 
-# Parameters that change no result, in any step.
-NEUTRAL_OPTIONS = "copy memory n_jobs random_state verbose verbose_feature_names_out"
 SVD_OPTIONS = "n_components n_oversamples power_iteration_normalizer tol"
 PROJECTION_OPTIONS = "n_components eps density dense_output compute_inverse_components"
 ENCODER_OPTIONS = "categories dtype handle_unknown min_frequency max_categories"
@@ -163,41 +142,6 @@ STEPS: dict[type, Step] = {
 }
 
 
-class Walk:
-    """Converts a step, and with that all the steps inside it."""
-
-    def check(self, step: Any) -> Step:
-        """Return the step's entry in the table, or refuse its class or one of its options."""
-        name, entry = type(step).__name__, STEPS.get(type(step))
-        if entry is None:
-            raise refusal(f"{name} is not among the steps that can be exported")
-        known = f"{NEUTRAL_OPTIONS} {entry.options}".split()
-        for option in inspect.signature(type(step)).parameters.values() if entry.options else ():
-            if option.name not in known and repr(getattr(step, option.name)) != repr(
-                option.default
-            ):
-                raise refusal(f"the option {option.name} of its {name} would be lost")
-        return entry
-
-    def converted(self, step: Any, x: Columns) -> Columns | Results:
-        if step is None or (isinstance(step, str) and step == "passthrough"):
-            return x
-        entry = self.check(step)
-        return entry.convert(self, step, x) if entry.holds else entry.convert(step, x)
-
-    def transformed(self, step: Any, x: Columns) -> Columns:
-        result = self.converted(step, x)
-        assert isinstance(result, Columns), "none of the table's predictors has a `transform`"
-        return result
-
-    def predicted(self, step: Any, x: Columns) -> Results:
-        result = self.converted(step, x)
-        if isinstance(result, Columns):
-            last = step[-1] if type(step) is pipeline.Pipeline else step
-            raise refusal(f"it ends in {type(last).__name__}, and must end in an SVM")
-        return result
-
-
 def estimator_file(model: Any) -> bytes:
     """A model that was fitted on a data frame gets an input for each column, and any other one."""
     first = _first_step(model)
@@ -205,12 +149,12 @@ def estimator_file(model: Any) -> bytes:
         raise refusal(f"its {type(first).__name__} does not read rows of numbers or categories")
     names = np.asarray(getattr(first, "feature_names_in_", [])).tolist()
     inputs = Inputs(names, first.n_features_in_)
-    return onnx_file(inputs, Walk().predicted(model, inputs.columns))
+    return onnx_file(inputs, Walk(STEPS).predicted(model, inputs.columns))
 
 
 def _first_step(step: Any) -> Any:
     """The step that knows the input. A pipeline that begins with "passthrough" does not."""
-    convert = Walk().check(step).convert
+    convert = Walk(STEPS).check(step).convert
     if convert in (holders.pipeline, holders.feature_union):
         named = step.steps if convert is holders.pipeline else step.transformer_list
         inner = [each for _, each in named if each is not None and not isinstance(each, str)]
