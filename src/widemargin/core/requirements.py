@@ -6,7 +6,6 @@ from contextlib import contextmanager
 # For each module that only some features import, the package that has it.
 PACKAGES = {
     "charset_normalizer": "charset-normalizer",
-    "dateutil": "python-dateutil",
     "python_calamine": "python-calamine",
     **{name: name for name in ("jinja2", "matplotlib", "pyarrow", "rich", "typer")},
 }

@@ -143,6 +143,14 @@ class TextStream:
         start = self._head.read()
         return self._count_lines(start + self._read_lines(max(BLOCK_CHARACTERS - len(start), 0)))
 
+    def blocks(self) -> Iterator[tuple[int, str]]:
+        """Yield each remaining block, after the number of its first line."""
+        while True:
+            first_line, block = self.line, self.next_block()
+            if not block:
+                return
+            yield first_line, block
+
     def rest_if_short(self, n_lines: int) -> str | None:
         """Read to the end if fewer lines than these are left. Else consume none: return None."""
         ahead = self._head.read()

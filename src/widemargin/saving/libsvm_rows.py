@@ -62,11 +62,7 @@ def read_row_blocks(text: TextStream, max_leading: int) -> Iterator[RowBlock]:
 
     A fault raises a `DataError` that names the line and the field.
     """
-    while True:
-        first_line = text.line
-        block = text.next_block()
-        if not block:
-            return
+    for first_line, block in text.blocks():
         if "#" in block or "qid:" in block:
             block = re.sub(r"#.*|\bqid:\S*", "", block)
         parser = _BlockParser(text.name, block.encode(), first_line, text.line - first_line)

@@ -7,7 +7,7 @@ import pytest
 
 import widemargin as wm
 from tests.tables import write
-from widemargin.app.io import delimited, values
+from widemargin.app.io import delimited, kinds, numbers, values
 from widemargin.core import streams
 from widemargin.saving import libsvm_rows
 
@@ -47,10 +47,12 @@ def test_only_an_irregular_block_is_split_row_by_row(tmp_path):
 
 
 @pytest.mark.parametrize("last_line", ["", "NA,1,1\n"])
-def test_plain_numbers_are_converted_without_a_regular_expression(tmp_path, last_line):
-    with spy(values, "is_number") as matching:
-        wm.read_dataset(write(tmp_path / "t.csv", "".join(LINES) + last_line))
-    assert max(sizes(matching, 0)) <= NUMBERS.shape[1] * values.SAMPLED_CELLS
+def test_plain_numbers_are_converted_without_a_regular_expression(tmp_path, monkeypatch, last_line):
+    matching = mock.Mock(side_effect=numbers.is_number)
+    for module in kinds, numbers, values:
+        monkeypatch.setattr(module, "is_number", matching)
+    wm.read_dataset(write(tmp_path / "t.csv", "".join(LINES) + last_line))
+    assert max(sizes(matching, 0)) <= NUMBERS.shape[1] * kinds.SAMPLED_CELLS
 
 
 def test_plain_numbers_are_not_searched_for_missing_values(table):
@@ -61,7 +63,7 @@ def test_plain_numbers_are_not_searched_for_missing_values(table):
 
 def test_a_columns_kind_is_judged_on_a_sample():
     frame = {"note": [f"text {k}" for k in range(N_ROWS)], "a": NUMBERS[:, 0], "y": NUMBERS[:, 1]}
-    with spy(values, "looks_like_date") as matching:
+    with spy(kinds, "looks_like_date") as matching:
         wm.read_dataset(frame)
     assert 0 < matching.call_count <= N_ROWS // 10
 

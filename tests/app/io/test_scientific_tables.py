@@ -84,6 +84,22 @@ def test_arff_says_which_numbers_are_categories(read):
         read(text + "{0 1, 2 3}\n")
 
 
+@pytest.mark.parametrize("gap", ["", "% a comment, isn't it\n"])
+def test_arff_has_two_kinds_of_quotes_and_neither_spans_lines(read, gap):
+    meanings = {
+        "'a,\"b\"'": 'a,"b"',
+        '"it\'s"': "it's",
+        "x'y": "x'y",
+        '"5': '"5',
+        "'6": "'6",
+    }
+    text = "@relation r\n@attribute s string\n@attribute y {u,'v w'}\n@data\n" + gap
+    data = read(text + "".join(f"{cell},u\n {cell} , 'v w'\n" for cell in meanings))
+    categories = data.schema.columns[0].categories
+    assert [categories[int(code)] for code in data.X[::2, 0]] == list(meanings.values())
+    assert (len(categories), data.labels) == (5, ["u", "v w"])
+
+
 def with_stray_quotes(separator, second='a nail of 5"'):
     notes = dict.fromkeys(range(1, 41), "plain") | {10: '"so it began', 25: second}
     rows = zip(lines("{a}|{b}").splitlines(), notes.values(), KIND, strict=True)
@@ -175,12 +191,25 @@ def test_a_column_that_nobody_uses_may_hold_anything(suffix, tmp_path):
 @pytest.mark.parametrize(
     ("text", "year"), [("25/03/75", 2075), ("25/03/76", 1976), ("25 Mar 76", 1976)]
 )
-def test_two_digit_years_do_not_depend_on_today(text, year, monkeypatch):
-    from widemargin.app.io import dates
-
-    monkeypatch.setattr(dates._PARSER.info, "_year", 2060)
+def test_two_digit_years_do_not_depend_on_today(text, year):
     expected = datetime.date(year, 3, 25) - datetime.date(1970, 1, 1)
     assert days_since_1970(text, "dmy") == expected.days
+
+
+@pytest.mark.parametrize(
+    ("text", "iso"),
+    [
+        ("Tues, 5th Sept 2023 6:30 pm", "2023-09-05T18:30"),
+        ("Sep. 5, 2023, 12:05:01.5 AM UTC", "2023-09-05T00:05:01.5"),
+        ("2023.9.5 1:30 +0200", "2023-09-04T23:30"),
+        ("Room 5 May 2024", None),
+        ("5 Marbles 2024", None),
+        ("45/01/02", None),
+        ("05/09/2023 13:00 PM", None),
+    ],
+)
+def test_a_date_is_read_exactly_or_not_at_all(text, iso):
+    assert days_since_1970(text, "dmy") == (iso and days_since_1970(iso, None))
 
 
 def test_the_century_is_stated(read):

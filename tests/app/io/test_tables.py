@@ -185,6 +185,7 @@ def test_a_fault_is_named_with_its_place(tmp_path, message):
         ("x;y\n1.234;a\n5.678;b\n", {"decimal": "."}, [1.234, 5.678]),
         ("d,y\n01/02/1970,a\n02/01/1970,b\n", {"dates": "dmy"}, [31, 1]),
         ("x,y\n-999,a\n2,b\n", {"na": ["-999"]}, [np.nan, 2]),
+        ("x,y\nØ,a\n2,b\n", {"na": ["Ø"]}, [np.nan, 2]),
         ("a:b\nc:d\nx:y\n1:a\n2:b\n", {"sep": ":", "skip_rows": 2}, [1, 2]),
         ("x,y\n12%,a\n(3),b\n−4,a\n", {}, [0.12, -3, -4]),
         ("1 0\n2  1\n", {}, [1, 2]),

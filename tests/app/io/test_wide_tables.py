@@ -6,7 +6,7 @@ import pytest
 
 import widemargin as wm
 from tests.tables import run
-from widemargin.app.io import chunks, delimited, layout, options, values
+from widemargin.app.io import kinds, layout, options, splitting, values, wide
 from widemargin.core import streams
 
 
@@ -45,20 +45,21 @@ def test_by_rows_and_by_columns_agree(dialect, monkeypatch):
     frame = genes(200)
     frame.to_csv("t", **dialect)
     narrow = wm.read_dataset("t")
-    for module in chunks, delimited, layout:
+    for module in layout, splitting:
         monkeypatch.setattr(module, "WIDE_COLUMNS", 100)
-    wide = wm.read_dataset("t")
-    np.testing.assert_array_equal(wide.X, narrow.X)
-    np.testing.assert_allclose(wide.X[:, -1], frame["g199"], rtol=1e-3)
-    assert (wide.schema, wide.notes, wide.labels) == (narrow.schema, narrow.notes, narrow.labels)
+    data = wm.read_dataset("t")
+    np.testing.assert_array_equal(data.X, narrow.X)
+    np.testing.assert_allclose(data.X[:, -1], frame["g199"], rtol=1e-3)
+    assert (data.schema, data.notes, data.labels) == (narrow.schema, narrow.notes, narrow.labels)
 
 
 def test_work_per_column_is_only_for_the_few_that_need_it(monkeypatch):
     genes(3000).to_csv("t")
-    made, calls, is_among = [], [], values._is_among
-    monkeypatch.setattr(values, "_is_among", lambda *a: calls.append(1) or is_among(*a))
-    cells = chunks.Cells
-    monkeypatch.setattr(chunks, "Cells", lambda *a: made.append(1) or cells(*a))
+    made, calls, is_among = [], [], kinds.is_among
+    for module in kinds, values:
+        monkeypatch.setattr(module, "is_among", lambda *a: calls.append(1) or is_among(*a))
+    cells = wide.Cells
+    monkeypatch.setattr(wide, "Cells", lambda *a: made.append(1) or cells(*a))
     assert run("train", "t", "-o", "m").code == 0
     assert run("predict", "m", "t").code == 0
     assert max(len(made), len(calls)) < 600
@@ -86,6 +87,12 @@ def test_a_faulty_cell_is_named(tmp_path):
     frame.to_csv("t")
     with pytest.raises(wm.DataError, match="line 11, column 'g700': 'oops' is not a number"):
         wm.read_dataset("t")
+
+
+def test_a_comma_that_may_group_thousands_is_not_guessed_at(tmp_path):
+    (tmp_path / "t").write_text("".join(f'{k},"{k},234",' + "0," * 1500 + "1\n" for k in (1, 2)))
+    with pytest.raises(wm.DataError, match="may have decimals or thousands"):
+        wm.read_dataset("t", task="one-class")
 
 
 def test_the_limit(tmp_path):

@@ -1,10 +1,10 @@
 """What every file format is read into: a `Reader` that yields `Chunk`s of uninterpreted rows."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +22,6 @@ Record: TypeAlias = tuple[int, list[str]]
 
 # The name under which a LIBSVM file's labels appear as a column.
 LABEL_COLUMN = "label"
-# From this many columns on, a table of text is held and converted by rows.
-WIDE_COLUMNS = 1024
 # Conventions that hold for a whole table are inferred from about three times this many columns.
 SAMPLED_COLUMNS = 30
 CELLS_PER_CHUNK = 2**18
@@ -92,6 +90,11 @@ class Cells:
         )
 
     @property
+    def is_stored_as_number(self) -> Mask:
+        """For each cell, whether it has a value but no spelling of its own."""
+        return np.full(len(self.lines), self.is_numeric) if self.is_typed is None else self.is_typed
+
+    @property
     def is_time(self) -> bool:
         """Whether the column's type is that of durations or of times of day."""
         return bool(pa.types.is_duration(self.raw.type) or pa.types.is_time(self.raw.type))
@@ -137,46 +140,6 @@ class Cells:
         return replace(self, raw=self.raw.take(rows), lines=self.lines[rows], is_typed=is_typed)
 
 
-class WideColumns(Sequence[Cells]):
-    """The columns of a wide table of text, as one Arrow array of all its cells, row after row.
-
-    An array for each column would cost more than its few cells do, so one is made only on demand.
-    """
-
-    def __init__(
-        self,
-        file: str,
-        names: list[str],
-        cells: Any,
-        lines: Indices,
-        declared: Mapping[int, frozenset[str]],
-    ) -> None:
-        self.file, self.names, self.cells, self.lines = file, names, cells, lines
-        self._declared = declared
-        self._made: dict[int, Cells] = {}
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __getitem__(self, index: Any) -> Any:
-        name = self.names[index]
-        if index not in self._made:
-            raw = self.cells.take(np.arange(index, len(self.cells), len(self)))
-            declared = self._declared.get(index, frozenset())
-            self._made[index] = Cells(
-                self.file, name, raw.cast(pa.string()), self.lines, None, declared
-            )
-        return self._made[index]
-
-    def rows(self) -> list[Any]:
-        """An Arrow array for each row."""
-        return [self.cells.slice(row * len(self), len(self)) for row in range(len(self.lines))]
-
-    def with_rows(self, rows: list[Any], lines: Indices) -> "WideColumns":
-        cells = pa.concat_arrays([self.cells[:0], *rows])
-        return WideColumns(self.file, self.names, cells, lines, self._declared)
-
-
 @dataclass(frozen=True)
 class Chunk:
     """Consecutive rows of a file, by column.
@@ -194,9 +157,6 @@ class Chunk:
 
     def has_data(self) -> Mask:
         """Return a mask that is False for each row whose cells are all empty."""
-        if isinstance(self.columns, WideColumns):
-            rows = self.columns.rows()
-            return np.array([any(cell.as_py().strip() for cell in row) for row in rows], np.bool_)
         has_data = np.full(len(self.lines), self.pairs is not None)
         for cells in self.columns:
             if has_data.all():
@@ -205,21 +165,16 @@ class Chunk:
         return has_data
 
     def first_columns(self, count: int) -> "Chunk":
-        wide = self.columns
-        if count == len(wide):
-            return self
-        if not isinstance(wide, WideColumns):
-            return Chunk(wide[:count])
-        narrower = WideColumns(wide.file, wide.names[:count], wide.cells, wide.lines, {})
-        return Chunk(narrower.with_rows([row[:count] for row in wide.rows()], wide.lines))
+        return self if count == len(self.columns) else Chunk(self.columns[:count])
 
     def declaring(self, values: Mapping[int, frozenset[str]]) -> "Chunk":
         """The same rows, with the `declared` values of the columns at these indices."""
-        if isinstance(self.columns, WideColumns):
-            wide = self.columns
-            return Chunk(WideColumns(wide.file, wide.names, wide.cells, wide.lines, values))
         columns = enumerate(self.columns)
         return Chunk([replace(c, declared=values[k]) if k in values else c for k, c in columns])
+
+    def rewritten(self, rewrite: Callable[[Any], Any]) -> "Chunk":
+        """For a chunk of text. `rewrite` maps an Arrow array of strings to another."""
+        return Chunk([replace(cells, raw=rewrite(cells.raw)) for cells in self.columns])
 
     def filter(self, is_kept: Mask) -> "Chunk":
         return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
@@ -233,11 +188,14 @@ class Chunk:
         return sorted({*ends, *range(0, n_columns, n_columns // SAMPLED_COLUMNS)})
 
     def take(self, rows: Indices) -> "Chunk":
-        if isinstance(self.columns, WideColumns):
-            every = self.columns.rows()
-            return Chunk(self.columns.with_rows([every[row] for row in rows], self.lines[rows]))
         pairs = None if self.pairs is None else self.pairs[rows]
         return Chunk([cells.take(rows) for cells in self.columns], pairs)
+
+    def followed_by(self, others: Sequence["Chunk"]) -> "Chunk":
+        parts = [self, *others]
+        lines = np.concatenate([part.lines for part in parts])
+        columns = [join_cells(own, lines) for own in zip(*(p.columns for p in parts), strict=True)]
+        return Chunk(columns, None if self.pairs is None else stack_rows([p.pairs for p in parts]))
 
 
 @dataclass
@@ -277,14 +235,7 @@ class Reader:
         parts = [chunk.filter(chunk.has_data()) for chunk in self.chunks]
         if not sum(len(part.lines) for part in parts):
             raise DataError(f"{self.file} has no rows of data.")
-        lines = np.concatenate([part.lines for part in parts])
-        if isinstance(wide := parts[0].columns, WideColumns):
-            blocks = [cast(WideColumns, part.columns).cells for part in parts]
-            return Chunk(wide.with_rows(blocks, lines))
-        columns = [join_cells(own, lines) for own in zip(*(p.columns for p in parts), strict=True)]
-        if parts[0].pairs is None:
-            return Chunk(columns)
-        return Chunk(columns, stack_rows([part.pairs for part in parts]))
+        return parts[0].followed_by(parts[1:])
 
     def read_filled(self) -> Chunk:
         """`read_all`, without any last spare columns that stay empty. They leave `names` too."""
@@ -313,27 +264,11 @@ def concatenate(arrays: list[Any]) -> Any:
     return pa.chunked_array(pieces, arrays[0].type)
 
 
-def chunk_from_arrays(file: str, names: list[str], arrays: Sequence[Any], lines: Indices) -> Chunk:
-    return Chunk([Cells(file, name, raw, lines) for name, raw in zip(names, arrays, strict=True)])
-
-
-def chunk_from_records(file: str, names: list[str], records: list[Record]) -> Chunk:
-    lines = np.array([line for line, _ in records], np.intp)
-    if len(names) >= WIDE_COLUMNS:
-        rows = [pa.array(row, pa.large_string()) for row in _whole_rows(file, names, records)]
-        empty = WideColumns(file, names, pa.array([], pa.large_string()), lines, {})
-        return Chunk(empty.with_rows(rows, lines))
-    arrays = [pa.array(column, pa.string()) for column in columns_of(file, names, records)]
-    return chunk_from_arrays(file, names, arrays, lines)
-
-
-def columns_of(file: str, names: list[str], records: list[Record]) -> list[Sequence[str]]:
-    """Transpose rows into columns."""
-    rows = _whole_rows(file, names, records)
+def columns_of(rows: list[list[str]], names: list[str]) -> list[Sequence[str]]:
     return list(zip(*rows, strict=True)) if rows else [()] * len(names)
 
 
-def _whole_rows(file: str, names: list[str], records: list[Record]) -> list[list[str]]:
+def whole_rows(file: str, names: list[str], records: list[Record]) -> list[list[str]]:
     """A row of the wrong length is an error, unless it is all empty or its extra cells are."""
     n_columns = len(names)
     rows = []

@@ -1,43 +1,38 @@
 """Parses dates as people write them, into days since 1970.
 
-The patterns here decide what counts as a date, because dateutil would accept almost any text.
+Each is rewritten in ISO 8601, which Python reads. A lenient parser would accept almost any text,
+and would put the day and the month in whichever order works for each cell.
 """
 
 import re
-import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from dateutil import parser
-
-TIME = r"([T ,]+\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AP]M)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?"
-MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-DAY = r"\d\d?(st|nd|rd|th|\.)?"
-YEAR = r"(\d{4}|\d\d)"
-WEEKDAY = r"([a-z]{3,9},? )?"
+TIME = (
+    r"(?P<time>[T ,]+(?P<hour>\d\d?)(?P<minutes>:\d\d(:\d\d(\.\d+)?)?)"
+    r" ?(?P<half>[AP]M)? ?(?P<zone>Z|UTC|[-+]\d\d(:?\d\d)?)?)?"
+)
+MONTH = r"(?P<month>(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)\.?"
+DAY = r"(?P<day>\d\d?)(st|nd|rd|th|\.)?"
+YEAR = r"(?P<year>\d{4}|\d\d)"
+WEEKDAY = r"((?P<weekday>[a-z]{3,9}),? )?"
 # Such as 01/02/2024, in which either the day or the month may come first.
 YEAR_LAST_DATE = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2{YEAR}{TIME}", re.IGNORECASE)
-NAMED_MONTH = rf"{WEEKDAY}({DAY}[- /]{MONTH}|{MONTH}[- /]{DAY}),?[- /]{YEAR}"
-UNAMBIGUOUS_DATE = re.compile(
-    rf"(\d{{4}}([-/.])\d\d?\2\d\d?|{NAMED_MONTH}){TIME}",
-    re.IGNORECASE,
-)
+UNAMBIGUOUS_DATES = [
+    re.compile(date + TIME, re.IGNORECASE)
+    for date in (
+        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
+        rf"{WEEKDAY}{DAY}[- /]{MONTH},?[- /]{YEAR}",
+        rf"{WEEKDAY}{MONTH}[- /]{DAY},?[- /]{YEAR}",
+    )
+]
+# Python's own lists of these follow the locale.
+MONTHS = "january february march april may june july august september october november december"
+WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
 SECONDS_PER_DAY = 86400
 # A year of two digits is the first from this one on that ends in them. Models of release 0.1.0 were
 # trained with this window, so it must not move.
 FIRST_SHORT_YEAR = 1976
-
-
-class _FixedCentury(parser.parserinfo):
-    """dateutil's own window follows today's date."""
-
-    def convertyear(self, year: int, century_specified: bool = False) -> int:
-        if year >= 100 or century_specified:
-            return year
-        return FIRST_SHORT_YEAR + (year - FIRST_SHORT_YEAR) % 100
-
-
-_PARSER = parser.parser(_FixedCentury())
 
 
 def has_short_year(text: str) -> bool:
@@ -45,7 +40,14 @@ def has_short_year(text: str) -> bool:
 
 
 def looks_like_date(text: str) -> bool:
-    return bool(UNAMBIGUOUS_DATE.fullmatch(text) or YEAR_LAST_DATE.fullmatch(text))
+    return bool(_match(text))
+
+
+def _match(text: str) -> re.Match[str] | None:
+    for pattern in (YEAR_LAST_DATE, *UNAMBIGUOUS_DATES):
+        if match := pattern.fullmatch(text):
+            return match
+    return None
 
 
 def is_real_date(text: str) -> bool:
@@ -74,21 +76,52 @@ def possible_orders(text: str) -> set[str]:
 
 def days_since_1970(text: str, order: str | None) -> float | None:
     """Parse a date, or return None if it is none in this order. A time without a zone is UTC."""
-    moment = None
-    orders = possible_orders(text)
     # Python would find a date and a time in a count such as 1704061200000.
     if not text.isdecimal() or len(text) == len("20240131"):
         with suppress(ValueError):
-            moment = datetime.fromisoformat(text)
-    if moment is None and looks_like_date(text) and (not orders or order in orders):
-        with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
-            moment = _PARSER.parse(text, dayfirst=bool(orders) and order == "dmy")
-    if moment is None:
-        return None
-    try:
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
-    except (ValueError, OverflowError):  # a UTC offset of more than a day
-        return None
+            return _days_of_iso(text)
+    orders = possible_orders(text)
+    if (match := _match(text)) and (not orders or order in orders):
+        with suppress(ValueError):
+            return _days_of_iso(_iso_date(match, order) + _iso_time(match))
+    return None
+
+
+def _days_of_iso(text: str) -> float:
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
+
+
+def _iso_date(match: re.Match[str], order: str | None) -> str:
+    """Raise a ValueError for a word that names no month or weekday."""
+    if match.re is YEAR_LAST_DATE:
+        day, month = match.group(1, 3) if order == "dmy" else match.group(3, 1)
+    else:
+        day, month = match.group("day", "month")
+    if weekday := match.groupdict().get("weekday"):
+        _number_among(WEEKDAYS, weekday)
+    year = int(match["year"])
+    if len(match["year"]) == 2:
+        year = FIRST_SHORT_YEAR + (year - FIRST_SHORT_YEAR) % 100
+    number = int(month) if month.isdecimal() else _number_among(MONTHS, month)
+    return f"{year:04}-{number:02}-{int(day):02}"
+
+
+def _number_among(names: str, word: str) -> int:
+    """The number, from 1, of the name that the word is or shortens. Else raise a ValueError."""
+    return [name.startswith(word.lower()) for name in names.split()].index(True) + 1
+
+
+def _iso_time(match: re.Match[str]) -> str:
+    if not match["time"]:
+        return ""
+    hour = int(match["hour"])
+    if match["half"]:
+        if hour > 12:
+            raise ValueError("AM and PM go with hours up to 12.")
+        hour = hour % 12 + 12 * (match["half"].upper() == "PM")
+    zone = (match["zone"] or "").upper().replace("UTC", "Z")
+    return f"T{hour:02}{match['minutes']}{zone}"
 
 
 def with_year_first(text: str, order: str) -> str:
@@ -96,9 +129,7 @@ def with_year_first(text: str, order: str) -> str:
     match = YEAR_LAST_DATE.fullmatch(text)
     if not match or days_since_1970(text, order) is None:
         return text
-    day, month = (match[1], match[3]) if order == "dmy" else (match[3], match[1])
-    year = _PARSER.info.convertyear(int(match[4]), century_specified=len(match[4]) == 4)
-    return f"{year:04}-{month:0>2}-{day:0>2}{text[match.end(4) :]}"
+    return _iso_date(match, order) + (match["time"] or "")
 
 
 def start_of_period(text: str) -> float | None:

@@ -1,6 +1,9 @@
 """The apostrophe that keeps a spreadsheet from running text as a formula, and taking it off."""
 
 import re
+from typing import Any
+
+import pyarrow.compute as pc
 
 from widemargin.app.io.numbers import looks_like_number
 
@@ -23,3 +26,8 @@ def escape_formula(cell: str) -> str:
 
 def unescape_formula(cell: str) -> str:
     return ESCAPED.sub(r"\1", cell) if "'" in cell else cell
+
+
+def unescape_formulas(text: Any) -> Any:
+    """For an Arrow array of strings."""
+    return pc.replace_substring_regex(text, ESCAPED.pattern, r"\1")

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import compress, count, pairwise
 
-from widemargin.app.io.chunks import SAMPLED_COLUMNS, WIDE_COLUMNS, Chunk, Reader, Record
+from widemargin.app.io.chunks import SAMPLED_COLUMNS, Chunk, Reader, Record
 from widemargin.app.io.escaping import unescape_formula
 from widemargin.app.io.notes import (
     MOST_NOTE_LINES,
@@ -20,6 +20,7 @@ from widemargin.app.io.notes import (
 from widemargin.app.io.numbers import NUMERIC_MISSING_WORDS, looks_like_number
 from widemargin.app.io.options import MAX_TABLE_COLUMNS, ReadOptions
 from widemargin.app.io.separators import commonest_length
+from widemargin.app.io.wide import WIDE_COLUMNS
 from widemargin.core.errors import DataError
 from widemargin.core.text import counted, quoted
 

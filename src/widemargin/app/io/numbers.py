@@ -66,27 +66,29 @@ def parse_plain_numbers(text: Any) -> Floats | None:
     return None
 
 
-def parse_any_plain_numbers(text: Any, mark: str | None) -> Floats:
-    """Convert the strings that are like "-1.5e3", and give infinity for the others.
-
-    Without a decimal mark, only whole numbers are plain.
-    """
-    digits = rf"([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)" if mark else "[0-9]+"
-    is_plain = pc.match_substring_regex(text, rf"^-?{digits}([eE][-+]?[0-9]+)?$")
-    plain, values = text.filter(is_plain), np.full(len(text), np.inf)
-    plain = pc.replace_substring(plain, ",", ".") if mark == "," else plain
-    values[to_mask(is_plain)] = pc.cast(plain, pa.float64())
+def read_numbers(text: Any, mark: str) -> Floats:
+    """Convert an Arrow array of strings. A null gives NaN, and any text but a number infinity."""
+    if mark == "." and (values := parse_plain_numbers(text)) is not None:
+        return values
+    is_readable = is_number(text.fill_null(""), mark)
+    values = np.where(to_mask(text.is_null()), np.nan, np.inf)
+    values[is_readable] = _formatted_numbers(text.filter(is_readable), mark)
     return values
 
 
-def parse_formatted_numbers(text: Any, mark: str) -> Floats:
-    """Convert strings that satisfy `is_number`. A null is NaN, "(3)" and "3-" -3, "5%" 0.05."""
-    plain = pc.replace_substring(pc.replace_substring(text, OTHER_MARK[mark], ""), mark, ".")
+def with_decimal_point(text: Any, mark: str) -> Any:
+    """Rewrite numbers that have this decimal mark: 1.234,5 becomes 1234.5."""
+    return pc.replace_substring(pc.replace_substring(text, OTHER_MARK[mark], ""), mark, ".")
+
+
+def _formatted_numbers(text: Any, mark: str) -> Floats:
+    """Convert strings that satisfy `is_number`: "(3)" and "3-" are -3, and "5%" is 0.05."""
+    plain = with_decimal_point(text, mark)
     if (values := parse_plain_numbers(plain)) is not None:
         return values
     plain = pc.replace_substring_regex(plain, rf"[{THOUSANDS_SEPARATORS}{CURRENCIES}%()]|^\+", "")
     plain = pc.replace_substring(plain, "−", "-")
     values = parse_plain_numbers(pc.replace_substring_regex(plain, r"^(.*)(?:(-)|\+)$", r"\2\1"))
     assert values is not None
-    in_brackets, in_percent = (to_mask(pc.match_substring(text, c).fill_null(False)) for c in "(%")
+    in_brackets, in_percent = (to_mask(pc.match_substring(text, c)) for c in "(%")
     return np.asarray(np.where(in_brackets, -values, values) / np.where(in_percent, 100, 1))

@@ -2,38 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import pairwise
 
 from widemargin.app.io.chunks import SAMPLED_COLUMNS, Record
 from widemargin.app.io.notes import MOST_NOTE_LINES
 from widemargin.app.io.numbers import looks_like_number
-from widemargin.app.io.splitting import BLANKS, Dialect, QuoteError, split_rows
+from widemargin.app.io.splitting import BLANKS, Dialect, split_sample
 
 # Of equally consistent separators the first wins, because a comma may be a decimal mark.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", BLANKS: "spaces"}
 
 
-def split_sample(lines: list[str], dialect: Dialect, first_line: int) -> list[Record]:
-    """Split lines into rows, each under the number of its last line.
-
-    From a faulty quote on, quotes are taken for text. Reading the whole file reports the fault.
-    """
-    records: list[Record] = []
-    try:
-        for row in split_rows(lines, dialect):
-            records.append((first_line + row.offset + len(row.lines) - 1, row.cells))
-    except QuoteError as fault:
-        with suppress(QuoteError):
-            rest = split_rows(lines[fault.offset :], dialect._replace(quotes=False))
-            records.append((first_line + fault.offset, next(rest).cells))
-    return records
-
-
 def choose_separator(lines: list[str], quotes: bool | None) -> str:
     """Return the separator that splits the most rows into equally many cells, at least two."""
     rows = {
-        separator: _commonest_rows(split_sample(lines, Dialect(separator, quotes), 1))
+        separator: _commonest_rows(split_sample(lines, Dialect(separator, quotes)))
         for separator in SEPARATORS
     }
     best = max((each for each in SEPARATORS if each != BLANKS), key=lambda each: len(rows[each]))

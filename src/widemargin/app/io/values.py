@@ -1,51 +1,44 @@
-"""Interprets cells of text: each column's kind, its missing values, its numbers and its dates."""
+"""Converts cells to numbers, days and seconds, by conventions that hold for a whole file."""
 
 import copy
-import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from widemargin.app.io.chunks import Cells, Chunk, WideColumns, concatenate, to_mask
+from widemargin.app.io.chunks import Cells, Chunk, concatenate, to_mask
 from widemargin.app.io.dates import (
     FIRST_SHORT_YEAR,
     days_since_1970,
     has_short_year,
-    is_real_date,
-    looks_like_date,
     possible_orders,
+    with_year_first,
 )
+from widemargin.app.io.kinds import factorise, is_among, judge_kind, sample_cells
 from widemargin.app.io.numbers import (
     MISSING_WORDS,
     NUMERIC_MISSING_WORDS,
     OTHER_MARK,
     is_number,
-    parse_any_plain_numbers,
-    parse_formatted_numbers,
     parse_plain_numbers,
+    read_numbers,
+    with_decimal_point,
 )
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.io.times import NANOSECONDS_PER, seconds_in
+from widemargin.app.io.wide import WideChunk
 from widemargin.core.arrays import Floats, Indices, Mask
+from widemargin.core.errors import DataError
 from widemargin.core.persistence import table_part
 from widemargin.core.resources import usable_cores
 from widemargin.core.threads import parallel_map
 
-# A column's kind is inferred from this many cells, taken in this many runs spread over it.
-SAMPLED_CELLS = 2000
-SAMPLED_RUNS = 50
-# A column is numeric in spite of stray words if they are at most this share of its cells,
-MAX_STRAY_SHARE = 0.1
-# or if a few distinct words stand among more distinct numbers than categories usually have.
-MAX_STRAY_WORDS = 2
-MAX_NUMERIC_CATEGORIES = 20
-CODE = re.compile(r"[A-Za-z]+-?[0-9][0-9.]*[A-Za-z]?")
 # Arrow compiles a regular expression on each call, so a wide table's rows go in batches this large.
 CELLS_PER_CALL = 2**18
+NOT_FINITE = "is not finite. Correct or empty it."
 
 
 @table_part
@@ -62,27 +55,6 @@ class Habits:
     na: list[str] | None = None
 
 
-def factorise(text: Any) -> tuple[list[str], Indices]:
-    """Return an Arrow array's distinct strings, by first use, and each cell's index among them."""
-    words = pc.unique(text)
-    return words.to_pylist(), np.asarray(pc.index_in(text, words), np.intp)
-
-
-def sample_cells(cells: Cells) -> Any:
-    """Return the text of up to SAMPLED_CELLS cells from all over the column.
-
-    They are taken in runs, because Arrow would copy the whole column to pick single cells.
-    """
-    n_cells = len(cells.lines)
-    if n_cells <= SAMPLED_CELLS:
-        return cells.text
-    runs = [
-        cells.raw.slice(n_cells * k // SAMPLED_RUNS, SAMPLED_CELLS // SAMPLED_RUNS)
-        for k in range(SAMPLED_RUNS)
-    ]
-    return replace(cells, raw=concatenate(runs).combine_chunks()).text
-
-
 class CellParser:
     """Converts the cells of one file to numbers.
 
@@ -95,7 +67,7 @@ class CellParser:
     ) -> None:
         training = training or Habits(separator)
         self._defaults = training if training.separator == separator else Habits(separator)
-        self._separator = separator
+        self._options, self._separator = options, separator
         self.decimal = options.decimal
         self.dates = options.dates
         self.case = options.case
@@ -140,27 +112,8 @@ class CellParser:
     def infer_kind(self, cells: Cells) -> str:
         """Return "number", "date", "time" or "category", judged once on a sample of the column."""
         if cells.name not in self._kinds:
-            self._kinds[cells.name] = self._judge_kind(cells)
+            self._kinds[cells.name] = judge_kind(cells, self._numeric_missing_words)
         return self._kinds[cells.name]
-
-    def _judge_kind(self, cells: Cells) -> str:
-        if cells.is_numeric:
-            return "number"
-        if cells.is_time:
-            return "time"
-        if _declares_equal_numbers(cells):
-            return "category"
-        text = sample_cells(cells)
-        text = text.filter(~_is_among(text, self._numeric_missing_words))
-        plain = parse_plain_numbers(text)  # which spares two regular expressions
-        if plain is not None and len(plain) and np.isfinite(plain).all():
-            return "number"
-        if _are_numbers(text):
-            return "number"
-        texts, codes = factorise(text)
-        if _are_dates(texts, codes):
-            return "date"
-        return "time" if _are_times(texts) else "category"
 
     def infer_decimal_mark(self, columns: Iterable[Cells]) -> None:
         """Set the mark by a vote of the sampled cells that only one mark can read, unlike 1,234."""
@@ -174,7 +127,7 @@ class CellParser:
     def is_missing(self, cells: Cells, numeric: bool = False) -> Mask:
         """Return which cells are missing values. In a `numeric` column, more words mean that."""
         words = self._numeric_missing_words if numeric else self._missing_words
-        missing = _is_among(cells.text, words)
+        missing = is_among(cells.text, words)
         if missing.any() and not numeric and self._na is None:
             missing = missing & ~to_mask(pc.is_in(cells.text, _meant_as_values(cells)))
         if missing.any():
@@ -196,102 +149,93 @@ class CellParser:
         if self._na is not None:  # the user's own words may be numbers, such as -999
             values = np.where(self.is_missing(cells), np.nan, values)
         if np.isinf(values).any():
-            raise cells.error(int(np.isinf(values).argmax()), "is not finite. Correct or empty it.")
+            raise cells.error(int(np.isinf(values).argmax()), NOT_FINITE)
         return values
 
-    def parse_plain_columns(
+    def parse_wide_numbers(
         self, chunk: Chunk, indices: Sequence[int] | Indices
     ) -> tuple[Floats, Mask]:
-        """Convert at once those of a wide table's columns that have only plain numbers and gaps.
+        """Convert at once those of a wide table's columns that have only numbers and gaps.
 
         Returns an array with a column for each of `indices`, and a mask of those that are filled.
         """
         shape = len(chunk.lines), len(indices)
-        if not isinstance(chunk.columns, WideColumns):
+        if not isinstance(chunk, WideChunk):
             return np.empty(shape, order="F"), np.zeros(len(indices), np.bool_)
         X, chosen, width = np.empty(shape), np.array(indices, np.intp), len(chunk.columns)
         step, cells = CELLS_PER_CALL // width + 1, chunk.columns.cells
 
         def convert(row: int) -> None:
-            values = self._plain_values(cells.slice(row * width, step * width))
+            values = self._numbers_of_rows(cells.slice(row * width, step * width))
             X[row : row + step] = values.reshape(-1, width)[:, chosen]
 
         parallel_map(convert, range(0, len(X), step), usable_cores(), lambda: None)
         return X, np.asarray(~np.isinf(X).any(axis=0))
 
-    def _plain_values(self, raw: Any) -> Floats:
-        """NaN for a missing value, and infinity for any other cell that is not a plain number."""
-        text = pc.utf8_trim_whitespace(raw)
-        mark = self.decimal or self._defaults.decimal or (None if self._separator == ";" else ".")
-        values = parse_any_plain_numbers(text, mark)
+    def _numbers_of_rows(self, raw: Any) -> Floats:
+        """NaN for a missing value, and infinity for a cell that only its column can explain."""
+        text, mark = pc.utf8_trim_whitespace(raw), self.decimal or self._defaults.decimal
+        values = read_numbers(text, mark or ".").copy()
+        if not mark:
+            values[self._is_ambiguous(text)] = np.inf
         # The user's own words may be numbers, such as -999.
-        others = np.flatnonzero(np.isinf(values) | (self._na is not None))
+        others = np.flatnonzero(~np.isfinite(values) | (self._na is not None))
         words = text.take(others).cast(pa.string())
-        is_missing = _is_among(words, self._numeric_missing_words)
+        is_missing = is_among(words, self._numeric_missing_words)
         self._missing_words_seen.update(pc.unique(words.filter(is_missing)).to_pylist())
         values[others[is_missing]] = np.nan
         return values
 
     def _parse_text(self, cells: Cells) -> Floats:
         may_be_plain = self.decimal == "." and self._na is None
-        values = parse_plain_numbers(cells.as_written) if may_be_plain else None
-        if values is None:
-            missing = self.is_missing(cells, numeric=True)
-            text = pc.if_else(missing, pa.scalar(None, pa.string()), cells.text)
-            values = parse_plain_numbers(text) if self.decimal == "." else None
-            if values is None:
-                values = parse_formatted_numbers(text, self._checked_mark(cells, missing))
+        if may_be_plain and (values := parse_plain_numbers(cells.as_written)) is not None:
+            return values  # without a search for missing values, which takes longer than this
+        missing = self.is_missing(cells, numeric=True)
+        text = pc.if_else(missing, pa.scalar(None, pa.string()), cells.text)
+        mark = self.decimal or self._mark_of(cells, missing)
+        values = read_numbers(text, mark)
+        if np.isinf(values).any():
+            raise _number_error(cells, int(np.isinf(values).argmax()), mark)
         return values
 
-    def with_own_mark(self, cells: Cells) -> list[str]:
-        """The cells as written, but typed numbers with the decimal mark of the file's text."""
-        texts: list[str] = cells.as_written.to_pylist()
-        if self.decimal == ",":
-            is_typed = (
-                np.full(len(texts), cells.is_numeric) if cells.is_typed is None else cells.is_typed
-            )
-            for row in np.flatnonzero(is_typed):
-                texts[row] = texts[row].replace(".", ",")
-        return texts
-
-    def _checked_mark(self, cells: Cells, missing: Mask) -> str:
-        """Return the column's decimal mark, or raise at the first cell that it cannot read."""
-        readable = {mark: is_number(cells.text, mark) | missing for mark in OTHER_MARK}
-        if not self.decimal and (readable["."] != readable[","]).any():
-            self.decimal = "." if readable["."].sum() >= readable[","].sum() else ","
-        mark = self.decimal or "."
-        if readable[mark].all():
-            return self.decimal or self._default_mark(cells, missing)
-        row = int(readable[mark].argmin())
-        if readable[OTHER_MARK[mark]][row]:
-            raise cells.error(
-                row, f"is not a number with the decimal mark {mark!r}. Use one mark throughout."
-            )
-        raise cells.error(
-            row,
-            "is not a number. Correct it; if it means missing, pass it to --na; or if the column "
-            "holds categories, train with --categorical.",
-        )
-
-    def _default_mark(self, cells: Cells, missing: Mask) -> str:
-        """Choose the mark for a column that both can read, or raise if that would be a guess.
-
-        1,234 is always ambiguous. 1.234 is so only in a file that semicolons separate.
-        """
-        has_mark = to_mask(pc.match_substring_regex(cells.text, "[.,]")) & ~missing
-        if not has_mark.any():
-            return "."
-        if self._defaults.decimal:
+    def _mark_of(self, cells: Cells, missing: Mask) -> str:
+        """Choose the decimal mark where no cell has yet shown it, or raise if that is a guess."""
+        by_point, by_comma = (is_number(cells.text, mark) & ~missing for mark in ".,")
+        if (by_point != by_comma).any():
+            self.decimal = "." if by_point.sum() >= by_comma.sum() else ","
+            return self.decimal
+        has_mark = to_mask(pc.match_substring_regex(cells.text, "[.,]")) & by_point
+        if has_mark.any() and self._defaults.decimal:
             self._took_training_mark = True
             return self._defaults.decimal
-        has_commas = to_mask(pc.match_substring(cells.text, ","))[has_mark].any()
-        if not has_commas and self._separator != ";":
-            return "."
-        raise cells.error(
-            int(has_mark.argmax()),
-            "may have decimals or thousands. Pass --decimal . or --decimal , to say which mark "
-            "starts the decimals.",
-        )
+        if (self._is_ambiguous(cells.text) & by_point).any():
+            raise cells.error(
+                int(has_mark.argmax()),
+                "may have decimals or thousands. Pass --decimal . or --decimal , to say which mark "
+                "starts the decimals.",
+            )
+        return "."
+
+    def _is_ambiguous(self, text: Any) -> Mask:
+        """1,234 needs a known decimal mark. 1.234 does only in a file that semicolons separate."""
+        return to_mask(pc.match_substring_regex(text, "[.,]" if self._separator == ";" else ","))
+
+    def with_own_mark(self, cells: Cells) -> Any:
+        """The cells as written, but typed numbers with the decimal mark of the file's text."""
+        text = cells.as_written
+        if self.decimal != ",":
+            return text
+        return pc.if_else(cells.is_stored_as_number, pc.replace_substring(text, ".", ","), text)
+
+    def spelt_out(self, raw: Any) -> list[str]:
+        """Rewrite cells of text as the options read them, for a copy that is read without those."""
+        options, text = self._options, pc.utf8_trim_whitespace(raw).cast(pa.string())
+        if options.na:
+            text = pc.if_else(is_among(text, self._missing_words), "", text)
+        if mark := options.decimal:
+            text = pc.if_else(is_number(text, mark), with_decimal_point(text, mark), text)
+        texts: list[str] = text.to_pylist()
+        return [with_year_first(each, options.dates) for each in texts] if options.dates else texts
 
     def parse_times(self, cells: Cells) -> Floats:
         """Return the column's durations or times of day in seconds, with NaN for missing values."""
@@ -334,39 +278,19 @@ class CellParser:
         )
 
 
-def _are_numbers(text: Any) -> bool:
-    """Whether these cells are numbers, so that any word among them is a mistake."""
-    is_numeric = is_number(text, ".") | is_number(text, ",")
-    n_numbers = len(pc.unique(text.filter(is_numeric)))
-    words, word_of_cell = factorise(text.filter(~is_numeric))
-    if n_numbers > MAX_NUMERIC_CATEGORIES and len(words) <= MAX_STRAY_WORDS:
-        return True
-    # Such as 0, 1, 2 and 3+; and such as 250.83, 428 and V45.
-    are_levels = n_numbers <= MAX_NUMERIC_CATEGORIES and len(word_of_cell) - len(words) >= 2
-    are_codes = len(words) > MAX_STRAY_WORDS and all(map(CODE.fullmatch, words))
-    return _nearly_all(is_numeric) and not (are_levels or are_codes)
-
-
-def _are_dates(texts: list[str], codes: Indices) -> bool:
-    """Times, versions and codes can have the shape of dates, so they must be real days too."""
-    if not _nearly_all(np.array(list(map(looks_like_date, texts)), np.bool_)[codes]):
-        return False
-    is_real = np.array(list(map(is_real_date, texts)), np.bool_)[codes]
-    has_long_years = not any(map(has_short_year, texts))
-    return _nearly_all(is_real) or (has_long_years and bool(is_real.mean() > 0.5))
-
-
-def _are_times(texts: list[str]) -> bool:
-    """Beside 1:02:03, 19:30 may be minutes and seconds. So all must have as many parts."""
-    if not texts or not all(seconds_in(text) is not None for text in texts):
-        return False
-    return len({text.count(":") for text in texts if ":" in text}) <= 1
-
-
-def _declares_equal_numbers(cells: Cells) -> bool:
-    """Whether the source lists such as 1 and 01 as two values, which makes them codes."""
-    numbers = parse_plain_numbers(pa.array(cells.declared - MISSING_WORDS, pa.string()))
-    return numbers is not None and len(np.unique(numbers)) < len(numbers)
+def _number_error(cells: Cells, row: int, mark: str) -> DataError:
+    cell = cells.text.slice(row, 1)
+    if is_number(cell, mark)[0] or cell[0].as_py().lower().lstrip("+-") in ("inf", "infinity"):
+        return cells.error(row, NOT_FINITE)
+    if is_number(cell, OTHER_MARK[mark])[0]:
+        return cells.error(
+            row, f"is not a number with the decimal mark {mark!r}. Use one mark throughout."
+        )
+    return cells.error(
+        row,
+        "is not a number. Correct it; if it means missing, pass it to --na; or if the column "
+        "holds categories, train with --categorical.",
+    )
 
 
 def _meant_as_values(cells: Cells) -> Any:
@@ -382,13 +306,3 @@ def _meant_as_values(cells: Cells) -> Any:
 def _untyped(cells: Cells) -> Cells:
     """The cells that were stored as text."""
     return cells if cells.is_typed is None else cells.take(np.flatnonzero(~cells.is_typed))
-
-
-def _is_among(text: Any, words: frozenset[str]) -> Mask:
-    return to_mask(pc.is_in(pc.ascii_lower(text), pa.array(words, pa.string())))
-
-
-def _nearly_all(flags: Mask) -> bool:
-    """Whether most flags are set, with at most one exception or MAX_STRAY_SHARE of them."""
-    n_strays = len(flags) - int(flags.sum())
-    return n_strays <= max(1, MAX_STRAY_SHARE * len(flags)) and 2 * n_strays < len(flags)

@@ -15,6 +15,7 @@ from widemargin.app.io.chunks import (
     as_data_error,
     columns_of,
     rows_per_chunk,
+    whole_rows,
 )
 from widemargin.app.io.layout import SAMPLED_LINES, TableLayout, find_layout, name_key
 from widemargin.app.io.notes import MOST_NOTE_LINES
@@ -74,5 +75,5 @@ def _chunks(
         else:
             batch, waiting = batch[:-MOST_NOTE_LINES], batch[-MOST_NOTE_LINES:]
         lines = np.array([line for line, _ in batch], np.intp)
-        columns = zip(names, columns_of(file, names, batch), strict=True)
+        columns = zip(names, columns_of(whole_rows(file, names, batch), names), strict=True)
         yield Chunk([mixed_cells(file, name, texts, lines) for name, texts in columns])

@@ -9,7 +9,8 @@ import numpy as np
 
 from widemargin.app.io.chunks import Cells, Chunk
 from widemargin.app.io.dates import start_of_period
-from widemargin.app.io.values import CellParser, factorise
+from widemargin.app.io.kinds import factorise
+from widemargin.app.io.values import CellParser
 from widemargin.app.workflow.schema import Column, Schema, column_values, find_column
 from widemargin.app.workflow.spellings import collect_words, word_key
 from widemargin.core.arrays import Array, Floats, Indices, Mask

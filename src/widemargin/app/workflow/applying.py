@@ -232,4 +232,5 @@ class _PredictionTable:
         parser = self._matcher.parser
         mark = parser.output_mark()
         columns += [[number_text(value, mark) for value in each.tolist()] for each in numbers]
-        return columns + [parser.with_own_mark(chunk.columns[index]) for index in self._kept]
+        kept = (parser.with_own_mark(chunk.columns[index]) for index in self._kept)
+        return columns + [text.to_pylist() for text in kept]

@@ -57,7 +57,7 @@ class FeatureTable:
         self._reasons: dict[int, str] = {}
         self._prose: set[int] = set()
         self._spelling_notes: dict[int, list[str]] = {}
-        self._X, is_done = parser.parse_plain_columns(chunk, request.indices)
+        self._X, is_done = parser.parse_wide_numbers(chunk, request.indices)
         is_done &= ~np.isin(request.indices, list(request.kinds))
         self._convert_singly(np.flatnonzero(~is_done).tolist())
         self._find_useless_columns()

@@ -1,16 +1,14 @@
 """`convert_data`, which rewrites a data file as CSV, TSV or LIBSVM text."""
 
 import re
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from widemargin.app.io.chunks import LABEL_COLUMN, Reader, WideColumns
-from widemargin.app.io.dates import with_year_first
-from widemargin.app.io.numbers import NUMBER_PATTERNS, OTHER_MARK
+from widemargin.app.io.chunks import LABEL_COLUMN, Chunk, Reader
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import MAX_TABLE_COLUMNS, ReadOptions
 from widemargin.app.io.values import CellParser
+from widemargin.app.io.wide import WideChunk
 from widemargin.app.io.writing import BINARY_SUFFIXES, RowWriter, table_output
 from widemargin.app.workflow.dataset import Dataset, build_dataset
 from widemargin.app.workflow.encoder import Encoder
@@ -75,30 +73,20 @@ def _copy_table(reader: Reader, options: ReadOptions, write: RowWriter) -> int:
     if reader.has_header:
         write([reader.names])
     n_rows, parser = 0, CellParser(options, reader.separator)
-    needs_flags = bool(options.decimal or options.dates or options.na)
     for chunk in chunks:
         chunk = chunk.filter(chunk.has_data())
         n_rows += len(chunk.lines)
-        rows: Iterable[Iterable[str]]
-        if isinstance(chunk.columns, WideColumns):
-            rows = (row.to_pylist() for row in chunk.columns.rows())
-        else:
-            if any(cells.is_numeric or cells.is_typed is not None for cells in chunk.columns):
-                parser.infer_decimal_mark(chunk.columns)
-            rows = zip(*map(parser.with_own_mark, chunk.columns), strict=True)
-        rewrite = partial(_without_flags, options=options) if needs_flags else str.strip
-        write(list(map(rewrite, row)) for row in rows)
+        write(_rows_of_text(chunk, parser))
     return n_rows
 
 
-def _without_flags(cell: str, options: ReadOptions) -> str:
-    """Write what the options say a cell means, since the copy will be read without them."""
-    cell, mark = cell.strip(), options.decimal
-    if any(cell.lower() == word.strip().lower() for word in options.na or ()):
-        return ""
-    if mark and re.match(NUMBER_PATTERNS[mark], cell):
-        return cell.replace(OTHER_MARK[mark], "").replace(mark, ".")
-    return with_year_first(cell, options.dates) if options.dates else cell
+def _rows_of_text(chunk: Chunk, parser: CellParser) -> Iterable[Sequence[str]]:
+    if isinstance(chunk, WideChunk):
+        return map(parser.spelt_out, chunk.rows())
+    if any(cells.is_numeric or cells.is_typed is not None for cells in chunk.columns):
+        parser.infer_decimal_mark(chunk.columns)
+    columns = (parser.spelt_out(parser.with_own_mark(cells)) for cells in chunk.columns)
+    return zip(*columns, strict=True)
 
 
 def _write_libsvm_as_table(reader: Reader, options: ReadOptions, write: RowWriter) -> int:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.app.io.chunks import Reader
+from widemargin.app.io.kinds import factorise, sample_cells
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
-from widemargin.app.io.values import CellParser, factorise, sample_cells
+from widemargin.app.io.values import CellParser
 from widemargin.app.workflow.annotations import Annotations, read_annotations
 from widemargin.app.workflow.columns import (
     FREE_TEXT_MIN_DISTINCT,

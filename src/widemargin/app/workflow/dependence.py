@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.app.io.chunks import Cells, Chunk
-from widemargin.app.io.values import CellParser, factorise
+from widemargin.app.io.kinds import factorise
+from widemargin.app.io.values import CellParser
 from widemargin.app.workflow.annotations import time_blocks
 from widemargin.app.workflow.columns import IDENTIFIER_NAME, spaced_name
 from widemargin.core.arrays import Array, Floats, Indices

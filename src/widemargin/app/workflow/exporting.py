@@ -135,7 +135,7 @@ def _matching_rules(
         if len(alike[key(word)]) == 1:
             yield _spellings_pattern(word, column.case), code
     missing = {word.lower() for word in missing_words}
-    yield "|".join(map(_any_ascii_case, sorted(missing))), math.nan
+    yield "|".join(map(_any_case, sorted(missing))), math.nan
     by_key = Vocabulary(column.categories, column.case)
     for text in vocabulary.spellings:
         code, is_word = vocabulary.code(text), text in alike[key(text)]
@@ -162,8 +162,10 @@ def _literal(text: str) -> str:
     return "".join(c if c.isalnum() else f"\\x{{{ord(c):x}}}" for c in text)
 
 
-def _any_ascii_case(text: str) -> str:
-    return "".join(f"[{c}{c.upper()}]" if "a" <= c <= "z" else _literal(c) for c in text)
+def _any_case(text: str) -> str:
+    """For text in lower case. The capital of ß is two letters, which do not give it back."""
+    cases = (c + c.upper() if c.upper().lower() == c else c for c in text)
+    return "".join(f"[{_literal(each)}]" for each in cases)
 
 
 def _any_form(text: str, folds: bool) -> str:

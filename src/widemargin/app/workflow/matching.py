@@ -124,7 +124,7 @@ class SchemaMatcher:
             return self._libsvm_features(chunk, keep_extra_features)
         sampled = np.intersect1d(self._indices[self._is_number], chunk.sampled_columns())
         self.parser.infer_decimal_mark(chunk.columns[index] for index in sampled.tolist())
-        X, is_done = self.parser.parse_plain_columns(chunk, self._indices)
+        X, is_done = self.parser.parse_wide_numbers(chunk, self._indices)
         for at in np.flatnonzero(~(is_done & self._is_number)).tolist():
             column, index = self._matches[at]
             cells = chunk.columns[index]

@@ -17,8 +17,8 @@ import numpy as np
 from widemargin.app.io.chunks import Cells
 from widemargin.app.io.dates import days_since_1970
 from widemargin.app.io.escaping import escape_formula, unescape_formula
+from widemargin.app.io.kinds import factorise
 from widemargin.app.io.times import seconds_in
-from widemargin.app.io.values import factorise
 from widemargin.core.arrays import Indices
 from widemargin.core.text import listed
 
@@ -99,8 +99,7 @@ class Vocabulary:
         """The `code` of each cell. One that is stored as a number has no spelling: 1.5 is 1.50."""
         texts, text_of_cell = factorise(cells.text)
         codes = np.array(list(map(self.code, texts)), np.intp)[text_of_cell]
-        is_number = cells.is_numeric if cells.is_typed is None else cells.is_typed
-        if (is_unmatched := (codes < 0) & is_number).any():
+        if (is_unmatched := (codes < 0) & cells.is_stored_as_number).any():
             numbers = (word for word in self._exact if PLAIN_NUMBER.fullmatch(plain_key(word)))
             known = {Decimal(plain_key(word)): self._exact[word] for word in numbers}
             by_value = [

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin.app.io.chunks import Cells
-from widemargin.app.io.values import CellParser, factorise, sample_cells
+from widemargin.app.io.kinds import factorise, sample_cells
+from widemargin.app.io.values import CellParser
 from widemargin.app.workflow.schema import Column, column_values
 from widemargin.app.workflow.spellings import Vocabulary, Words, collect_words, word_key
 from widemargin.core.arrays import Floats, Indices
