@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from widemargin.app.cli.errors import ending_cleanly
+from widemargin.app.cli.endings import ending_cleanly
 
 
 def _run(module_name: str) -> None:

@@ -45,6 +45,11 @@ def test_a_tie_goes_to_the_second_label_and_later_features_do_not_count(tmp_path
     assert "widemargin format" in run("convert", "m", "ours").err
 
 
+def test_a_line_of_spaces_is_no_weight(tmp_path):
+    (tmp_path / "m").write_text(BINARY + "  \n")
+    assert wm.load(tmp_path / "m").coef_.tolist() == [[1, -1]]
+
+
 def test_a_one_class_model(tmp_path):
     text = "solver_type ONECLASS_SVM\nnr_class 2\nnr_feature 2\nbias -1\nrho 3\nw\n1 \n2 \n"
     (tmp_path / "m").write_text(text)

@@ -22,8 +22,7 @@ from tests.saving.test_archive import copied, packed, parts_of
 from tests.saving.test_releases import assert_alike
 from tests.tables import run
 from widemargin.interop.private_state import named_metrics
-from widemargin.saving.allowed import CLASSES, DISTRIBUTIONS, FUNCTIONS
-from widemargin.saving.classes import class_named
+from widemargin.saving.allowed import CLASSES, DISTRIBUTIONS, FUNCTIONS, class_named
 
 pytestmark = pytest.mark.filterwarnings("ignore:Label .* is present in all")
 

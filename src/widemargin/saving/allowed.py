@@ -3,6 +3,7 @@
 Each has a round trip in `tests/saving/test_steps.py`, which fails for an entry without one.
 """
 
+import functools
 from pkgutil import resolve_name
 from typing import Any
 
@@ -86,6 +87,15 @@ CLASSES, FUNCTIONS = (
     _paths(CLASSES_BY_MODULE) | _paths(PRIVATE_CLASSES),
     _paths(FUNCTIONS_BY_MODULE),
 )
+
+
+@functools.lru_cache  # a wide table has an object for each column
+def class_named(name: str) -> Any:
+    """Return the class that a model file means by this name, or None if it may hold no such."""
+    try:
+        return resolve_name(CLASSES[name])
+    except (KeyError, AttributeError):  # the second is for a class of a later scikit-learn
+        return None
 
 
 def function_named(name: str) -> Any:

@@ -16,11 +16,12 @@ from widemargin.core.arrays import Array
 from widemargin.core.errors import ModelFileError
 from widemargin.core.persistence import FORMAT_VERSION
 from widemargin.core.resources import total_memory
-from widemargin.saving.limits import MAX_ARCHIVE_MEMORY_SHARE, MAX_JSON_BYTES
 from widemargin.saving.values import StateDecoder, StateEncoder
 
 FORMAT_NAME = "widemargin"
 ZIP_SIGNATURE = b"PK\3\4"
+# These keep a damaged or hostile archive from exhausting the memory when it is unpacked.
+MAX_JSON_BYTES, MAX_ARCHIVE_MEMORY_SHARE = 2**28, 0.5
 
 
 def write_archive(model: Any, path: Path) -> None:

@@ -1,5 +1,8 @@
 """`save` and `load`, which choose among the formats of model files."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.core.atomic import atomic_output
 from widemargin.core.errors import ModelFileError
 from widemargin.core.public import public
+from widemargin.core.requirements import naming_missing_packages
 from widemargin.core.streams import ByteStream, PathLike, TextStream, text_output
+from widemargin.core.text import printable
 from widemargin.saving.archive import ZIP_SIGNATURE, read_archive, write_archive
 from widemargin.saving.liblinear import is_liblinear_model, read_liblinear_model
 from widemargin.saving.libsvm import is_libsvm_model, libsvm_lines, read_libsvm_model
-from widemargin.saving.loading import naming_the_file
 
 
 @public
@@ -62,6 +66,27 @@ def load(path: PathLike, *, n_features: int | None = None, first_index: int | No
         if first_index == 0:
             raise ModelFileError("is LIBLINEAR's, whose indices start at 1.")
         return read_liblinear_model(TextStream(content, "utf-8"), n_features)
+
+
+@contextmanager
+def naming_the_file(name: str) -> Iterator[None]:
+    """Turn whatever goes wrong while a model is read into one error that names the file.
+
+    The readers' own messages continue a sentence that starts with the name.
+    """
+    try:
+        with (
+            warnings.catch_warnings(action="error", category=RuntimeWarning),
+            naming_missing_packages(f"The model in {name}"),
+        ):
+            yield
+    except ImportError:  # the installation is at fault, and not the file
+        raise
+    except ModelFileError as error:
+        raise ModelFileError(f"{name} {error}") from None
+    except Exception as error:  # damaged content can raise anything in any library
+        cause = printable(f"{type(error).__name__}: {error}")[:300]
+        raise ModelFileError(f"{name} is damaged, or is not a model file ({cause}).") from None
 
 
 def _require_fitted(model: Any) -> Any:

@@ -75,7 +75,7 @@ def read_liblinear_model(text: TextStream, n_features: int | None) -> Any:
 
 def _read_weights(text: TextStream, n_lines: int, n_outputs: int) -> Floats:
     """Return an array with a row for each output, and `n_lines` columns."""
-    lines = [line for block in iter(text.next_block, "") for line in block.splitlines() if line]
+    lines = [line for _, block in text.blocks() for line in block.splitlines() if line.strip()]
     if len(lines) != n_lines or text.lacked_last_line_end:
         raise ModelFileError(
             f"is damaged or cut short: it should end with {n_lines:,} whole lines of weights."

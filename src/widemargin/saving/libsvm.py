@@ -31,7 +31,6 @@ from widemargin.interop.plain_sums import exported_attributes, parameters_of_fit
 from widemargin.saving.checks import check_consistency
 from widemargin.saving.infinities import settle_outputs, with_plain_nans
 from widemargin.saving.libsvm_rows import first_index_of, format_pairs, read_row_blocks, stack_rows
-from widemargin.saving.limits import MAX_CLASSES
 
 # LIBSVM's names, and ours.
 LIBSVM_TYPES = {
@@ -46,6 +45,8 @@ LIBSVM_KERNELS = {
     **{name: name for name in ("linear", "rbf", "sigmoid", "precomputed")},
 }
 MAX_HEADER_LINES = 20
+# One-vs-one training makes n_classes (n_classes - 1) / 2 binary models.
+MAX_CLASSES = 1000
 LOSES_PREPROCESSING = "its preprocessing would be lost. Train on numbers with --scale none"
 
 
@@ -240,9 +241,7 @@ def _set_support_vectors(
     else:
         if first_index and not first_index_of(vectors):
             raise ModelFileError("has a support vector with index 0, so first_index cannot be 1.")
-        svm.first_index_ = first_index = (
-            first_index_of(vectors) if first_index is None else first_index
-        )
+        svm.first_index_ = first_index = first_index_of(vectors, first_index)
         svm.support_ = np.arange(vectors.shape[0], dtype=np.int32)
         svm.n_features_in_ = max(min_features, int(vectors.shape[1]) - first_index)
         svm.support_vectors_ = sp.csr_matrix(

@@ -27,8 +27,9 @@ from widemargin.core.errors import DataError
 from widemargin.core.jit import compiled, inlined
 from widemargin.core.streams import TextStream
 from widemargin.core.text import number_text, quoted
-from widemargin.saving.limits import MAX_FEATURE_INDEX
 
+# One more than the largest index must still fit in int32.
+MAX_FEATURE_INDEX = 2**31 - 2
 TAB, LINE_END, FORM_FEED, SPACE = b"\t\n\f "
 COLON, PLUS, MINUS, POINT, DIGIT_0, DIGIT_9, LOWER_E, UPPER_E = b":+-.09eE"
 NOT_FINITE_PAIR = re.compile(r"\+?[0-9]+:[-+]?(nan|inf|infinity)", re.IGNORECASE)
@@ -262,9 +263,9 @@ def format_pairs(X: Any, first_index: int = 1) -> Iterator[str]:
         yield "".join(f" {k + first_index}:{number_text(value)}" for k, value in pairs if value)
 
 
-def first_index_of(pairs: Any) -> int:
-    """The index that becomes column 0 where nothing else says: 0 if it occurs, and else 1."""
-    return int(pairs.indices.all())
+def first_index_of(pairs: Any, given: int | None = None) -> int:
+    """The index that becomes column 0. Unless one is given, it is 0 if that occurs, and else 1."""
+    return int(pairs.indices.all()) if given is None else given
 
 
 def stack_rows(matrices: Sequence[Any]) -> Any:

@@ -1,27 +1,42 @@
 """Converts a model's state to JSON values and arrays, and back.
 
+The state of our own objects is the constructor's parameters, the public fitted attributes and the
+extras of `core/persistence.py`, so that a file outlives changes to the private attributes.
+scikit-learn's need their private ones too.
+
 Decoding reaches only the classes and functions that `allowed.py` lists, so a file cannot make it
 run code of its own.
 """
 
+import inspect
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import scipy.stats
+from sklearn.base import BaseEstimator
 from sklearn.metrics import make_scorer
 from sklearn.utils import Bunch
 
 from widemargin.core.arrays import Array
 from widemargin.core.errors import ModelFileError
+from widemargin.core.persistence import Persistent
 from widemargin.core.text import quoted
-from widemargin.interop.private_state import scorer_arguments
-from widemargin.saving.allowed import DISTRIBUTIONS, function_named
-from widemargin.saving.classes import rebuilt, state_of
+from widemargin.interop.private_state import (
+    OUTPUT_CONFIG,
+    attributes_of_step,
+    parameter_of,
+    restore_step,
+    scorer_arguments,
+)
+from widemargin.saving.allowed import DISTRIBUTIONS, class_named, function_named
+from widemargin.saving.checks import check_consistency, require
 
+# The parameters that a state's `fitted_with` may give another value at the time of the fit.
+KERNEL_PARAMETERS = {"kernel", "degree", "coef0", "tol"}
 # The types that a step's `dtype` may be, or by which it may choose columns, besides NumPy's own.
 GENERAL_TYPES = {
     each.__name__: each for each in (float, int, object, str, np.floating, np.integer, np.number)
@@ -64,7 +79,7 @@ class StateEncoder:
             return self._encode_array(np.asarray(value))  # such as the names of some columns
         if tagged := _as_tagged(value):
             return {tagged[0]: self.encode(tagged[1])}
-        name, state = state_of(value)
+        name, state = _state_of(value)
         return {"class": name, "state": {key: self.encode(item) for key, item in state.items()}}
 
     def _encode_array(self, value: Any) -> Any:
@@ -145,7 +160,7 @@ class StateDecoder:
         if not isinstance(value, dict):
             return value
         if "class" in value:
-            return rebuilt(
+            return _rebuilt(
                 value["class"], {key: self.decode(item) for key, item in value["state"].items()}
             )
         ((tag, content),) = value.items()
@@ -173,3 +188,62 @@ def _decode_sparse(
     if rows.ndim != 2 or (np.diff(rows.indptr) < 0).any() or not rows.has_canonical_format:
         raise ModelFileError("is damaged: a sparse matrix is out of order.")
     return rows
+
+
+@cache
+def _parameter_names(name: str) -> list[str]:
+    return list(inspect.signature(class_named(name)).parameters)
+
+
+def _is_scikit_learns(cls: type) -> bool:
+    return cls.__module__.startswith("sklearn.")
+
+
+def _state_of(value: Any) -> tuple[str, dict[str, Any]]:
+    """Return the name of an object's class, and the state to save for it."""
+    cls, name = type(value), type(value).__name__
+    if class_named(name) is not cls:
+        is_their_svm = cls.__module__.startswith("sklearn.svm")
+        raise ModelFileError(
+            f"Cannot save a {cls.__module__}.{name}. A model file holds widemargin's estimators, "
+            "and scikit-learn's usual holders, searches, selectors and transformers. "
+            + (
+                "Convert the model first: widemargin.from_sklearn(model)."
+                if is_their_svm
+                else "For others, use skops: skops.io.dump(model, path)."
+            )
+        )
+    state = {key: parameter_of(value, key) for key in _parameter_names(name)}
+    if isinstance(value, BaseEstimator) and _is_scikit_learns(cls):
+        return name, state | attributes_of_step(value)
+    if isinstance(value, BaseEstimator):
+        saved = value._saved_attributes() if isinstance(value, Persistent) else vars(value)
+        state |= {key: saved[key] for key in saved if key.endswith("_") or key == OUTPUT_CONFIG}
+    return name, state | (value._extras() if isinstance(value, Persistent) else {})
+
+
+def _rebuilt(name: str, state: dict[str, Any]) -> Any:
+    """Construct an object from its saved state, check it, and derive its private attributes."""
+    cls = class_named(name)
+    if cls is None:
+        raise ModelFileError(f"is damaged, or too new: it holds a {quoted(name)}.")
+    names = _parameter_names(name)
+    parameters = {key: item for key, item in state.items() if key in names}
+    # The arrays must be checked against the kernel that will read them, which is that of the fit.
+    fitted_with = state.get("fitted_with", {})
+    require(set(fitted_with) <= KERNEL_PARAMETERS & set(parameters), "fitted_with")
+    value = cls(**(parameters | fitted_with))
+    fitted = {key: item for key, item in state.items() if key.endswith("_") and key[0] != "_"}
+    vars(value).update(fitted)
+    if OUTPUT_CONFIG in state:
+        setattr(value, OUTPUT_CONFIG, state[OUTPUT_CONFIG])
+    # scikit-learn's defaults change, and one of another version's is no damage.
+    if fitted and hasattr(value, "_parameter_constraints") and not _is_scikit_learns(cls):
+        value._validate_params()
+    check_consistency(value, state)
+    if isinstance(value, Persistent):
+        value._restore(state)
+    elif _is_scikit_learns(cls):
+        restore_step(value, state)
+    vars(value).update({key: parameters[key] for key in fitted_with})
+    return value

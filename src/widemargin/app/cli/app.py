@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import widemargin
-from widemargin.app.cli.errors import ending_cleanly
+from widemargin.app.cli.endings import ending_cleanly
 from widemargin.app.cli.options import (
     AsJson,
     Commands,

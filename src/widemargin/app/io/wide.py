@@ -60,9 +60,8 @@ class WideChunk(Chunk):
         return [cells.slice(start, width) for start in range(0, len(cells), width)]
 
     def has_data(self) -> Mask:
-        return np.array(
-            [any(cell.as_py().strip() for cell in row) for row in self.rows()], np.bool_
-        )
+        are_filled = [any(cell.as_py().strip() for cell in row) for row in self.rows()]
+        return np.array(are_filled, np.bool_)
 
     def first_columns(self, count: int) -> Chunk:
         if count == len(self.columns):

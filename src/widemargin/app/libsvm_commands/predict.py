@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
-from widemargin.app.cli.errors import ending_cleanly
+from widemargin.app.cli.endings import ending_cleanly
 from widemargin.app.libsvm_commands.arguments import QUIET, Flag, choice, parse
 from widemargin.app.libsvm_commands.data import DataFile, read_rows
 from widemargin.app.libsvm_commands.outputs import LAPLACE_NOTE, predictions, regression_scores
@@ -15,9 +15,9 @@ from widemargin.core.atomic import check_outputs
 from widemargin.core.errors import DataError, ModelFileError
 from widemargin.core.streams import ByteStream, TextStream, text_output
 from widemargin.estimators.class_order import file_order
+from widemargin.saving.files import naming_the_file
 from widemargin.saving.libsvm import is_libsvm_model, read_libsvm_model
 from widemargin.saving.libsvm_rows import with_n_columns
-from widemargin.saving.loading import naming_the_file
 
 USAGE = "wm-svm-predict [options] test_file model_file output_file"
 FLAGS = {"b": Flag((choice(2),), 0, "probabilities: 0 or 1 (default 0)"), "q": QUIET}

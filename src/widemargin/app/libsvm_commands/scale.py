@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.app.cli.errors import ending_cleanly
+from widemargin.app.cli.endings import ending_cleanly
 from widemargin.app.libsvm_commands.arguments import Flag, parse
 from widemargin.app.libsvm_commands.data import DataFile, read_rows
 from widemargin.core.arrays import Floats, Indices

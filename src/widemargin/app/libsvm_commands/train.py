@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.app.cli.errors import ending_cleanly
+from widemargin.app.cli.endings import ending_cleanly
 from widemargin.app.libsvm_commands.arguments import (
     QUIET,
     CommandLine,
@@ -24,16 +24,15 @@ from widemargin.app.libsvm_commands.outputs import (
     laplace_scale,
     predictions,
     regression_scores,
+    summary_lines,
 )
-from widemargin.app.libsvm_commands.summary import summary_lines
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.atomic import check_outputs
 from widemargin.core.certificate import UNKNOWN_CERTIFICATE
 from widemargin.core.errors import DataError
 from widemargin.core.streams import text_output
 from widemargin.formulations.base import C_SVC, NU_SVC, ONE_CLASS
-from widemargin.saving.libsvm import LIBSVM_TYPES, libsvm_lines
-from widemargin.saving.limits import MAX_CLASSES
+from widemargin.saving.libsvm import LIBSVM_TYPES, MAX_CLASSES, libsvm_lines
 
 USAGE = "wm-svm-train [options] training_file [model_file]"
 KERNELS = "linear", "poly", "rbf", "sigmoid", "precomputed"

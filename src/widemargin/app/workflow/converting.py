@@ -92,9 +92,7 @@ def _rows_of_text(chunk: Chunk, parser: CellParser) -> Iterable[Sequence[str]]:
 def _write_libsvm_as_table(reader: Reader, options: ReadOptions, write: RowWriter) -> int:
     """Write a column for each feature, and then the label. Return the number of rows."""
     chunk = reader.read_all()
-    first_index = options.first_index
-    if first_index is None:
-        first_index = first_index_of(chunk.pairs)
+    first_index = first_index_of(chunk.pairs, options.first_index)
     X = libsvm_features(chunk, first_index)
     labels = chunk.columns[0].text.to_pylist()
     if X.shape[1] >= MAX_TABLE_COLUMNS:

@@ -162,15 +162,8 @@ def read_dataset(
     if task not in (None, CLASSIFICATION, REGRESSION, ONE_CLASS):
         raise ValueError(f"task must be {CLASSIFICATION}, {REGRESSION} or {ONE_CLASS}.")
     named = NamedColumns(drop, use, categorical, text, group, time, weight)
-    return build_dataset(
-        source,
-        target,
-        options or ReadOptions(),
-        task,
-        positive,
-        named,
-        independent_rows=independent_rows,
-    )
+    options = options or ReadOptions()
+    return build_dataset(source, target, options, task, positive, named, independent_rows)
 
 
 def build_dataset(
@@ -180,8 +173,8 @@ def build_dataset(
     task: str | None = None,
     positive: str | None = None,
     named: NamedColumns = NONE_NAMED,
-    keeps_constants: bool = False,
     independent_rows: bool = True,
+    keeps_constants: bool = False,
 ) -> Dataset:
     """The work of `read_dataset`."""
     with open_data(source, options, [target] if isinstance(target, str) else ()) as reader:
@@ -313,9 +306,7 @@ class _DatasetBuilder:
         """Return X, which is sparse unless it is a kernel matrix or at least half full."""
         if self._serials is not None:
             return self._read_kernel(target, self._serials)
-        first_index = self._options.first_index
-        if first_index is None:
-            first_index = first_index_of(self._chunk.pairs)
+        first_index = first_index_of(self._chunk.pairs, self._options.first_index)
         X = libsvm_features(self._chunk, first_index)
         sparse = X.nnz < MIN_DENSE_SHARE * X.shape[0] * X.shape[1]
         self._reader.decisions.append(f"features counted from {first_index}")

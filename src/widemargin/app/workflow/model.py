@@ -32,8 +32,8 @@ from widemargin.core.persistence import Persistent
 from widemargin.core.public import public
 from widemargin.core.text import number_text
 from widemargin.estimators.svm import SupportVectorMachine
+from widemargin.saving.allowed import class_named
 from widemargin.saving.checks import require
-from widemargin.saving.classes import class_named
 from widemargin.saving.libsvm import LOSES_PREPROCESSING, LibsvmExport
 from widemargin.saving.libsvm_rows import with_n_columns
 

@@ -17,7 +17,7 @@ from widemargin.core.persistence import table_part
 from widemargin.core.text import listed, quoted
 from widemargin.data.rows import select_columns
 from widemargin.saving.checks import require
-from widemargin.saving.limits import MAX_FEATURE_INDEX
+from widemargin.saving.libsvm_rows import MAX_FEATURE_INDEX
 
 KINDS = "number", "date", "time", "category", "text"
 # As a `first_index`: the LIBSVM file holds a kernel matrix, and index 0 is a row's serial number.

@@ -14,7 +14,7 @@ from widemargin.app.workflow.spellings import Vocabulary, Words, collect_words, 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.errors import DataError
 from widemargin.core.text import counted, listed, quoted
-from widemargin.saving.limits import MAX_CLASSES
+from widemargin.saving.libsvm import MAX_CLASSES
 
 CLASSIFICATION, REGRESSION, ONE_CLASS = "classification", "regression", "one-class"
 # Up to this many distinct whole numbers are taken for classes.
