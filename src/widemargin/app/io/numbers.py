@@ -78,7 +78,8 @@ def read_numbers(text: Any, mark: str) -> Floats:
 
 def with_decimal_point(text: Any, mark: str) -> Any:
     """Rewrite numbers that have this decimal mark: 1.234,5 becomes 1234.5."""
-    return pc.replace_substring(pc.replace_substring(text, OTHER_MARK[mark], ""), mark, ".")
+    ungrouped = pc.replace_substring(text, OTHER_MARK[mark], "")
+    return ungrouped if mark == "." else pc.replace_substring(ungrouped, mark, ".")
 
 
 def _formatted_numbers(text: Any, mark: str) -> Floats:
