@@ -157,7 +157,7 @@ def heavy_tailed_noise(n_rows):
     return X, (rng.random(n_rows) < 0.3 + 0.2 * np.tanh(X[:, 0] * X[:, 1])).astype(int)
 
 
-def test_the_hessians_sample_grows_until_it_has_the_rows_near_each_landmark():
+def test_isolated_landmarks_take_few_steps():
     X, y = heavy_tailed_noise(60_000)
     model = wm.SVC(C=3, gamma=0.7, budget=10, random_state=0).fit(X, y)
     assert wm.verify(model, X, y).optimal

@@ -10,7 +10,7 @@ import numpy as np
 
 from widemargin.core.arena import Arena, copy_into, new_zeros, with_arena
 from widemargin.core.arrays import Floats, Floats2D, Mask
-from widemargin.core.jit import callback, compiled, subroutine
+from widemargin.core.jit import compiled, subroutine
 from widemargin.data.design import new_design
 from widemargin.data.design_gram import clear_triangle, new_triangle
 from widemargin.formulations.linear import LossTable, build_loss
@@ -25,7 +25,6 @@ from widemargin.solvers.linear.bounds import (
 from widemargin.solvers.linear.coordinate_descent import dual_coordinate_descent
 from widemargin.solvers.linear.l1_direction import L1Point, l1_damping, l1_direction
 from widemargin.solvers.linear.l2_direction import l2_direction, new_hessian
-from widemargin.solvers.linear.line_search import new_line_search, take_slope
 from widemargin.solvers.linear.options import DEFAULT_LINEAR_OPTIONS, LinearOptions
 from widemargin.solvers.linear.primal_newton import new_newton, run_newton
 from widemargin.solvers.linear.problem import LinearProblem, Smoothing, SolveContext, new_values
@@ -222,20 +221,3 @@ def directions(problem, u, negative_gradient, curvatures):
     out, curvatures = np.empty((len(curvatures), u.size)), np.array([*map(flat, curvatures)])
     counts = with_arena(_directions, problem, u.ravel(), negative_gradient.ravel(), curvatures, out)
     return out, *counts
-
-
-@callback
-def _slope_of(function: object, length: float) -> float:
-    return function(length)
-
-
-@compiled
-def _line_search(arena: Arena, slope: object, may_extrapolate: bool, options: LinearOptions):
-    search = new_line_search(arena, options, _slope_of(slope, 0.0), may_extrapolate)
-    while not search.is_done:
-        take_slope(search, _slope_of(slope, search.length))
-    return search.length
-
-
-def line_search(slope, may_extrapolate):
-    return with_arena(_line_search, slope, may_extrapolate, DEFAULT_LINEAR_OPTIONS)

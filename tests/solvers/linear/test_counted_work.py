@@ -15,6 +15,7 @@ from tests.solvers.linear import harness
 from tests.solvers.linear.problems import make_case, make_problem
 from tests.truth import noisy_classes
 from widemargin.formulations.linear import one_vs_rest_losses
+from widemargin.solvers.linear.line_search import best_length
 from widemargin.solvers.stopping import Stopping
 from widemargin.training import linear as training
 
@@ -64,7 +65,7 @@ def test_conjugate_gradients_read_only_the_samples_with_curvature():
 
 def test_the_line_search_interpolates():
     lengths = []
-    harness.line_search(lambda length: lengths.append(length) or length - 1e-6, True)
+    best_length(lambda length: lengths.append(length) or length - 1e-6, True)
     assert len(lengths) <= 4  # bisection would take 20
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from tests.solvers.linear.harness import COORDINATE_DESCENT, NEWTON, directions, line_search, solve
+from tests.solvers.linear.harness import COORDINATE_DESCENT, NEWTON, directions, solve
 from tests.solvers.linear.problems import (
     BINARY_LOSSES,
     LOSSES,
@@ -14,6 +14,7 @@ from tests.solvers.linear.problems import (
     optimum,
 )
 from tests.truth import col, quadratic_program
+from widemargin.solvers.linear.line_search import best_length
 from widemargin.solvers.linear.options import LinearOptions
 
 TOL = 1e-7
@@ -117,9 +118,14 @@ def test_the_line_search_finds_the_minimum_of_a_parabola_and_of_a_kink(minimum):
     def kink(length):
         return np.sign(length - minimum)
 
-    assert line_search(parabola, True) == pytest.approx(minimum, rel=0.05)
-    assert line_search(kink, True) == pytest.approx(minimum, rel=2e-3)
-    assert line_search(kink, False) == pytest.approx(min(minimum, 1), rel=2e-3)
+    assert best_length(parabola, True) == pytest.approx(minimum, rel=0.05)
+    assert best_length(kink, True) == pytest.approx(minimum, rel=2e-3)
+    assert best_length(kink, False) == pytest.approx(min(minimum, 1), rel=2e-3)
+
+
+def test_the_line_search_takes_no_step_uphill_or_into_an_overflow():
+    assert best_length(lambda length: length + 1) == 0
+    assert best_length(lambda length: np.nan if length else -1) == 0
 
 
 @pytest.mark.parametrize(("name", "w"), [("hinge", 1), ("squared_hinge", 8 / 9)])

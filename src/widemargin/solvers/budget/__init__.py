@@ -4,7 +4,11 @@ It minimises beta' K_mm beta / 2 + C sum(weight * loss(y - f(x))) by Newton's me
 unknowns. The loss's corner is rounded off over a width h, which shrinks to tol / 2. See Madsen and
 Nielsen, "A finite smoothing algorithm for linear l1 estimation", 1993.
 
+That is a linear SVM whose features are the kernel values, so the loss, the line search and the
+Cholesky solve are those of `solvers/linear`. But the features are too many to store, and each pass
+computes them again. What is here keeps those passes few and short.
+
 loss     the smoothed loss, as compiled passes over the rows
 hessian  its curvature in the unknowns
-newton   the steps, and the certificate
+newton   the steps, on a thinned or shrunk set of rows where that will do, and the certificate
 """

@@ -1,22 +1,32 @@
-"""The hinge and the ε-insensitive loss of a residual r = y - f(x), smoothed over a width h.
+"""The smoothed loss of `solvers/linear/interval_loss.py`, in passes over residuals r = y - f(x).
 
-Its derivative is the row's multiplier: a = C weight clip(u, -1, 1), where u = shrink(r, ε) / h and
-shrink moves r towards 0 by ε. For a class, a can have only the sign of y. A row is *free* where the
-clip leaves u as it is and not 0. So each row meets the exact loss's KKT conditions to within h.
+The smoothing is centred on 0, so a row's multiplier a grows from 0 to ±cost while f moves the width
+h out of the row's interval. A row on that ramp is *free*. So each row meets the exact loss's KKT
+conditions to within h.
+
+f is measured from y. Then an interval follows from one byte, which counts with millions of rows,
+and a large y does not round away the last digits of a free row's multiplier.
 """
 
 from typing import NamedTuple
 
+import numpy as np
+
 from widemargin.core.arrays import Bytes, Floats, Indices, Mask
-from widemargin.core.jit import compiled, inlined, record
+from widemargin.core.blas import dot
+from widemargin.core.jit import compiled, inlined
+from widemargin.core.simd import element
+from widemargin.solvers.linear.interval_loss import Interval, distance_outside, smoothed_multiplier
 
-# The signs that a row's multiplier may have.
+# The signs that a row's multiplier may have: that of y for a class, and either in regression.
 POSITIVE, NEGATIVE, EITHER = 1, 2, 3
+# A loop with a running sum is not vectorised. So the line search stores this many multipliers at a
+# time, which stay in the first-level cache, and then sums them.
+ROWS_PER_SUM = 512
 
 
-@record
 class SmoothedLoss(NamedTuple):
-    """`signs` and `weights` have an entry per row."""
+    """`signs` and `weights` have an entry per row. A row's cost is C times its weight."""
 
     signs: Bytes
     weights: Floats
@@ -30,19 +40,41 @@ def on_rows(loss: SmoothedLoss, rows: Indices) -> SmoothedLoss:
 
 
 @inlined
-def _excess(loss: SmoothedLoss, row: int, residual: float) -> float:
-    """How far the residual is beyond ε, with its sign; 0 on the side that costs nothing."""
-    above = max(residual - loss.epsilon, 0.0) * (loss.signs[row] & POSITIVE != 0)
-    below = min(residual + loss.epsilon, 0.0) * (loss.signs[row] & NEGATIVE != 0)
-    return float(above + below)
+def _interval(loss: SmoothedLoss, row: int) -> Interval:
+    """The values of f - y that cost nothing."""
+    signs = element(loss.signs, row)
+    lower = -loss.epsilon if signs & POSITIVE else -np.inf
+    upper = loss.epsilon if signs & NEGATIVE else np.inf
+    return Interval(lower, upper, loss.C * element(loss.weights, row), False)
 
 
 @compiled
 def multipliers(loss: SmoothedLoss, residuals: Floats, a: Floats, is_free: Mask) -> None:
     for row in range(len(residuals)):
-        u = _excess(loss, row, residuals[row]) / loss.width
-        a[row] = loss.C * loss.weights[row] * min(max(u, -1.0), 1.0)
-        is_free[row] = (a[row] != 0) & (abs(u) < 1)
+        a[row], curvature = smoothed_multiplier(
+            _interval(loss, row), -residuals[row], 0.0, loss.width
+        )
+        is_free[row] = curvature > 0
+
+
+def loss_slope(loss: SmoothedLoss, residuals: Floats, changes: Floats, length: float) -> float:
+    """The total loss's derivative in `length`, as f moves by length * changes: -a.changes."""
+    return _loss_slope(loss, residuals, changes, length, np.empty(ROWS_PER_SUM))
+
+
+@compiled
+def _loss_slope(
+    loss: SmoothedLoss, residuals: Floats, changes: Floats, length: float, a: Floats
+) -> float:
+    slope = 0.0
+    for first in range(0, len(residuals), len(a)):
+        count = min(len(a), len(residuals) - first)
+        for at in range(count):
+            row = first + at
+            f = length * element(changes, row) - element(residuals, row)
+            a[at] = smoothed_multiplier(_interval(loss, row), f, 0.0, loss.width)[0]
+        slope -= dot(a, 0, changes, first, count)
+    return slope
 
 
 @compiled
@@ -53,25 +85,12 @@ def corner_distances(loss: SmoothedLoss, residuals: Floats, distances: Floats) -
 
 
 @compiled
-def along_line(
-    loss: SmoothedLoss, residuals: Floats, changes: Floats, length: float
-) -> tuple[float, float]:
-    """The total loss's first two derivatives in `length`, as f moves by length * changes."""
-    slope = curvature = 0.0
-    for row in range(len(residuals)):
-        u = _excess(loss, row, residuals[row] - length * changes[row]) / loss.width
-        pull = loss.weights[row] * changes[row]
-        slope -= pull * min(max(u, -1.0), 1.0)
-        curvature += pull * changes[row] * ((u != 0) & (abs(u) < 1))
-    return loss.C * slope, loss.C * curvature / loss.width
-
-
-@compiled
 def exact_terms(loss: SmoothedLoss, residuals: Floats, a: Floats) -> tuple[float, float, float]:
     """The exact loss's total, its share of the duality gap, and the rows' worst KKT violation."""
     total = gap = violation = 0.0
     for row in range(len(residuals)):
-        excess, bound = abs(_excess(loss, row, residuals[row])), loss.C * loss.weights[row]
-        total, gap = total + bound * excess, gap + (bound - abs(a[row])) * excess
-        violation = max(violation, excess * (abs(a[row]) < bound))
+        interval = _interval(loss, row)
+        distance, room = distance_outside(interval, -residuals[row]), interval.cost - abs(a[row])
+        total, gap = total + interval.cost * distance, gap + room * distance
+        violation = max(violation, distance * (room > 0))
     return total, gap, violation

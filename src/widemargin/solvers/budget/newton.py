@@ -1,5 +1,6 @@
 """Newton's method on the smoothed problem, at ever smaller widths."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +11,17 @@ from widemargin.core.certificate import Certificate, Status
 from widemargin.core.threads import one_blas_thread
 from widemargin.operators.base import error_growth
 from widemargin.operators.span import ROWS_PER_OPERATOR, Span
-from widemargin.solvers.budget.hessian import FreeRowsGram, solve_definite
+from widemargin.solvers.budget.hessian import FreeRowsGram
 from widemargin.solvers.budget.loss import (
     SmoothedLoss,
-    along_line,
     corner_distances,
     exact_terms,
+    loss_slope,
     multipliers,
     on_rows,
 )
+from widemargin.solvers.linear.cholesky import solve_definite
+from widemargin.solvers.linear.line_search import best_length
 from widemargin.solvers.stopping import Stopping
 
 # The width shrinks by this factor, once a step promises under this share of what smoothing hides.
@@ -31,7 +34,6 @@ THINNING, THINNED_ROWS_PER_LANDMARK, THINNED_WIDTH = 8, 10, 1 / 16
 SHRUNK_SHARE, SHRUNK_WIDTHS, FEWEST_ROWS_TO_SHRINK = 0.15, 4, 8000
 # Its result is rejected if, with all the rows, less than this share of the way there is best.
 SHORT_STEP = 0.5
-MOST_LINE_SEARCH_STEPS, LINE_SEARCH_TOL = 80, 1e-3
 # Steps at one width after which the fit has stalled.
 MOST_STEPS_PER_WIDTH = 200
 # The multipliers sum to 0 if they do so within this share of their total size.
@@ -133,11 +135,11 @@ class _Newton:
                 shrunk.narrow_to(narrower, stopping)
             if not (shrunk and self._follow(shrunk)):
                 self._solve_roughly(stopping)
-                self._narrow(narrower)
+                self._narrow(narrower, stopping)
 
     def _solve_roughly(self, stopping: Stopping) -> None:
         for _ in range(MOST_STEPS_PER_WIDTH):
-            direction, decrement = self._direction(self._gradient())
+            direction, decrement = self._direction(self._gradient(), stopping)
             self._step(direction)
             is_solved = decrement <= LEVEL_DECREMENT * self._hidden_by_smoothing()
             if is_solved or stopping.limit_reached(self._steps):
@@ -149,7 +151,7 @@ class _Newton:
                 return "optimal"
             if status := stopping.limit_reached(self._steps):
                 return status
-            if not self._step(self._direction(self._gradient())[0]):
+            if not self._step(self._direction(self._gradient(), stopping)[0]):
                 break  # only rounding can leave a Newton direction no descent
         return "stalled"
 
@@ -187,29 +189,28 @@ class _Newton:
         free_weight = loss.weights.sum(where=self._is_free) or loss.weights.mean()
         return float(loss.C * loss.width * free_weight / 2)
 
-    def _direction(self, gradient: Floats) -> tuple[Floats, float]:
+    def _direction(self, gradient: Floats, stopping: Stopping) -> tuple[Floats, float]:
         """The Newton direction for the present free rows, and its squared decrement."""
         loss, m = self._loss, len(self._span.gram)
         hessian = self._free_rows_gram.of(self._is_free) * (loss.C / loss.width)
         hessian[:m, :m] += self._span.gram
         # Without free rows nothing curves in b. The line search then finds the length.
         hessian[m, m] = hessian[m, m] or loss.C / loss.width * loss.weights.mean()
-        direction = -solve_definite(hessian, gradient)
+        direction = -solve_definite(hessian, gradient, stopping)
         return direction, float(-gradient @ direction)
 
-    def _narrow(self, width: float) -> None:
+    def _narrow(self, width: float, stopping: Stopping) -> None:
         """Step as if the free rows stay so at the new width. Most do, but would now be clipped."""
         free = np.flatnonzero(self._is_free)
         growth = (self._loss.width / width - 1) * self._a[free]
         gradient = self._gradient() - np.append(self._span.adjoint(free, growth), growth.sum())
         self._loss = self._loss._replace(width=width)
-        self._step(self._direction(gradient)[0])
+        self._step(self._direction(gradient, stopping)[0])
 
     def _step(self, direction: Floats) -> float:
         """Return the length of the step."""
         changes = self._changes(direction)
         length = self._best_length(direction, changes)
-        self._free_rows_gram.note_step(length)
         self._move(direction, changes, length)
         return length
 
@@ -227,27 +228,12 @@ class _Newton:
         self._update_multipliers()
 
     def _best_length(self, direction: Floats, changes: Floats) -> float:
-        """The root of the objective's slope, which rises. It is Newton's method, in a bracket."""
+        """Minimise along the line. All but the loss of this problem's own rows is a parabola."""
         curved = self._span.gram @ direction[:-1]
-        first_slope, own_curvature = (
-            float(curved @ self._theta[:-1]),
-            float(curved @ direction[:-1]),
-        )
-        first_slope -= self._held_pull(direction, changes)
-        start = first_slope + along_line(self._loss, self._residuals, changes, 0.0)[0]
-        low, high, length = 0.0, np.inf, 1.0
-        for _ in range(MOST_LINE_SEARCH_STEPS if start < 0 else 0):
-            slope, curvature = along_line(self._loss, self._residuals, changes, length)
-            slope += first_slope + length * own_curvature
-            if abs(slope) <= -LINE_SEARCH_TOL * start:
-                return length
-            low, high = (length, high) if slope < 0 else (low, length)
-            root = length - slope / (curvature + own_curvature or EPS)
-            highest = min(high, 4 * length)
-            # A huge row can put the root any number of digits below the Newton step.
-            middle = (low + highest) / 2 if low else highest / 16
-            length = float(root if low < root < highest else middle)
-        return low
+        first_slope = float(curved @ self._theta[:-1]) - self._held_pull(direction, changes)
+        curvature = float(curved @ direction[:-1])
+        of_loss = partial(loss_slope, self._loss, self._residuals, changes)
+        return best_length(lambda length: first_slope + length * curvature + of_loss(length))
 
     def _held_pull(self, direction: Floats, changes: Floats) -> float:
         """sum(a * change in f), over the rows that a shrunk problem leaves out."""

@@ -25,6 +25,8 @@ first and gets a third as many passes, and Newton finishes if the gap is still o
 and very small problems always go to Newton.
 
 All of it is compiled into its caller's entry point. Python is called back for passes large enough
-to share among threads, for BLAS and LAPACK on a large Hessian, and for one small SVD.
- Which of them happen follows from the problem alone, never from the threads or the clock.
+to share among threads, and for BLAS and LAPACK on a large Hessian. Which of them happen follows
+from the problem alone, never from the threads or the clock.
+
+`solvers/budget` uses the smoothed loss, the line search and the Cholesky solve too.
 """

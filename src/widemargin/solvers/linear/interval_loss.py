@@ -7,7 +7,9 @@
 The interval is [1, inf) for a positive sample, (-inf, -1] for a negative one, and [y - ε, y + ε] in
 regression. A sample's multiplier a is positive where its decision value f presses on the lower end,
 and negative where it presses on the upper. f and a have an entry per sample.
-`loss.py` says what each public function must do, and releases what they take from the arena.
+
+The functions of one sample come first, and `solvers/budget` uses them too. Of the others, `loss.py`
+says what each must do, and releases what they take from the arena.
 """
 
 from typing import NamedTuple
@@ -47,38 +49,49 @@ def _clip(value: float, low: float, high: float) -> float:
     return value if value < high else high
 
 
-@subroutine
-def multipliers(loss: Loss, f: Floats, smoothing: Smoothing, a: Floats, curvature: Floats) -> None:
-    """Write a = centre + (cost / width) (end - f), clipped to its bounds, and its slope in -f.
+@inlined
+def distance_outside(interval: Interval, f: float) -> float:
+    return _clip(interval.lower - f, 0.0, np.inf) + _clip(f - interval.upper, 0.0, np.inf)
 
-    A squared loss needs no smoothing: there a = 2 cost (end - f) outside the interval.
+
+@inlined
+def smoothed_multiplier(
+    interval: Interval, f: float, centre: float, width: float
+) -> tuple[float, float]:
+    """Return a = centre + (cost / width) (end - f), clipped to its bounds, and its slope in -f.
+
+    They are the negative derivative and the curvature of the loss under a `Smoothing`. A squared
+    loss needs none: there a = 2 cost (end - f) outside the interval.
     """
-    lower, upper, costs, squared = loss.lower, loss.upper, loss.costs, loss.is_smooth
-    centre, width = smoothing
-    slope_per_cost = 2.0 if squared else 1 / width
-    bound_per_cost = np.inf if squared else 1.0
-    centre_weight = 0.0 if squared else 1.0
-    for row in range(len(f)):
-        slope = slope_per_cost * costs[row]
-        bound = bound_per_cost * costs[row]
-        start = centre_weight * centre[row]
-        from_lower = start + slope * (lower[row] - f[row])
-        from_upper = start + slope * (upper[row] - f[row])
-        a[row] = _clip(from_lower, 0.0, bound) + _clip(from_upper, -bound, 0.0)
-        free_positive = (from_lower >= 0) & (from_lower < bound)
-        free_negative = (from_upper <= 0) & (from_upper > -bound)
-        curvature[row] = slope if free_positive | free_negative else 0.0
+    lower, upper, cost, squared = interval
+    slope = (2.0 if squared else 1 / width) * cost
+    bound = np.inf if squared else cost
+    start = 0.0 if squared else centre
+    from_lower, from_upper = start + slope * (lower - f), start + slope * (upper - f)
+    a = _clip(from_lower, 0.0, bound) + _clip(from_upper, -bound, 0.0)
+    free_positive = (from_lower >= 0) & (from_lower < bound)
+    free_negative = (from_upper <= 0) & (from_upper > -bound)
+    return a, slope if free_positive | free_negative else 0.0
 
 
 @inlined
 def _terms(interval: Interval, f: float, a: float) -> tuple[float, float]:
     """Return one sample's loss and dual term."""
     lower, upper, cost, squared = interval
-    distance = _clip(lower - f, 0.0, np.inf) + _clip(f - upper, 0.0, np.inf)
+    distance = distance_outside(interval, f)
     dual_term = a * (lower if a > 0 else 0.0) + a * (upper if a < 0 else 0.0)
     if squared:
         return cost * distance * distance, dual_term - a * (a / (4 * cost))
     return cost * distance, dual_term
+
+
+@subroutine
+def multipliers(loss: Loss, f: Floats, smoothing: Smoothing, a: Floats, curvature: Floats) -> None:
+    lower, upper, costs, squared = loss.lower, loss.upper, loss.costs, loss.is_smooth
+    centre, width = smoothing
+    for row in range(len(f)):
+        interval = Interval(lower[row], upper[row], costs[row], squared)
+        a[row], curvature[row] = smoothed_multiplier(interval, f[row], centre[row], width)
 
 
 @subroutine

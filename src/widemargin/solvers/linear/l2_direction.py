@@ -23,7 +23,7 @@ from widemargin.core.jit import record, subroutine
 from widemargin.core.simd import element, put
 from widemargin.data.design import DesignMatrix, take_samples, times, transposed_times
 from widemargin.data.design_gram import BLAS_SPEED, clear_triangle, gram_work, new_triangle
-from widemargin.solvers.linear.cholesky import cholesky_solve
+from widemargin.solvers.linear.cholesky import shifted_solve
 from widemargin.solvers.linear.loss import add_hessian_change, hessian_times
 from widemargin.solvers.linear.problem import (
     LinearProblem,
@@ -33,7 +33,6 @@ from widemargin.solvers.linear.problem import (
     new_weights,
 )
 from widemargin.solvers.linear.vectors import axpy, inner, max_norm
-from widemargin.solvers.stopping import count_work
 
 
 @record
@@ -123,33 +122,18 @@ def _update_hessian(problem: LinearProblem, hessian: LossHessian, curvature: Flo
         fill(last, 0.0)
     add_hessian_change(problem, curvature, last, hessian.upper)
     copy_into(last, curvature)
-    hessian.may_update = True
 
 
 @subroutine
 def _solve_by_cholesky(
     problem: LinearProblem, hessian: LossHessian, of_penalty: Floats, b: Floats
 ) -> None:
-    """Replace the right side b by the exact solution.
-
-    Dependent columns leave the matrix singular but for the penalty, which rounding can swamp. So
-    the diagonal gets a relative shift, which grows until Cholesky succeeds.
-    """
-    context, order, upper = problem.context, len(b), hessian.upper
-    system, shift = new_triangle(problem.arena, order), 1e-15
-    while shift < 1 and not context.clock.is_out_of_time:
-        for at in range(upper.size):
-            put(system, at, element(upper, at))
-        for at in range(order):
-            system[at, at] = (abs(upper[at, at]) + of_penalty[at]) * (1 + shift)
-        context.factorisations += 1
-        count_work(context.clock, order**3 / 3)
-        if cholesky_solve(system, b, context.options.max_compiled_cholesky_order):
-            return
-        shift *= context.options.shift_growth
-        hessian.may_update = False  # the rounding errors of updates may be the cause
-    for at in range(order):
-        b[at] /= abs(upper[at, at]) + of_penalty[at]
+    """Replace the right side b by the exact solution."""
+    context, max_order = problem.context, problem.context.options.max_compiled_cholesky_order
+    tries = shifted_solve(problem.arena, hessian.upper, of_penalty, b, max_order, context.clock)
+    context.factorisations += tries
+    # The rounding errors of updates may be why a factorisation failed.
+    hessian.may_update = tries == 1
 
 
 @subroutine

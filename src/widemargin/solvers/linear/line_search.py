@@ -1,8 +1,9 @@
 """Finds a step length near the minimum of a convex function, from its slopes.
 
-The caller evaluates them, so the search knows nothing of the function:
+The caller evaluates them, so the search knows nothing of the function. Python calls `best_length`,
+and compiled code runs the loop itself:
 
-    search = new_line_search(arena, options, slope(0), may_extrapolate)
+    search = new_line_search(arena, slope(0), may_extrapolate)
     while not search.is_done:
         take_slope(search, slope(search.length))
 
@@ -11,12 +12,23 @@ bracketed is found by Brent's method ("Algorithms for minimization without deriv
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from widemargin.core.arena import Arena
-from widemargin.core.jit import record, subroutine
-from widemargin.solvers.linear.options import LinearOptions
+from widemargin.core.arena import Arena, with_arena
+from widemargin.core.jit import callback, compiled, record, subroutine
+
+# A length is good enough where the slope is down to this share of the first. Each trial costs a
+# loop over the samples.
+FLAT_SLOPE = 0.01
+# Past the minimum the objective may rise steeply, so a positive slope must be smaller by this
+# factor again.
+OVERSHOOT = 1e-3
+# The relative accuracy of the length, for a minimum at a kink where no slope is that small.
+LENGTH_RTOL = 1e-3
+# The search ends at this length, or after this many trials: by then only rounding is at work.
+MAX_LENGTH, MAX_TRIALS = 1e9, 130
 
 
 class Trial(NamedTuple):
@@ -42,7 +54,6 @@ class LineSearch:
     """
 
     arena: Arena
-    options: LinearOptions
     may_extrapolate: bool
     tolerance: float
     last: Trial
@@ -54,21 +65,41 @@ class LineSearch:
     is_done: bool = False
 
 
+def best_length(slope: Callable[[float], float], may_extrapolate: bool = True) -> float:
+    """Return a length at which `slope` is about 0. It is 0 unless slope(0) is negative."""
+    return with_arena(_best_length, slope, may_extrapolate)
+
+
+@compiled
+def _best_length(arena: Arena, slope: object, may_extrapolate: bool) -> float:
+    first_slope = last_slope = _slope_at(slope, 0.0)
+    if not first_slope < 0:
+        return 0.0
+    search = new_line_search(arena, first_slope, may_extrapolate)
+    while not search.is_done:
+        last_slope = _slope_at(slope, search.length)
+        take_slope(search, last_slope)
+    return search.length if math.isfinite(last_slope) else 0.0
+
+
+@callback
+def _slope_at(slope: object, length: float) -> float:
+    return float(slope(length))  # type: ignore[operator]
+
+
 @subroutine
-def new_line_search(
-    arena: Arena, options: LinearOptions, first_slope: float, may_extrapolate: bool
-) -> LineSearch:
+def new_line_search(arena: Arena, first_slope: float, may_extrapolate: bool) -> LineSearch:
     """`first_slope`, at 0, must be negative. No length is over 1 unless `may_extrapolate`."""
-    tolerance, none = -options.line_search_slope * first_slope, Trial(math.nan, math.nan)
-    return LineSearch(arena, options, may_extrapolate, tolerance, Trial(0.0, first_slope), none)
+    tolerance, none = -FLAT_SLOPE * first_slope, Trial(math.nan, math.nan)
+    return LineSearch(arena, may_extrapolate, tolerance, Trial(0.0, first_slope), none)
 
 
 @subroutine
 def take_slope(search: LineSearch, slope: float) -> None:
     """Use the slope at `search.length` to end the search, or to choose the next length."""
-    options, trial = search.options, Trial(search.length, slope)
+    trial = Trial(search.length, slope)
     search.n_trials += 1
-    is_flat = -search.tolerance <= slope <= search.tolerance * options.line_search_overshoot
+    is_flat = -search.tolerance <= slope <= search.tolerance * OVERSHOOT
     if is_flat or not math.isfinite(slope):
         search.is_done = True
         return
@@ -77,7 +108,7 @@ def take_slope(search: LineSearch, slope: float) -> None:
         search.move = search.earlier_move = trial.length - search.last.length
     if not math.isnan(search.opposite.length):
         _narrow_bracket(search, trial)
-    elif search.may_extrapolate and trial.length < options.max_step_length:
+    elif search.may_extrapolate and trial.length < MAX_LENGTH:
         search.last, search.length = trial, 2 * trial.length
     else:
         search.is_done = True
@@ -88,9 +119,9 @@ def _narrow_bracket(search: LineSearch, best: Trial) -> None:
     """Move from the flatter end: interpolate while the moves shrink fast, and else bisect."""
     if abs(search.opposite.slope) < abs(best.slope):
         search.last, search.opposite, best = best, best, search.opposite
-    least_move = (search.options.line_search_rtol * best.length + 1e-30) / 2
+    least_move = (LENGTH_RTOL * best.length + 1e-30) / 2
     to_middle = (search.opposite.length - best.length) / 2
-    if abs(to_middle) < least_move or search.n_trials >= search.options.max_line_search_trials:
+    if abs(to_middle) < least_move or search.n_trials >= MAX_TRIALS:
         search.length, search.is_done = best.length, True
         return
     move = math.inf

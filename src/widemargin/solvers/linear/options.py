@@ -75,18 +75,7 @@ class LinearOptions:
     # So the gain must also be under this share of the proximal term.
     proximal_accuracy: float = 0.05
 
-    # --- Newton's method: line search and stalling ---
-    # A step length is good enough where the slope is down to this share of the first. Each trial
-    # costs a loop over the samples.
-    line_search_slope: float = 0.01
-    # Past the minimum the objective may rise steeply, so a positive slope must be smaller by this
-    # factor again.
-    line_search_overshoot: float = 1e-3
-    # The relative accuracy of the length, for a minimum at a kink where no slope is that small.
-    line_search_rtol: float = 1e-3
-    # The search ends at this length, or after this many trials: by then only rounding is at work.
-    max_step_length: float = 1e9
-    max_line_search_trials: int = 130
+    # --- Newton's method: stalling ---
     # A step that a nearby kink cuts short says little of what is left to gain. So the decrease is
     # estimated as for a step of at least this length.
     min_credited_length: float = 0.1
@@ -109,9 +98,6 @@ class LinearOptions:
     # An update reads each changed sample once, so it beats forming the Hessian afresh while they
     # are at most this share of the samples with curvature. 0 turns updates off.
     hessian_update_share: float = 0.9
-    # Where Cholesky fails, the shift of the diagonal grows by this factor: eleven tries cover all
-    # sizes from rounding error to the diagonal itself.
-    shift_growth: float = 30
     # A variable that the penalty gives no curvature gets this share of one sample's, so that its
     # step is finite when no sample gives it any.
     damping: float = 1e-7
@@ -124,7 +110,7 @@ class LinearOptions:
     cg_rtol: float = 0.03
     max_cg_steps: int = 1000
     # Under a squared loss they go first, until they have cost as much as a Hessian, if that is more
-    # than this many of their steps.
+    # than this many of their steps. With hundreds of dense features they often finish before then.
     fewest_cg_steps_first: float = 8
 
     # --- Newton's direction under the L1 penalty ---

@@ -269,7 +269,7 @@ def _search_line(state: PrimalNewton, direction: Floats, first_slope: float) -> 
     decision_values(problem, direction, f_change)
     # Under the L1 penalty, weights are exactly 0 at length 1, and would change sign past it.
     may_extrapolate = not problem.l1_penalty
-    search = new_line_search(state.arena, problem.context.options, first_slope, may_extrapolate)
+    search = new_line_search(state.arena, first_slope, may_extrapolate)
     tried = slope = 0.0
     while not search.is_done:
         tried = search.length
