@@ -12,8 +12,6 @@ from widemargin.data.rows import DoubleRows, Rows, for_row_ranges
 # 2**64 over the golden ratio (Fibonacci hashing): multiplying by it spreads low bits to high ones.
 HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 HALF_WORD = np.uint64(32)
-# Dense rows this wide are first told apart by a hash of about so many of their entries.
-WIDE_FEATURES, SAMPLED_FEATURES = 1024, 32
 
 
 def mean_and_variance(rows: Rows, weights: Floats, n_features: int) -> tuple[float, float]:
@@ -56,7 +54,7 @@ def first_duplicates(rows: Rows, labels: Floats, threads: int) -> Indices:
     That is its own index if no earlier row equals it. `labels` is float64, of shape (n_samples,).
     """
     labels = np.ascontiguousarray(labels)
-    hashes, n_samples = _distinguishing_hashes(rows, labels, threads), len(labels)
+    hashes, n_samples = row_hashes(rows, labels, 1, threads), len(labels)
     table, first = np.empty(2 << n_samples.bit_length(), np.intp), np.empty(n_samples, np.intp)
     _find_first_duplicates(rows, labels, hashes, table, first)
     return first
@@ -68,17 +66,6 @@ def count_near_copies(rows: Rows, spacing: float, threads: int) -> Floats:
     for_row_ranges(_hash_grid_points, rows, 1 / spacing, hashes, threads=threads)
     _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
     return np.asarray(sizes[groups], np.float64)
-
-
-def _distinguishing_hashes(rows: Rows, labels: Floats, threads: int) -> UInt64s:
-    """Hashes that agree on equal rows. Wide rows are read whole only if a few entries agree."""
-    if rows.sparse or rows.n_features < WIDE_FEATURES:
-        return row_hashes(rows, labels, 1, threads)
-    hashes = row_hashes(rows, labels, rows.n_features // SAMPLED_FEATURES, threads)
-    _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
-    alike = np.flatnonzero(sizes[groups] > 1)
-    hashes[alike] = row_hashes(rows.take(alike), labels[alike], 1, threads)
-    return hashes
 
 
 def row_hashes(rows: Rows, labels: Floats, step: int, threads: int) -> UInt64s:
