@@ -15,7 +15,6 @@ from widemargin.kernels.combined import CombinedKernel, combine
 from widemargin.kernels.evaluator import weight_matrix
 from widemargin.kernels.tiles.sweep import SparseWeights
 from widemargin.operators.callable import CallableOperator, KernelFunction
-from widemargin.prediction.combined import CombinedExpansion
 from widemargin.prediction.expansion import (
     ENTRIES_PER_BATCH,
     CallableExpansion,
@@ -25,7 +24,7 @@ from widemargin.prediction.expansion import (
     count_rows,
     linear_expansion,
 )
-from widemargin.prediction.precision import AdaptiveExpansion
+from widemargin.prediction.precision import AdaptiveExpansion, CombinedExpansion
 from widemargin.prediction.weights import as_csc
 
 # Up to this many entries, a dense w costs less than setting up SciPy's sparse product.

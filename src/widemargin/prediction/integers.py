@@ -1,16 +1,14 @@
-"""The RBF kernel on dense rows quantised to 16-bit integers: rough, and nearly twice as fast.
+"""The RBF kernel on dense rows quantised to 16-bit integers: rough, but faster than float32.
 
-Most rows lie far from a classifier's boundary, and for those this is enough to tell the side.
+Most rows lie far from a classifier's boundary, and for those this is enough to tell the side. The
+gain grows with the number of features. Standardised data needs this, since it lies on no lattice.
 """
 
 import math
 
 import numpy as np
 
-from widemargin.core.arrays import (
-    Floats,
-    Int16s,
-)
+from widemargin.core.arrays import Floats, Int16s
 from widemargin.core.instruction_sets import AVX2, AVX512, INSTRUCTION_SET
 from widemargin.core.jit import compiled
 from widemargin.core.simd import SQUARE_BYTES, element
@@ -18,9 +16,11 @@ from widemargin.data.products import row_norms
 from widemargin.data.rows import DoubleRows, Rows, consecutive_rows, for_row_ranges
 from widemargin.data.statistics import centre
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.lattice import LONGEST_ROW
+from widemargin.kernels.lattice import LONGEST_ROW, lattice_step
 from widemargin.kernels.records import LOG2_E, RBF
 from widemargin.kernels.tiles.shapes import EXP2, PAIR_PRODUCT, Operand, TileFormula
+from widemargin.kernels.tiles.sweep import SparseWeights
+from widemargin.prediction.levels import EQUAL_ERRORS, ExpansionLevel, error_growth
 
 # The quantised length of the longest support vector. The rest of the range is for rows further out.
 LONGEST_VECTOR = 24_000
@@ -31,7 +31,9 @@ FEWEST_FEATURES = 12
 def suits_integers(kernel: Kernel, vectors: Rows) -> bool:
     """Whether the integer tiles can evaluate this kernel, and faster than float32."""
     is_wide = not vectors.sparse and vectors.n_features >= FEWEST_FEATURES
-    return isinstance(kernel, RBF) and is_wide and INSTRUCTION_SET in (AVX2, AVX512)
+    has_tiles = isinstance(kernel, RBF) and INSTRUCTION_SET in (AVX2, AVX512)
+    # Rows on a lattice are integers already in the place of float32, and exact ones.
+    return has_tiles and is_wide and not lattice_step(vectors)
 
 
 class Quantiser:
@@ -65,6 +67,34 @@ class Quantiser:
         rows = consecutive_rows(integers.view(np.float32), n_samples, n_pairs)
         operand = Operand(rows, (norms * self._exponent).astype(np.float32), np.arange(n_samples))
         return operand, np.where(norms < LONGEST_ROW**2, self.error, np.inf)
+
+
+class IntegerLevel(ExpansionLevel):
+    """The support vectors as 16-bit integers."""
+
+    def __init__(
+        self,
+        quantiser: Quantiser,
+        vectors: Operand,
+        weights: SparseWeights,
+        intercepts: Floats,
+        growth: Floats,
+    ) -> None:
+        super().__init__(quantiser.formula, vectors, weights, intercepts)
+        self._quantiser, self.growth = quantiser, growth
+
+    def _operand_and_errors(self, rows: Rows, threads: int) -> tuple[Operand, Floats]:
+        return self._quantiser.quantise(rows, threads)
+
+
+def integer_error_growth(weights: SparseWeights, copies: Floats) -> Floats:
+    """For each output, the factor from the error of a quantised kernel value to that of f.
+
+    Quantising the row itself moves all its terms together, by the slope of f. That is at most
+    |w| sqrt(2 gamma), and a classifier has |w|^2 <= sum(|a|).
+    """
+    growth, sizes = error_growth(weights, EQUAL_ERRORS, copies)
+    return np.asarray(growth + 4 * np.minimum(sizes, np.sqrt(sizes)))
 
 
 @compiled

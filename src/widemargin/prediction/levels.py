@@ -24,7 +24,6 @@ from widemargin.operators.base import (
     block_shape,
     growth_from_sums,
 )
-from widemargin.prediction.integers import Quantiser
 from widemargin.prediction.products import block_products
 from widemargin.prediction.tournament import ClassPairs, sure_winners
 from widemargin.prediction.voting import most_voted
@@ -74,24 +73,6 @@ class ExpansionLevel(ABC):
         block = np.empty(shape, rows.terms.dtype)
         self._evaluator.fill(block, rows, self._columns, threads)
         return block
-
-
-class IntegerLevel(ExpansionLevel):
-    """The support vectors as 16-bit integers."""
-
-    def __init__(
-        self,
-        quantiser: Quantiser,
-        vectors: Operand,
-        weights: SparseWeights,
-        intercepts: Floats,
-        growth: Floats,
-    ) -> None:
-        super().__init__(quantiser.formula, vectors, weights, intercepts)
-        self._quantiser, self.growth = quantiser, growth
-
-    def _operand_and_errors(self, rows: Rows, threads: int) -> tuple[Operand, Floats]:
-        return self._quantiser.quantise(rows, threads)
 
 
 class _ErrorEstimate(NamedTuple):
@@ -197,16 +178,6 @@ def error_growth(
     growth, sizes = np.empty(len(weights.pointers) - 1), np.empty(len(weights.pointers) - 1)
     _error_growth(weights, column_errors, copies, growth, sizes)
     return growth, sizes
-
-
-def integer_error_growth(weights: SparseWeights, copies: Floats) -> Floats:
-    """For each output, the factor from the error of a quantised kernel value to that of f.
-
-    Quantising the row itself moves all its terms together, by the slope of f. That is at most
-    |w| sqrt(2 gamma), and a classifier has |w|^2 <= sum(|a|).
-    """
-    growth, sizes = error_growth(weights, EQUAL_ERRORS, copies)
-    return np.asarray(growth + 4 * np.minimum(sizes, np.sqrt(sizes)))
 
 
 @compiled

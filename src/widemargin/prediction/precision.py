@@ -15,8 +15,8 @@ from widemargin.data.products import row_norms
 from widemargin.data.rows import RowFormat, Rows
 from widemargin.data.statistics import centre, count_near_copies, first_duplicates
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.combined import CombinedKernel, combine
 from widemargin.kernels.evaluator import weight_matrix
-from widemargin.kernels.lattice import lattice_step
 from widemargin.kernels.precision import NO_CENTRE, EvaluationPlan, Precision, prepare_rows
 from widemargin.kernels.tiles.sweep import SparseWeights
 from widemargin.prediction.expansion import (
@@ -25,13 +25,14 @@ from widemargin.prediction.expansion import (
     refuse_non_finite_values,
     rows_of,
 )
-from widemargin.prediction.integers import Quantiser, suits_integers
-from widemargin.prediction.levels import (
-    ExpansionLevel,
-    FloatLevel,
+from widemargin.prediction.integers import (
     IntegerLevel,
+    Quantiser,
     integer_error_growth,
+    suits_integers,
 )
+from widemargin.prediction.levels import ExpansionLevel, FloatLevel
+from widemargin.prediction.products import block_products
 from widemargin.prediction.voting import UNDECIDED, most_voted
 from widemargin.prediction.weights import as_csc
 
@@ -124,8 +125,7 @@ class AdaptiveExpansion(Expansion):
     def _screen(self) -> ExpansionLevel | None:
         """The cheapest precision that can tell most signs, if there is one."""
         vectors, threads = self._vectors, self._threads
-        # Rows on a lattice are integers already at the lowest level, and exact ones.
-        if suits_integers(self._kernel, vectors) and not lattice_step(vectors):
+        if suits_integers(self._kernel, vectors):
             quantiser = Quantiser(self._kernel.gamma, vectors, threads)
             growth = integer_error_growth(self._weights, self._copies)
             if quantiser.error * growth.max() < SCREENING_ERROR:
@@ -154,6 +154,43 @@ class AdaptiveExpansion(Expansion):
         """Values spread over about the margin, 1, so an error is also the chance of a doubt."""
         doubts_per_row = level.typical_error * len(self._intercepts) if level.stores_kernel else 0
         return level.typical_error > HOPELESS_ERROR * self._tol or doubts_per_row > HOPELESS_SHARE
+
+
+class CombinedExpansion(Expansion):
+    """A sum or product of built-in kernels, in float64.
+
+    A part's kernel values are its expansion with the identity matrix for weights.
+    """
+
+    def __init__(
+        self,
+        kernel: CombinedKernel,
+        vectors: Matrix,
+        weights: SparseWeights,
+        intercepts: Floats,
+        threads: int,
+    ) -> None:
+        super().__init__(intercepts)
+        count = vectors.shape[0]
+        self._kernel, self._weights, self._columns = kernel, weights, np.arange(count)
+        identity = SparseWeights(np.arange(count + 1), self._columns, np.ones(count))
+        self._parts = {
+            part: AdaptiveExpansion(
+                part._record(), part._columns_of(vectors), identity, np.zeros(count), 0.0, threads
+            )
+            for part in kernel._parts()
+        }
+
+    def _entries_per_row(self, X: Matrix) -> int:
+        return len(self._columns)
+
+    def _values(self, X: Matrix, batch: slice, threads: int) -> Floats:
+        rows = rows_of(X, batch)
+        block = combine(
+            self._kernel, lambda part: self._parts[part].values(part._columns_of(rows), threads)
+        )
+        products = block_products(block, len(block), self._columns, self._weights, threads)
+        return products + self._intercepts
 
 
 def _merge_duplicates(

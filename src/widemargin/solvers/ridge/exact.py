@@ -136,9 +136,8 @@ class _KernelSystem:
                 beta = roots * scipy.linalg.solve(matrix, roots * y, assume_a="pos")
         except (scipy.linalg.LinAlgError, scipy.linalg.LinAlgWarning):
             beta = roots * (scipy.linalg.pinvh(matrix) @ (roots * y))
-        return beta, y - self._operator.matmat(self._all, self._all, beta) - self._ridge[
-            :, None
-        ] * beta
+        f = self._operator.matmat(self._all, self._all, beta)
+        return beta, y - f - self._ridge[:, None] * beta
 
     def _solve_iteratively(self) -> tuple[Floats, Floats]:
         """Return β and its residual, by conjugate gradients, which never store K.
