@@ -17,6 +17,7 @@ FASHION = Workload("fashion", {"C": 10, "gamma": 0.01}, train_rows=60_000)
 ROWS = 10_000, 30_000, 100_000, 300_000, 1_000_000
 PEER_SECONDS = 60
 # Rows and features, for fits of over a minute on one worker.
+WARM_UP_ROWS = 9000
 CLUSTER_SHAPES = (300_000, 50), (100_000, 400)
 
 
@@ -111,7 +112,7 @@ def timed_fit(X, y):
     """Seconds on one thread in this process, after a small fit that loads the compiled code."""
     import widemargin
 
-    model = widemargin.SVC(n_jobs=1).fit(X[:9000], y[:9000])
+    model = widemargin.SVC(n_jobs=1).fit(X[:WARM_UP_ROWS], y[:WARM_UP_ROWS])
     start = time.perf_counter()
     model.fit(X, y)
     return time.perf_counter() - start, model.certificate_.status
@@ -125,18 +126,13 @@ def on_workers(shape, count):
     """As `timed_fit`, and the rounds of the long fit."""
     import distributed
 
-    from widemargin.solvers.qp.distributed import DistributedActiveSet
+    from widemargin.backends.remote import RemoteOperator
 
-    (X, y), update, sizes = ball(shape), DistributedActiveSet.update, []
-
-    def counted_move(active, *arguments):
-        sizes.append(len(active._all))
-        return update(active, *arguments)
-
-    DistributedActiveSet.update = counted_move
+    (X, y), sizes = ball(shape), []
+    RemoteOperator.focus = lambda operator, _: sizes.append(operator.size)  # once in each round
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.Client(n_workers=count, **options):
-        return *timed_fit(X, y), sizes.count(len(y))
+        return *timed_fit(X, y), sum(size > WARM_UP_ROWS for size in sizes)
 
 
 def workers(_):

@@ -27,10 +27,9 @@ def test_the_row_cache_computes_each_kernel_row_about_once():
     assert work_of(wm.SVC(C=10).fit, X, y).values("float32") < 1.5 * len(y) ** 2
 
 
-@pytest.mark.parametrize("cache_size", [None, 40], ids=["a Gram matrix", "within-class blocks"])
-def test_class_pairs_share_their_kernel_values(cache_size):
+def test_class_pairs_share_their_kernel_values():
     X, y = noisy_classes(0, 2400, 400, classes=6)
-    assert work_of(wm.SVC(cache_size=cache_size).fit, X, y).values() <= 0.55 * len(y) ** 2
+    assert work_of(wm.SVC().fit, X, y).values() <= 0.55 * len(y) ** 2
 
 
 @pytest.mark.skipif(
@@ -89,7 +88,7 @@ def test_calibration_folds_reuse_the_kernel_rows_of_the_fit():
     assert calibrated.values() < 1.5 * plain.values()
 
 
-def test_a_search_shares_distances_and_kernel_rows_among_its_cells():
+def test_a_search_shares_each_gammas_kernel_values_among_its_cells():
     X, y = noisy_classes(0, 1200, WIDE)
     grid = {"C": [0.5, 1, 2, 4], "gamma": [0.001, 0.002, 0.004]}
     ours, plain = (

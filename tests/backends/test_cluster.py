@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import count
 
 import dask
 import dask.array as da
@@ -26,10 +27,10 @@ from tests.truth import DATA, needs_data, noisy_classes, noisy_curve
 from widemargin.backends.base import FitRequest
 from widemargin.backends.dask import cluster
 from widemargin.backends.dask.backend import DaskBackend
+from widemargin.backends.remote import RemoteOperator
 from widemargin.backends.selection import backend_for
 from widemargin.kernels.precision import Precision
 from widemargin.kernels.records import KERNELS
-from widemargin.solvers.qp.distributed import DistributedActiveSet
 
 # Dask's own threads and sockets are not ours to close.
 pytestmark = [
@@ -117,60 +118,34 @@ def test_a_gap_is_named_by_its_row_in_the_whole(client):
         wm.SVC().fit(uneven(np.where(X[1234, 2] == X, np.nan, X)), Y)
 
 
-def test_the_bytes_of_a_round_do_not_grow_with_the_rows(client, monkeypatch):
-    ask, update, rounds = cluster.ClusterRows.call, DistributedActiveSet.update, []
-    sent = [0]
+def on_rounds(monkeypatch, action):
+    """Call `action` with the number of each round, before its gradient update."""
+    rounds = count(1)
+    monkeypatch.setattr(RemoteOperator, "focus", lambda *_: action(next(rounds)))
 
-    def counted_ask(store, calls):
-        results = ask(store, calls)
-        sent[0] += len(pickle.dumps(results)) + sum(
-            len(pickle.dumps([a for a in call[2:] if not isinstance(a, distributed.Future)]))
-            for call in calls
-        )
+
+def test_a_round_makes_two_round_trips_and_moves_two_numbers_for_each_row(client, monkeypatch):
+    call, sizes, rounds = cluster.ClusterRows.call, [], []
+
+    def counted_call(rows, calls):
+        results = call(rows, calls)
+        sent = [[a for a in each[2:] if not isinstance(a, distributed.Future)] for each in calls]
+        sizes.append(len(pickle.dumps((sent, results))))
         return results
 
-    def counted_move(active, *arguments):
-        """From the end of one move to that of the next, so with the fetching of the rows."""
-        gain = update(active, *arguments)
-        rounds.extend(sent * hasattr(active, "has_moved"))
-        active.has_moved, sent[0] = True, 0
-        return gain
-
-    monkeypatch.setattr(cluster.ClusterRows, "call", counted_ask)
-    monkeypatch.setattr(DistributedActiveSet, "update", counted_move)
-    largest = []
-    for count in (2000, 40_000):
-        rounds.clear()
-        X, y = noisy_classes(0, count, noise=0.05)
-        assert wm.SVC(cache_size=6).fit(uneven(X), y).certificate_.optimal
-        largest.append(max(rounds))
-    assert largest[1] < 1.3 * largest[0]
-    assert largest[1] < 40_000 * 8  # less than one number for each row
-
-
-def on_round(monkeypatch, number, action):
-    update, rounds = DistributedActiveSet.update, iter(range(1, 10**6))
-
-    def interrupted(active, *arguments):
-        if next(rounds) == number:
-            action()
-        return update(active, *arguments)
-
-    monkeypatch.setattr(DistributedActiveSet, "update", interrupted)
+    monkeypatch.setattr(cluster.ClusterRows, "call", counted_call)
+    on_rounds(monkeypatch, lambda _: rounds.append(len(sizes)))
+    X, y = noisy_classes(0, 40_000, noise=0.05)
+    assert wm.SVC(cache_size=6).fit(uneven(X), y).certificate_.optimal
+    assert np.median(np.diff(rounds)) <= 2
+    assert sum(sizes[rounds[0] : rounds[1]]) < 1.1 * 16 * len(y)
 
 
 def test_a_fit_outlives_a_worker(client, monkeypatch):
-    process, rebuild, rebuilds = (
-        min(client.run(os.getpid).values()),
-        DistributedActiveSet._restart_gradient,
-        [],
-    )
-    on_round(monkeypatch, 3, lambda: os.kill(process, signal.SIGKILL))
-    monkeypatch.setattr(
-        DistributedActiveSet, "_restart_gradient", lambda active: rebuilds.append(rebuild(active))
-    )
+    process, kills = min(client.run(os.getpid).values()), []
+    on_rounds(monkeypatch, lambda n: n == 3 and kills.append(os.kill(process, signal.SIGKILL)))
     assert_same_optimum(wm.SVC(C=10, **SMALL), X, Y)
-    assert rebuilds
+    assert kills
 
 
 def kill_those_with_data(client):
@@ -222,7 +197,7 @@ def test_a_cluster_of_processes_leaves_its_parent_all_the_cores(tmp_path):
 
 def test_an_interrupted_fit_frees_the_workers(client, monkeypatch):
     # Not the signal itself, which a process that was started in the background ignores.
-    on_round(monkeypatch, 2, lambda: signal.default_int_handler(signal.SIGINT, None))
+    on_rounds(monkeypatch, lambda n: n == 2 and signal.default_int_handler(signal.SIGINT, None))
     gc.collect()
     with pytest.raises(KeyboardInterrupt) as interruption:
         wm.SVC(**SMALL).fit(uneven(X), Y)

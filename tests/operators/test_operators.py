@@ -18,13 +18,10 @@ from widemargin.kernels.records import KERNELS
 from widemargin.operators.base import BlockBuffer
 from widemargin.operators.cache import CachedOperator
 from widemargin.operators.callable import CallableOperator
-from widemargin.operators.class_blocks import ClassBlock, PairOperator
 from widemargin.operators.computed import ComputedOperator
-from widemargin.operators.distance_cache import DistanceCache
 from widemargin.operators.linear import LinearKernelOperator
 from widemargin.operators.low_rank import estimate_rank, low_rank_factor
 from widemargin.operators.precomputed import PrecomputedOperator
-from widemargin.operators.subset import SubsetOperator
 
 SIZE, PARAMETERS = 150, (0.2, 0.5, 3)
 rng = np.random.default_rng(0)
@@ -32,7 +29,6 @@ X = rng.normal(size=(SIZE, 13)) * (rng.random((SIZE, 13)) < 0.5)
 X[7] = 0
 WIDE = sp.random_array((SIZE, 900), density=0.02, format="csr", rng=1)
 RBF = naive_kernel("rbf", X, X, *PARAMETERS)
-SOURCE = rng.integers(SIZE, size=SIZE)
 
 
 def computed(name, precision=Precision.SINGLE, sparse=False, data=X):
@@ -61,11 +57,6 @@ def linear(sparse):
 
 def cached(budget):
     return CachedOperator(computed("rbf")[0], budget, BlockBuffer()), RBF
-
-
-def pair():
-    blocks = ClassBlock(67, np.float32), ClassBlock(SIZE - 67, np.float32)
-    return PairOperator(computed("rbf")[0], *blocks), RBF
 
 
 def combined(layout, precision):
@@ -128,10 +119,6 @@ OPERATORS = {
     "cached": lambda: cached(2**20),
     "cached-tiny": lambda: cached(9000),
     "cached-nothing": lambda: cached(1),
-    "measured": lambda: (DistanceCache(2**20).wrap(computed("rbf")[0], np.arange(SIZE)), RBF),
-    "pair": pair,
-    "cached-pair": lambda: (CachedOperator(pair()[0], 2**20, BlockBuffer()), RBF),
-    "repeated": lambda: (SubsetOperator(cached(2**20)[0], SOURCE), RBF[SOURCE][:, SOURCE]),
 }
 
 

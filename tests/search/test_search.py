@@ -19,7 +19,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin as wm
 from tests.truth import naive_kernel, noisy_classes, noisy_curve
-from widemargin.operators.distance_cache import DistanceCacheOperator
 from widemargin.search.folds import CrossValidationContext
 from widemargin.search.path import RegularisationPath
 from widemargin.solvers.stopping import Stopping
@@ -160,16 +159,13 @@ def test_the_results_are_those_of_grid_search(name, monkeypatch):
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly", "sigmoid"])
-def test_wide_rows_share_their_distances(kernel, monkeypatch):
+def test_wide_rows_in_float32(kernel):
     X, y = noisy_classes(0, 1200, 200, 2 + (kernel == "rbf"))
-    fills, fill = [], DistanceCacheOperator.fill
-    monkeypatch.setattr(DistanceCacheOperator, "fill", lambda *args: fills.append(fill(*args)))
     arguments = wm.SVC(kernel=kernel, tol=1e-5), {"C": [0.5, 4], "gamma": [0.001, 0.003]}
     ours, theirs = (
         search(*arguments, cv=3, scoring="accuracy").fit(X, y)
         for search in (wm.SearchCV, GridSearchCV)
     )
-    assert fills
     assert_same_results(ours, theirs)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
-from widemargin.operators.distance_cache import DistanceCache
 from widemargin.operators.sources import KernelSource
 from widemargin.prediction.decision import AnyKernel, DecisionFunction
 from widemargin.prediction.expansion import Expansion
@@ -55,9 +54,7 @@ class TrainingData(ABC):
         """The mean and variance of all entries of X, with row i counted weights[i] times."""
 
     @abstractmethod
-    def kernel_source(
-        self, kernel: AnyKernel, distance_cache: DistanceCache | None = None
-    ) -> KernelSource:
+    def kernel_source(self, kernel: AnyKernel) -> KernelSource:
         """The maker of operators for this kernel on X."""
 
     @abstractmethod

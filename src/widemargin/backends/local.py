@@ -18,7 +18,6 @@ from widemargin.data.statistics import mean_and_variance
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.combined import CombinedKernel
 from widemargin.operators.callable import take_samples
-from widemargin.operators.distance_cache import DistanceCache
 from widemargin.operators.sources import (
     CallableSource,
     CombinedSource,
@@ -91,16 +90,14 @@ class LocalData(TrainingData):
     def moments(self, weights: Floats) -> tuple[float, float]:
         return mean_and_variance(self._formatted[1], weights, self.shape[1])
 
-    def kernel_source(
-        self, kernel: AnyKernel, distance_cache: DistanceCache | None = None
-    ) -> KernelSource:
+    def kernel_source(self, kernel: AnyKernel) -> KernelSource:
         if kernel is None:
             return PrecomputedSource(symmetric_kernel_matrix(self._X), self._threads)
         if isinstance(kernel, CombinedKernel):
             return CombinedSource(kernel, self._X, self._formatted[1], self._threads)
         if not isinstance(kernel, Kernel):
             return CallableSource(kernel, self._X, self._threads)
-        return FeatureSource(*self._formatted, kernel, self._threads, distance_cache)
+        return FeatureSource(*self._formatted, kernel, self._threads)
 
     def take(self, rows: Indices) -> Any:
         X = self._X

@@ -11,7 +11,6 @@ from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import LINK_WORK
 from widemargin.kernels.precision import NO_CENTRE, EvaluationPlan, Precision, RowNorms
 from widemargin.operators.base import Operator, error_growth
-from widemargin.operators.distributed import DistributedGradient
 from widemargin.operators.sources import KernelSource, refuse_overflow
 
 
@@ -54,12 +53,6 @@ class RemoteRows(ABC):
     @abstractmethod
     def first_duplicates(self, labels: Floats) -> Indices:
         """As `KernelSource.first_duplicates`."""
-
-    def distributed_gradient(
-        self, plan: EvaluationPlan, rows: Indices
-    ) -> DistributedGradient | None:
-        """As `Operator.distributed_gradient`."""
-        return None
 
     def with_row_cache(self, operator: "RemoteOperator") -> Operator:
         """The operator behind a row cache beside the rows, if the back end has one."""
@@ -120,9 +113,6 @@ class RemoteOperator(Operator):
     def at_higher_precision(self) -> "RemoteOperator | None":
         plan = self.plan.at_higher_precision()
         return RemoteOperator(self._remote, plan, self.chosen) if plan else None
-
-    def distributed_gradient(self, rows: Indices) -> DistributedGradient | None:
-        return self._remote.distributed_gradient(self.plan, self.chosen[rows])
 
 
 class RemoteSource(KernelSource):

@@ -158,7 +158,7 @@ class SupportVectorMachine(KernelEstimator):
         )
         self._resolve_gamma(data, weights)
         kernel, X, threads = self._kernel(), data.in_memory(), thread_count(self.n_jobs)
-        source = data.kernel_source(kernel, context.distance_cache)
+        source = data.kernel_source(kernel)
         for value in filter(self._may_be_unsolvable, values):
             self._refuse_unsolvable(value, source, targets, row_weights)
         if is_known:

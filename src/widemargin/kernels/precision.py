@@ -224,12 +224,9 @@ def _on_lattice(kernel: Kernel, rows: Rows, threads: int) -> PreparedRows | None
     return prepared if is_accurate and prepared.has_useful_precision() else None
 
 
-def prepare_rows(
-    kernel: Kernel, rows: Rows, lowest: Precision, threads: int, tries_lattice: bool = True
-) -> PreparedRows:
+def prepare_rows(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) -> PreparedRows:
     """Prepare the rows at the first precision, from `lowest` up, that is useful for them."""
-    tries_lattice &= lowest is Precision.SINGLE
-    if tries_lattice and (on_lattice := _on_lattice(kernel, rows, threads)):
+    if lowest is Precision.SINGLE and (on_lattice := _on_lattice(kernel, rows, threads)):
         return on_lattice
     origin = centre(rows) if kernel.allows_centring else NO_CENTRE
     as_bits = kernel.packs_bits and lowest is Precision.SINGLE and bits_pay_off(rows)

@@ -17,11 +17,7 @@ linear          the linear kernel, through w
 precomputed     a matrix from the caller
 callable        a Python function from the caller
 cache           the row cache
-class_blocks    within-class blocks, shared among class pairs
-distance_cache  distances, shared among the gammas of a search
-subset          some rows of another operator, with repeats
 stored          compiled reads of kernel values that are in memory
 low_rank        a factor F with F F' = K
 span            K between all rows and the few that a budget allows
-distributed     the messages to a gradient that is kept on a cluster
 """

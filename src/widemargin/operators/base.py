@@ -9,7 +9,6 @@ import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices, aligned, round_up, union
 from widemargin.core.jit import compiled, inlined
-from widemargin.operators.distributed import DistributedGradient
 from widemargin.operators.levels import EMPTY_LEVELS, Level
 
 # Blocks are padded to whole panels of the widest tile, so that SIMD code needs no remainder loops.
@@ -95,11 +94,6 @@ class Operator(ABC):
         self.fill(block, rows, rows)
         return block
 
-    @property
-    def cost_per_gram_value(self) -> float:
-        """The work for one value of all of K, which by symmetry is half of `cost_per_value`."""
-        return self.cost_per_value / 2
-
     def level(self) -> Level:
         """What compiled code can do with K by itself. By default, nothing."""
         return EMPTY_LEVELS[self.dtype]
@@ -122,10 +116,6 @@ class Operator(ABC):
     def factor(self) -> Floats:
         """F of shape (size, rank), with F F' = K. Only where `rank` is set."""
         raise NotImplementedError
-
-    def distributed_gradient(self, rows: Indices) -> DistributedGradient | None:
-        """A place beside the data for the gradient of a variable per row, if there is one."""
-        return None
 
     def at_higher_precision(self) -> "Operator | None":
         """The same matrix at the next precision up, if there is one."""
@@ -188,12 +178,8 @@ def precise_matvec(
     return operator.matvec(rows, columns, weights), errors
 
 
-def error_growth(terms: Floats) -> float:
-    return error_growth_of(np.ascontiguousarray(terms))
-
-
 @compiled
-def error_growth_of(terms: Floats) -> float:
+def error_growth(terms: Floats) -> float:
     """The absolute error of sum(terms), if each term has a relative error of 1."""
     largest, total, signed_total, squares = 1e-300, 0.0, 0.0, 0.0
     for term in terms:

@@ -52,29 +52,30 @@ class SharedKernel(NamedTuple):
     Attributes
     ----------
     single, double : Level
-        K in float32 and in float64. The second is stored only if the first is, or is empty.
-    starts_single, operator_is_single : bool
-        Whether tasks start in float32, and whether their operators do.
+        K in float32 and in float64. At most one of them is stored.
+    starts_single : bool
+        Whether tasks start in float32.
     diagonal : (n_samples,)
     origin_products, origin_squared_norm : (n_samples,) or empty, and float
         For the linear kernel on centred rows: (x - origin).origin, and |origin|^2.
-    cost_per_value, is_remote, rank
+    cost_per_value, rank
         As in `Operator`, with a rank of 0 for none.
-    caches_rows : bool
-        Whether each task's operator has a row cache.
     is_indefinite : bool
         Whether K is known not to be positive semidefinite.
+    fewest_columns : int
+        A product of all rows with fewer columns than this spends too much on starting up.
+    wants_focus : bool
+        Whether the tasks' operators may have a row cache, which `Operator.focus` steers.
     """
 
     single: Annotated[Level, np.float32]
     double: Annotated[Level, np.float64]
     starts_single: bool
-    operator_is_single: bool
     diagonal: Floats
     origin_products: Floats
     origin_squared_norm: float
     cost_per_value: float
-    is_remote: bool
     rank: int
-    caches_rows: bool
     is_indefinite: bool
+    fewest_columns: int
+    wants_focus: bool

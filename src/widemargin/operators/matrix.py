@@ -1,9 +1,16 @@
-"""K between the variables of one problem: all that the compiled solver knows of the kernel.
+"""K between the variables of one problem: all that the solver knows of the kernel.
+
+    a block          `single_block` and `double_block`
+    a product        `products`
+    its error bound  `product_errors`; and `raise_kernel_precision` where that is too large
+
+Whether the values are computed, stored, cached or remote is decided below this file.
 
 A variable belongs to one of its task's samples. A calibration fold has variables for only some of
 them, and regression has two for each. Indices here count variables.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,17 +23,16 @@ from widemargin.core.arena import (
     release,
     taken,
 )
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arrays import Floats, Floats2D, Indices
 from widemargin.core.jit import inlined, record, subroutine, unit
-from widemargin.operators.levels import Level
-from widemargin.operators.requests import request_focus
+from widemargin.operators.requests import Stop, request_factor, request_focus, request_rank
 from widemargin.operators.task_kernel import (
-    BEYOND_DOUBLE,
     SINGLE,
     TaskKernel,
     block_of,
     operators_of,
     precise_shared_products,
+    raise_task_precision,
     sample_errors,
     sample_products,
 )
@@ -42,7 +48,7 @@ class KernelMatrix:
     places : (n_samples,), or empty if no sample has two variables
         Scratch space for finding repeated samples. It is all -1 between calls.
     rank : int
-        The rank that the solver has estimated: -1 if it has not, and 0 if it is too high to use.
+        What `estimated_rank` has found, or -1 before it is asked.
     """
 
     arena: Arena
@@ -67,11 +73,9 @@ def is_single(matrix: KernelMatrix) -> bool:
 
 
 @inlined
-def is_direct(matrix: KernelMatrix) -> bool:
-    """Whether kernel values come from a Gram matrix or the tiles at present, without Python."""
-    kernel, shared = matrix.kernel, matrix.kernel.shared
-    n_rows = len(shared.single.terms) if kernel.precision == SINGLE else len(shared.double.terms)
-    return len(kernel.positions) > 0 or (n_rows > 0 and kernel.precision < BEYOND_DOUBLE)
+def raise_kernel_precision(matrix: KernelMatrix) -> bool:
+    """Move to the next precision up, for the rest of the task. False if there is none."""
+    return raise_task_precision(matrix.kernel)
 
 
 @inlined
@@ -81,18 +85,17 @@ def diagonal_entry(matrix: KernelMatrix, variable: int) -> float:
 
 
 @inlined
-def square(matrix: KernelMatrix, level: Level, rows: Indices) -> Any:
-    """K[rows, rows] as a padded block in the dtype of `level`. See `block_of`."""
-    return block_of(matrix.kernel, level, taken(matrix.arena, matrix.samples, rows))
+def single_block(matrix: KernelMatrix, rows: Indices) -> Any:
+    """K[rows, rows] in float32, with padded rows. It is valid until the next block."""
+    kernel = matrix.kernel
+    return block_of(kernel, kernel.shared.single, taken(matrix.arena, matrix.samples, rows))
 
 
-@subroutine
-def focus(matrix: KernelMatrix, rows: Indices) -> None:
-    """As `Operator.focus`."""
-    if matrix.kernel.shared.caches_rows or matrix.kernel.shared.is_remote:
-        start = mark(matrix.arena)
-        request_focus(operators_of(matrix.kernel), _distinct_samples(matrix, rows)[0])
-        release(matrix.arena, start)
+@inlined
+def double_block(matrix: KernelMatrix, rows: Indices) -> Any:
+    """The same in float64, once the precision is that."""
+    kernel = matrix.kernel
+    return block_of(kernel, kernel.shared.double, taken(matrix.arena, matrix.samples, rows))
 
 
 @unit
@@ -150,6 +153,71 @@ def precise_products(
     _spread_out(errors, places)
     release(arena, start)
     return out, errors
+
+
+@subroutine
+def few_products(matrix: KernelMatrix, rows: Indices, columns: Indices, weights: Floats) -> Floats:
+    """`products` for a few rows, at no more than their own cost: nothing is computed for later."""
+    arena, kernel = matrix.arena, matrix.kernel
+    out, errors = new_floats(arena, len(rows)), new_floats(arena, len(rows))
+    samples = taken(arena, kernel.samples, matrix.samples)
+    rows, columns = taken(arena, samples, rows), taken(arena, samples, columns)
+    precise_shared_products(kernel, rows, columns, weights, math.inf, out, errors)
+    return out
+
+
+@subroutine
+def focus(matrix: KernelMatrix, rows: Indices) -> None:
+    """Say that the next many products are for these rows. It changes only their speed."""
+    if matrix.kernel.shared.wants_focus:
+        start = mark(matrix.arena)
+        request_focus(operators_of(matrix.kernel), _distinct_samples(matrix, rows)[0])
+        release(matrix.arena, start)
+
+
+@inlined
+def cost_per_value(matrix: KernelMatrix) -> float:
+    """The multiply-adds of one kernel value."""
+    return matrix.kernel.shared.cost_per_value
+
+
+@inlined
+def fewest_columns(matrix: KernelMatrix) -> int:
+    """The least that a product of all rows should have, if it is made in pieces."""
+    return matrix.kernel.shared.fewest_columns
+
+
+@inlined
+def take_work(matrix: KernelMatrix) -> float:
+    """The multiply-adds that have gone into kernel values since the last call."""
+    work, matrix.kernel.work = matrix.kernel.work, 0.0
+    return work
+
+
+@inlined
+def is_indefinite(matrix: KernelMatrix) -> bool:
+    """Whether K is known not to be positive semidefinite."""
+    return matrix.kernel.shared.is_indefinite
+
+
+@inlined
+def has_given_rank(matrix: KernelMatrix) -> bool:
+    """Whether `estimated_rank` costs nothing, as for the linear kernel."""
+    return matrix.kernel.shared.rank > 0
+
+
+@subroutine
+def estimated_rank(matrix: KernelMatrix, memory: int) -> int:
+    """The rank of K; or 0 if its factor would be too slow, or larger than `memory` bytes."""
+    if matrix.rank < 0:
+        matrix.rank = request_rank(operators_of(matrix.kernel), matrix.samples, memory)
+    return matrix.rank
+
+
+@inlined
+def low_rank_factor(matrix: KernelMatrix, memory: int, stop: Stop) -> Floats2D:
+    """F of shape (n_variables, rank) with F F' = K. It is empty if there is none, or on `stop`."""
+    return request_factor(operators_of(matrix.kernel), matrix.samples, memory, stop)
 
 
 @subroutine

@@ -5,18 +5,21 @@ and PyTorch run through the one solver.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arrays import Floats, Floats2D, Indices
 from widemargin.core.jit import callback
 from widemargin.operators.base import BlockBuffer, Operator, precise_matvec
-from widemargin.operators.low_rank import estimate_rank, looks_definite
-from widemargin.operators.subset import SubsetOperator
+from widemargin.operators.low_rank import estimate_rank, looks_definite, low_rank_factor
 
-# From a task's number, its samples and memory for a row cache, to K on those samples.
-OperatorFactory = Callable[[int, Indices, BlockBuffer], Operator]
+# From a task's samples and memory for a row cache, to K on those samples.
+OperatorFactory = Callable[[Indices, BlockBuffer], Operator]
+
+
+class Stop(Protocol):
+    def is_out_of_time(self) -> bool: ...
 
 
 class TaskOperators:
@@ -30,33 +33,29 @@ class TaskOperators:
         K on the task's samples, at the task's present precision.
     buffer : BlockBuffer
         Where blocks go, so that consecutive tasks reuse the same pages.
-    solver_state
-        Holds a Python object of the solver's for as long as compiled code refers to it.
+    factor : array
+        The last low-rank factor, which is kept here while compiled code refers to it.
     """
 
     operator: Operator
-    solver_state: Any
+    factor: Floats2D
 
     def __init__(self, whole: Operator, factory: OperatorFactory | None = None) -> None:
         self.whole, self._factory = whole, factory
         self.buffer, self._cache_buffer = BlockBuffer(), BlockBuffer()
 
-    def open(self, task: int, samples: Indices) -> None:
-        vars(self).pop("operator", None)  # so that two tasks' memory is never held at once
+    def open(self, samples: Indices) -> None:
+        for name in ("operator", "factor"):  # so that two tasks' memory is never held at once
+            vars(self).pop(name, None)
         if self._factory:
-            self.operator = self._factory(task, samples, self._cache_buffer)
+            self.operator = self._factory(samples, self._cache_buffer)
         else:
             self.operator = self.whole.restrict(samples)
 
-    def between(self, samples: Indices) -> Operator:
-        """K on some of the task's samples, which may repeat."""
-        is_all = np.array_equal(samples, np.arange(self.operator.size))
-        return self.operator if is_all else SubsetOperator(self.operator, samples.copy())
-
 
 @callback
-def open_task(operators: TaskOperators, task: int, samples: Indices) -> None:
-    operators.open(task, samples.copy())
+def open_task(operators: TaskOperators, samples: Indices) -> None:
+    operators.open(samples.copy())
 
 
 @callback
@@ -109,8 +108,20 @@ def request_precise_products(
 
 @callback
 def request_rank(operators: TaskOperators, samples: Indices, memory: int) -> int:
-    """`estimate_rank`, or 0 for none."""
-    return estimate_rank(operators.between(samples), memory) or 0
+    """`estimate_rank` for K on these of the task's samples, or 0 for none."""
+    distinct = np.unique(samples)
+    operator = operators.operator.restrict(distinct)
+    return estimate_rank(operator, memory * len(distinct) // len(samples)) or 0
+
+
+@callback
+def request_factor(operators: TaskOperators, samples: Indices, memory: int, stop: Stop) -> Floats2D:
+    """`low_rank_factor` for K on these of the task's samples. It is empty for none."""
+    distinct, places = np.unique(samples, return_inverse=True)
+    operator, share = operators.operator.restrict(distinct), len(distinct) / len(samples)
+    factor = low_rank_factor(operator, int(share * memory), stop.is_out_of_time)
+    operators.factor = np.empty((0, 0)) if factor is None else factor[places]
+    return operators.factor
 
 
 @callback

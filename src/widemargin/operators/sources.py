@@ -15,7 +15,6 @@ from widemargin.kernels.base import Kernel
 from widemargin.kernels.combined import ColumnKernel, CombinedKernel
 from widemargin.kernels.precision import NO_CENTRE, SINGLE_RANGE, Precision, prepare_rows
 from widemargin.operators.base import Operator
-from widemargin.operators.cache import is_worth_caching
 from widemargin.operators.callable import (
     VALUES_PER_CALL,
     CallableOperator,
@@ -25,7 +24,6 @@ from widemargin.operators.callable import (
 )
 from widemargin.operators.combined import CombinedOperator
 from widemargin.operators.computed import ComputedOperator
-from widemargin.operators.distance_cache import DistanceCache
 from widemargin.operators.linear import LinearKernelOperator, linear_origin
 from widemargin.operators.precomputed import PrecomputedOperator
 
@@ -81,17 +79,9 @@ class KernelSource(ABC):
 class FeatureSource(KernelSource):
     """A built-in kernel on rows in this process's memory."""
 
-    def __init__(
-        self,
-        row_format: RowFormat,
-        rows: Rows,
-        kernel: Kernel,
-        threads: int,
-        distance_cache: DistanceCache | None,
-    ) -> None:
+    def __init__(self, row_format: RowFormat, rows: Rows, kernel: Kernel, threads: int) -> None:
         super().__init__(threads)
         self._row_format, self._rows, self._kernel = row_format, rows, kernel
-        self._distance_cache = distance_cache
 
     def first_duplicates(self, labels: Floats) -> Indices:
         return first_duplicates(self._rows, labels, self.threads)
@@ -122,14 +112,10 @@ class FeatureSource(KernelSource):
         if self._kernel.is_linear:
             refuse_overflow(row_norms(rows, np.empty(0), False, self.threads), chosen)
             return LinearKernelOperator.on(rows, self._origin_for(rows), self.threads)
-        # Distances that a search's gammas share save more than integers would.
-        prepared = prepare_rows(self._kernel, rows, lowest, self.threads, not self._distance_cache)
+        prepared = prepare_rows(self._kernel, rows, lowest, self.threads)
         if not self._kernel.is_local:
             refuse_overflow(prepared.sensitivity, chosen)
-        operator = ComputedOperator(prepared, self.threads)
-        if self._distance_cache and is_worth_caching(operator) and not prepared.plan.as_bits:
-            return self._distance_cache.wrap(operator, chosen)
-        return operator
+        return ComputedOperator(prepared, self.threads)
 
 
 class CombinedSource(KernelSource):

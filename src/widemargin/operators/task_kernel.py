@@ -5,7 +5,6 @@ thread, or the task's `Operator` in Python. Indices here count the task's own sa
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -16,18 +15,17 @@ from widemargin.core.arena import (
     copy_into,
     fill,
     mark,
-    new_array,
     new_indices,
-    new_range,
     release,
     taken,
 )
 from widemargin.core.arrays import Floats, Indices, Reals, Reals2D
 from widemargin.core.jit import inlined, record, subroutine, unit
 from widemargin.core.simd import lanes
+from widemargin.kernels.precision import Precision
 from widemargin.kernels.tiles.shapes import Operand
 from widemargin.kernels.tiles.sweep import multiply_by_vector, store_square
-from widemargin.operators.base import BLOCK_PADDING, error_growth_of
+from widemargin.operators.base import BLOCK_PADDING, error_growth
 from widemargin.operators.levels import Level, SharedKernel
 from widemargin.operators.requests import (
     TaskOperators,
@@ -40,8 +38,8 @@ from widemargin.operators.requests import (
 )
 from widemargin.operators.stored import GATHER_WORK, STREAM_WORK, gather_block, sum_rows
 
-# The precisions: the two that have a `Level`, and any that only the operator has.
-SINGLE, DOUBLE, BEYOND_DOUBLE = range(3)
+# A task's precision counts up from `Precision.SINGLE`. Only these first two have a `Level`.
+SINGLE, DOUBLE = Precision.SINGLE.value, Precision.DOUBLE.value
 # The rows of a block are padded to this many SIMD registers at least, which SMO reads at once.
 BLOCK_REGISTERS = 2
 # The work that a request to Python counts for. Its time is not known, so the clock must be read.
@@ -57,8 +55,8 @@ class TaskKernel:
     ----------
     samples : (n_samples,)
         The task's samples, as indices into `shared`.
-    positions, gram_address, gram_stride
-        If `positions` is not empty, K[i, j] is gram[positions[i], positions[j]].
+    positions : (n_samples,), or empty
+        If the present level is stored, the samples' positions in its matrix.
     block_memory : int
         The address of room for one block, or 0 if the operator makes the blocks.
     block_rows, block_size, block_address, block_stride
@@ -74,14 +72,11 @@ class TaskKernel:
     arena: Arena
     shared: SharedKernel
     operators: TaskOperators
-    task: int
     samples: Indices
     precision: int
     positions: Indices
     block_rows: Indices
     block_memory: int
-    gram_address: int = 0
-    gram_stride: int = 0
     block_size: int = 0
     block_address: int = 0
     block_stride: int = 0
@@ -96,50 +91,30 @@ def task_kernel(
     arena: Arena,
     shared: SharedKernel,
     operators: TaskOperators,
-    task: int,
     samples: Indices,
     largest_block: int,
     block_bytes: int,
-    wants_gram: bool,
 ) -> TaskKernel:
-    """`largest_block` is the most rows that a block will have, and `block_bytes` its most memory.
-
-    With `wants_gram`, a K that the tiles would compute is computed at once, and kept.
-    """
+    """`largest_block` and `block_bytes` are the most rows and the most memory of a block."""
+    single, double = shared.single, shared.double
     precision = SINGLE if shared.starts_single else DOUBLE
-    block_rows = new_indices(arena, largest_block)
-    kernel = TaskKernel(
-        arena, shared, operators, task, samples, precision, samples[:0], block_rows, 0
-    )
-    if shared.starts_single:
-        _find_gram(kernel, shared.single, wants_gram)
-    else:
-        _find_gram(kernel, shared.double, wants_gram)
-    if len(kernel.positions) or len(shared.single.terms) or len(shared.double.terms):
+    stored = single.positions if shared.starts_single else double.positions
+    positions = taken(arena, stored, samples) if len(stored) else stored
+    block_rows, block_memory = new_indices(arena, largest_block), 0
+    if len(stored) or len(single.terms) or len(double.terms):
         n_bytes = min(block_bytes, 8 * _round_up(largest_block, BLOCK_PADDING) ** 2)
-        kernel.block_memory = allocate(arena, max(n_bytes, 8 * BLOCK_PADDING**2))
-    return kernel
-
-
-@inlined
-def _find_gram(kernel: TaskKernel, level: Level, wants_gram: bool) -> None:
-    if len(level.positions):
-        kernel.positions = taken(kernel.arena, level.positions, kernel.samples)
-        kernel.gram_address, kernel.gram_stride = level.stored.ctypes.data, level.stored.shape[1]
-    elif len(level.terms) and wants_gram:
-        side = _round_up(len(kernel.samples), BLOCK_PADDING)
-        gram = new_array(kernel.arena, (side, side), level.terms.dtype)
-        _compute_square(kernel, level, kernel.samples, gram)
-        kernel.positions = new_range(kernel.arena, len(kernel.samples))
-        kernel.gram_address, kernel.gram_stride = gram.ctypes.data, side
+        block_memory = allocate(arena, max(n_bytes, 8 * BLOCK_PADDING**2))
+    return TaskKernel(
+        arena, shared, operators, samples, precision, positions, block_rows, block_memory
+    )
 
 
 @subroutine
 def operators_of(kernel: TaskKernel) -> TaskOperators:
     """`kernel.operators`, brought to this task and to its precision, for a request."""
     if kernel.operator_precision < 0:
-        open_task(kernel.operators, kernel.task, kernel.samples)
-        kernel.operator_precision = SINGLE if kernel.shared.operator_is_single else DOUBLE
+        open_task(kernel.operators, kernel.samples)
+        kernel.operator_precision = SINGLE if kernel.shared.starts_single else DOUBLE
     if kernel.operator_precision < kernel.precision:
         request_higher_precision(kernel.operators)
         kernel.operator_precision = kernel.precision
@@ -148,19 +123,14 @@ def operators_of(kernel: TaskKernel) -> TaskOperators:
 
 
 @subroutine
-def raise_kernel_precision(kernel: TaskKernel) -> bool:
+def raise_task_precision(kernel: TaskKernel) -> bool:
     """Move to the next precision up, for the rest of the task. False if there is none."""
-    double = kernel.shared.double
-    if not (kernel.precision == SINGLE and len(double.terms)):
+    if not (kernel.precision == SINGLE and len(kernel.shared.double.terms)):
         if not request_higher_precision(operators_of(kernel)):
             return False
         kernel.operator_precision = kernel.precision + 1
     kernel.precision += 1
-    kernel.block_size = 0
-    if kernel.precision == DOUBLE and len(double.positions):  # which are those of float32's
-        kernel.gram_address, kernel.gram_stride = double.stored.ctypes.data, double.stored.shape[1]
-    else:
-        kernel.positions = kernel.positions[:0]
+    kernel.block_size, kernel.positions = 0, kernel.positions[:0]
     return True
 
 
@@ -191,27 +161,22 @@ def _new_block(kernel: TaskKernel, level: Level, rows: Indices) -> tuple[int, in
     if len(kernel.positions):
         positions = taken(arena, kernel.positions, rows)
         stride = _round_up(len(rows), lanes(level.terms, BLOCK_REGISTERS))
-        if stride <= kernel.gram_stride and _is_range(positions):
-            return kernel.gram_address, kernel.gram_stride
+        if stride <= level.stored.shape[1] and _is_range(positions):
+            return level.stored.ctypes.data, level.stored.shape[1]
         block = array_at(kernel.block_memory, (len(rows), stride), dtype)
-        gather_block(arena, block, _gram(kernel, level.terms), positions, positions)
+        gather_block(arena, block, level.stored, positions, positions)
         _clear_padding(block, len(rows))
         kernel.work += GATHER_WORK * len(rows) ** 2
         return kernel.block_memory, stride
-    if kernel.precision < BEYOND_DOUBLE and len(level.terms):
+    if kernel.precision <= DOUBLE and len(level.terms):
         side = _round_up(len(rows), BLOCK_PADDING)
         block = array_at(kernel.block_memory, (side, side), dtype)
-        _compute_square(kernel, level, taken(arena, kernel.samples, rows), block)
+        operand = Operand(level.rows, level.terms, taken(arena, kernel.samples, rows))
+        store_square(arena, level.formula, operand, block)
+        _clear_padding(block, len(rows))
+        _count_values(kernel, level.terms, len(rows) ** 2 / 2)
         return kernel.block_memory, side
     return request_block(operators_of(kernel), rows)
-
-
-@subroutine
-def _compute_square(kernel: TaskKernel, level: Level, samples: Indices, block: Reals2D) -> None:
-    """block = K[samples, samples], for indices into the shared kernel."""
-    store_square(kernel.arena, level.formula, Operand(level.rows, level.terms, samples), block)
-    _clear_padding(block, len(samples))
-    _count_values(kernel, level.terms, len(samples) ** 2 / 2)
 
 
 @inlined
@@ -237,15 +202,7 @@ def _products_at(
     kernel: TaskKernel, level: Level, rows: Indices, columns: Indices, weights: Floats, out: Floats
 ) -> None:
     arena = kernel.arena
-    if len(kernel.positions):
-        # By symmetry, a column of K can be read as a row, in the order of memory.
-        slots, positions = (
-            taken(arena, kernel.positions, columns),
-            taken(arena, kernel.positions, rows),
-        )
-        sum_rows(arena, _gram(kernel, level.terms), slots, weights, positions, out)
-        kernel.work += STREAM_WORK * len(rows) * len(columns)
-    elif kernel.precision < BEYOND_DOUBLE and len(level.terms):
+    if len(kernel.positions) or (kernel.precision <= DOUBLE and len(level.terms)):
         rows, columns = taken(arena, kernel.samples, rows), taken(arena, kernel.samples, columns)
         _shared_products(kernel, level, rows, columns, weights, out)
     else:
@@ -260,7 +217,7 @@ def sample_errors(
     arena, single, double = kernel.arena, kernel.shared.single, kernel.shared.double
     row_error = single.row_error if kernel.precision == SINGLE else double.row_error
     column_error = single.column_error if kernel.precision == SINGLE else double.column_error
-    if kernel.precision < BEYOND_DOUBLE and len(row_error):
+    if kernel.precision <= DOUBLE and len(row_error):
         rows, columns = taken(arena, kernel.samples, rows), taken(arena, kernel.samples, columns)
         _shared_errors(arena, row_error, column_error, rows, columns, weights, out)
     else:
@@ -321,17 +278,13 @@ def _shared_products(
     """For indices into the shared kernel, and a level that is stored or computed."""
     arena = kernel.arena
     if len(level.positions):
-        slots, positions = (
-            taken(arena, level.positions, columns),
-            taken(arena, level.positions, rows),
-        )
-        sum_rows(arena, level.stored, slots, weights, positions, out)
+        # By symmetry, a column of K can be read as a row, in the order of memory.
+        slots = taken(arena, level.positions, columns)
+        sum_rows(arena, level.stored, slots, weights, taken(arena, level.positions, rows), out)
         kernel.work += STREAM_WORK * len(rows) * len(columns)
     else:
-        left, right = (
-            Operand(level.rows, level.terms, rows),
-            Operand(level.rows, level.terms, columns),
-        )
+        left = Operand(level.rows, level.terms, rows)
+        right = Operand(level.rows, level.terms, columns)
         multiply_by_vector(arena, level.formula, left, right, weights, out)
         _count_values(kernel, level.terms, float(len(rows) * len(columns)))
 
@@ -350,16 +303,11 @@ def _shared_errors(
     terms = taken(arena, column_error, columns)
     for at in range(len(terms)):
         terms[at] *= weights[at]
-    growth, worst = error_growth_of(terms), 0.0
+    growth, worst = error_growth(terms), 0.0
     for at in range(len(rows)):
         out[at] = row_error[rows[at]] * growth
         worst = max(worst, out[at])
     return worst
-
-
-@inlined
-def _gram(kernel: TaskKernel, like: Reals) -> Any:
-    return array_at(kernel.gram_address, (kernel.gram_stride, kernel.gram_stride), like.dtype)
 
 
 @inlined

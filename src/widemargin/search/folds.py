@@ -15,7 +15,6 @@ from sklearn.utils.validation import _check_method_params, _num_samples
 from widemargin.core.arrays import Indices
 from widemargin.core.dask_rows import in_memory, is_dask_collection
 from widemargin.core.lazy import cached_property
-from widemargin.operators.distance_cache import DistanceCache
 from widemargin.search.responses import (
     Responses,
     StandIn,
@@ -164,19 +163,17 @@ class Fold:
 
     preprocessing: FittedPreprocessing
     sides: dict[str, SplitSide]
-    distance_cache: DistanceCache | None
 
     def __init__(self, context: CrossValidationContext, parameters: Parameters, split: int) -> None:
         self._context, self._parameters, self.split = context, parameters, split
         self.n_users, self._lock = 0, threading.Lock()
 
-    def prepare(self, distance_cache_bytes: int) -> None:
+    def prepare(self) -> None:
         with self._lock:
             if hasattr(self, "sides"):
                 return
             context, split = self._context, self.split
             self.preprocessing = context.fit_preprocessing(self._parameters, split)
-            self.distance_cache = DistanceCache(distance_cache_bytes) if self.n_users > 1 else None
             rows = context.scored_rows(split)
             self.sides = {
                 name: context.side(split, rows[name], context.score_params) for name in rows
@@ -186,5 +183,5 @@ class Fold:
         with self._lock:
             self.n_users -= 1
             if not self.n_users:
-                for name in ("preprocessing", "sides", "distance_cache"):
+                for name in ("preprocessing", "sides"):
                     vars(self).pop(name, None)

@@ -28,11 +28,9 @@ from widemargin.search.path import RegularisationPath
 from widemargin.search.plan import PathCells, parameters_key, plan_paths
 from widemargin.search.sharing import SharedFeatures, SplitOutcome, can_share
 from widemargin.search.wrappers import ignores_targets, innermost
-from widemargin.solvers.qp.decomposition import memory_wanted
+from widemargin.solvers.qp.working_set import memory_wanted
 from widemargin.training.context import FitContext
 
-# Of `cache_size`, the share for the distance caches of the features in use.
-DISTANCE_CACHE_SHARE = 0.4
 # A task table takes at most about this many training rows, times the values on its path.
 ENTRIES_PER_TABLE = 2**22
 
@@ -151,41 +149,36 @@ class Runner:
         # A kernel function may not be thread-safe, and a device's memory is for one fit.
         if any(callable(job.cells.svm.kernel) or uses_device(job.cells.svm.device) for job in jobs):
             at_once = 1
-        in_use = len({job.features for job in jobs})
-        in_use = in_use if self._deadline < float("inf") else min(in_use, 1 + at_once)
         config = get_config()  # scikit-learn's settings, such as metadata routing, are per thread
 
         def run_job(job: _Job) -> None:
             with config_context(**config):
-                self._try_job(job, threads, DISTANCE_CACHE_SHARE / in_use)
+                self._try_job(job, threads)
 
         team_map(run_job, jobs, at_once, threads, self._cancel)
 
-    def _try_job(self, job: _Job, threads: int, distance_cache_share: float) -> None:
+    def _try_job(self, job: _Job, threads: int) -> None:
         cancelled = threading.Event()
         self._cancellations.add(cancelled)
         try:
             if self._has_time:
-                self._run_job(job, threads, distance_cache_share, cancelled)
+                self._run_job(job, threads, cancelled)
         except Exception:
             pass  # its cells get ordinary fits, which find out which of them fail
         finally:
             self._cancellations.discard(cancelled)
             job.features.release()
 
-    def _run_job(
-        self, job: _Job, threads: int, distance_cache_share: float, cancelled: threading.Event
-    ) -> None:
+    def _run_job(self, job: _Job, threads: int, cancelled: threading.Event) -> None:
         (cells, features, splits), started = job, time.perf_counter()
         svm, n_fits = copy.copy(cells.svm), len(cells.values) * len(splits)
         svm.n_jobs, svm.verbose = threads, False
-        cache = int(distance_cache_share * cache_bytes(svm.cache_size))
         context = self._fit_context(svm, n_fits, cancelled)
         if isinstance(features, SharedFeatures):
-            features.prepare(svm, cache)
+            features.prepare(svm)
             outcomes = features.outcomes(svm, cells.values, splits, context)
         else:
-            features.prepare(cache)
+            features.prepare()
             outcomes = self._outcomes_of_models(svm, cells.values, features, context)
         # All the fitting is done by the time that the first outcome comes.
         first, fitted = next(outcomes, None), time.perf_counter()
@@ -208,7 +201,7 @@ class Runner:
     def _outcomes_of_models(
         self, svm: Any, values: list[float], fold: Fold, context: FitContext
     ) -> Iterator[SplitOutcome]:
-        seen, context = fold.preprocessing, context._replace(distance_cache=fold.distance_cache)
+        seen = fold.preprocessing
         with svm._hold(seen.X) as data:
             path = RegularisationPath(svm, data, seen.y, seen.sample_weight, values, context)
             for number, model in enumerate(path.models):
@@ -227,4 +220,4 @@ def _has_gamma_from_data(svm: Any) -> bool:
 
 
 def _job_memory(svm: Any) -> int:
-    return int((1 - DISTANCE_CACHE_SHARE) * cache_bytes(svm.cache_size))
+    return cache_bytes(svm.cache_size)

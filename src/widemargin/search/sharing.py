@@ -19,7 +19,6 @@ from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.certificate import Certificate
 from widemargin.core.jit import compiled
 from widemargin.estimators.validation import refuse_huge_bounds, sample_weights
-from widemargin.operators.distance_cache import DistanceCache
 from widemargin.operators.levels import NO_INDICES
 from widemargin.search.folds import CrossValidationContext, Parameters
 from widemargin.search.responses import Responses
@@ -75,19 +74,17 @@ class SharedFeatures:
     """
 
     X: Any
-    distance_cache: DistanceCache | None
     _preprocessing: FittedPreprocessing | None
 
     def __init__(self, context: CrossValidationContext, parameters: Parameters, split: int) -> None:
         self._context, self._parameters, self._split = context, parameters, split
         self.n_users, self._lock = 0, threading.Lock()
 
-    def prepare(self, svm: Any, distance_cache_bytes: int) -> None:
+    def prepare(self, svm: Any) -> None:
         with self._lock:
             if hasattr(self, "X"):
                 return
             context, self._preprocessing = self._context, None
-            self.distance_cache = DistanceCache(distance_cache_bytes) if self.n_users > 1 else None
             if not innermost(context.estimator)[0]:
                 if set(context.fit_params) - {"sample_weight"}:
                     raise CannotShareError
@@ -104,7 +101,7 @@ class SharedFeatures:
         with self._lock:
             self.n_users -= 1
             if not self.n_users:
-                for name in ("X", "_preprocessing", "distance_cache"):
+                for name in ("X", "_preprocessing"):
                     vars(self).pop(name, None)
 
     def outcomes(
@@ -120,7 +117,7 @@ class SharedFeatures:
             n_classes = len(svm.classes_) if is_classifier(svm) else 1
             if not subsets or n_classes != self._context.n_classes:
                 return
-            source = data.kernel_source(svm._kernel(), self.distance_cache)
+            source = data.kernel_source(svm._kernel())
             for value in values:
                 refuse_huge_bounds(value if svm._path_parameter == "C" else 1.0, full.weights)
                 for subset in subsets.values() if svm._may_be_unsolvable(value) else ():

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.progress import ProgressCallback
-from widemargin.operators.distance_cache import DistanceCache
-from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
 from widemargin.solvers.stopping import Stopping
 
 
@@ -27,8 +25,6 @@ class FitContext(NamedTuple):
     report : function or None
         Told what share of the work is done, as that of part 0.
     initial : InitialPoint or None
-    distance_cache : DistanceCache or None
-        Shared by a search among its fits on the same features.
     keeps_products : bool
         Whether the model is to have `products`. The path must then be one value.
     """
@@ -38,6 +34,4 @@ class FitContext(NamedTuple):
     shrinking: bool = True
     report: ProgressCallback | None = None
     initial: InitialPoint | None = None
-    distance_cache: DistanceCache | None = None
-    options: QPOptions = DEFAULT_OPTIONS
     keeps_products: bool = False

@@ -6,8 +6,8 @@ from widemargin.core.errors import TooLargeError
 from widemargin.core.resources import total_memory
 from widemargin.operators.base import Operator, block_bytes
 from widemargin.operators.low_rank import max_factor_bytes
-from widemargin.solvers.qp.decomposition import memory_wanted
 from widemargin.solvers.qp.options import QPOptions
+from widemargin.solvers.qp.working_set import memory_wanted
 
 # The most of a problem's memory that the solver's blocks get: beside a row cache, and alone.
 SOLVER_SHARE_WITH_CACHE, SOLVER_SHARE_ALONE = 0.25, 0.75
@@ -31,9 +31,9 @@ class MemoryBudget:
             memory - self.solver - self.cache, max_factor_bytes(operator, n_variables)
         )
 
-    @property
-    def total(self) -> int:
-        return self.solver + self.cache + self.factor
+    def times_in(self, memory: int) -> int:
+        """How many such problems fit in `memory` bytes at once."""
+        return memory // max(self.solver + self.cache + self.factor, 1)
 
 
 def refuse_too_large(shape: tuple[int, ...], bytes_for_copies: int) -> None:

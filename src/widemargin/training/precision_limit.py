@@ -11,7 +11,7 @@ from widemargin.core.arrays import EPS, Floats
 from widemargin.core.blas import extremes
 from widemargin.core.jit import subroutine
 from widemargin.formulations.objectives import objectives
-from widemargin.operators.base import error_growth_of
+from widemargin.operators.base import error_growth
 from widemargin.operators.matrix import KernelMatrix, diagonal_entry
 from widemargin.solvers.qp.kkt import groups_of, kkt_violation
 from widemargin.solvers.qp.options import QPSettings, after_steps
@@ -84,7 +84,7 @@ def largest_resolvable_scale(matrix: KernelMatrix, problem: Problem, tol: float)
     for at in range(len(terms)):
         length = math.sqrt(abs(diagonal_entry(matrix, at)))
         terms[at], longest = length * (problem.high[at] - problem.low[at]), max(longest, length)
-    return tol / (EPS * longest * error_growth_of(terms) or tol)
+    return tol / (EPS * longest * error_growth(terms) or tol)
 
 
 @subroutine

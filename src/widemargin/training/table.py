@@ -17,7 +17,7 @@ from widemargin.operators.levels import NO_FLOATS, NO_INDICES, SharedKernel
 from widemargin.operators.requests import TaskOperators
 from widemargin.operators.sources import KernelSource
 from widemargin.operators.stored import GATHER_WORK
-from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPSettings
 from widemargin.solvers.stopping import Clock
 from widemargin.training.calibration import CALIBRATION_FOLDS
 from widemargin.training.context import FitContext
@@ -35,6 +35,7 @@ from widemargin.training.tasks import (
 
 # One problem on more rows than this computes only the kernel values that it needs.
 LARGEST_WHOLE_KERNEL = 6000
+SMALL_TABLE = 2**20
 # The optional fields of a `TaskTable`, all left out.
 NO_MATRIX = np.empty((0, 0))
 NO_OPTIONS = NO_FLOATS, NO_MATRIX, NO_MATRIX, NO_INDICES, NO_FLOATS, NO_INDICES, NO_INDICES
@@ -88,13 +89,9 @@ def solve_table(
     # A kernel function's whole matrix takes an unknown time, in which the clock is not read.
     is_timed = context.stopping.deadline < np.inf
     memory = 0 if may_need_few or is_timed else int(SHARED_MEMORY_SHARE * context.memory)
-    options = context.options
-    is_small = n_variables <= options.small_problem and size.kernel_values <= options.small_table
+    is_small = n_variables <= DEFAULT_OPTIONS.small_problem and size.kernel_values <= SMALL_TABLE
     whole = source.shared_operator(rows, Precision.DOUBLE if is_small else Precision.SINGLE, memory)
-    if whole.is_remote:
-        options = options._replace(max_working_set=options.remote_working_set)
-        context = context._replace(options=options)
-    sharing = plan_sharing(whole, table.bounds, size, n_variables, n_solves, is_small, context)
+    sharing = plan_sharing(whole, size, n_variables, n_solves, context)
     if path.formulation.kind == SPHERE:
         sharing = sharing._replace(kernel=_for_sphere(sharing.kernel, source, rows))
     results = _empty_results(table, size.n_tasks, n_values, context.keeps_products)
@@ -106,7 +103,7 @@ def solve_table(
         stopping = replace(stopping, report=_progress(context.report, queue))
     limits = stopping.tol, stopping.max_steps, Clock.of(stopping)
     budget = sharing.budget.solver, sharing.budget.factor
-    settings = QPSettings(*limits, *budget, context.shrinking, is_small, options)
+    settings = QPSettings(*limits, *budget, context.shrinking, is_small, sharing.options)
 
     def work() -> None:
         operators = TaskOperators(sharing.whole, sharing.factory)
@@ -129,7 +126,7 @@ def solve_table(
 
 def _for_sphere(kernel: SharedKernel, source: KernelSource, rows: Indices) -> SharedKernel:
     """The origin plays no part in this problem. K(x, x) does, so that of rounded rows won't do."""
-    if kernel.operator_is_single:
+    if kernel.starts_single:
         kernel = kernel._replace(diagonal=source.operator(rows, Precision.DOUBLE).diagonal())
     return kernel._replace(origin_products=NO_FLOATS, origin_squared_norm=0.0)
 

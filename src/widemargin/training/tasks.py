@@ -209,16 +209,13 @@ def _training_set(
     for at in range(size):
         sign = 1.0 if at < task.n_positive else -1.0
         y[at] = table.targets[task.entries[at]] if len(table.targets) else sign
-    gram_fits = 8 * size**2 * options.blocks_in_memory <= settings.memory
     kernel = task_kernel(
         arena,
         shared,
         operators,
-        task.number,
         taken(arena, table.samples, task.entries),
         min(len(variables), options.max_working_set),
         settings.memory // options.blocks_in_memory,
-        size <= options.max_task_gram and gram_fits and not settings.clock.is_out_of_time,
     )
     weights = taken(arena, table.weights, task.entries)
     return TrainingSet(arena, kernel_matrix(kernel, variables), y, weights, task.n_positive)

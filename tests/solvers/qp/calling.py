@@ -56,15 +56,14 @@ def by_requests(operator):
     shared = SharedKernel(
         *EMPTY_LEVELS.values(),
         starts_single=operator.dtype == np.float32,
-        operator_is_single=operator.dtype == np.float32,
         diagonal=operator.diagonal().copy(),
         origin_products=NOTHING,
         origin_squared_norm=0.0,
         cost_per_value=operator.cost_per_value,
-        is_remote=False,
         rank=operator.rank or 0,
-        caches_rows=False,
         is_indefinite=operator.definite is False,
+        fewest_columns=512,
+        wants_focus=False,
     )
     return shared, TaskOperators(operator, lambda *_: operator)
 
@@ -72,9 +71,7 @@ def by_requests(operator):
 @subroutine
 def matrix_of(arena, shared, operators):
     samples = new_range(arena, len(shared.diagonal))
-    return kernel_matrix(
-        task_kernel(arena, shared, operators, 0, samples, len(samples), 0, False), samples
-    )
+    return kernel_matrix(task_kernel(arena, shared, operators, samples, len(samples), 0), samples)
 
 
 class Result(NamedTuple):

@@ -41,7 +41,7 @@ def kernel_values_on_three_data_sets(C, **options):
 
 def test_keeping_free_variables_in_the_working_set_saves_kernel_values():
     on = kernel_values_on_three_data_sets(C=1000)
-    off = kernel_values_on_three_data_sets(C=1000, kept_share=0)
+    off = kernel_values_on_three_data_sets(C=1000, free_share=0)
     assert on < 0.93 * off
 
 

@@ -60,13 +60,13 @@ def run(
     rounds: Rounds,
     slack_shares: Floats,
 ):
-    active, decrease = all_active(matrix_of(arena, shared, operators), whole, 0, options), 0.0
+    active, decrease = all_active(matrix_of(arena, shared, operators), whole, options), 0.0
     for share in slack_shares:
         groups = kkt.groups_of(active.variables)
         shrink(active, groups, share * kkt.kkt_violation(groups), options)
         new = new_copy(arena, active.variables.a)
         solve_active(rounds, active.rows, active.variables, decrease, new)
-        decrease = update(active, new_range(arena, active.size), new, groups)
+        decrease = update(active, new_range(arena, len(active.rows)), new)
     reconstruct_gradient(active)
 
 

@@ -12,7 +12,7 @@ from widemargin.operators.low_rank import looks_definite
 from widemargin.operators.task_kernel import DOUBLE, SINGLE
 
 # Working sets of 64 variables, so that a problem which Clarabel solves quickly takes many rounds.
-SMALL_SETS = {"max_working_set": 64, "min_active_to_shrink": 0, "small_problem": 0}
+SMALL_SETS = {"max_working_set": 64, "small_problem": 0}
 
 
 @one_and_two_groups

@@ -1,9 +1,8 @@
-"""The Dask back end: the rows and their gradient stay on a cluster's workers.
+"""The Dask back end: the rows stay on a cluster's workers, which compute their kernel values.
 
-The solver runs in the caller's process, on working sets. See `operators/distributed.py`.
+The solver runs in the caller's process, and reaches them through a `RemoteOperator`.
 
 backend    the `Backend`: Dask's collections, lazy prediction, and tasks
-cluster    the caller's handle on the rows and the gradient
+cluster    the caller's handle on the rows
 partition  what one worker holds: consecutive rows
-gradient   that worker's part of the gradient
 """

@@ -3,7 +3,6 @@
 All calls are plain Dask tasks. Those cost more than direct messages, but survive a worker's death.
 """
 
-import uuid
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -22,15 +21,6 @@ from widemargin.data.rows import SAMPLED_ROWS, RowFormat
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.precision import EvaluationPlan, RowNorms
 from widemargin.operators.computed import ComputedOperator
-from widemargin.operators.distance_cache import DistanceCache
-from widemargin.operators.distributed import (
-    BoundStatus,
-    Candidates,
-    CollectedGradient,
-    DistributedGradient,
-    GradientLostError,
-    GradientUpdate,
-)
 from widemargin.operators.sources import KernelSource
 from widemargin.prediction.decision import AnyKernel
 
@@ -132,9 +122,7 @@ class ClusterRows(TrainingData, RemoteRows):
         spreads = variances + (means - np.average(means, weights=totals)) ** 2
         return mean, float(np.average(spreads, weights=totals))
 
-    def kernel_source(
-        self, kernel: AnyKernel, distance_cache: DistanceCache | None = None
-    ) -> KernelSource:
+    def kernel_source(self, kernel: AnyKernel) -> KernelSource:
         assert isinstance(kernel, Kernel)
         if kernel.needs_non_negative:
             self.call(
@@ -183,11 +171,8 @@ class ClusterRows(TrainingData, RemoteRows):
     def products(
         self, plan: EvaluationPlan, rows: Indices, columns: Indices, weights: Floats
     ) -> Floats:
-        """The columns' rows go from worker to worker, one partition's at a time."""
         products, located = np.zeros((len(rows), weights.shape[1])), list(self.locate(rows))
-        for holder, among_columns, in_holder in self.locate(columns):
-            vectors = self._submit(holder.worker, Partition.take, holder.future, in_holder)
-            self._pending = [vectors]
+        for vectors, among_columns in self._vectors_in_parts(columns):
             calls = [
                 (partition, Partition.products, plan, own, vectors, weights[among_columns])
                 for partition, _, own in located
@@ -196,8 +181,18 @@ class ClusterRows(TrainingData, RemoteRows):
                 products[at] += values
         return products
 
-    def distributed_gradient(self, plan: EvaluationPlan, rows: Indices) -> DistributedGradient:
-        return _ClusterGradient(self, plan, rows)
+    def _vectors_in_parts(self, columns: Indices) -> Iterator[tuple[Any, Indices]]:
+        """These rows, or futures of them, each part with its positions in `columns`.
+
+        Those of the last working set are here, and go out in one round trip. Others go from worker
+        to worker, one partition's at a time.
+        """
+        if self._fetched and np.isin(columns, self._fetched[0]).all():
+            yield self.take(columns), np.arange(len(columns))
+            return
+        for holder, among_columns, in_holder in self.locate(columns):
+            self._pending = [self._submit(holder.worker, Partition.take, holder.future, in_holder)]
+            yield self._pending[0], among_columns
 
     def _survey(self, chunks: list[Any]) -> list[_ChunkSurvey]:
         """Look at each chunk, and set the shape, format and centre from their samples."""
@@ -221,44 +216,6 @@ class ClusterRows(TrainingData, RemoteRows):
         return self.call(
             [(each, method, by_row[each.first : each.last]) for each in self._partitions]
         )
-
-
-class _ClusterGradient(DistributedGradient):
-    """The gradient of a variable for each of `rows`, in a `PartitionGradient` on each worker."""
-
-    def __init__(self, cluster: ClusterRows, plan: EvaluationPlan, rows: Indices) -> None:
-        self._cluster, self._plan, self._rows = cluster, plan, rows
-        self._located = list(cluster.locate(rows))
-        self._token, self._n_updates = "", 0
-
-    def start(self, everything: BoundStatus, g: Floats) -> None:
-        self._token, self._n_updates = uuid.uuid4().hex, 0
-        calls = [
-            (each, Partition.start, self._token, self._plan, everything.take(at), own, g[at])
-            for each, at, own in self._located
-        ]
-        self._cluster.call(calls)
-
-    def update(self, update: GradientUpdate) -> Candidates:
-        # All the partitions together offer about twice what is wanted.
-        quota = min(update.request.quota, 2 * update.request.quota // len(self._located) + 1)
-        update = update._replace(request=update.request._replace(quota=quota))
-        moved_rows = self._cluster.take(self._rows[update.moved])
-        indices, g, n_active = zip(*self._call(Partition.update, update, moved_rows), strict=True)
-        self._n_updates += 1
-        return Candidates(np.concatenate(indices), np.concatenate(g), sum(n_active))
-
-    def collect(self) -> CollectedGradient:
-        parts = zip(*self._call(Partition.collect), strict=True)
-        return CollectedGradient(*map(np.concatenate, parts))
-
-    def _call(self, method: Callable[..., Any], *arguments: Any) -> list[Any]:
-        expected = self._token, self._n_updates
-        calls = [(partition, method, expected, *arguments) for partition, *_ in self._located]
-        results = self._cluster.call(calls)
-        if any(result is None for result in results):
-            raise GradientLostError
-        return results
 
 
 def _surveyed(chunk: Any) -> _ChunkSurvey:

@@ -1,4 +1,4 @@
-"""What one Dask worker holds: consecutive rows of X, and their part of the gradient."""
+"""What one Dask worker holds: consecutive rows of X."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
-from widemargin.backends.dask.gradient import PartitionGradient
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.data.checks import refuse_negative_features
 from widemargin.data.rows import RowFormat
@@ -15,21 +14,11 @@ from widemargin.kernels.evaluator import Evaluator
 from widemargin.kernels.precision import EvaluationPlan, PreparedRows
 from widemargin.kernels.tiles.shapes import Operand
 from widemargin.operators.base import empty_block
-from widemargin.operators.distributed import (
-    BoundStatus,
-    Candidates,
-    CollectedGradient,
-    GradientUpdate,
-)
 from widemargin.operators.linear import LinearKernelOperator, linear_origin
 
 
 class Partition:
     """Its methods run as tasks on its worker. `rows` are positions in it, and `vectors` any rows.
-
-    Dask may move a partition, or make it anew after a worker's death, which loses the gradient.
-    So each call on the gradient says what it `expected`: the token of its start and its number of
-    updates. It gets None if that is not what is here.
 
     Arrays that arrive are copied, because Dask's are read-only and would be compiled for again.
     """
@@ -38,8 +27,6 @@ class Partition:
         self._row_format, self._threads = RowFormat(sparse), threads
         self._rows = self._row_format.rows(matrix, threads)
         self._prepared: dict[Any, tuple[PreparedRows, Evaluator]] = {}
-        self._token = ""
-        self._gradient: PartitionGradient | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Partition, (self._rows.to_matrix(), self._row_format.sparse, self._threads)
@@ -87,30 +74,6 @@ class Partition:
         """K(rows, vectors) @ weights, for a matrix of weights."""
         operands = self._operands(plan, rows, vectors)
         return self._prepare(plan)[1].matmat(*operands, weights, self._threads)
-
-    def start(
-        self, token: str, plan: EvaluationPlan, status: BoundStatus, rows: Indices, g: Floats
-    ) -> None:
-        """Keep the gradient of some variables, each of which stands for one of `rows`."""
-
-        def matvec(own_rows: Indices, vectors: Matrix, weights: Floats) -> Floats:
-            return self.products(plan, own_rows, vectors, weights[:, None])[:, 0]
-
-        self._token, self._gradient = token, PartitionGradient(matvec, status, rows, g)
-
-    def update(
-        self, expected: tuple[str, int], update: GradientUpdate, moved_rows: Matrix
-    ) -> Candidates | None:
-        gradient = self._gradient_if(expected)
-        return gradient.update(update, moved_rows) if gradient else None
-
-    def collect(self, expected: tuple[str, int]) -> CollectedGradient | None:
-        gradient, self._gradient = self._gradient_if(expected), None
-        return gradient.collect() if gradient else None
-
-    def _gradient_if(self, expected: tuple[str, int]) -> PartitionGradient | None:
-        gradient = self._gradient
-        return gradient if gradient and (self._token, gradient.n_updates) == expected else None
 
     def _prepare(self, plan: EvaluationPlan) -> tuple[PreparedRows, Evaluator]:
         if (key := plan.key) not in self._prepared:

@@ -15,7 +15,6 @@ from widemargin.kernels.base import Kernel
 from widemargin.kernels.precision import EvaluationPlan, Precision, RowNorms, prepare_rows
 from widemargin.operators.base import Operator
 from widemargin.operators.cache import CACHING_WORK, RowCache
-from widemargin.operators.distance_cache import DistanceCache
 from widemargin.operators.linear import LinearKernelOperator, linear_origin
 from widemargin.operators.sources import KernelSource
 from widemargin.prediction.decision import AnyKernel, DecisionFunction
@@ -33,9 +32,7 @@ class DeviceData(LocalData):
         super().__init__(X, threads)
         self._device_rows = DeviceRows(X, Device(device), memory, threads)
 
-    def kernel_source(
-        self, kernel: AnyKernel, distance_cache: DistanceCache | None = None
-    ) -> KernelSource:
+    def kernel_source(self, kernel: AnyKernel) -> KernelSource:
         assert isinstance(kernel, Kernel)
         return RemoteSource(self._device_rows, kernel)
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from widemargin.core.arena import Arena, mark, nonzero, release
 from widemargin.core.jit import inlined, record, subroutine
-from widemargin.operators.requests import request_rank
-from widemargin.operators.task_kernel import operators_of
+from widemargin.operators.matrix import cost_per_value, estimated_rank, has_given_rank
 from widemargin.solvers.qp.iterate import Iterate
+from widemargin.solvers.qp.kkt import Groups, kkt_violation, middle
 from widemargin.solvers.qp.problem import Variables, free_variables
 
 
@@ -34,7 +34,6 @@ class CostModel:
     iterate: Iterate
     uses_newton: bool = False
     has_used_interior_point: bool = False
-    newton_rounds: int = 0
     set_size: int = 0
     spent: float = 0.0
 
@@ -52,7 +51,6 @@ def add_newton_round(costs: CostModel, steps: int, n_free: int, size: int) -> No
     """Count a round of Newton: a Cholesky factorisation, the steps, and the block of K."""
     overhead = costs.iterate.settings.options.step_overhead
     costs.spent += n_free**3 / 6 + (steps * (n_free + overhead) + size) * size
-    costs.newton_rounds += 1
 
 
 @subroutine
@@ -73,14 +71,11 @@ def interior_point_is_due(costs: CostModel) -> bool:
     spent = costs.spent * (options.newton_work_weight if costs.uses_newton else 1)
     if costs.has_used_interior_point or size <= options.small_problem:
         return False
-    if not (matrix.kernel.shared.rank or spent > options.rank_test_after):
+    if not (has_given_rank(matrix) or spent > options.rank_test_after):
         return False
-    if matrix.rank < 0:
-        matrix.rank = request_rank(
-            operators_of(matrix.kernel), matrix.samples, settings.factor_memory
-        )
-    per_row = options.interior_matrix_cost * matrix.rank**2 + options.interior_vector_cost
-    return matrix.rank > 0 and spent > size * per_row
+    rank = estimated_rank(matrix, settings.factor_memory)
+    per_row = options.interior_matrix_cost * rank**2 + options.interior_vector_cost
+    return rank > 0 and spent > size * per_row
 
 
 @inlined
@@ -91,5 +86,19 @@ def _newton_cost(iterate: Iterate, active: Variables) -> float:
     n_support, n_free = len(nonzero(arena, a)), len(free_variables(arena, active))
     release(arena, start)
     # A float64 kernel value costs twice what a float32 one does.
-    multiply_adds = 2 * len(a) * n_support * iterate.matrix.kernel.shared.cost_per_value
+    multiply_adds = 2 * len(a) * n_support * cost_per_value(iterate.matrix)
     return options.newton_cost * n_free**3 + multiply_adds * options.multiply_add_cost
+
+
+@inlined
+def lacks_margin(costs: CostModel, groups: Groups) -> bool:
+    """Whether to give up a ν-SVC whose margin is tiny. See `QPOptions.least_margin`.
+
+    A kernel of low rank first gets its interior-point solve, whose cost is bounded.
+    """
+    settings, margin = costs.iterate.settings, (middle(groups[1]) - middle(groups[0])) / 2
+    may_do_better = costs.iterate.matrix.rank > 0 and not costs.has_used_interior_point
+    options, size = settings.options, len(costs.iterate.errors)
+    share = costs.spent / max(options.margin_work_per_entry * size**2, options.least_margin_work)
+    is_small = margin < kkt_violation(groups) < min(share, 1.0) * settings.least_margin
+    return is_small and share > 0.1 and not may_do_better

@@ -9,11 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arrays import Floats, Floats2D, Indices
 from widemargin.core.jit import callback
 from widemargin.core.threads import one_blas_thread
-from widemargin.operators.low_rank import low_rank_factor
-from widemargin.operators.requests import TaskOperators
 from widemargin.solvers.qp.interior_point import InteriorStep, coefficients, interior_points
 from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
 from widemargin.solvers.qp.problem import Problem
@@ -23,22 +21,17 @@ from widemargin.solvers.stopping import Stopping
 
 @callback
 def request_interior_point(
-    operators: TaskOperators,
-    samples: Indices,
     problem: Problem,
-    factor_memory: int,
+    factor: Floats2D,
     stopping: Stopping,
     max_steps: int,
     options: QPOptions,
     a: Floats,
 ) -> tuple[bool, int]:
-    """Write the vertex into `a`, if K has a low-rank factor and the method works.
+    """Write the vertex into `a`. Return whether the method worked, and the steps that it took.
 
-    Returns whether it did, and the steps taken. The method is NumPy's and LAPACK's work.
+    It runs in Python, because all its work is NumPy's and LAPACK's.
     """
-    factor = low_rank_factor(operators.between(samples), factor_memory, stopping.is_out_of_time)
-    if factor is None:
-        return False, 0
     stopping = replace(stopping, max_steps=max_steps)
     vertex, steps = interior_point_vertex(problem, factor, stopping, 0, options)
     if vertex is not None:

@@ -9,7 +9,6 @@ import math
 from widemargin.core.arena import (
     fill,
     mark,
-    new_floats,
     new_range,
     new_scattered_order,
     new_zeros,
@@ -19,13 +18,17 @@ from widemargin.core.arena import (
 )
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.jit import inlined, unit
-from widemargin.operators.matrix import KernelMatrix, product_errors, products
-from widemargin.operators.task_kernel import precise_shared_products
+from widemargin.operators.matrix import (
+    KernelMatrix,
+    cost_per_value,
+    few_products,
+    fewest_columns,
+    product_errors,
+    products,
+    take_work,
+)
 from widemargin.solvers.stopping import WORK_PER_POLL, Clock, count_work
 
-# A piece has at least this many columns, so that packing the rows stays a small part of its work.
-# On a cluster or a device each piece also costs a round trip.
-FEWEST_COLUMNS, FEWEST_REMOTE_COLUMNS = 512, 4096
 # When time has run out, this many entries are still computed. That is enough for an intercept.
 SAMPLED_ENTRIES = 256
 
@@ -33,12 +36,11 @@ SAMPLED_ENTRIES = 256
 @unit
 def full_products(matrix: KernelMatrix, a: Floats, clock: Clock) -> tuple[Floats, Floats]:
     """Ka, and an estimate of its error. That is infinite if time ran out, and Ka is a sample."""
-    arena, shared = matrix.arena, matrix.kernel.shared
+    arena = matrix.arena
     rows, support, Ka = new_range(arena, len(a)), nonzero(arena, a), new_zeros(arena, len(a))
     weights = taken(arena, a, support)
     errors = product_errors(matrix, rows, support, weights)
-    fewest = FEWEST_REMOTE_COLUMNS if shared.is_remote else FEWEST_COLUMNS
-    step = max(fewest, int(WORK_PER_POLL / (len(a) * shared.cost_per_value + 1)))
+    step = max(fewest_columns(matrix), int(WORK_PER_POLL / (len(a) * cost_per_value(matrix) + 1)))
     for first in range(0, len(support), step):
         if clock.is_out_of_time and len(support) - first > step:
             _fill_from_sample(matrix, support, weights, Ka)
@@ -49,8 +51,7 @@ def full_products(matrix: KernelMatrix, a: Floats, clock: Clock) -> tuple[Floats
         for at in range(len(a)):
             Ka[at] += piece[at]
         release(arena, start)
-        count_work(clock, matrix.kernel.work)
-        matrix.kernel.work = 0.0
+        count_work(clock, take_work(matrix))
     return Ka, errors
 
 
@@ -60,13 +61,8 @@ def _fill_from_sample(matrix: KernelMatrix, support: Indices, weights: Floats, K
 
     A class's variables are consecutive, so nearly all get a value from their own class.
     """
-    arena, kernel = matrix.arena, matrix.kernel
-    rows = new_scattered_order(arena, len(Ka))[:SAMPLED_ENTRIES]
-    values, errors = new_floats(arena, len(rows)), new_floats(arena, len(rows))
-    # This goes around the row cache, which would compute every column in full.
-    samples = taken(arena, kernel.samples, matrix.samples)
-    some, columns = taken(arena, samples, rows), taken(arena, samples, support)
-    precise_shared_products(kernel, some, columns, weights, math.inf, values, errors)
+    rows = new_scattered_order(matrix.arena, len(Ka))[:SAMPLED_ENTRIES]
+    values = few_products(matrix, rows, support, weights)
     fill(Ka, math.nan)
     for at in range(len(rows)):
         Ka[rows[at]] = values[at]

@@ -26,15 +26,17 @@ from widemargin.core.arena import (
 from widemargin.core.arrays import EPS, Floats, Indices, Mask
 from widemargin.core.blas import two_sum
 from widemargin.core.jit import inlined, record, subroutine
-from widemargin.operators.base import error_growth_of
+from widemargin.operators.base import error_growth
 from widemargin.operators.matrix import (
     KernelMatrix,
     diagonal_entry,
+    is_indefinite,
     is_single,
     precise_products,
     product_errors,
+    raise_kernel_precision,
+    take_work,
 )
-from widemargin.operators.task_kernel import raise_kernel_precision
 from widemargin.solvers.qp.full_products import full_products
 from widemargin.solvers.qp.kkt import (
     Groups,
@@ -88,7 +90,7 @@ def first_iterate(
     variables = Variables(a, g, problem.low, problem.high, problem.split)
     iterate = Iterate(arena, problem, matrix, settings, variables, errors, new_floats(arena, size))
     # An indefinite kernel has many stationary points, and the start would choose among them.
-    if not len(warm_start.a) or matrix.kernel.shared.is_indefinite:
+    if not len(warm_start.a) or is_indefinite(matrix):
         restart(iterate, problem.start)
         return iterate
     start = mark(arena)
@@ -117,7 +119,7 @@ def restart(iterate: Iterate, a: Floats) -> None:
 @subroutine
 def raise_precision(iterate: Iterate) -> bool:
     """Switch to K at the next precision up, with a new gradient. False if there is none."""
-    has_risen = raise_kernel_precision(iterate.matrix.kernel)
+    has_risen = raise_kernel_precision(iterate.matrix)
     if has_risen:
         restart(iterate, iterate.variables.a)
     return has_risen
@@ -126,9 +128,8 @@ def raise_precision(iterate: Iterate) -> bool:
 @subroutine
 def is_at_limit(iterate: Iterate) -> bool:
     """Whether the steps or the time have run out. It first counts the kernel's work."""
-    kernel, clock = iterate.matrix.kernel, iterate.settings.clock
-    count_work(clock, kernel.work)
-    kernel.work = 0.0
+    clock = iterate.settings.clock
+    count_work(clock, take_work(iterate.matrix))
     return iterate.steps >= iterate.settings.max_steps or clock.is_out_of_time
 
 
@@ -267,7 +268,7 @@ def gradient_resolution(iterate: Iterate) -> float:
         length = math.sqrt(abs(diagonal_entry(iterate.matrix, free[at])))
         terms[at] *= length
         longest = max(longest, length)
-    resolution = EPS * longest * error_growth_of(terms)
+    resolution = EPS * longest * error_growth(terms)
     release(iterate.arena, start)
     return resolution
 

@@ -14,54 +14,31 @@ class QPOptions(NamedTuple):
     with the reconstruction of the gradient. "The violation" is the KKT violation m - M.
     """
 
-    # --- Small problems ---
-
     # Up to this many variables, float64 and an exact finish by Newton steps cost little.
     small_problem: int = 512
-    # But they double the work. So a table of problems gets them only if it is quick in any case:
-    # if all their kernel matrices together, by symmetry, have at most this many values.
-    small_table: int = 2**20
 
-    # A task of up to this many samples computes all of its K at once, and keeps it.
-    max_task_gram: int = 512
+    # --- The working set (working_set.py) ---
 
-    # --- The size of the working set (decomposition.py) ---
-
-    # SMO steps are cheap beside kernel values, and a large set wastes fewer moves. But past this
-    # share of the problem, the set's own block of K costs more than the gradient's update.
-    working_set_share: float = 1 / 8
-    # That share is clipped to this range. A symmetric block costs half, so a problem of at most
-    # `usual_working_set` variables is solved as one set.
-    min_working_set: int = 768
-    usual_working_set: int = 1536
-    # Where compiled code gets the kernel values itself, a round costs little beside its steps. Then
-    # sets start at this size, unless the problem is small. They take only the worst violators.
-    direct_working_set: int = 256
-    # The most that a set grows to, for Newton steps or to hold the free variables. Where kernel
-    # values are expensive, a problem of up to this size is one set.
+    # The best values of these four depend on what kernel values cost, so the caller chooses them.
+    # A set has this many variables, or more if it needs them to hold the free ones.
+    working_set: int = 768
+    # A problem of up to this many variables is a single set.
+    largest_single_set: int = 1536
+    # No set grows past this.
     max_working_set: int = 2560
-    # On a cluster or a device each round has a fixed cost of its own, so sets are this large.
-    remote_working_set: int = 4096
+    # The worst violators tend to be neighbours, all cured by moving a few. So this share of the
+    # violators' places goes to an even sample of them.
+    spread: float = 0.75
+
     # A set has this many places per free variable, which leaves room for violators beside them.
     places_per_free_variable: float = 1.5
-    # SMO often leaves Newton only a few steps to take, so Newton's sets start small, and double
-    # with each round up to this many times.
-    first_newton_set: int = 384
-    newton_set_doublings: int = 3
-    # Memory must hold the set's block, a second one for the row cache, and Newton's factor.
+    # Memory must hold the set's block, a second one while it is made, and Newton's factor.
     blocks_in_memory: int = 3
-
-    # --- Working-set selection (decomposition.py, working_set.py) ---
-
-    # The most of a set that goes to the free variables of the last one. Without them, consecutive
-    # rounds undo each other's moves and zigzag.
-    kept_share: float = 0.5
+    # The most of a set that goes to free variables whether or not they violate. Without them,
+    # consecutive rounds undo each other's moves and zigzag.
+    free_share: float = 0.5
     # A Newton round is exact only if it holds all free variables, so they may take nearly all.
-    newton_kept_share: float = 7 / 8
-    # The worst violators tend to be neighbours, all cured by moving a few. So this share of the
-    # new places goes to an even sample of violators. It is not applied where kernel rows are
-    # cached, because there each variable that ever moves costs a row.
-    spread: float = 0.75
+    newton_free_share: float = 7 / 8
     # A histogram of this many bins ranks violators nearly as well as sorting, in two passes.
     histogram_bins: int = 1024
 
@@ -70,8 +47,6 @@ class QPOptions(NamedTuple):
     # A round lowers its set's violation to this share of the whole violation. More is wasted on a
     # gradient that is about to change.
     round_reduction: float = 0.2
-    # But it never aims under this share of the run's target, which is more than the run needs.
-    round_floor: float = 0.5
     # A round that holds all active variables, or takes Newton steps, can end the run. It aims at
     # this share of the target, so that rounding in the gradient's update does not force another.
     final_round_share: float = 0.95
@@ -101,8 +76,6 @@ class QPOptions(NamedTuple):
     # Shrinking copies the active variables, and adds a product to the gradient's reconstruction.
     # So it is skipped if more than this share of them would stay.
     shrink_threshold: float = 0.85
-    # With fewer active variables than this, a round costs more around its steps than in them.
-    min_active_to_shrink: int = 192
 
     # --- Noticing a stall (decomposition.py, solve.py, newton.py) ---
 
@@ -113,7 +86,9 @@ class QPOptions(NamedTuple):
     objective_progress: float = 1.01
     # Rounds in a row without such progress, after which the run has stalled.
     max_idle_rounds: int = 100
-    # The same for Newton rounds on a whole small problem. One would solve it, but for rounding.
+    # One Newton round would solve a problem of up to `exact_problem` variables, but for rounding.
+    # So there the run has stalled after only `max_idle_exact_rounds`.
+    exact_problem: int = 256
     max_idle_exact_rounds: int = 3
     # A whole run, or a Newton refinement, makes progress if it lowers the best violation to this
     # share. Rounding noise alone seldom does that.

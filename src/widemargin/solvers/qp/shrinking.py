@@ -6,7 +6,6 @@ so at the end of each run their gradient is reconstructed, and all variables are
 See Chang and Lin, "LIBSVM: a library for support vector machines", 2011.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,19 +19,11 @@ from widemargin.core.arena import (
     new_indices,
     new_range,
     release,
-    taken,
 )
 from widemargin.core.arrays import Floats, Indices, Mask
 from widemargin.core.jit import compiled, inlined, record, subroutine
-from widemargin.operators.matrix import KernelMatrix, products
-from widemargin.operators.task_kernel import operators_of
-from widemargin.solvers.qp.distributed import (
-    collect_gradient,
-    distribute_gradient,
-    request_candidates,
-    send_update,
-)
-from widemargin.solvers.qp.kkt import Groups, biases_of, is_near_violation, middle
+from widemargin.operators.matrix import KernelMatrix, focus, products
+from widemargin.solvers.qp.kkt import Groups, is_near_violation, middle
 from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Variables, position_of
 
@@ -71,15 +62,11 @@ class ActiveSet:
     rows, variables
         The indices of the active variables in `whole`, ascending, and those variables. Until the
         first shrinking they are `whole` itself, and after it a copy.
-    size : int
-        How many are active. If `is_distributed`, `rows` has only the candidates among them.
     room : Variables
         The memory for that copy.
     history, a_then, bounds
         Shrinking k shrank history[bounds[2k]:bounds[2k + 1]], and kept the rows from there to
         bounds[2k + 2]. `a_then` has each kept row's a at the time, in the same place.
-    slack : float
-        If `is_distributed`, the slack by which the workers are to shrink with the next update.
     """
 
     arena: Arena
@@ -87,21 +74,16 @@ class ActiveSet:
     whole: Variables
     rows: Indices
     variables: Variables
-    size: int
     room: Variables
     history: Indices
     a_then: Floats
     bounds: Indices
     n_shrinkings: int = 0
-    is_distributed: bool = False
-    slack: float = math.inf
 
 
 @subroutine
-def all_active(
-    matrix: KernelMatrix, whole: Variables, set_size: int, options: QPOptions
-) -> ActiveSet:
-    """All variables, with their gradient here or, if the operator offers that, on a cluster."""
+def all_active(matrix: KernelMatrix, whole: Variables, options: QPOptions) -> ActiveSet:
+    """The active set at the start of a run, which has all variables."""
     arena, size = matrix.arena, len(whole.a)
     memory = new_array(arena, (4, size), np.float64)
     room = Variables(memory[0], memory[1], memory[2], memory[3], 0)
@@ -111,17 +93,11 @@ def all_active(
     bounds = new_indices(arena, 2 * MAX_SHRINKINGS + 1)
     bounds[0] = 0
     rows = new_range(arena, size)
-    active = ActiveSet(arena, matrix, whole, rows, whole, size, room, history, a_then, bounds)
-    if matrix.kernel.shared.is_remote and size > set_size:
-        operators = operators_of(matrix.kernel)
-        if distribute_gradient(operators, matrix.samples, whole, set_size, options):
-            active.is_distributed = True
-            _take_candidates(active)
-    return active
+    return ActiveSet(arena, matrix, whole, rows, whole, room, history, a_then, bounds)
 
 
 @subroutine
-def update(active: ActiveSet, chosen: Indices, new: Floats, groups: Groups) -> float:
+def update(active: ActiveSet, chosen: Indices, new: Floats) -> float:
     """Set a[chosen] = new, update the active gradient, and return the objective's decrease.
 
     `chosen` indexes `active.variables`. With d the change in a, the update is g -= K d, and the
@@ -135,14 +111,10 @@ def update(active: ActiveSet, chosen: Indices, new: Floats, groups: Groups) -> f
         decrease += change[count] * g[chosen[at]] / 2
         count += change[count] != 0
         a[chosen[at]] = new[at]
-    if active.is_distributed:
-        operators, rows = operators_of(active.matrix.kernel), taken(arena, active.rows, chosen)
-        send_update(operators, rows, new, biases_of(groups), active.slack)
-        _take_candidates(active)
-    else:
-        g_change = products(active.matrix, active.rows, moved[:count], change[:count])
-        for at in range(len(g)):
-            g[at] -= g_change[at]
+    focus(active.matrix, active.rows)
+    g_change = products(active.matrix, active.rows, moved[:count], change[:count])
+    for at in range(len(g)):
+        g[at] -= g_change[at]
     for at in range(count):
         decrease += change[at] * active.variables.g[position_of(moved[at], active.rows)] / 2
     return decrease
@@ -151,10 +123,7 @@ def update(active: ActiveSet, chosen: Indices, new: Floats, groups: Groups) -> f
 @subroutine
 def shrink(active: ActiveSet, groups: Groups, slack: float, options: QPOptions) -> bool:
     """Remove the shrinkable variables, unless they are too few. Return whether it did."""
-    if active.is_distributed:
-        active.slack = slack
-        return False
-    start, size = mark(active.arena), active.size
+    start, size = mark(active.arena), len(active.rows)
     shrunk = new_array(active.arena, size, np.bool_)
     n_shrunk = mark_shrinkable(active.variables, groups, slack, shrunk)
     has_room = active.bounds[2 * active.n_shrinkings] + size <= len(active.history)
@@ -179,7 +148,7 @@ def _remove(active: ActiveSet, shrunk: Mask, n_shrunk: int) -> None:
         n_kept += not shrunk[at]
     _copy_from_whole(active, rows[:n_kept])
     copy_into(active.a_then[bounds[1] :], active.variables.a)
-    active.size, active.n_shrinkings = n_kept, active.n_shrinkings + 1
+    active.n_shrinkings += 1
 
 
 @subroutine
@@ -191,9 +160,6 @@ def reconstruct_gradient(active: ActiveSet) -> None:
     A shrunk variable's g was right when it was shrunk, so it needs only g -= K d, with d the net
     change of a since then. That takes the place of LIBSVM's G_bar.
     """
-    if active.is_distributed:
-        collect_gradient(operators_of(active.matrix.kernel))
-        return
     _write_back(active)
     arena, history, (a, g, _, _, _) = active.arena, active.history, active.whole
     for number in range(active.n_shrinkings):
@@ -224,23 +190,7 @@ def _copy_from_whole(active: ActiveSet, rows: Indices) -> None:
     whole, (a, g, low, high, _), size = active.whole, active.room, len(rows)
     for at in range(size):
         row = np.uintp(rows[at])
-        a[at], g[at], low[at], high[at] = (
-            whole.a[row],
-            whole.g[row],
-            whole.low[row],
-            whole.high[row],
-        )
-    split = position_of(whole.split, rows)
-    active.rows, active.variables = (
-        rows,
-        Variables(a[:size], g[:size], low[:size], high[:size], split),
-    )
-
-
-@subroutine
-def _take_candidates(active: ActiveSet) -> None:
-    """Put the workers' latest candidates in the place of the active variables."""
-    rows, g, active.size = request_candidates(active.matrix.kernel.operators)
-    _copy_from_whole(active, rows)
-    copy_into(active.variables.g, g)
-    active.slack = math.inf
+        a[at], g[at] = whole.a[row], whole.g[row]
+        low[at], high[at] = whole.low[row], whole.high[row]
+    active.rows, split = rows, position_of(whole.split, rows)
+    active.variables = Variables(a[:size], g[:size], low[:size], high[:size], split)

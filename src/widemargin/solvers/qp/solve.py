@@ -7,8 +7,7 @@ import math
 
 from widemargin.core.arena import mark, new_copy, new_floats, release
 from widemargin.core.jit import inlined, unit
-from widemargin.operators.matrix import KernelMatrix, is_single
-from widemargin.operators.task_kernel import operators_of
+from widemargin.operators.matrix import KernelMatrix, is_single, low_rank_factor
 from widemargin.solvers.qp.cost_model import CostModel, interior_point_is_due
 from widemargin.solvers.qp.crossover import request_interior_point
 from widemargin.solvers.qp.decomposition import (
@@ -60,7 +59,7 @@ def solve(
     while True:
         outcome = _optimise(iterate, costs, tol_share)
         if outcome == TARGET_REACHED and settings.finishes_exactly:
-            finish_exactly(costs)
+            finish_exactly(iterate)
         residual = recompute_gradient(iterate)
         if passes_stopping_test(residual):
             return as_solution(iterate, residual, OPTIMAL)
@@ -124,20 +123,13 @@ def _escalate(iterate: Iterate, costs: CostModel, outcome: int) -> bool:
 @inlined
 def _restart_from_interior_point(iterate: Iterate) -> None:
     """Move to the interior-point solution, if K has a low-rank factor and the method works."""
-    matrix, settings, a = (
-        iterate.matrix,
-        iterate.settings,
-        new_floats(iterate.arena, len(iterate.errors)),
-    )
+    problem, settings, stopping = iterate.problem, iterate.settings, iterate.settings.clock.stopping
+    factor = low_rank_factor(iterate.matrix, settings.factor_memory, stopping)
+    if not len(factor):
+        return
+    a, steps_left = new_floats(iterate.arena, len(factor)), settings.max_steps - iterate.steps
     has_worked, steps = request_interior_point(
-        operators_of(matrix.kernel),
-        matrix.samples,
-        iterate.problem,
-        settings.factor_memory,
-        settings.clock.stopping,
-        settings.max_steps - iterate.steps,
-        settings.options,
-        a,
+        problem, factor, stopping, steps_left, settings.options, a
     )
     iterate.steps += steps
     if has_worked:

@@ -5,14 +5,73 @@ I_up with a large g and members of I_low with a small g. It needs no kernel valu
 selection of each pair inside the working set is in smo.py.
 """
 
+import math
+
 import numpy as np
 
-from widemargin.core.arena import Arena, mark, new_array, new_indices, release
-from widemargin.core.arrays import Indices, Int16s, Mask
+from widemargin.core.arena import (
+    Arena,
+    mark,
+    new_array,
+    new_indices,
+    new_mask,
+    new_range,
+    nonzero,
+    release,
+)
+from widemargin.core.arrays import Indices, Int16s, Mask, round_up
 from widemargin.core.jit import compiled, inlined, subroutine
+from widemargin.operators.base import BLOCK_PADDING
+from widemargin.operators.matrix import is_single
+from widemargin.solvers.qp.iterate import Iterate
 from widemargin.solvers.qp.kkt import Group, Groups
-from widemargin.solvers.qp.options import QPOptions
-from widemargin.solvers.qp.problem import Variables
+from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
+from widemargin.solvers.qp.problem import Variables, free_variables
+
+
+@inlined
+def select_working_set(
+    iterate: Iterate, active: Variables, groups: Groups, is_for_newton: bool
+) -> Indices:
+    """The next working set, as ascending indices into `active`: all of them if they fit.
+
+    Otherwise free variables take some of the places, and `select_violators` fills the others.
+    """
+    arena, options = iterate.arena, iterate.settings.options
+    free = free_variables(arena, active)
+    size = _set_size(iterate, len(free))
+    if size >= len(active.a):
+        return new_range(arena, len(active.a))
+    share = options.newton_free_share if is_for_newton else options.free_share
+    selected, count = new_mask(arena, len(active.a)), min(len(free), int(size * share))
+    for at in range(count):  # an even sample, which differs from round to round
+        selected[free[(at * len(free) // count - iterate.steps) % len(free)]] = True
+    select_violators(arena, active, groups, size - count, options.spread, options, selected)
+    return nonzero(arena, selected)
+
+
+@inlined
+def is_one_working_set(iterate: Iterate) -> bool:
+    """Whether every working set is the whole problem."""
+    return len(iterate.errors) <= _set_size(iterate, 0)
+
+
+@subroutine
+def _set_size(iterate: Iterate, n_free: int) -> int:
+    """The most variables that a working set may have, given how many are free."""
+    options, n_variables = iterate.settings.options, len(iterate.errors)
+    size = max(options.working_set, int(options.places_per_free_variable * n_free))
+    size = n_variables if n_variables <= options.largest_single_set else size
+    entry_bytes = options.blocks_in_memory * (4 if is_single(iterate.matrix) else 8)
+    fitting = max(int(math.sqrt(iterate.settings.memory // entry_bytes)) // BLOCK_PADDING, 1)
+    panels = min((size + BLOCK_PADDING - 1) // BLOCK_PADDING, fitting)
+    return min(panels * BLOCK_PADDING, options.max_working_set)
+
+
+def memory_wanted(size: int, options: QPOptions = DEFAULT_OPTIONS) -> int:
+    """The bytes with which memory never limits the working set of a problem of `size` variables."""
+    side = round_up(min(size, options.max_working_set), BLOCK_PADDING)
+    return options.blocks_in_memory * 8 * side**2
 
 
 @compiled
