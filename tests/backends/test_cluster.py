@@ -213,7 +213,7 @@ def test_a_search_runs_on_the_workers(workers):
         return {"score": model.score(X, y), "process": os.getpid()}
 
     search = wm.SearchCV(
-        wm.SVC(), {"C": [1, 10], "gamma": [0.1, 1]}, scoring=scoring, refit="score", cv=3
+        wm.SVC(tol=1e-7), {"C": [1, 10], "gamma": [0.1, 1]}, scoring=scoring, refit="score", cv=3
     )
     with distributed.Client(workers) as client:
         spread = search.fit(uneven(X), Y).cv_results_

@@ -18,7 +18,7 @@ from widemargin.core.arena import (
     with_arena,
 )
 from widemargin.core.arrays import Floats, Floats2D, Indices, Reals
-from widemargin.core.jit import callback, compiled, record, subroutine
+from widemargin.core.jit import callback, compiled, one_of, record, subroutine, unit
 
 
 class Scaled(NamedTuple):
@@ -160,3 +160,27 @@ def test_a_callback_that_returns_another_type_is_an_error():
 def test_compiled_code_raises_its_own_exceptions():
     with pytest.raises(ValueError, match="The factor is negative"):
         consult(Oracle(None), DOUBLE._replace(factor=-1))
+
+
+@unit
+def doubled(x: float) -> float:
+    return 2 * x
+
+
+@unit
+def negated(x: float) -> float:
+    return -x
+
+
+@one_of([doubled, negated])
+def chosen(number: int, x: float) -> float:
+    raise NotImplementedError
+
+
+@compiled
+def call_chosen(number: int, x: float) -> float:
+    return chosen(number, x)
+
+
+def test_a_number_chooses_among_units():
+    assert [call_chosen(number, 3.0) for number in range(2)] == [6, -3]

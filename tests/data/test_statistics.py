@@ -15,12 +15,9 @@ from widemargin.diagnostics.sums import exact_direction
 @pytest.mark.parametrize("sparse", [False, True])
 def test_first_duplicates_match_a_dictionary(sparse):
     rng = np.random.default_rng(0)
-    X, labels = rng.choice([0.0, -0.0, 1.0, 2.0], (3000, 4)), rng.integers(2, size=3000) * 1.0
-    seen = {}
-    expected = [
-        seen.setdefault((*x, y), row) for row, (x, y) in enumerate(zip(X, labels, strict=True))
-    ]
-    assert first_duplicates(RowFormat(sparse).rows(X), labels, 2).tolist() == expected
+    X, seen = rng.choice([0.0, -0.0, 1.0, 2.0], (3000, 5)), {}
+    expected = [seen.setdefault(tuple(x), row) for row, x in enumerate(X)]
+    assert first_duplicates(RowFormat(sparse).rows(X), 2).tolist() == expected
 
 
 @pytest.mark.parametrize(("sparse", "offset"), [(False, 0), (True, 0), (False, 1e9)])
@@ -68,5 +65,5 @@ def test_wide_rows_that_differ_in_one_entry_are_not_duplicates():
     X = np.random.default_rng(0).normal(size=(100, 4000))
     X[7] = X[50] = X[3]
     X[7, 1] += 1
-    first = first_duplicates(RowFormat(False).rows(X), np.zeros(100), 1)
+    first = first_duplicates(RowFormat(False).rows(X), 1)
     assert first.tolist() == [3 if row == 50 else row for row in range(100)]

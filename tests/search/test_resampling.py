@@ -21,9 +21,11 @@ import widemargin as wm
 from tests.solvers.calls import recorded_calls
 from tests.truth import naive_kernel, noisy_classes, noisy_curve
 from tests.work import work_of
+from widemargin.diagnostics.functions import dense
 from widemargin.search.folds import CrossValidationContext
-from widemargin.training import subsets
-from widemargin.training.tasks import STEPS
+from widemargin.search.wrappers import innermost
+from widemargin.training import leaving_out
+from widemargin.training.layout import STEPS
 
 NAMES = "cross_validate", "cross_val_score", "cross_val_predict", "permutation_test_score"
 X, Y = noisy_classes(0, 90)
@@ -64,6 +66,8 @@ SHARED = {
         9 * CURVE,
         {},
     ),
+    "linear": (wm.LinearSVC(tol=1e-10), X, THREE, {"params": WEIGHTS}),
+    "linear, scaled": (make_pipeline(StandardScaler(), wm.LinearSVR(tol=1e-10)), X, CURVE, {}),
     "leave one out": (wm.SVC(gamma=0.3), X, THREE, {"cv": LeaveOneOut()}),
     "leave a copy out": (wm.SVC(gamma=0.3, C=0.3), X[COPIES], Y[COPIES], {"cv": LeaveOneOut()}),
     "no free vector": (wm.SVC(gamma=0.3, C=1e-3), X, Y, {"cv": LeaveOneOut()}),
@@ -175,14 +179,42 @@ def test_large_folds_agree_within_tol():
     ("estimator", "options"),
     [
         (LogisticRegression(), {}),
-        (wm.LinearSVC(), {}),
-        (wm.SVC(), {"return_estimator": True}),
-        (wm.SVC(), {"scoring": lambda model, X, y: len(model.support_)}),
-        (wm.SVC(probability=True, random_state=0), {"scoring": "neg_log_loss"}),
+        (wm.SVC(budget=10, random_state=0), {}),
+        (wm.KernelRegressor(), {"return_estimator": True}),
     ],
 )
 def test_what_cannot_share_gets_scikit_learns_results(estimator, options):
     assert_same_tables(*both("cross_validate", estimator, X, Y, **options), atol=0)
+
+
+@pytest.mark.usefixtures("no_ordinary_fits")
+@pytest.mark.parametrize(
+    "scoring", [lambda model, X, y: len(model.support_), "neg_log_loss", "neg_brier_score"]
+)
+def test_a_scorer_gets_what_it_asks_of_a_model(scoring):
+    model = wm.SVC(probability=True, random_state=0)
+    assert_same_tables(*both("cross_validate", model, X, Y, scoring=scoring), atol=1e-5)
+
+
+@shared
+@pytest.mark.usefixtures("no_ordinary_fits")
+def test_returned_estimators_have_the_attributes_of_separate_fits(name):
+    *data, options = SHARED[name]
+    ours, theirs = both("cross_validate", *data, return_estimator=True, **options)
+    for own, their in zip(ours["estimator"][:5], theirs["estimator"], strict=False):
+        own, their = (getattr(each, "regressor_", innermost(each)[1]) for each in (own, their))
+        assert own.get_params() == their.get_params()
+        assert set(vars(own)) == set(vars(their)) - {"_fingerprint"}
+        for key in [key for key in vars(own) if key.endswith("_")]:
+            found, expected = (vars(each)[key] for each in (own, their))
+            if key not in ("n_iter_", "certificate_", "classes_"):
+                np.testing.assert_allclose(dense(found), dense(expected), atol=1e-5, err_msg=key)
+
+
+def test_a_table_that_fails_where_its_fits_do_not_says_so(monkeypatch):
+    monkeypatch.setattr(wm.SVC, "_fit_table", lambda *_: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="ZeroDivisionError.*each succeeds"):
+        np.testing.assert_array_equal(*both("cross_val_score", wm.SVC(gamma=0.3), X, Y))
 
 
 def test_metadata_routing():
@@ -258,16 +290,16 @@ def test_all_permutations_and_folds_share_one_gram_matrix(kernel):
 
 def test_leave_one_out_refits_only_the_support_vectors_and_from_the_full_solution():
     X, y = noisy_classes(0, 300, noise=0.1)
-    model, solved, solve = wm.SVC(gamma=0.3, C=10).fit(X, y), [], subsets.solve_table
+    model, solved, solve = wm.SVC(gamma=0.3, C=10).fit(X, y), [], leaving_out.solve_table
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(subsets, "solve_table", lambda *a: solved.append(solve(*a)) or solved[-1])
+        patch.setattr(leaving_out, "solve_table", lambda *a: solved.append(solve(*a)) or solved[-1])
         wm.cross_val_score(model, X, y, cv=LeaveOneOut())
-    steps = np.concatenate([table.summaries[0, :, STEPS] for table in solved])
+    steps = np.concatenate([table.summaries[0, :, 0, STEPS] for table in solved])
     assert len(steps) == 1 + len(model.support_) < 100
     assert steps[1:].mean() < 0.6 * steps[0]
 
 
-@pytest.mark.parametrize("model", [wm.SVC(), wm.LinearSVC()], ids=["shared", "ordinary"])
+@pytest.mark.parametrize("model", [wm.SVC(), LogisticRegression()], ids=["shared", "ordinary"])
 def test_permutations_that_cannot_change_y_get_one_warning(model):
     X, groups = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 8
     options = {"groups": groups, "cv": model_selection.GroupKFold(2), "n_permutations": 2}

@@ -20,9 +20,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import widemargin as wm
 from tests.truth import naive_kernel, noisy_classes, noisy_curve
 from widemargin.search.folds import CrossValidationContext
-from widemargin.search.path import RegularisationPath
-from widemargin.solvers.stopping import Stopping
-from widemargin.training.context import FitContext
 
 X, Y = noisy_classes(0, 300)
 X3, Y3 = noisy_classes(1, 300, classes=3)
@@ -74,6 +71,21 @@ SHARED = {
         {"scoring": "roc_auc", "cv": KFold(3)},
         {},
     ),
+    "sphere": (
+        wm.SVDD(),
+        {"nu": [0.1, 0.5]},
+        (X, 2 * Y - 1),
+        {"scoring": "f1", "cv": KFold(3)},
+        {},
+    ),
+    "linear": (wm.LinearSVC(), {"C": [1, 0.01], "penalty": ["l1", "l2"]}, (X3, Y3), {}, {}),
+    "linear regression": (
+        wm.LinearSVR(),
+        {"C": [1, 0.1]},
+        (XR, YR),
+        {},
+        {"sample_weight": WEIGHTS},
+    ),
     "groups": (wm.SVC(), GRID, (X, Y), {"cv": GroupKFold(3)}, {"groups": np.arange(300) % 7}),
     "shuffled": (wm.SVC(), GRID, (X, Y), {"cv": ShuffleSplit(2, random_state=0), "n_jobs": 1}, {}),
     "scorers": (
@@ -124,7 +136,7 @@ SHARED = {
     ),
 }
 ORDINARY = {
-    "linear": (wm.LinearSVC(), {"C": [0.01, 1]}, (X3, Y3), {}, {}),
+    "budget": (wm.SVC(budget=20, random_state=0), {"C": [0.01, 1]}, (X3, Y3), {}, {}),
     "foreign": (
         DecisionTreeClassifier(random_state=0),
         {"max_depth": [1, 3]},
@@ -173,10 +185,13 @@ def test_wide_rows_in_float32(kernel):
 def test_every_step_of_a_path_is_solved_to_tol(regression):
     X, y = (noisy_curve if regression else noisy_classes)(0, 1800)
     svm, values = (wm.SVR if regression else wm.SVC)(gamma=0.1), 8.0 ** np.arange(-3, 5)
-    with svm._hold(X) as data:
-        context = FitContext(Stopping(tol=1e-3), 2**28)
-        path = RegularisationPath(svm, data, y, None, values, context)
-    for model in map(path.fitted, range(len(values))):
+    rows, models = np.arange(len(y)), []
+    options = {"cv": [(rows, rows)], "refit": False}
+    wm.SearchCV(svm, {"C": values}, scoring=lambda m, *_: models.append(m) or 0, **options).fit(
+        X, y
+    )
+    assert [model.C for model in models] == list(values)
+    for model in models:
         assert model.certificate_.optimal
         assert wm.verify(model, X, y).optimal
 
@@ -241,7 +256,7 @@ def test_it_nests_and_routes_metadata():
             assert_same_results(*(s.fit(X, Y, sample_weight=WEIGHTS) for s in searches))
 
 
-@pytest.mark.parametrize("estimator", [wm.SVC(), wm.LinearSVC()], ids=["shared", "ordinary"])
+@pytest.mark.parametrize("estimator", [wm.SVC(), wm.LinearSVC(), wm.SVC(budget=20)], ids=repr)
 def test_max_time_keeps_the_best_so_far_and_marks_the_rest(estimator):
     with pytest.warns(ConvergenceWarning, match="1 of 3 cells"):
         search = wm.SearchCV(estimator, {"C": [1, 2, 3]}, max_time=1e-9).fit(X, Y)

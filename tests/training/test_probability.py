@@ -13,7 +13,7 @@ from widemargin.core.arrays import Floats
 from widemargin.core.jit import compiled
 from widemargin.prediction.probabilities import probabilities
 from widemargin.training import calibration, platt
-from widemargin.training.duplicates import LabelledClasses
+from widemargin.training.calibration import LabelledClasses
 
 
 @compiled

@@ -97,3 +97,14 @@ def test_many_small_problems_run_in_float32_and_a_few_in_float64():
     many, few = (work_of(wm.SVC().fit, *clusters(k, 30, 50)) for k in (60, 3))
     assert many.values("float32") > 0.95 * many.values()
     assert few.values("float64") == few.values()
+
+
+def test_a_path_on_a_gram_matrix_computes_it_once_for_both_precisions():
+    X, y = noisy_classes(0, 800, features=60)
+    search = wm.SearchCV(wm.SVC(gamma=1e-3), {"C": 8.0 ** np.arange(6)}, refit=False)
+    assert work_of(search.fit, X, y).values() <= len(y) ** 2 / 2
+
+
+def test_a_small_task_computes_each_of_its_kernel_values_once():
+    X, y = noisy_classes(0, 400)
+    assert work_of(wm.OneClassSVM().fit, X, y).values() == len(y) ** 2 / 2

@@ -16,7 +16,7 @@ from typing import Any, get_args
 import numpy as np
 
 from widemargin.core import arena, simd
-from widemargin.core.jit import RECORD_CLASSES, Marked, Subroutine, Unit
+from widemargin.core.jit import RECORD_CLASSES, Choice, Marked, Subroutine, Unit
 
 # The types of the global values that are compiled into a function.
 CONSTANT_TYPES = int, float, str, bytes, tuple, type, np.generic, np.ndarray
@@ -53,6 +53,9 @@ class Dependencies:
             in_body, facts = _in_body(definition)
             reached = reached + in_body
             self._facts.update(facts)
+        if isinstance(definition, Choice):
+            reached = reached + definition.units
+            self._facts.add(f"{definition.name} {[unit.name for unit in definition.units]}")
         for each in reached:
             if each not in self._seen:
                 self._seen.add(each)

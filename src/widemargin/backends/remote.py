@@ -51,7 +51,7 @@ class RemoteRows(ABC):
         """(x - origin).origin for every row x."""
 
     @abstractmethod
-    def first_duplicates(self, labels: Floats) -> Indices:
+    def first_duplicates(self) -> Indices:
         """As `KernelSource.first_duplicates`."""
 
     def with_row_cache(self, operator: "RemoteOperator") -> Operator:
@@ -122,8 +122,8 @@ class RemoteSource(KernelSource):
         super().__init__(threads=1)
         self._remote, self._kernel = remote, kernel
 
-    def first_duplicates(self, labels: Floats) -> Indices:
-        return self._remote.first_duplicates(labels)
+    def first_duplicates(self, n_samples: int) -> Indices:
+        return self._remote.first_duplicates()
 
     @cached_property
     def origin(self) -> Floats:

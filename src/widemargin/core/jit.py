@@ -5,6 +5,7 @@
     subroutine  a function that is compiled as a part of each unit or entry point that calls it
     inlined     the same, copied into each caller: for small helpers and inner loops
     outlined    the same, never copied: for a loop that needs every SIMD register to itself
+    one_of      a call of one of several units, which its first argument chooses by number
     callback    a Python function that compiled code calls
     record      a class whose instances compiled code passes by reference
     intrinsic   an operation that the compiler implements directly in LLVM IR
@@ -91,6 +92,14 @@ class EntryPoint(Unit):
             return python_function(self, {each.name: each for each in CALLBACKS})
 
 
+class Choice(Marked):
+    """A call of `units[number]` with the other arguments. The function gives only the signature."""
+
+    def __init__(self, function: Callable[..., Any], units: list[Any]) -> None:
+        super().__init__(function)
+        self.units: list[Unit] = units
+
+
 class Callback(Marked):
     """A Python function that compiled code calls, taking the GIL for as long as it runs.
 
@@ -134,6 +143,13 @@ def inlined(function: Function) -> Function:
 
 def outlined(function: Function) -> Function:
     return cast(Function, Outlined(function))
+
+
+def one_of(units: list[Any]) -> Callable[[Function], Function]:
+    def mark(function: Function) -> Function:
+        return cast(Function, Choice(function, units))
+
+    return mark
 
 
 def callback(function: Function) -> Function:

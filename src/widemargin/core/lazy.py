@@ -1,6 +1,7 @@
 """Attributes that are computed when they are first read."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -21,3 +22,19 @@ class cached_property(Generic[Value]):
             return self  # type: ignore[return-value]
         value: Value = vars(instance).setdefault(self._method.__name__, self._method(instance))
         return value
+
+
+class Memo:
+    """Values by key. Each is made by the first thread that asks, while the others wait for it."""
+
+    def __init__(self) -> None:
+        self._lock, self._values = threading.RLock(), dict[Hashable, Any]()
+
+    def get(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        with self._lock:
+            if key not in self._values:
+                self._values[key] = make()
+            return self._values[key]
+
+    def clear(self) -> None:
+        self._values.clear()

@@ -48,15 +48,11 @@ def centre_of_full_columns(rows: Rows) -> Floats:
     return np.where(full, matrix.mean(axis=0), 0)
 
 
-def first_duplicates(rows: Rows, labels: Floats, threads: int) -> Indices:
-    """Return, for each row, the index of the first row with the same entries and label.
-
-    That is its own index if no earlier row equals it. `labels` is float64, of shape (n_samples,).
-    """
-    labels = np.ascontiguousarray(labels)
-    hashes, n_samples = row_hashes(rows, labels, 1, threads), len(labels)
+def first_duplicates(rows: Rows, threads: int) -> Indices:
+    """Return, for each row, the first row with the same entries, which may be itself."""
+    hashes, n_samples = row_hashes(rows, threads), rows.n_samples
     table, first = np.empty(2 << n_samples.bit_length(), np.intp), np.empty(n_samples, np.intp)
-    _find_first_duplicates(rows, labels, hashes, table, first)
+    _find_first_duplicates(rows, hashes, table, first)
     return first
 
 
@@ -68,10 +64,9 @@ def count_near_copies(rows: Rows, spacing: float, threads: int) -> Floats:
     return np.asarray(sizes[groups], np.float64)
 
 
-def row_hashes(rows: Rows, labels: Floats, step: int, threads: int) -> UInt64s:
-    """A hash of each row's label and of every `step`-th of its entries."""
-    hashes = labels.view(np.uint64).copy()
-    for_row_ranges(_hash_rows, rows, step, hashes, threads=threads, passes=1 / step)
+def row_hashes(rows: Rows, threads: int) -> UInt64s:
+    hashes = np.empty(rows.n_samples, np.uint64)
+    for_row_ranges(_hash_rows, rows, hashes, threads=threads)
     return hashes
 
 
@@ -141,17 +136,12 @@ def _hash_entry(rows: Rows, start: int, at: int) -> np.uint64:
 
 
 @compiled
-def _hash_rows(rows: DoubleRows, step: int, hashes: UInt64s, first: int, last: int) -> None:
-    """Mix each row's entries and their columns into hashes[row], which holds its label's bits."""
+def _hash_rows(rows: DoubleRows, hashes: UInt64s, first: int, last: int) -> None:
+    """Mix each row's entries and their columns into hashes[row]."""
     for row in range(first, last):
-        start = rows.starts[row]
-        digest = hashes[row]
-        if step == 1:  # a loop with a constant step is vectorised
-            for at in range(start, rows.ends[row]):
-                digest += _hash_entry(rows, start, at)
-        else:
-            for at in range(start, rows.ends[row], step):
-                digest += _hash_entry(rows, start, at)
+        start, digest = rows.starts[row], np.uint64(0)
+        for at in range(start, rows.ends[row]):
+            digest += _hash_entry(rows, start, at)
         hashes[row] = _mix_bits(digest)
 
 
@@ -186,7 +176,7 @@ def _are_equal(rows: Rows, one: int, other: int) -> bool:
 
 @compiled
 def _find_first_duplicates(
-    rows: DoubleRows, labels: Floats, hashes: UInt64s, table: Indices, first: Indices
+    rows: DoubleRows, hashes: UInt64s, table: Indices, first: Indices
 ) -> None:
     """Fill `first` by looking each row up in a hash table with linear probing.
 
@@ -197,8 +187,7 @@ def _find_first_duplicates(
         slot = np.intp(hashes[row]) & (len(table) - 1)
         while table[slot] >= 0:
             seen = table[slot]
-            alike = hashes[seen] == hashes[row] and labels[seen] == labels[row]
-            if alike and _are_equal(rows, seen, row):
+            if hashes[seen] == hashes[row] and _are_equal(rows, seen, row):
                 break
             slot = (slot + 1) & (len(table) - 1)
         if table[slot] < 0:

@@ -73,7 +73,7 @@ class MarginConstraints:
     Each constraint has a multiplier 0 <= α <= upper, with w = sum(α y φ(x)) and
     sum(α y) = `signed_sum`. The arrays have an entry per constraint: one for each row, or two in
     regression. `errors` has the rounding errors of f. `constant` is the extra primal term of ν-SVR
-    and the one-class SVM.
+    and the one-class SVM, and `dual_constant` the dual's.
     """
 
     y: Floats
@@ -84,6 +84,7 @@ class MarginConstraints:
     upper: Floats
     signed_sum: float = 0.0
     constant: float = 0.0
+    dual_constant: float = 0.0
 
     @property
     def shortfall(self) -> Floats:
@@ -108,7 +109,7 @@ class MarginConstraints:
         M = g[in_low].min(initial=np.inf)
         return max(float(m - M), 0.0)
 
-    def verify(self, squared_norm: float, tol: float, dual_constant: float) -> Verification:
+    def verify(self, squared_norm: float, tol: float) -> Verification:
         """Measure the KKT conditions and both objectives, given |w|^2, and judge them by `tol`."""
         shortfall, alpha = self.shortfall, self.alpha
         slack = np.maximum(shortfall, 0)
@@ -128,7 +129,7 @@ class MarginConstraints:
             dual_feasibility=float(abs(out_of_bounds) / (np.abs(alpha).max(initial=0) or 1.0)),
             complementarity=float(wrong_side.max(initial=0)),
             primal=squared_norm / 2 + loss + self.constant,
-            dual=math.fsum(alpha * self.target) - squared_norm / 2 + dual_constant,
+            dual=math.fsum(alpha * self.target) - squared_norm / 2 + self.dual_constant,
             kkt_violation=self.kkt_violation(),
             rounding=2 * float(self.errors[borderline].max(initial=0)),
             status="optimal",

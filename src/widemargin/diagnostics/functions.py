@@ -150,3 +150,10 @@ def _given_values(values: Any) -> tuple[Floats, Floats]:
     """Return the user's own kernel values, which count as right to their last bit."""
     values = dense(values)
     return values, np.abs(values)
+
+
+def naive_diagonal(function: Any, X: Any, rows: Indices) -> Floats:
+    """Return K(x, x) for these rows of X, by the kernel of a `NaiveKernelFunction`."""
+    kernel = function.kernel
+    parts = (take_rows(X, some) for some in np.array_split(rows, len(rows) // 32 + 1))
+    return np.concatenate([kernel(part, part)[0].diagonal() for part in parts])

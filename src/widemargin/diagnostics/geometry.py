@@ -10,6 +10,7 @@ from sklearn.base import is_classifier, is_regressor
 from widemargin.core.arrays import Floats, Indices, Mask
 from widemargin.core.dask_rows import in_memory
 from widemargin.core.public import public
+from widemargin.diagnostics.formulations import naive_formulation
 from widemargin.diagnostics.functions import NaiveFunction, NaiveKernelFunction
 from widemargin.diagnostics.models import (
     ModelOutput,
@@ -156,7 +157,7 @@ def distance(model: Any, X: Any) -> Floats:
         model, X = final_step(model, X)
         if is_regressor(model):
             raise TypeError(f"{type(model).__name__} is a regressor, and has no boundary.")
-        if hasattr(model, "radius_"):
+        if hasattr(model, "support_") and naive_formulation(model).is_sphere:
             return np.asarray(model.radius_ - np.sqrt(np.maximum(-model.score_samples(X), 0)))
         functions = [output.function for output in outputs_of(model)]
     rows = np.arange(count_samples(X))

@@ -12,6 +12,7 @@ from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin.core.arrays import EPS, Floats, Indices
+from widemargin.diagnostics.formulations import naive_formulation
 from widemargin.diagnostics.functions import (
     NaiveFunction,
     NaiveKernelFunction,
@@ -156,8 +157,9 @@ def _decision_function(model: Any, vectors: Any, mean: Floats, a: Floats, interc
 
     `mean` is that of all the model's support vectors, if its kernel is linear.
     """
+    is_sphere = naive_formulation(model).is_sphere
     if model.kernel == "linear":
-        if hasattr(model, "radius_"):
+        if is_sphere:
             return sphere_function(vectors, a, -float(model.offset_[0]))
         # The coefficients sum to 0 only up to rounding, which an offset in the data would magnify.
         # So centre the vectors, unless the sum is no rounding error, as in a one-class SVM.
@@ -168,20 +170,13 @@ def _decision_function(model: Any, vectors: Any, mean: Floats, a: Floats, interc
             return differences_function(vectors, mean, a, intercept)
     gamma = float(model.gamma_ if hasattr(model, "gamma_") else model._gamma)
     # In SVDD, K(x, x) counts as much as all the other kernel values together.
-    allowance = 0.0 if hasattr(model, "radius_") else model.tol / max(float(np.abs(a).sum()), 1.0)
+    allowance = 0.0 if is_sphere else model.tol / max(float(np.abs(a).sum()), 1.0)
     kernel = kernel_block(_kernel_of(model), gamma, model.coef0, model.degree, allowance)
     return NaiveKernelFunction(kernel, vectors, a, intercept)
 
 
 def _kernel_of(model: Any) -> Any:
     return getattr(model, "kernel_", model.kernel)
-
-
-def naive_diagonal(function: Any, X: Any, rows: Indices) -> Floats:
-    """Return K(x, x) for these rows of X, by the kernel of a `NaiveKernelFunction`."""
-    kernel = function.kernel
-    parts = (take_rows(X, some) for some in np.array_split(rows, len(rows) // 32 + 1))
-    return np.concatenate([kernel(part, part)[0].diagonal() for part in parts])
 
 
 def class_numbers(classes: Any, y: Any, n_samples: int) -> Indices:

@@ -51,7 +51,7 @@ def verify_restricted(
         inside = solve_triangular(factor, own.scores(function.vectors, span)[0], lower=True)
         projected += inside
         outside += math.sqrt(max(own.squared_norm() - inside @ inside, 0.0))
-    result = constraints.verify(float(w @ w), tol, dual_constant=0.0)
+    result = constraints.verify(float(w @ w), tol)
     linear_term, norm = math.fsum(alpha * constraints.target), float(projected @ projected)
     w_error = float(np.linalg.norm(w - projected) * np.sqrt(gram.diagonal().max(initial=0)))
     violation = result.complementarity + w_error

@@ -5,7 +5,9 @@ svm, warm_start         what the kernel SVMs share, and keep for their next fit
 classifiers             `SVC` and `NuSVC`
 class_order             the sorted classes of an imported model, and its file's order
 regressors, outliers    `SVR`, `NuSVR`, `OneClassSVM` and `SVDD`
-linear                  `LinearSVC` and `LinearSVR`
+linear, linear_base     `LinearSVC` and `LinearSVR`, and what they share
+table                   the protocol by which a loop of fits shares their work
+kernel_table            the kernel SVMs' side of it
 least_squares, bases    `KernelRegressor`, `BasisRegressor` and its basis functions
 parameters              checks on the parameters
 kernel_parameters       what the kernel's come to on the data of a fit

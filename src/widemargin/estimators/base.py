@@ -61,8 +61,6 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
 
     _decision: DecisionFunction
     _derived_attributes: ClassVar[tuple[str, ...]] = ("_decision",)
-    # Whether the coefficients of each output sum to 0.
-    _coefficients_sum_to_zero = True
     _predicts_in_float64 = False
 
     def __sklearn_tags__(self) -> Any:
@@ -75,18 +73,24 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
         return "certificate_" in vars(self)
 
     @property
+    def _coefficients_sum_to_zero(self) -> bool:
+        """Whether those of each output do."""
+        return False
+
+    @property
     def _gamma(self) -> float:
         """scikit-learn's private name for `gamma_`, which programs have come to read."""
         return self.gamma_
 
-    def _hold(self, X: Any, *by_row: Any) -> AbstractContextManager[TrainingData]:
+    def _hold(self, X: Any, *by_row: Any, threads: int = 0) -> AbstractContextManager[TrainingData]:
         """X, checked and on its back end for the length of a fit. It sets `n_features_in_`.
 
-        `by_row`, such as y and the weights, comes back in memory as the data's `by_row`.
+        `by_row`, such as y and the weights, comes back in memory as the data's `by_row`. Any
+        `threads` take the place of `n_jobs`.
         """
         kernel = None if self.kernel == "precomputed" else self.kernel
         validate = functools.partial(self._checked_samples, kernel=kernel, reset=True)
-        threads, memory = thread_count(self.n_jobs), cache_bytes(self.cache_size)
+        threads, memory = threads or thread_count(self.n_jobs), cache_bytes(self.cache_size)
         return backend_for(X, self.device).hold(
             X, FitRequest(self.kernel, validate, threads, memory, by_row)
         )
@@ -129,14 +133,15 @@ class KernelEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _decision_function(
         self,
-        data: TrainingData,
+        take: Callable[[Indices], Any],
         support: Indices,
         weights: SparseWeights,
         intercepts: Floats,
         tol: float,
     ) -> DecisionFunction:
+        """`take` gives the training rows at some positions."""
         kernel = self._kernel()
-        vectors = support if kernel is None else data.take(support)
+        vectors = support if kernel is None else take(support)
         sum_to_zero = self._coefficients_sum_to_zero
         decision = DecisionFunction(kernel, vectors, weights, intercepts, tol, sum_to_zero)
         decision.in_float64 = self._predicts_in_float64

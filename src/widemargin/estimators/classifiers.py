@@ -1,5 +1,6 @@
 """The kernel classifiers."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,9 +11,7 @@ from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import _num_samples
 
-from widemargin.backends.base import TrainingData
 from widemargin.core.arrays import Array, Floats, Indices
-from widemargin.core.errors import NotSeparableError
 from widemargin.core.public import public
 from widemargin.estimators.base import row_wise
 from widemargin.estimators.budget import BUDGET_CONSTRAINTS, budget_of
@@ -27,20 +26,17 @@ from widemargin.estimators.labels import class_weights, encode_labels, target_ve
 from widemargin.estimators.scoring import ScoreMixin
 from widemargin.estimators.subclassing import counts_as_scikit_learns
 from widemargin.estimators.svm import SupportVectorMachine
-from widemargin.formulations.base import C_SVC, NU_SVC, Formulation
+from widemargin.estimators.table import TablePlan
+from widemargin.formulations.records import C_SVC, NU_SVC
 from widemargin.operators.callable import KernelFunction
 from widemargin.operators.sources import KernelSource
 from widemargin.prediction.decision import DecisionFunction
 from widemargin.prediction.probabilities import probabilities
 from widemargin.prediction.voting import one_vs_rest
 from widemargin.training.budget import budgeted_classifier
-from widemargin.training.calibration import plan_calibration
-from widemargin.training.conflicts import conflicting_rows
+from widemargin.training.calibration import Calibration, LabelledClasses, plan_calibration
 from widemargin.training.context import FitContext
-from widemargin.training.duplicates import LabelledClasses
 from widemargin.training.model import KernelModel
-from widemargin.training.one_vs_one import one_vs_one
-from widemargin.training.tasks import Path
 
 
 class KernelClassifier(ScoreMixin, ClassifierMixin, SupportVectorMachine):  # type: ignore[misc]
@@ -92,29 +88,23 @@ class KernelClassifier(ScoreMixin, ClassifierMixin, SupportVectorMachine):  # ty
         """A pair's first class is positive in LIBSVM. Of only two, scikit-learn has the second."""
         return -1.0 if len(self.classes_) == 2 else 1.0
 
-    def _train(
-        self, path: Path, source: KernelSource, targets: Any, weights: Floats, context: FitContext
-    ) -> list[KernelModel]:
-        classes, calibration = LabelledClasses(targets, self.classes_.tolist(), weights), None
-        if self._calibrates:
-            groups, random = (
-                source.duplicate_groups(len(targets)),
-                check_random_state(self.random_state),
-            )
-            calibration = plan_calibration(groups, classes, self.class_weight_, random)
-        if budget := budget_of(self, weights):
-            rest = source, classes, context, calibration, budget
-            models = [budgeted_classifier(C, *rest) for C in path.values.tolist()]
-        else:
-            models = one_vs_one(path, source, classes, context, calibration)
-        for model in models if self._sign < 0 else ():
-            # Subtracting from zero gives no -0.0.
-            np.subtract(0, model.dual_coef, model.dual_coef)
-            np.subtract(0, model.intercepts, model.intercepts)
-        return models
+    @property
+    def _labels(self) -> list[Any]:
+        return list(self.classes_.tolist())
 
-    def _set_fitted_attributes(self, data: TrainingData, model: KernelModel) -> None:
-        super()._set_fitted_attributes(data, model)
+    def _calibration(self, groups: Indices, targets: Indices, weights: Floats) -> Calibration:
+        classes = LabelledClasses(targets, self._labels, weights)
+        random = check_random_state(self.random_state)
+        return plan_calibration(groups, classes, self.class_weight_, random)
+
+    def _table_plan(self, n_rows: int, n_features: int) -> TablePlan | None:
+        cannot_predict = self.break_ties and self.decision_function_shape == "ovo"
+        return None if cannot_predict else super()._table_plan(n_rows, n_features)
+
+    def _set_fitted_attributes(
+        self, model: KernelModel, shape: tuple[int, ...], take: Callable[[Indices], Any]
+    ) -> None:
+        super()._set_fitted_attributes(model, shape, take)
         sigmoids = model.sigmoids.T.copy() if self._calibrates else np.empty((2, 0))
         self.probA_, self.probB_ = sigmoids[0], sigmoids[1]
 
@@ -269,7 +259,7 @@ feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, su
         **BUDGET_CONSTRAINTS,
         "C": [POSITIVE_OR_INFINITE],
     }
-    _path_parameter = "C"
+    _formulation = C_SVC
     budget: int | None = None  # for pickles of format 1
 
     def __init__(
@@ -317,17 +307,15 @@ feature_names_in_, n_iter_, n_support_, probA_, probB_, shape_fit_, support_, su
         self.warm_start = warm_start
         self.device = device
 
-    def _formulation(self) -> Formulation:
-        return Formulation(C_SVC, C=float(self.C))
-
-    def _refuse_unsolvable(
-        self, value: float, source: KernelSource, targets: Indices, weights: Floats
-    ) -> None:
-        self._refuse_indefinite_kernel()
-        if rows := conflicting_rows(source, targets.astype(np.float64), weights, 0):
-            evidence = np.bincount(rows, minlength=len(weights)).astype(np.float64)
-            first, second = self.classes_[targets[rows]].tolist()
-            raise NotSeparableError(evidence, (first, second), 0.0)
+    def _train(
+        self, source: KernelSource, targets: Indices, weights: Floats, context: FitContext
+    ) -> KernelModel:
+        if not (budget := budget_of(self, weights)):
+            return super()._train(source, targets, weights, context)
+        classes, calibration = LabelledClasses(targets, self._labels, weights), None
+        if self._calibrates:
+            calibration = self._calibration(source.duplicate_groups(len(targets)), targets, weights)
+        return budgeted_classifier(float(self.C), source, classes, context, calibration, budget)
 
 
 @public
@@ -349,7 +337,7 @@ class NuSVC(KernelClassifier):
         **KernelClassifier._parameter_constraints,
         "nu": [FRACTION],
     }
-    _path_parameter = "nu"
+    _formulation = NU_SVC
 
     def __init__(
         self,
@@ -393,24 +381,3 @@ class NuSVC(KernelClassifier):
         self.max_time = max_time
         self.warm_start = warm_start
         self.device = device
-
-    def _formulation(self) -> Formulation:
-        return Formulation(NU_SVC, nu=float(self.nu))
-
-    def _may_be_unsolvable(self, value: float) -> bool:
-        return True
-
-    def _refuse_unsolvable(
-        self, value: float, source: KernelSource, targets: Indices, weights: Floats
-    ) -> None:
-        """Each class must reach sum(α) = ν W / 2, which the most unequal pair limits."""
-        totals = np.bincount(targets, weights).tolist()
-        lightest, heaviest = min(filter(None, totals)), max(totals)
-        largest = 2 * lightest / (lightest + heaviest)
-        if value > largest * (1 + 1e-12):
-            light, heavy = self.classes_[[totals.index(lightest), totals.index(heaviest)]].tolist()
-            raise ValueError(
-                f"specified nu is infeasible: nu={value:g}, and the largest possible is "
-                f"{largest:.6g}, twice the share of class {light!r} in its pair with {heavy!r}. "
-                'Lower nu, or pass class_weight="balanced".'
-            )

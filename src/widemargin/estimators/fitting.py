@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral, Real
@@ -77,39 +77,37 @@ def deadline(max_time: float | None) -> float:
     return float("inf") if max_time is None else time.monotonic() + max_time
 
 
-def stopping_rule(estimator: Any) -> Stopping:
-    """From an SVM's `tol`, `max_iter` and `max_time`. The clock starts now."""
+def stopping_rule(estimator: Any, n_fits: int = 1) -> Stopping:
+    """From an SVM's `tol`, `max_iter` and `max_time` for each fit. The clock starts now."""
     max_steps = NO_STEP_LIMIT if estimator.max_iter < 0 else int(estimator.max_iter)
-    return Stopping(
-        tol=float(estimator.tol), max_steps=max_steps, deadline=deadline(estimator.max_time)
-    )
+    end = deadline(estimator.max_time and n_fits * estimator.max_time)
+    return Stopping(tol=float(estimator.tol), max_steps=max_steps, deadline=end)
 
 
-def certificate_after_rounding(svm: Any, X: Any, y: Any, sample_weight: Any) -> Certificate:
-    """A linear-kernel SVM's certificate, for its coefficients as they are stored.
+def check_stored_model(svm: Any, training_data: Callable[[], tuple[Any, Any, Any]]) -> None:
+    """Make a linear-kernel SVM's certificate true of its coefficients as they are stored.
 
     The solver sums w exactly, so it can certify an optimum that lies in the coefficients' last
     bits. Sharing them out among duplicates, or dividing by the margin, then rounds those bits.
-    Where that could matter, the stored model is checked again.
+    Where that could matter, the model is verified on `training_data()`: X, y and the weights.
     """
     certificate: Certificate = svm.certificate_
+    if svm.kernel != "linear" or not certificate.optimal or certificate.restricted:
+        return
     a, vectors = (
         each.data if sp.issparse(each) else each.ravel()
         for each in (svm.dual_coef_, svm.support_vectors_)
     )
     last_bits = EPS * np.abs(a).max(initial=0) * np.einsum("i,i", vectors, vectors)
-    if (
-        not certificate.optimal
-        or certificate.restricted
-        or last_bits <= NEGLIGIBLE_SHARE_OF_TOL * svm.tol
-    ):
-        return certificate
+    if last_bits <= NEGLIGIBLE_SHARE_OF_TOL * svm.tol:
+        return
     from widemargin.diagnostics.proof import verify  # it loads modules that most fits never need
 
-    stored = verify(svm, X, y, sample_weight)
-    if stored.optimal:
-        return certificate
-    return replace(certificate, kkt_violation=stored.kkt_violation, status="precision_limit")
+    if not (stored := verify(svm, *training_data())).optimal:
+        svm.fit_status_ = 1
+        svm.certificate_ = replace(
+            certificate, kkt_violation=stored.kkt_violation, status="precision_limit"
+        )
 
 
 def warn_unless_optimal(estimator: Any, certificate: Certificate, **overrides: Any) -> None:
@@ -118,8 +116,6 @@ def warn_unless_optimal(estimator: Any, certificate: Certificate, **overrides: A
     `overrides` fills fields of `ADVICE` in the place of the estimator's parameters.
     """
     if not certificate.optimal:
-        cure = "lower C" if hasattr(estimator, "C") else "change nu"
-        if type(estimator).__name__ == "NuSVC" and certificate.status == "stalled":
-            cure = "raise nu, which leaves almost no margin here. A large max_iter keeps it trying"
+        cure = getattr(estimator, "_cures", {}).get(certificate.status, "lower C")
         advice = ADVICE[certificate.status].format(**{"cure": cure, **vars(estimator), **overrides})
         warnings.warn(f"{advice} The fit ended at {certificate}.", ConvergenceWarning, stacklevel=3)

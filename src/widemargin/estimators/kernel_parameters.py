@@ -68,3 +68,12 @@ def refuse_negative_input(estimator: Any, kernel: Any, X: Matrix, names: Any) ->
             is_own[part._positions(X.shape[1], getattr(estimator, "feature_names_in_", None))] = 1
             own = X * is_own if isinstance(X, np.ndarray) else X.multiply(is_own).tocsr()
             refuse_negative_features(own, part.kernel, 0, names)
+
+
+def has_gamma_from_data(holder: Any) -> bool:
+    """Whether the kernel of an estimator, or of a `ColumnKernel`, depends on the training rows."""
+    kernel = holder.kernel
+    if isinstance(kernel, CombinedKernel):
+        return any(map(has_gamma_from_data, kernel._parts()))
+    record = KERNELS.get(kernel) if isinstance(kernel, str) else None
+    return record is not None and "gamma" in record.parameters and holder.gamma == "scale"

@@ -265,7 +265,6 @@ class KernelRegressor(LeastSquares, KernelEstimator):
         **KERNEL_CONSTRAINTS,
         "gamma": GAMMA_CONSTRAINTS,
     }
-    _coefficients_sum_to_zero = False
 
     def __init__(
         self,
@@ -321,7 +320,7 @@ class KernelRegressor(LeastSquares, KernelEstimator):
             self.dual_coef_[rows] = beta.reshape(y[rows].shape)
             tol, intercepts = PREDICTION_TOL * float(np.abs(y).max()), np.zeros(beta.shape[1])
             self._decision = self._decision_function(
-                data, rows, weight_matrix(sp.csc_array(beta)), intercepts, tol
+                data.take, rows, weight_matrix(sp.csc_array(beta)), intercepts, tol
             )
         self._warn_unless_optimal(settings)
         return self

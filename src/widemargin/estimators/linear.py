@@ -1,166 +1,27 @@
-"""`LinearSVC`, `LinearSVR` and `l1_min_c`: the parameters and fitted attributes of linear SVMs.
+"""`LinearSVC`, `LinearSVR` and `l1_min_c`: the parameters and fitted attributes of linear SVMs."""
 
-The losses are in `formulations/linear.py`, and `training/linear.py` fits them.
-"""
-
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-import scipy.sparse as sp
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils._param_validation import StrOptions, validate_params
-from sklearn.utils.validation import check_is_fitted
 
 from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.dask_rows import in_memory
-from widemargin.core.persistence import Persistent
-from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
-from widemargin.core.resources import thread_count
-from widemargin.diagnostics.functions import dense
 from widemargin.estimators.class_order import file_order, sorting_order
-from widemargin.estimators.fitting import (
-    NOT_NEGATIVE,
-    POSITIVE,
-    RUN_CONSTRAINTS,
-    all_or_nothing,
-    stopping_rule,
-    warn_unless_optimal,
-)
+from widemargin.estimators.fitting import NOT_NEGATIVE, POSITIVE
 from widemargin.estimators.labels import class_weights, encode_labels, real_targets, target_vector
+from widemargin.estimators.linear_base import LinearEstimator
 from widemargin.estimators.scoring import ScoreMixin
 from widemargin.estimators.subclassing import LinearSVCStandIn, counts_as_scikit_learns
-from widemargin.estimators.validation import (
-    feature_matrix,
-    fingerprint,
-    refuse_huge_bounds,
-    sample_weights,
-)
+from widemargin.estimators.validation import feature_matrix
 from widemargin.formulations.linear import (
     LossTable,
     crammer_singer_loss,
     epsilon_insensitive_loss,
     one_vs_rest_losses,
 )
-from widemargin.prediction.expansion import linear_expansion
-from widemargin.training.linear import LinearTrainer, LinearWarmStart
-
-# The private attributes that are saved. An imported model has neither.
-KEPT = "fingerprint", "feature_sizes"
-SIZED_ROWS = 256
-
-
-class LinearEstimator(Persistent, BaseEstimator, ABC):  # type: ignore[misc]
-    """The fit and the decision values that `LinearSVC` and `LinearSVR` share."""
-
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **RUN_CONSTRAINTS,
-        "C": [POSITIVE],
-        "dual": ["boolean", StrOptions({"auto"})],
-        "fit_intercept": ["boolean"],
-        "warm_start": ["boolean"],
-        "intercept_scaling": [POSITIVE, None],
-        "random_state": ["random_state"],
-    }
-
-    _derived_attributes = "_fingerprint", "_feature_sizes", "dual_coef_"
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to X and y. A row of weight 2 counts as two rows, and one of weight 0 as none."""
-        earlier = dict(vars(self)) if self.warm_start else {}
-        with all_or_nothing(self):
-            stopping = stopping_rule(self)
-            X, y, sample_weight = in_memory(X, y, sample_weight)
-            X = feature_matrix(self, X, reset=True)
-            weights = sample_weights(sample_weight, X.shape[0])
-            refuse_huge_bounds(self.C, weights)
-            losses, targets = self._losses(target_vector(self, y, len(weights)), weights)
-            self._fingerprint = *fingerprint(X.shape, X, targets), losses.n_losses
-            self._feature_sizes = _sampled_sizes(X)
-            is_same_data = earlier.get("_fingerprint") == self._fingerprint
-            warm_start = _warm_start_from(earlier) if is_same_data else None
-            trainer = LinearTrainer(X, weights, self._constant_feature, thread_count(self.n_jobs))
-            with progress_bar(type(self).__name__, losses.n_losses, self.verbose) as report:
-                model = trainer.fit(losses, self._has_l1_penalty, stopping, report, warm_start)
-            self.coef_, self.intercept_ = model.coefficients, model.intercepts
-            self.dual_coef_, self.n_iter_ = model.multipliers, model.steps
-            self.certificate_ = model.certificate
-            self._reshape_attributes()
-        warn_unless_optimal(self, self.certificate_)
-        return self
-
-    def _extras(self) -> dict[str, Any]:
-        """`multipliers` is `dual_coef_` as plain arrays, because skops trusts no sparse type."""
-        extras = {name: getattr(self, f"_{name}") for name in KEPT if hasattr(self, f"_{name}")}
-        if not hasattr(self, "dual_coef_"):
-            return extras
-        a = sp.csr_array(self.dual_coef_)
-        return {**extras, "multipliers": (a.data, a.indices, a.indptr, a.shape)}
-
-    def _restore(self, extras: dict[str, Any]) -> None:
-        self.__dict__.update({f"_{name}": extras[name] for name in KEPT if name in extras})
-        if "multipliers" in extras:  # up to format 2, `dual_coef_` itself was saved
-            *arrays, shape = extras["multipliers"]
-            self.dual_coef_ = sp.csr_array(tuple(arrays), shape)
-            self.dual_coef_.check_format(full_check=True)
-
-    @abstractmethod
-    def _losses(self, y: Array, weights: Floats) -> tuple[LossTable, Array]:
-        """Return the loss of each problem to solve, and y as numbers."""
-
-    @abstractmethod
-    def _reshape_attributes(self) -> None:
-        """Give the fitted attributes scikit-learn's shapes."""
-
-    @property
-    def _has_l1_penalty(self) -> bool:
-        return False
-
-    @property
-    def _constant_feature(self) -> float | None:
-        """The intercept scaling if the intercept is penalised, 0 without one, and None if free."""
-        if not self.fit_intercept:
-            return 0.0
-        return None if self.intercept_scaling is None else float(self.intercept_scaling)
-
-    def _decision_values(self, X: Any) -> Floats:
-        """Return X coef_' + intercept_, of shape (n_samples, n_outputs)."""
-        if "coef_" not in vars(self):
-            check_is_fitted(self)
-        X, coef = feature_matrix(self, X, reset=False), self.coef_
-        is_sparse = sp.issparse(coef)
-        coef = (
-            sp.csr_array(coef, dtype=np.float64)
-            if is_sparse
-            else np.array(coef, np.float64, copy=None, ndmin=2)
-        )
-        if coef.ndim != 2 or coef.shape[1] != X.shape[1]:  # `coef_` may have been set by hand
-            raise ValueError(f"X has {X.shape[1]} features, and coef_ has shape {coef.shape}.")
-        intercepts = np.empty(coef.shape[0])
-        intercepts[:] = self.intercept_
-        return linear_expansion(coef, intercepts).values(X, thread_count(self.n_jobs))
-
-
-def _sampled_sizes(X: Matrix) -> Floats:
-    """The largest |x| of each feature, in a sample. An ONNX export chooses its types by them.
-
-    For sparse X it is one number for all features, of which there may be billions.
-    """
-    values = X if isinstance(X, np.ndarray) else X.data[:, None]
-    return np.asarray(np.abs(values[:: len(values) // SIZED_ROWS + 1]).max(axis=0, initial=0.0))
-
-
-def _warm_start_from(fitted: dict[str, Any]) -> LinearWarmStart:
-    """Read the last solution from an estimator's fitted attributes."""
-    coefficients = np.atleast_2d(dense(fitted["coef_"]))
-    intercepts = np.broadcast_to(fitted["intercept_"], len(coefficients))
-    return LinearWarmStart(coefficients, intercepts, fitted["dual_coef_"])
 
 
 @public

@@ -1,20 +1,21 @@
 """Novelty detection, by the one-class SVM or by the smallest enclosing sphere."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from widemargin.backends.base import TrainingData
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.public import public
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.base import row_wise
 from widemargin.estimators.fitting import FRACTION
 from widemargin.estimators.subclassing import counts_as_scikit_learns
-from widemargin.estimators.svm import SingleOutputSVM
-from widemargin.formulations.base import ONE_CLASS, SPHERE, Formulation
+from widemargin.estimators.svm import SupportVectorMachine
+from widemargin.formulations.base import Hyperparameters
+from widemargin.formulations.records import ONE_CLASS, SPHERE
 from widemargin.kernels.base import Kernel
 from widemargin.operators.callable import KernelFunction
 from widemargin.prediction.decision import kernel_diagonal
@@ -22,15 +23,13 @@ from widemargin.prediction.sphere import squared_distances
 from widemargin.training.model import KernelModel
 
 
-class NoveltyDetector(OutlierMixin, SingleOutputSVM):  # type: ignore[misc]
+class NoveltyDetector(OutlierMixin, SupportVectorMachine):  # type: ignore[misc]
     """A region that holds all but a fraction ν of the training rows, where f(x) >= 0."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **SingleOutputSVM._parameter_constraints,
+        **SupportVectorMachine._parameter_constraints,
         "nu": [FRACTION],
     }
-    _path_parameter = "nu"
-    _coefficients_sum_to_zero = False
 
     def __init__(
         self,
@@ -102,8 +101,7 @@ class OneClassSVM(NoveltyDetector):
     The other parameters and attributes are those of `SVC`, less the ones about classes.
     """
 
-    def _formulation(self) -> Formulation:
-        return Formulation(ONE_CLASS, nu=float(self.nu))
+    _formulation = ONE_CLASS
 
     @property
     def offset_(self) -> Floats:
@@ -136,26 +134,24 @@ class SVDD(NoveltyDetector):
     The parameters and the other attributes are those of `OneClassSVM`.
     """
 
+    _formulation = SPHERE
     # float32 would keep the sign of the expansion, but not that of its difference from K(x, x).
     _predicts_in_float64 = True
     _derived_attributes = *NoveltyDetector._derived_attributes, "_squared_radius"
 
-    def _formulation(self) -> Formulation:
-        return Formulation(SPHERE, nu=float(self.nu))
-
-    def _may_be_unsolvable(self, value: float) -> bool:
-        return True
-
-    def _refuse_unsolvable(self, value: float, source: Any, targets: Any, weights: Floats) -> None:
+    def _refuse_unusable(self, hyper: Hyperparameters, weights: Floats) -> None:
+        super()._refuse_unusable(hyper, weights)
         if self.kernel == "precomputed":
             raise ValueError(
                 "SVDD needs K(x, x) of each new row, which a precomputed kernel does not give. "
                 "Pass the kernel as a function."
             )
 
-    def _set_fitted_attributes(self, data: TrainingData, model: KernelModel) -> None:
+    def _set_fitted_attributes(
+        self, model: KernelModel, shape: tuple[int, ...], take: Callable[[Indices], Any]
+    ) -> None:
         """Rows that training has centred give the same sphere, so only the intercept must move."""
-        super()._set_fitted_attributes(data, model._replace(origin=np.empty(0)))
+        super()._set_fitted_attributes(model._replace(origin=np.empty(0)), shape, take)
         self._squared_radius = self._implied_squared_radius()
         if len(model.origin):
             total, w = self.dual_coef_.sum(), self._decision.coef

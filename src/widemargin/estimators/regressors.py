@@ -12,22 +12,17 @@ from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSI
 from widemargin.estimators.labels import real_targets, target_vector
 from widemargin.estimators.scoring import ScoreMixin
 from widemargin.estimators.subclassing import counts_as_scikit_learns
-from widemargin.estimators.svm import SingleOutputSVM
-from widemargin.formulations.base import EPSILON_SVR, NU_SVR, Formulation
-from widemargin.formulations.regression import no_tube_error
+from widemargin.estimators.svm import SupportVectorMachine
+from widemargin.formulations.records import EPSILON_SVR, NU_SVR
 from widemargin.operators.callable import KernelFunction
 from widemargin.operators.sources import KernelSource
 from widemargin.training.budget import budgeted_regressor
-from widemargin.training.conflicts import conflicting_rows
 from widemargin.training.context import FitContext
 from widemargin.training.model import KernelModel
-from widemargin.training.tasks import Path
 
 
-class TubeRegressor(ScoreMixin, RegressorMixin, SingleOutputSVM):  # type: ignore[misc]
+class TubeRegressor(ScoreMixin, RegressorMixin, SupportVectorMachine):  # type: ignore[misc]
     """Regression under the ε-insensitive loss: errors within a tube around f cost nothing."""
-
-    _path_parameter = "C"
 
     def _targets(self, y: Any, weights: Floats) -> Floats:
         return real_targets(target_vector(self, y, len(weights)))
@@ -55,12 +50,13 @@ class SVR(TubeRegressor):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **SingleOutputSVM._parameter_constraints,
+        **SupportVectorMachine._parameter_constraints,
         "C": [POSITIVE_OR_INFINITE],
         "epsilon": [NOT_NEGATIVE],
         **BUDGET_CONSTRAINTS,
         "random_state": ["random_state"],
     }
+    _formulation = EPSILON_SVR
     budget: int | None = None  # these two are for pickles of format 1
     random_state: Any = None
 
@@ -103,25 +99,14 @@ class SVR(TubeRegressor):
         self.warm_start = warm_start
         self.device = device
 
-    def _formulation(self) -> Formulation:
-        return Formulation(EPSILON_SVR, C=float(self.C), epsilon=float(self.epsilon))
-
     def _train(
-        self, path: Path, source: KernelSource, targets: Any, weights: Floats, context: FitContext
-    ) -> list[KernelModel]:
+        self, source: KernelSource, targets: Floats, weights: Floats, context: FitContext
+    ) -> KernelModel:
         if not (budget := budget_of(self, weights)):
-            return super()._train(path, source, targets, weights, context)
-        formulations = (path.formulation._replace(C=C) for C in path.values.tolist())
-        return [
-            budgeted_regressor(f, source, targets, weights, context, budget) for f in formulations
-        ]
-
-    def _refuse_unsolvable(
-        self, value: float, source: KernelSource, targets: Floats, weights: Floats
-    ) -> None:
-        self._refuse_indefinite_kernel()
-        if rows := conflicting_rows(source, targets, weights, 2 * self.epsilon):
-            raise no_tube_error(self.epsilon, f" (rows {rows[0]} and {rows[1]} differ only in y)")
+            return super()._train(source, targets, weights, context)
+        return budgeted_regressor(
+            self._hyperparameters(), source, targets, weights, context, budget
+        )
 
 
 @public
@@ -141,10 +126,11 @@ class NuSVR(TubeRegressor):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **SingleOutputSVM._parameter_constraints,
+        **SupportVectorMachine._parameter_constraints,
         "C": [POSITIVE],
         "nu": [FRACTION],
     }
+    _formulation = NU_SVR
 
     def __init__(
         self,
@@ -180,6 +166,3 @@ class NuSVR(TubeRegressor):
         self.max_time = max_time
         self.warm_start = warm_start
         self.device = device
-
-    def _formulation(self) -> Formulation:
-        return Formulation(NU_SVR, C=float(self.C), nu=float(self.nu))

@@ -1,8 +1,9 @@
 """What the kernel SVMs share: their fit, and scikit-learn's attributes of its model."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self, cast
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,51 +11,43 @@ from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends.base import TrainingData
+from widemargin.backends.selection import uses_device
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.progress import progress_bar
-from widemargin.core.resources import cache_bytes, thread_count
+from widemargin.core.resources import cache_bytes
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.base import KernelEstimator
 from widemargin.estimators.fitting import (
     BUDGET_HINT,
     RUN_CONSTRAINTS,
     all_or_nothing,
-    certificate_after_rounding,
+    check_stored_model,
     stopping_rule,
     warn_unless_optimal,
 )
-from widemargin.estimators.kernel_parameters import (
-    KERNEL_CONSTRAINTS,
-)
-from widemargin.estimators.validation import (
-    fingerprint,
-    refuse_huge_bounds,
-    sample_weights,
-    starts_with,
-)
-from widemargin.estimators.warm_start import (
-    KeptProducts,
-    can_keep_products,
-    initial_point,
-    rows_digest,
-)
-from widemargin.formulations.base import Formulation
+from widemargin.estimators.kernel_parameters import KERNEL_CONSTRAINTS, has_gamma_from_data
+from widemargin.estimators.kernel_table import KernelTable
+from widemargin.estimators.table import FittedTable, Table, TableEstimator, TablePlan
+from widemargin.estimators.validation import refuse_huge_bounds, sample_weights
+from widemargin.estimators.warm_start import keep_products, resumed
+from widemargin.formulations.base import Hyperparameters
+from widemargin.formulations.records import Formulation
 from widemargin.kernels.base import Kernel
 from widemargin.operators.sources import KernelSource
 from widemargin.prediction.decision import BuiltInKernel, DecisionFunction
 from widemargin.prediction.weights import weights_by_output
-from widemargin.solvers.stopping import Stopping
-from widemargin.training.context import FitContext, InitialPoint
+from widemargin.training.calibration import Calibration
+from widemargin.training.context import FitContext
+from widemargin.training.memory import tables_at_once
 from widemargin.training.model import KernelModel
-from widemargin.training.single_output import single_output
-from widemargin.training.tasks import Path
+from widemargin.training.table import Subset, SubsetTable, solve_table
 
 # `n_iter_` is int32, as in scikit-learn.
 MOST_STEPS = np.iinfo(np.int32).max
 
 
-class SupportVectorMachine(KernelEstimator):
-    """The five kernel SVMs. A subclass reads y, states its formulation and chooses the training."""
+class SupportVectorMachine(KernelEstimator, TableEstimator):
+    """A kernel SVM. A subclass names its formulation, and reads y."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **RUN_CONSTRAINTS,
@@ -68,8 +61,7 @@ class SupportVectorMachine(KernelEstimator):
         "_fingerprint",
         "_kept_products",
     )
-    # The parameter along which a regularisation path runs: "C" or "nu".
-    _path_parameter: ClassVar[str]
+    _formulation: ClassVar[Formulation]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X and y. A row of weight 2 counts as two rows, and one of weight 0 as none.
@@ -80,16 +72,60 @@ class SupportVectorMachine(KernelEstimator):
         """
         earlier = dict(vars(self)) if self.warm_start else {}
         with all_or_nothing(self), self._hold(X, y, sample_weight) as data:
-            context = self._fit_context(stopping_rule(self), cache_bytes(self.cache_size))
-            values = [getattr(self, self._path_parameter)]
             y, sample_weight = data.by_row
-            (model,) = self._fit_path(data, y, sample_weight, values, context, earlier)
-            self._set_fitted_attributes(data, model)
-            if self.kernel == "linear" and data.in_memory() is not None:
-                self.certificate_ = certificate_after_rounding(self, X, y, sample_weight)
-                self.fit_status_ = int(not self.certificate_.optimal)
+            model = self._fit_held(data, y, sample_weights(sample_weight, data.shape[0]), earlier)
+            self._set_fitted_attributes(model, data.shape, data.take)
+            if data.in_memory() is not None:
+                check_stored_model(self, lambda: (X, y, sample_weight))
         warn_unless_optimal(self, self.certificate_)
         return self
+
+    def _fit_held(
+        self, data: TrainingData, y: Any, weights: Floats, earlier: dict[str, Any]
+    ) -> KernelModel:
+        """`earlier` has the attributes of the last fit, if this one is to start from it."""
+        context = FitContext(
+            stopping_rule(self), cache_bytes(self.cache_size), bool(self.shrinking)
+        )
+        targets = self._targets(y, weights)
+        row_weights = self._row_weights(targets, weights)
+        self._resolve_gamma(data, weights)
+        self._refuse_unusable(self._hyperparameters(), weights)
+        source = data.kernel_source(self._kernel())
+        context = resumed(self, earlier, data, (targets, row_weights), context)
+        hint = BUDGET_HINT if getattr(self, "budget", 0) is None else ""
+        with progress_bar(type(self).__name__, 1, bool(self.verbose), hint_if_slow=hint) as report:
+            context = context._replace(report=report) if self.verbose else context
+            model = self._train(source, targets, row_weights, context)
+        keep_products(self, model, data, targets)
+        return model
+
+    def _train(
+        self, source: KernelSource, targets: Any, weights: Floats, context: FitContext
+    ) -> KernelModel:
+        """An ordinary fit is a table with one subset, which has all the rows."""
+        rows = np.arange(len(weights))
+        subset = Subset(rows, np.zeros(len(rows)) if targets is None else targets, weights)
+        if self._calibrates:
+            groups = source.duplicate_groups(len(rows))
+            subset = subset._replace(calibration=self._calibration(groups, targets, weights))
+        problem = self._formulation, [self._hyperparameters()]
+        table = SubsetTable(source, len(rows), self._labels, [subset], *problem)
+        return solve_table(table, context).model(0, 0)
+
+    def _table_plan(self, n_rows: int, n_features: int) -> TablePlan | None:
+        if getattr(self, "budget", None) is not None:
+            return None
+        # A kernel function may not be thread-safe, and a device's memory is for one fit.
+        is_alone = callable(self.kernel) or uses_device(self.device)
+        at_once = (
+            1 if is_alone else tables_at_once(n_rows, n_features, cache_bytes(self.cache_size))
+        )
+        path = self._formulation.path_parameter, self._formulation.path_direction
+        return TablePlan(*path, has_gamma_from_data(self), n_rows, at_once)
+
+    def _fit_table(self, table: Table) -> FittedTable:
+        return KernelTable(self, table)
 
     @property
     def coef_(self) -> Matrix:
@@ -103,105 +139,63 @@ class SupportVectorMachine(KernelEstimator):
 
     @abstractmethod
     def _targets(self, y: Any, weights: Floats) -> Any:
-        """y, checked and as numbers."""
-
-    @abstractmethod
-    def _formulation(self) -> Formulation: ...
-
-    @abstractmethod
-    def _train(
-        self, path: Path, source: KernelSource, targets: Any, weights: Floats, context: FitContext
-    ) -> list[KernelModel]:
-        """A model for each value on the path."""
-
-    def _may_be_unsolvable(self, value: float) -> bool:
-        """Whether some data has no solution at this value of the path parameter."""
-        return value == np.inf
-
-    def _refuse_unsolvable(
-        self, value: float, source: KernelSource, targets: Any, weights: Floats
-    ) -> None:
-        """Raise if this data is such."""
+        """y, checked and as numbers; or None for an SVM that has no y."""
 
     def _row_weights(self, targets: Any, weights: Floats) -> Floats:
         """Each row's weight in the problem, given its sample weight."""
         return weights
 
-    def _path(self, values: Sequence[float]) -> Path:
-        return Path(self._formulation(), np.array(values, np.float64))
+    @property
+    def _labels(self) -> list[Any]:
+        """The classes, if it has any."""
+        return []
 
-    def _fit_context(self, stopping: Stopping, memory: int) -> FitContext:
-        return FitContext(stopping, memory, bool(self.shrinking))
+    @property
+    def _calibrates(self) -> bool:
+        return False
 
-    def _fit_path(
-        self,
-        data: TrainingData,
-        y: Any,
-        sample_weight: Any,
-        values: Sequence[float],
-        context: FitContext,
-        earlier: dict[str, Any],
-    ) -> list[KernelModel]:
-        """A model for each of these values of C or ν. It sets the attributes that all share.
-
-        `earlier` has the attributes of the last fit, which is the start if X begins with its rows.
-        """
-        weights = sample_weights(sample_weight, data.shape[0])
-        for value in values:
-            refuse_huge_bounds(value if self._path_parameter == "C" else 1.0, weights)
-        self.shape_fit_, targets = data.shape, self._targets(y, weights)
-        row_weights = self._row_weights(targets, weights)
-        self._fingerprint = fingerprint(data.shape, data.in_memory(), targets)
-        is_known = starts_with(earlier.get("_fingerprint"), data.shape, data.in_memory(), targets)
-        is_known = is_known and np.array_equal(
-            *(each.get("classes_", 0) for each in (earlier, vars(self)))
-        )
-        self._resolve_gamma(data, weights)
-        kernel, X, threads = self._kernel(), data.in_memory(), thread_count(self.n_jobs)
-        source = data.kernel_source(kernel)
-        for value in filter(self._may_be_unsolvable, values):
-            self._refuse_unsolvable(value, source, targets, row_weights)
-        if is_known:
-            last = self._initial_model(earlier), earlier.get("_kept_products")
-            start = initial_point(*last, kernel, (X, targets, row_weights), threads)
-            context = context._replace(initial=start)
-        if earlier and can_keep_products(kernel, X):
-            context = context._replace(keeps_products=True)
-        models = self._train_with_progress(values, source, targets, row_weights, context)
-        if models[0].products is not None:
-            support, dual_coef = models[0].support, self._sign * models[0].dual_coef
-            point, n_rows = InitialPoint(support, dual_coef, models[0].products), data.shape[0]
-            digest = rows_digest(X, targets, n_rows, threads)
-            self._kept_products = KeptProducts(point, cast(Kernel, kernel), n_rows, digest)
-        return models
-
-    def _train_with_progress(
-        self,
-        values: Sequence[float],
-        source: KernelSource,
-        targets: Any,
-        weights: Floats,
-        context: FitContext,
-    ) -> list[KernelModel]:
-        if not self.verbose:
-            return self._train(self._path(values), source, targets, weights, context)
-        hint = BUDGET_HINT if getattr(self, "budget", 0) is None else ""
-        with progress_bar(type(self).__name__, 1, shown=True, hint_if_slow=hint) as report:
-            context = context._replace(report=report)
-            return self._train(self._path(values), source, targets, weights, context)
+    def _calibration(self, groups: Indices, targets: Any, weights: Floats) -> Calibration | None:
+        """The folds, for an SVM that `_calibrates`. Equal rows have one number in `groups`."""
+        return None
 
     @property
     def _sign(self) -> float:
         """`dual_coef_` over the coefficients that training gives."""
         return 1.0
 
-    def _initial_model(self, earlier: dict[str, Any]) -> tuple[Indices, Floats]:
-        return earlier["support_"].astype(np.intp), self._sign * dense(earlier["dual_coef_"])
+    @property
+    def _coefficients_sum_to_zero(self) -> bool:
+        return self._formulation.sums_to_zero
 
-    def _set_fitted_attributes(self, data: TrainingData, model: KernelModel) -> None:
-        """Give the model scikit-learn's attributes, with their types and shapes."""
+    @property
+    def _cures(self) -> Mapping[str, str]:
+        return self._formulation.cures
+
+    def _hyperparameters(self) -> Hyperparameters:
+        names = Hyperparameters._fields
+        return Hyperparameters(**{n: float(getattr(self, n)) for n in names if hasattr(self, n)})
+
+    def _refuse_unusable(self, hyper: Hyperparameters, weights: Floats) -> None:
+        """Raise where the parameters do not go together, or not with these sample weights."""
+        refuse_huge_bounds(hyper.C, weights)
+        if math.isinf(hyper.C) and isinstance(k := self._kernel(), Kernel) and not k.is_definite:
+            raise ValueError(
+                f"C=inf needs a positive semidefinite kernel, and {self.kernel!r} with "
+                f"coef0={self.coef0:g} is not one. Use a finite C, or another kernel."
+            )
+
+    def _set_fitted_attributes(
+        self, model: KernelModel, shape: tuple[int, ...], take: Callable[[Indices], Any]
+    ) -> None:
+        """Give the model scikit-learn's attributes, with their types and shapes.
+
+        `shape` is that of the training rows, and `take` gives those at some positions.
+        """
+        if self._sign < 0:  # subtracting from zero gives no -0.0
+            model = model._replace(dual_coef=0 - model.dual_coef, intercepts=0 - model.intercepts)
+        self.shape_fit_ = shape
         weights, tol = weights_by_output(model.dual_coef, model.n_support), float(self.tol)
-        decision = self._decision_function(data, model.support, weights, model.intercepts, tol)
+        decision = self._decision_function(take, model.support, weights, model.intercepts, tol)
         certificate = model.certificate
         if len(model.origin):
             certificate = certificate.with_rounding(decision.uncentre(model.origin), self.tol)
@@ -219,14 +213,6 @@ class SupportVectorMachine(KernelEstimator):
         # |w|^2 for each output. With a precomputed kernel, nothing else that is kept can give it.
         self._squared_norms = model.squared_norms
         self.fit_status_, self.certificate_ = int(not certificate.optimal), certificate
-
-    def _refuse_indefinite_kernel(self) -> None:
-        kernel = self._kernel()
-        if isinstance(kernel, Kernel) and not kernel.is_definite:
-            raise ValueError(
-                f"C=inf needs a positive semidefinite kernel, and {self.kernel!r} with "
-                f"coef0={self.coef0:g} is not one. Use a finite C, or another kernel."
-            )
 
     def _extras(self) -> dict[str, Any]:
         extras = super()._extras()
@@ -261,15 +247,6 @@ class SupportVectorMachine(KernelEstimator):
             self._coefficients_sum_to_zero,
         )
         self._decision.in_float64 = self._predicts_in_float64
-
-
-class SingleOutputSVM(SupportVectorMachine):
-    """A regressor or a one-class model: one problem on all the samples."""
-
-    def _train(
-        self, path: Path, source: KernelSource, targets: Any, weights: Floats, context: FitContext
-    ) -> list[KernelModel]:
-        return single_output(path, source, targets, weights, context)
 
 
 def _as_configured(matrix: Matrix) -> Matrix:

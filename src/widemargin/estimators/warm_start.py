@@ -10,11 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.backends.base import TrainingData
+from widemargin.core.arrays import Array, Floats
+from widemargin.core.resources import thread_count
 from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import row_hashes
+from widemargin.diagnostics.functions import dense
+from widemargin.estimators.validation import fingerprint, starts_with
 from widemargin.kernels.base import Kernel
-from widemargin.training.context import InitialPoint
+from widemargin.training.context import FitContext, InitialPoint
+from widemargin.training.model import KernelModel
 
 
 class KeptProducts(NamedTuple):
@@ -26,33 +31,52 @@ class KeptProducts(NamedTuple):
     digest: tuple[int, int]
 
 
-def can_keep_products(kernel: Any, X: Any) -> bool:
-    """The linear kernel's depend on an origin, which moves with the rows. They are cheap anyway."""
-    return isinstance(kernel, Kernel) and not kernel.is_linear and X is not None
+def resumed(
+    svm: Any,
+    earlier: dict[str, Any],
+    data: TrainingData,
+    by_row: tuple[Array | None, Floats],
+    context: FitContext,
+) -> FitContext:
+    """The context with the last fit as its start, if X begins with that fit's rows.
 
-
-def rows_digest(X: Any, targets: Array | None, n_rows: int, threads: int) -> tuple[int, int]:
-    """A digest of every entry and target of the first rows."""
-    rows = RowFormat(sp.issparse(X)).rows(X).take(slice(n_rows))
-    labels = np.zeros(n_rows) if targets is None else targets[:n_rows].astype(np.float64)
-    hashes = row_hashes(rows, labels, 1, threads)
-    return zlib.crc32(hashes.data), int(hashes.sum())
-
-
-def initial_point(
-    coefficients: tuple[Indices, Floats],
-    kept: KeptProducts | None,
-    kernel: Any,
-    data: tuple[Any, Array | None, Floats],
-    threads: int,
-) -> InitialPoint:
-    """The last fit's `coefficients`, with products if they hold. `data` is (X, y, weights)."""
-    X, targets, weights = data
-    is_valid = (
+    `earlier` has the last fit's attributes, and `by_row` is this one's targets and weights. It
+    records this fit's fingerprint on `svm`, for the next.
+    """
+    X, (targets, weights) = data.in_memory(), by_row
+    svm._fingerprint = fingerprint(data.shape, X, targets)
+    if not earlier:
+        return context
+    kernel, kept = svm._kernel(), earlier.get("_kept_products")
+    # The linear kernel's products depend on an origin, which moves with the rows. They are cheap.
+    keeps_products = isinstance(kernel, Kernel) and not kernel.is_linear and X is not None
+    context = context._replace(keeps_products=keeps_products)
+    has_same_classes = np.array_equal(earlier.get("classes_", 0), vars(svm).get("classes_", 0))
+    if not (has_same_classes and starts_with(earlier.get("_fingerprint"), data.shape, X, targets)):
+        return context
+    if (
         kept is not None
-        and can_keep_products(kernel, X)
+        and keeps_products
         and kernel == kept.kernel
         and weights[kept.point.support].all()
-        and rows_digest(X, targets, kept.n_rows, threads) == kept.digest
-    )
-    return kept.point if kept and is_valid else InitialPoint(*coefficients)
+        and _rows_digest(svm, X, targets, kept.n_rows) == kept.digest
+    ):
+        return context._replace(initial=kept.point)
+    support, dual_coef = earlier["support_"].astype(np.intp), dense(earlier["dual_coef_"])
+    return context._replace(initial=InitialPoint(support, svm._sign * dual_coef))
+
+
+def keep_products(svm: Any, model: KernelModel, data: TrainingData, targets: Array | None) -> None:
+    """Leave the model's products on `svm` for the next fit, if it has them."""
+    if model.products is not None:
+        point, n_rows = InitialPoint(model.support, model.dual_coef, model.products), data.shape[0]
+        digest = _rows_digest(svm, data.in_memory(), targets, n_rows)
+        svm._kept_products = KeptProducts(point, svm._kernel(), n_rows, digest)
+
+
+def _rows_digest(svm: Any, X: Any, targets: Array | None, n_rows: int) -> tuple[int, int]:
+    """A digest of every entry and target of the first rows."""
+    rows = RowFormat(sp.issparse(X)).rows(X).take(slice(n_rows))
+    hashes = row_hashes(rows, thread_count(svm.n_jobs))
+    of_targets = zlib.crc32(b"" if targets is None else targets[:n_rows].tobytes())
+    return zlib.crc32(hashes.data, of_targets), int(hashes.sum())

@@ -1,13 +1,11 @@
-"""The mathematics of each SVM: a `*_problem` states its dual, and a `*_model` reads the result.
+"""The mathematics of each SVM. Its `fit_*` states the dual, has it solved, and reads the model.
 
-Nothing here calls a solver. `training/solving.py` does that.
-
-base            `Formulation`, its `TrainingSet`, and the `BinaryModel` that it gives
-classification  C-SVC
-hulls           the hard margin and ν-SVC, as nearest points of convex hulls
-regression      ε-SVR, ν-SVR and the hard tube
-one_class       the one-class SVM
-objectives      the primal and dual objectives of a solution
-feasible        a starting point for the ν forms
-linear          the losses of `LinearSVC` and `LinearSVR`
+records          the list of formulations, with all that other code needs to know of each
+base             their `Hyperparameters`, `TrainingSet` and `BinaryModel`, and the objectives
+classification   C-SVC, the hard margin and ν-SVC
+hulls            the last two as nearest points of convex hulls
+regression       ε-SVR, the hard tube and ν-SVR
+one_class        the one-class SVM and the smallest sphere
+precision_limit  a usable model where float64 cannot hold the optimum
+linear           the losses of `LinearSVC` and `LinearSVR`
 """

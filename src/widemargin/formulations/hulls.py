@@ -16,9 +16,12 @@ from widemargin.core.arrays import Floats, Indices
 from widemargin.core.blas import compensated_sum
 from widemargin.core.errors import NotSeparableError
 from widemargin.core.jit import callback, inlined, subroutine
-from widemargin.formulations.base import BinaryModel, TrainingSet, model_of, squared_radius
-from widemargin.formulations.classification import signed_box, soft_margin_problem
-from widemargin.formulations.feasible import put_vertex_with_sum
+from widemargin.formulations.base import (
+    TrainingSet,
+    put_vertex_with_sum,
+    signed_box,
+    squared_radius,
+)
 from widemargin.operators.requests import TaskOperators, request_definiteness
 from widemargin.operators.task_kernel import operators_of
 from widemargin.solvers.qp.problem import (
@@ -69,16 +72,15 @@ def hard_margin_problem(data: TrainingSet) -> Problem:
 
 
 @subroutine
-def hard_margin_model(data: TrainingSet, solution: Solution, hulls: HullDistance) -> BinaryModel:
-    if hulls.touch:
-        kernel, distance = data.matrix.kernel, math.sqrt(max(hulls.squared_distance, 0.0))
-        samples = taken(data.arena, kernel.samples, data.matrix.samples)
-        _refuse_hard_margin(kernel.operators, samples, solution.a, distance)
-    return _rescaled_model(data, solution, hulls.margin, math.inf)
+def refuse_hard_margin(data: TrainingSet, solution: Solution, hulls: HullDistance) -> None:
+    """Raise `NotSeparableError`, for hulls that touch."""
+    kernel, distance = data.matrix.kernel, math.sqrt(max(hulls.squared_distance, 0.0))
+    samples = taken(data.arena, kernel.samples, data.matrix.samples)
+    _raise_not_separable(kernel.operators, samples, solution.a, distance)
 
 
 @callback
-def _refuse_hard_margin(
+def _raise_not_separable(
     operators: TaskOperators, samples: Indices, a: Floats, distance: float
 ) -> None:
     """The error's weights are on the samples of the whole table, and it knows no labels yet."""
@@ -102,18 +104,8 @@ def nu_margin_problem(data: TrainingSet, nu: float) -> Problem:
     return _nearest_points_problem(data, weights, start)
 
 
-@subroutine
-def nu_margin_model(
-    data: TrainingSet, solution: Solution, hulls: HullDistance, nu: float
-) -> BinaryModel:
-    model = _rescaled_model(data, solution, hulls.margin, 1.0)
-    if hulls.touch and not (hulls.has_clear_margin or model.status == OPTIMAL):
-        _refuse_nu(nu)
-    return model
-
-
 @callback
-def _refuse_nu(nu: float) -> None:
+def refuse_nu(nu: float) -> None:
     raise ValueError(
         f"nu={nu:g} is too small for this data: the classes overlap so much that the best solution "
         "has w = 0, and separates nothing. Raise nu, or use a more flexible kernel."
@@ -158,16 +150,14 @@ def _looks_convex(data: TrainingSet, a: Floats) -> bool:
 
 
 @subroutine
-def _rescaled_model(
-    data: TrainingSet, solution: Solution, margin: float, limit: float
-) -> BinaryModel:
-    """Divided by its margin ρ, the solution is that of the soft margin with C = limit / ρ."""
+def rescaled_solution(data: TrainingSet, solution: Solution, margin: float) -> Solution:
+    """The solution divided by its margin ρ, with the gradient of a soft margin's problem."""
     arena, (first, second), status = data.arena, solution.biases, solution.status
     a, g = new_floats(arena, len(data.y)), new_floats(arena, len(data.y))
     for at in range(len(a)):
         a[at], g[at] = solution.a[at] / margin, data.y[at] + solution.g[at] / margin
     bias = (first + second) / 2 / margin
-    scaled = Solution(
+    return Solution(
         arena,
         a,
         g,
@@ -178,4 +168,3 @@ def _rescaled_model(
         status=PRECISION_LIMIT if status == OPTIMAL and second <= first else status,
         steps=solution.steps,
     )
-    return model_of(soft_margin_problem(data, limit / margin), scaled, limit / margin)

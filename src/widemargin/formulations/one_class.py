@@ -7,16 +7,46 @@ import math
 from widemargin.core.arena import new_floats, new_zeros
 from widemargin.core.arrays import EPS, Floats
 from widemargin.core.blas import compensated_sum, extremes
-from widemargin.core.jit import inlined, subroutine
-from widemargin.formulations.base import BinaryModel, TrainingSet, model_of
-from widemargin.formulations.feasible import put_vertex_with_sum
+from widemargin.core.jit import inlined, subroutine, unit
+from widemargin.formulations.base import (
+    BinaryModel,
+    Fit,
+    Hyperparameters,
+    TrainingSet,
+    model_of,
+    put_vertex_with_sum,
+)
 from widemargin.operators.matrix import diagonal_entry
-from widemargin.solvers.qp.problem import MAX_ITER, MAX_TIME, Problem, Solution
+from widemargin.solvers.qp.options import QPSettings
+from widemargin.solvers.qp.problem import MAX_ITER, MAX_TIME, Problem, Solution, WarmStart
+from widemargin.solvers.qp.solve import solve
+from widemargin.solvers.qp.warm_start import next_warm_start
 
 # The offset stays under the lowest inlier's score by at least this share of tol.
 CLEARANCE = 1e-7
 # Halving an interval this often leaves nothing of it in float64.
 BISECTIONS = 60
+
+
+@unit
+def fit_one_class(
+    hyper: Hyperparameters, data: TrainingSet, settings: QPSettings, start: WarmStart
+) -> Fit:
+    return _fit(one_class_problem(data, hyper.nu), data, settings, start)
+
+
+@unit
+def fit_sphere(
+    hyper: Hyperparameters, data: TrainingSet, settings: QPSettings, start: WarmStart
+) -> Fit:
+    return _fit(sphere_problem(data, hyper.nu), data, settings, start)
+
+
+@subroutine
+def _fit(problem: Problem, data: TrainingSet, settings: QPSettings, start: WarmStart) -> Fit:
+    solution = solve(problem, data.matrix, settings, start)
+    model = one_class_model(data, problem, solution, settings.tol)
+    return model, next_warm_start(problem, solution, start)
 
 
 @subroutine
@@ -65,10 +95,8 @@ def one_class_model(
     solution.biases = intercept, intercept
     model = model_of(problem, solution, 1.0)
     kernel, total = data.matrix.kernel, compensated_sum(problem.start)
-    with_origin, constant = (
-        kernel.shared.origin_products,
-        total**2 * kernel.shared.origin_squared_norm,
-    )
+    with_origin = kernel.shared.origin_products
+    constant = total**2 * kernel.shared.origin_squared_norm
     model.primal -= constant / 2
     model.dual -= constant / 2
     for at in range(len(problem.p) if len(with_origin) else 0):

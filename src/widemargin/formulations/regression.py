@@ -9,14 +9,49 @@ import math
 from widemargin.core.arena import copy_into, fill, new_floats, new_zeros
 from widemargin.core.arrays import Floats
 from widemargin.core.blas import compensated_sum, extremes
-from widemargin.core.jit import callback, inlined, subroutine
-from widemargin.formulations.base import BinaryModel, TrainingSet, model_of, squared_radius
-from widemargin.formulations.feasible import put_vertex_with_sum
+from widemargin.core.jit import callback, inlined, subroutine, unit
+from widemargin.formulations.base import (
+    BinaryModel,
+    Fit,
+    Hyperparameters,
+    TrainingSet,
+    model_of,
+    put_vertex_with_sum,
+    squared_radius,
+)
 from widemargin.formulations.hulls import BELIEVABLE, TOUCHING
-from widemargin.solvers.qp.problem import OPTIMAL, PRECISION_LIMIT, Problem, Solution
+from widemargin.formulations.precision_limit import solve_with_c
+from widemargin.solvers.qp.iterate import LARGEST_IMBALANCE
+from widemargin.solvers.qp.options import QPSettings, after_steps, with_limits
+from widemargin.solvers.qp.problem import OPTIMAL, PRECISION_LIMIT, Problem, Solution, WarmStart
+from widemargin.solvers.qp.solve import solve
+from widemargin.solvers.qp.warm_start import cold_start, next_warm_start
 
 # The hard tube's box grows by this factor whenever a coefficient reaches it.
 BOX_GROWTH = 100
+
+
+@unit
+def fit_epsilon_svr(
+    hyper: Hyperparameters, data: TrainingSet, settings: QPSettings, start: WarmStart
+) -> Fit:
+    if math.isinf(hyper.C):
+        return _hard_tube_model(data, hyper.epsilon, settings), start
+    problem = tube_problem(data, hyper.C, hyper.epsilon, data.weights)
+    solution = solve_with_c(problem, data.matrix, settings, start)
+    return tube_model(data, problem, solution, hyper.C), next_warm_start(problem, solution, start)
+
+
+@unit
+def fit_nu_svr(
+    hyper: Hyperparameters, data: TrainingSet, settings: QPSettings, start: WarmStart
+) -> Fit:
+    problem = nu_tube_problem(data, hyper.C, hyper.nu)
+    # A sample can hold both α and α*. Its coefficient then adds up both groups' violations.
+    tighter = with_limits(settings, settings.tol / 2, settings.max_steps)
+    solution = solve_with_c(problem, data.matrix, tighter, start)
+    model = _nu_tube_model(data, problem, solution, settings, hyper.C)
+    return model, next_warm_start(problem, solution, start)
 
 
 @subroutine
@@ -26,11 +61,8 @@ def tube_problem(data: TrainingSet, C: float, epsilon: float, weights: Floats) -
     The dual has p = (y - ε, y + ε), α and α* up to C weight, and sum(α - α*) = 0.
     """
     arena, size, offset = data.arena, len(data.y), _midrange(data.y)
-    p, low, high = (
-        new_floats(arena, 2 * size),
-        new_zeros(arena, 2 * size),
-        new_zeros(arena, 2 * size),
-    )
+    p = new_floats(arena, 2 * size)
+    low, high = new_zeros(arena, 2 * size), new_zeros(arena, 2 * size)
     for at in range(size):
         p[at], p[size + at] = data.y[at] - offset - epsilon, data.y[at] - offset + epsilon
         high[at], low[size + at] = C * weights[at], -C * weights[at]
@@ -59,6 +91,52 @@ def tube_model(data: TrainingSet, problem: Problem, solution: Solution, C: float
         model.coefficients[at] = solution.a[at] + solution.a[size + at]
     model.intercept += _midrange(data.y)
     return model
+
+
+@subroutine
+def _nu_tube_model(
+    data: TrainingSet, problem: Problem, solution: Solution, settings: QPSettings, C: float
+) -> BinaryModel:
+    """Where the best ε is 0, α and α* can dwarf their difference. Then ε-SVR's model is better."""
+    size, holds_both = len(data.y), False
+    for at in range(size):
+        holds_both |= solution.a[at] > 0 and solution.a[size + at] < 0
+    model = tube_model(data, problem, solution, C)
+    if holds_both:
+        tube, rest = tube_problem(data, C, 0.0, data.weights), after_steps(settings, solution.steps)
+        without_tube = solve_with_c(tube, data.matrix, rest, cold_start(data.arena))
+        plain = tube_model(data, tube, without_tube, C)
+        budget = 2 * compensated_sum(problem.start[:size])
+        if _total_size(plain.coefficients) <= budget and plain.status == OPTIMAL:
+            plain.steps += solution.steps
+            return plain
+    # Each group keeps its sum to rounding, which can be all that there is of their difference.
+    imbalance = abs(compensated_sum(model.coefficients))
+    if model.status == OPTIMAL and imbalance > LARGEST_IMBALANCE * _total_size(model.coefficients):
+        model.status = PRECISION_LIMIT
+    return model
+
+
+@subroutine
+def _total_size(coefficients: Floats) -> float:
+    total = 0.0
+    for coefficient in coefficients:
+        total += abs(coefficient)
+    return total
+
+
+@subroutine
+def _hard_tube_model(data: TrainingSet, epsilon: float, settings: QPSettings) -> BinaryModel:
+    """Solve in ever larger boxes, until the solution lies inside or no tube can exist."""
+    box, a, steps = first_box(data), new_floats(data.arena, 0), 0
+    while True:
+        problem = hard_tube_problem(data, epsilon, box, a)
+        solution = solve(problem, data.matrix, after_steps(settings, steps), cold_start(data.arena))
+        box, a, steps = BOX_GROWTH * box, solution.a, steps + solution.steps
+        if not needs_larger_box(data, problem, solution, epsilon):
+            solution.steps = steps
+            unbounded = hard_tube_problem(data, epsilon, math.inf, a)
+            return tube_model(data, unbounded, solution, math.inf)
 
 
 @subroutine

@@ -102,6 +102,10 @@ class Operator(ABC):
         """The same K, in the form that suits problems whose whole block fits in a cache."""
         return self
 
+    def gram_work(self) -> float:
+        """The multiply-adds of `gram`, which computes one triangle."""
+        return self.size**2 / 2 * self.cost_per_value
+
     def gram(self) -> tuple[Array, Indices]:
         """All of K: a padded block, and positions such that K = block[positions][:, positions]."""
         everything, block = np.arange(self.size), empty_block(self.size, self.size, self.dtype)

@@ -5,12 +5,13 @@ import copy
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.lazy import Memo
 from widemargin.core.threads import WORK_PER_CALL, one_blas_thread, parallel_map
-from widemargin.kernels.evaluator import Evaluator
+from widemargin.kernels.evaluator import LINK_WORK, Evaluator
 from widemargin.kernels.precision import PreparedRows
 from widemargin.kernels.tiles.links import link_block
 from widemargin.kernels.tiles.shapes import PRODUCT
-from widemargin.operators.base import Operator, block_shape, empty_block, error_growth
+from widemargin.operators.base import Operator, empty_block, error_growth
 from widemargin.operators.levels import Level
 
 # Rows count as very wide with this many features for each sample.
@@ -22,12 +23,16 @@ FEATURE_PARTS = 8
 
 
 class ComputedOperator(Operator):
-    """K[i, j] = kernel(prepared[i], prepared[j]). A product stores no kernel values."""
+    """K[i, j] = kernel(prepared[i], prepared[j]). A product stores no kernel values.
 
-    def __init__(self, prepared: PreparedRows, threads: int) -> None:
+    With a `memo`, the dot products of its rows are kept there for operators of another gamma.
+    """
+
+    def __init__(self, prepared: PreparedRows, threads: int, memo: Memo | None = None) -> None:
         self.prepared, self.threads = prepared, threads
+        self._memo = memo if prepared.plan.formula().combine == PRODUCT else None
         self._evaluator = Evaluator(prepared.plan.formula(), prepared.rows)
-        self.size = prepared.rows.n_samples
+        self.size = self._n_rows = prepared.rows.n_samples
         self.dtype = prepared.plan.precision.dtype
         self.cost_per_value = self._evaluator.cost_per_value
         self.definite = prepared.plan.kernel.is_definite
@@ -57,30 +62,40 @@ class ComputedOperator(Operator):
         no_gram = super().level()[2:4]
         return Level(*errors, *no_gram, prepared.plan.formula(), prepared.rows, prepared.terms)
 
-    def gram(self) -> tuple[Array, Indices]:
-        """The tiles read all rows again for each panel. For very wide rows that is the whole cost.
+    def gram_work(self) -> float:
+        return self.size**2 * LINK_WORK if self._memo else super().gram_work()
 
-        So there the dot products are summed over parts of the features, each read once, by BLAS.
-        """
-        rows, formula = self.prepared.rows, self.prepared.plan.formula()
-        if (
-            rows.sparse
-            or formula.combine != PRODUCT
-            or rows.n_features < WIDE_ROWS * max(self.size, 256)
-        ):
+    def gram(self) -> tuple[Array, Indices]:
+        if (matrix := self._wide_matrix()) is None:
             return super().gram()
-        positions = rows.starts // rows.n_features
-        if (size := int(positions.max()) + 1) > MOST_ROWS_PER_SAMPLE * self.size:
-            return super().gram()
-        matrix = rows.values[: size * rows.n_features].reshape(size, -1)
-        block, terms = (
-            empty_block(size, size, self.dtype),
-            np.zeros(block_shape(size, size)[1], self.dtype),
+        plan, size = self.prepared.plan, len(matrix)
+        key = plan.precision, type(plan.kernel).transformed, len(plan.centre)
+        products = (self._memo or Memo()).get(key, lambda: _dot_products(matrix, self.threads))
+        positions = self.prepared.rows.starts // matrix.shape[1]
+        block = empty_block(size, size, self.dtype)
+        terms = np.zeros(block.shape[1], self.dtype)
+        block[:size, :size], block[:size, size:], terms[positions] = (
+            products,
+            0,
+            self.prepared.terms,
         )
-        block[:size, :size], block[:size, size:] = _dot_products(matrix, self.threads), 0
-        terms[positions] = self.prepared.terms
-        link_block(formula, block, terms[:size], terms)
+        link_block(plan.formula(), block, terms[:size], terms)
         return block, positions
+
+    def _wide_matrix(self) -> Array | None:
+        """The rows as they lie in memory, if their dot products are better made by BLAS.
+
+        The tiles read all rows again for each panel, and for very wide rows that is the whole cost.
+        """
+        rows = self.prepared.rows
+        if self._memo:
+            return rows.values[: self._n_rows * rows.n_features].reshape(self._n_rows, -1)
+        is_wide = not rows.sparse and rows.n_features >= WIDE_ROWS * max(self.size, 256)
+        if not (is_wide and self.prepared.plan.formula().combine == PRODUCT):
+            return None
+        size = int(rows.starts.max()) // rows.n_features + 1
+        is_compact = size <= MOST_ROWS_PER_SAMPLE * self.size
+        return rows.values[: size * rows.n_features].reshape(size, -1) if is_compact else None
 
     def restrict(self, rows: Indices) -> "ComputedOperator":
         restricted = copy.copy(self)

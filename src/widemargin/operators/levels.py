@@ -52,9 +52,9 @@ class SharedKernel(NamedTuple):
     Attributes
     ----------
     single, double : Level
-        K in float32 and in float64. At most one of them is stored.
-    starts_single : bool
-        Whether tasks start in float32.
+        K in float32 and in float64. The second is stored only if the first is, or is empty.
+    starts_single, operator_is_single : bool
+        Whether tasks start in float32, and whether their operators do.
     diagonal : (n_samples,)
     origin_products, origin_squared_norm : (n_samples,) or empty, and float
         For the linear kernel on centred rows: (x - origin).origin, and |origin|^2.
@@ -71,6 +71,7 @@ class SharedKernel(NamedTuple):
     single: Annotated[Level, np.float32]
     double: Annotated[Level, np.float64]
     starts_single: bool
+    operator_is_single: bool
     diagonal: Floats
     origin_products: Floats
     origin_squared_norm: float

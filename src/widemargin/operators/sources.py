@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices, Matrix
-from widemargin.core.lazy import cached_property
+from widemargin.core.lazy import Memo, cached_property
 from widemargin.data.products import row_norms
 from widemargin.data.rows import RowFormat, Rows
 from widemargin.data.statistics import first_duplicates
@@ -32,21 +32,26 @@ LARGEST_VALUE = 1e150
 
 
 class KernelSource(ABC):
-    """Makes operators on chosen samples of a training set, and finds its duplicates."""
+    """Makes operators on chosen samples of a training set, and finds its duplicates.
+
+    Attributes
+    ----------
+    memo : Memo or None
+        Set it where sources of other kernels on the same rows may keep work for each other.
+    """
+
+    memo: Memo | None = None
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
 
-    def first_duplicates(self, labels: Floats) -> Indices:
-        """For each sample, the first that equals it and has the same label.
-
-        Where that is not cheap to find, each sample is its own first.
-        """
-        return np.arange(len(labels))
+    def first_duplicates(self, n_samples: int) -> Indices:
+        """For each sample, the first that equals it; or itself, where that is not cheap to find."""
+        return np.arange(n_samples)
 
     def duplicate_groups(self, n_samples: int) -> Indices:
         """For each sample, the first that equals it, even where finding that out is expensive."""
-        return self.first_duplicates(np.zeros(n_samples))
+        return self.first_duplicates(n_samples)
 
     def operator(self, chosen: Indices, lowest: Precision) -> Operator:
         """K on the chosen samples, at the precision `lowest` or higher."""
@@ -83,8 +88,8 @@ class FeatureSource(KernelSource):
         super().__init__(threads)
         self._row_format, self._rows, self._kernel = row_format, rows, kernel
 
-    def first_duplicates(self, labels: Floats) -> Indices:
-        return first_duplicates(self._rows, labels, self.threads)
+    def first_duplicates(self, n_samples: int) -> Indices:
+        return first_duplicates(self._rows, self.threads)
 
     def uncentred_operator(self, chosen: Indices) -> Operator:
         operator = super().uncentred_operator(chosen)
@@ -112,10 +117,16 @@ class FeatureSource(KernelSource):
         if self._kernel.is_linear:
             refuse_overflow(row_norms(rows, np.empty(0), False, self.threads), chosen)
             return LinearKernelOperator.on(rows, self._origin_for(rows), self.threads)
-        prepared = prepare_rows(self._kernel, rows, lowest, self.threads)
+        # With more features than rows, the dot products cost far more than what gamma does to them.
+        if self.memo and not rows.sparse and rows.n_features > self._rows.n_samples:
+            prepared = prepare_rows(self._kernel, self._rows, lowest, self.threads)
+            operator = ComputedOperator(prepared, self.threads, self.memo).restrict(chosen)
+        else:
+            prepared = prepare_rows(self._kernel, rows, lowest, self.threads)
+            operator = ComputedOperator(prepared, self.threads)
         if not self._kernel.is_local:
-            refuse_overflow(prepared.sensitivity, chosen)
-        return ComputedOperator(prepared, self.threads)
+            refuse_overflow(operator.prepared.sensitivity, chosen)
+        return operator
 
 
 class CombinedSource(KernelSource):
@@ -128,8 +139,8 @@ class CombinedSource(KernelSource):
             own = part._columns_of(X)
             self._rows[part] = RowFormat.for_matrix(own).rows(own, threads)
 
-    def first_duplicates(self, labels: Floats) -> Indices:
-        return first_duplicates(self._whole, labels, self.threads)
+    def first_duplicates(self, n_samples: int) -> Indices:
+        return first_duplicates(self._whole, self.threads)
 
     def _operator(self, chosen: Indices, lowest: Precision) -> Operator:
         parts: dict[ColumnKernel, Operator] = {}
@@ -154,7 +165,7 @@ class PrecomputedSource(KernelSource):
 
     def duplicate_groups(self, n_samples: int) -> Indices:
         kernel_rows = RowFormat(sparse=False).rows(self._matrix)
-        return first_duplicates(kernel_rows, np.zeros(n_samples), self.threads)
+        return first_duplicates(kernel_rows, self.threads)
 
     def _operator(self, chosen: Indices, lowest: Precision) -> Operator:
         return PrecomputedOperator(self._matrix, self.threads).restrict(chosen)
@@ -171,7 +182,7 @@ class CallableSource(KernelSource):
         samples = getattr(self._samples, "values", self._samples)  # without a frame's index
         if isinstance(samples, np.ndarray) and samples.ndim == 2 and samples.dtype.kind in "biuf":
             rows = RowFormat(sparse=False).rows(samples)
-            return first_duplicates(rows, np.zeros(n_samples), self.threads)
+            return first_duplicates(rows, self.threads)
         digests = [joblib.hash(take_samples(samples, row)) for row in np.arange(n_samples)[:, None]]
         _, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
         return np.asarray(first[inverse])

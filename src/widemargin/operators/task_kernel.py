@@ -5,6 +5,7 @@ thread, or the task's `Operator` in Python. Indices here count the task's own sa
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from widemargin.core.arena import (
     copy_into,
     fill,
     mark,
+    new_array,
     new_indices,
+    new_range,
     release,
     taken,
 )
@@ -55,8 +58,8 @@ class TaskKernel:
     ----------
     samples : (n_samples,)
         The task's samples, as indices into `shared`.
-    positions : (n_samples,), or empty
-        If the present level is stored, the samples' positions in its matrix.
+    positions, gram_address, gram_stride
+        If `positions` is not empty, K[i, j] is gram[positions[i], positions[j]].
     block_memory : int
         The address of room for one block, or 0 if the operator makes the blocks.
     block_rows, block_size, block_address, block_stride
@@ -77,6 +80,8 @@ class TaskKernel:
     positions: Indices
     block_rows: Indices
     block_memory: int
+    gram_address: int = 0
+    gram_stride: int = 0
     block_size: int = 0
     block_address: int = 0
     block_stride: int = 0
@@ -94,19 +99,36 @@ def task_kernel(
     samples: Indices,
     largest_block: int,
     block_bytes: int,
+    wants_gram: bool,
 ) -> TaskKernel:
-    """`largest_block` and `block_bytes` are the most rows and the most memory of a block."""
-    single, double = shared.single, shared.double
+    """`largest_block` is the most rows that a block will have, and `block_bytes` its most memory.
+
+    With `wants_gram`, a K that the tiles would compute is computed at once, and kept.
+    """
     precision = SINGLE if shared.starts_single else DOUBLE
-    stored = single.positions if shared.starts_single else double.positions
-    positions = taken(arena, stored, samples) if len(stored) else stored
-    block_rows, block_memory = new_indices(arena, largest_block), 0
-    if len(stored) or len(single.terms) or len(double.terms):
+    block_rows = new_indices(arena, largest_block)
+    kernel = TaskKernel(arena, shared, operators, samples, precision, samples[:0], block_rows, 0)
+    if shared.starts_single:
+        _find_gram(kernel, shared.single, wants_gram)
+    else:
+        _find_gram(kernel, shared.double, wants_gram)
+    if len(kernel.positions) or len(shared.single.terms) or len(shared.double.terms):
         n_bytes = min(block_bytes, 8 * _round_up(largest_block, BLOCK_PADDING) ** 2)
-        block_memory = allocate(arena, max(n_bytes, 8 * BLOCK_PADDING**2))
-    return TaskKernel(
-        arena, shared, operators, samples, precision, positions, block_rows, block_memory
-    )
+        kernel.block_memory = allocate(arena, max(n_bytes, 8 * BLOCK_PADDING**2))
+    return kernel
+
+
+@inlined
+def _find_gram(kernel: TaskKernel, level: Level, wants_gram: bool) -> None:
+    if len(level.positions):
+        kernel.positions = taken(kernel.arena, level.positions, kernel.samples)
+        kernel.gram_address, kernel.gram_stride = level.stored.ctypes.data, level.stored.shape[1]
+    elif len(level.terms) and wants_gram:
+        side = _round_up(len(kernel.samples), BLOCK_PADDING)
+        gram = new_array(kernel.arena, (side, side), level.terms.dtype)
+        _compute_square(kernel, level, kernel.samples, gram)
+        kernel.positions = new_range(kernel.arena, len(kernel.samples))
+        kernel.gram_address, kernel.gram_stride = gram.ctypes.data, side
 
 
 @subroutine
@@ -114,7 +136,7 @@ def operators_of(kernel: TaskKernel) -> TaskOperators:
     """`kernel.operators`, brought to this task and to its precision, for a request."""
     if kernel.operator_precision < 0:
         open_task(kernel.operators, kernel.samples)
-        kernel.operator_precision = SINGLE if kernel.shared.starts_single else DOUBLE
+        kernel.operator_precision = SINGLE if kernel.shared.operator_is_single else DOUBLE
     if kernel.operator_precision < kernel.precision:
         request_higher_precision(kernel.operators)
         kernel.operator_precision = kernel.precision
@@ -125,12 +147,17 @@ def operators_of(kernel: TaskKernel) -> TaskOperators:
 @subroutine
 def raise_task_precision(kernel: TaskKernel) -> bool:
     """Move to the next precision up, for the rest of the task. False if there is none."""
-    if not (kernel.precision == SINGLE and len(kernel.shared.double.terms)):
+    double = kernel.shared.double
+    if not (kernel.precision == SINGLE and len(double.terms)):
         if not request_higher_precision(operators_of(kernel)):
             return False
         kernel.operator_precision = kernel.precision + 1
     kernel.precision += 1
-    kernel.block_size, kernel.positions = 0, kernel.positions[:0]
+    kernel.block_size = 0
+    if kernel.precision == DOUBLE and len(double.positions):  # which are those of float32's
+        kernel.gram_address, kernel.gram_stride = double.stored.ctypes.data, double.stored.shape[1]
+    else:
+        kernel.positions = kernel.positions[:0]
     return True
 
 
@@ -161,22 +188,27 @@ def _new_block(kernel: TaskKernel, level: Level, rows: Indices) -> tuple[int, in
     if len(kernel.positions):
         positions = taken(arena, kernel.positions, rows)
         stride = _round_up(len(rows), lanes(level.terms, BLOCK_REGISTERS))
-        if stride <= level.stored.shape[1] and _is_range(positions):
-            return level.stored.ctypes.data, level.stored.shape[1]
+        if stride <= kernel.gram_stride and _is_range(positions):
+            return kernel.gram_address, kernel.gram_stride
         block = array_at(kernel.block_memory, (len(rows), stride), dtype)
-        gather_block(arena, block, level.stored, positions, positions)
+        gather_block(arena, block, _gram(kernel, level.terms), positions, positions)
         _clear_padding(block, len(rows))
         kernel.work += GATHER_WORK * len(rows) ** 2
         return kernel.block_memory, stride
     if kernel.precision <= DOUBLE and len(level.terms):
         side = _round_up(len(rows), BLOCK_PADDING)
         block = array_at(kernel.block_memory, (side, side), dtype)
-        operand = Operand(level.rows, level.terms, taken(arena, kernel.samples, rows))
-        store_square(arena, level.formula, operand, block)
-        _clear_padding(block, len(rows))
-        _count_values(kernel, level.terms, len(rows) ** 2 / 2)
+        _compute_square(kernel, level, taken(arena, kernel.samples, rows), block)
         return kernel.block_memory, side
     return request_block(operators_of(kernel), rows)
+
+
+@subroutine
+def _compute_square(kernel: TaskKernel, level: Level, samples: Indices, block: Reals2D) -> None:
+    """block = K[samples, samples], for indices into the shared kernel."""
+    store_square(kernel.arena, level.formula, Operand(level.rows, level.terms, samples), block)
+    _clear_padding(block, len(samples))
+    _count_values(kernel, level.terms, len(samples) ** 2 / 2)
 
 
 @inlined
@@ -202,7 +234,13 @@ def _products_at(
     kernel: TaskKernel, level: Level, rows: Indices, columns: Indices, weights: Floats, out: Floats
 ) -> None:
     arena = kernel.arena
-    if len(kernel.positions) or (kernel.precision <= DOUBLE and len(level.terms)):
+    if len(kernel.positions):
+        # By symmetry, a column of K can be read as a row, in the order of memory.
+        slots = taken(arena, kernel.positions, columns)
+        positions = taken(arena, kernel.positions, rows)
+        sum_rows(arena, _gram(kernel, level.terms), slots, weights, positions, out)
+        kernel.work += STREAM_WORK * len(rows) * len(columns)
+    elif kernel.precision <= DOUBLE and len(level.terms):
         rows, columns = taken(arena, kernel.samples, rows), taken(arena, kernel.samples, columns)
         _shared_products(kernel, level, rows, columns, weights, out)
     else:
@@ -260,12 +298,8 @@ def _try_level(
 ) -> bool:
     if not (len(level.positions) or len(level.terms)):
         return False
-    if (
-        _shared_errors(
-            kernel.arena, level.row_error, level.column_error, rows, columns, weights, errors
-        )
-        > negligible
-    ):
+    sizes = level.row_error, level.column_error
+    if _shared_errors(kernel.arena, *sizes, rows, columns, weights, errors) > negligible:
         return False
     _shared_products(kernel, level, rows, columns, weights, out)
     return True
@@ -278,9 +312,9 @@ def _shared_products(
     """For indices into the shared kernel, and a level that is stored or computed."""
     arena = kernel.arena
     if len(level.positions):
-        # By symmetry, a column of K can be read as a row, in the order of memory.
         slots = taken(arena, level.positions, columns)
-        sum_rows(arena, level.stored, slots, weights, taken(arena, level.positions, rows), out)
+        positions = taken(arena, level.positions, rows)
+        sum_rows(arena, level.stored, slots, weights, positions, out)
         kernel.work += STREAM_WORK * len(rows) * len(columns)
     else:
         left = Operand(level.rows, level.terms, rows)
@@ -308,6 +342,11 @@ def _shared_errors(
         out[at] = row_error[rows[at]] * growth
         worst = max(worst, out[at])
     return worst
+
+
+@inlined
+def _gram(kernel: TaskKernel, like: Reals) -> Any:
+    return array_at(kernel.gram_address, (kernel.gram_stride, kernel.gram_stride), like.dtype)
 
 
 @inlined

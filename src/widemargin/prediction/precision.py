@@ -197,7 +197,7 @@ def _merge_duplicates(
     vectors: Rows, weights: SparseWeights, threads: int
 ) -> tuple[Rows, SparseWeights]:
     """Make equal support vectors one. That is faster, and their errors would not cancel."""
-    first = first_duplicates(vectors, np.zeros(vectors.n_samples), threads)
+    first = first_duplicates(vectors, threads)
     is_first = first == np.arange(vectors.n_samples)
     if np.count_nonzero(is_first) == len(first):
         return vectors, weights

@@ -15,7 +15,8 @@ from widemargin.core.errors import ModelFileError
 from widemargin.estimators.bases import PolynomialBasis
 from widemargin.estimators.classifiers import KernelClassifier
 from widemargin.estimators.least_squares import KernelRegressor
-from widemargin.estimators.linear import LinearEstimator, LinearSVC
+from widemargin.estimators.linear import LinearSVC
+from widemargin.estimators.linear_base import LinearEstimator
 from widemargin.estimators.svm import SupportVectorMachine
 from widemargin.estimators.validation import MOST_FEATURES
 from widemargin.kernels.combined import CombinedKernel

@@ -1,17 +1,17 @@
 """Searches and resampling, whose fits share their preprocessing, kernel values and solutions.
 
-A cell is one setting of the parameters. Cells that differ only in C or ν form a path.
+A cell is one setting of the parameters. Cells that differ only in C or ν form a path. A cell on a
+split is fitted in one of two ways: in a table (`estimators/table.py`), or by an ordinary fit.
 
 searchcv    `SearchCV`, and its table of results
 resampling  cross-validation and permutation tests, as a search of one cell
 grids       the automatic grid
-plan        groups the cells into paths
-runner      runs each path on each split, on threads
+plan        divides the cells and splits into tables
+runner      fits the tables on threads, and the rest by ordinary fits
 workers     the same on a cluster
-callbacks   the same by ordinary fits, for scikit-learn's callbacks
-sharing     a path on all the splits that have the same kernel, as one task table
-responses   scores from held-out decision values
-path        a path on one split, for a scorer that needs fitted models
-folds       the data of each split, and scores on it
+callbacks   only ordinary fits, for scikit-learn's callbacks
+folds       the data of each split, and the results on it
+scores      the common scores, for all cells of a table at once
+features    the rows of a split as its SVM sees them
 wrappers    reaches the SVM inside a pipeline
 """

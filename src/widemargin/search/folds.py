@@ -1,27 +1,24 @@
 """The data of each cross-validation split, and the scores of fitted models on it."""
 
-import threading
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import clone, is_classifier
+from sklearn.metrics._scorer import _MultimetricScorer
 from sklearn.model_selection._validation import _fit_and_score, _score
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params, _num_samples
 
-from widemargin.core.arrays import Indices
+from widemargin.core.arrays import Array, Indices
 from widemargin.core.dask_rows import in_memory, is_dask_collection
 from widemargin.core.lazy import cached_property
-from widemargin.search.responses import (
-    Responses,
-    StandIn,
-    accuracy_or_r2,
-    is_accuracy_or_r2,
-    needs_only_responses,
-)
+from widemargin.estimators.table import FittedTable, Split
+from widemargin.search.scores import CommonScore, Truth, common_score
 from widemargin.search.wrappers import FittedPreprocessing
 
 Parameters: TypeAlias = dict[str, Any]
@@ -29,12 +26,28 @@ Parameters: TypeAlias = dict[str, Any]
 CellResult: TypeAlias = dict[str, Any]
 
 
-class Split(NamedTuple):
-    """The training and the test rows, and the targets of all rows: a permutation has its own."""
+class FittedSplits(NamedTuple):
+    """A fitted table, seen from outside the pipeline around its SVM. `splits` are the context's."""
 
-    train: Indices
-    test: Indices
-    y: Any
+    fitted: FittedTable
+    splits: list[int]
+    preprocessing: FittedPreprocessing | None
+
+    @property
+    def n_values(self) -> int:
+        return len(self.fitted.table.values)
+
+    def estimator(self, value: int, at: int) -> Any:
+        """The whole estimator, fitted at this value of the path on the split `splits[at]`."""
+        svm = self.fitted.estimator(value, at)
+        return self.preprocessing.around(svm) if self.preprocessing else svm
+
+    def answers(self, method: str) -> Array:
+        """As `FittedTable.answers`, for the rows of `CrossValidationContext.scored_rows`."""
+        answers = self.fitted.answers(method)
+        if self.preprocessing and self.fitted.classes is None:
+            return np.array([self.preprocessing.inverse_transform_targets(f) for f in answers])
+        return answers
 
 
 def arguments_in_memory(X: Any, y: Any, params: Parameters) -> tuple[Any, Any, Parameters]:
@@ -76,6 +89,7 @@ class CrossValidationContext:
     scorer: Any
     error_score: Any
     return_train_score: bool
+    return_estimator: bool = False
 
     def on_split(self, split: int) -> "CrossValidationContext":
         return replace(self, splits=[self.splits[split]])
@@ -115,6 +129,7 @@ class CrossValidationContext:
             score_params=self.score_params,
             return_train_score=self.return_train_score,
             return_times=True,
+            return_estimator=self.return_estimator,
             error_score=self.error_score,
             **for_callbacks,
         )
@@ -124,13 +139,8 @@ class CrossValidationContext:
         return _score(model, side.X, side.y, self.scorer, side.params, self.error_score)
 
     @cached_property
-    def scorer_needs_models(self) -> bool:
-        """Whether the scorer asks for more than predictions and decision values."""
-        return not needs_only_responses(self.scorer, self.estimator, self.score_params)
-
-    @cached_property
-    def _has_plain_score(self) -> bool:
-        return is_accuracy_or_r2(self.scorer, self.estimator, self.score_params)
+    def n_rows(self) -> int:
+        return int(_num_samples(self.X))
 
     @cached_property
     def n_classes(self) -> int:
@@ -141,47 +151,84 @@ class CrossValidationContext:
         y = self.splits[split].y
         return None if y is None else y[rows] if type(y) is np.ndarray else _safe_indexing(y, rows)
 
-    def score_responses(self, responses: Responses, split: int, rows: Indices) -> Any:
-        """The score of a model whose responses on these rows of a split are known."""
-        y, params = self.targets(split, rows), self.score_params
-        params = params and _check_method_params(self.X, params=params, indices=rows)
-        if not self._has_plain_score:
-            return self.score(StandIn(self.estimator, responses), SplitSide(None, y, params))
-        return accuracy_or_r2(responses, y, params.get("sample_weight"))
+    def has_failed(self, result: CellResult) -> bool:
+        """Whether an ordinary fit raised, or its scoring did."""
+        scores = result.get("test_scores")
+        scores = scores.values() if isinstance(scores, dict) else [scores]
+        return bool(result.get("fit_error")) or any(s is self.error_score for s in scores)
 
+    def accepts(self, fitted: FittedTable) -> bool:
+        """Whether `results` can use this table. If not, its cells get ordinary fits."""
+        return True
 
-class Fold:
-    """One split under one setting of the preprocessing, shared by the `n_users` paths that need it.
+    def needs_probabilities(self, svm: Any) -> bool:
+        """Whether anything may ask a fitted SVM for them."""
+        scores = self._common_scores(svm)
+        methods = [score.method for score in scores.values()]
+        return self.return_estimator or not scores or "predict_proba" in methods
 
-    The first of them to call `prepare`, on any thread, fills it. The last `release` empties it.
+    def results(self, fits: FittedSplits, svm: Any) -> list[list[CellResult]]:
+        """For each value of the path and each split, what `ordinary_fit` gives, less its times.
 
-    Attributes
-    ----------
-    sides : dict
-        For "test_scores", and "train_scores" if those are wanted: the rows.
-    """
+        Common scores come from the table's answers. For the rest, the scorer gets a fitted model.
+        """
+        scored = [self.scored_rows(split) for split in fits.splits]
+        common, results = self._scores_at_once(fits, scored, svm), []
+        for value in range(fits.n_values):
+            known, row = iter(common[value]), []
+            for at, (split, sides) in enumerate(zip(fits.splits, scored, strict=True)):
+                result: CellResult = {name: next(known) for name in sides}
+                if self.return_estimator or None in result.values():
+                    self._complete(result, fits.estimator(value, at), split)
+                row.append(result)
+            results.append(row)
+        return results
 
-    preprocessing: FittedPreprocessing
-    sides: dict[str, SplitSide]
+    def _complete(self, result: CellResult, estimator: Any, split: int) -> None:
+        for name, rows in self.scored_rows(split).items():
+            if result[name] is None:
+                result[name] = self.score(estimator, self.side(split, rows, self.score_params))
+        if self.return_estimator:
+            result["estimator"] = estimator
 
-    def __init__(self, context: CrossValidationContext, parameters: Parameters, split: int) -> None:
-        self._context, self._parameters, self.split = context, parameters, split
-        self.n_users, self._lock = 0, threading.Lock()
+    def _common_scores(self, svm: Any) -> dict[str, CommonScore]:
+        """Each metric's, by name. It is empty unless all are common."""
+        is_several = type(self.scorer) is _MultimetricScorer
+        # Under routing, each of several scorers may get metadata of its own.
+        is_routed = is_several and self.score_params and get_config()["enable_metadata_routing"]
+        if is_routed or set(self.score_params) - {"sample_weight"}:
+            return {}
+        scorers = self.scorer._scorers if is_several else {"": self.scorer}
+        scores = {name: common_score(scorer, svm) for name, scorer in scorers.items()}
+        return {n: score for n, score in scores.items() if score} if all(scores.values()) else {}
 
-    def prepare(self) -> None:
-        with self._lock:
-            if hasattr(self, "sides"):
-                return
-            context, split = self._context, self.split
-            self.preprocessing = context.fit_preprocessing(self._parameters, split)
-            rows = context.scored_rows(split)
-            self.sides = {
-                name: context.side(split, rows[name], context.score_params) for name in rows
-            }
+    def _scores_at_once(
+        self, fits: FittedSplits, scored: list[dict[str, Indices]], svm: Any
+    ) -> list[list[Any]]:
+        """For each value, the score of each side of each split; or None for the scorer to give."""
+        sides = [
+            (n, rows) for n, own in zip(fits.splits, scored, strict=True) for rows in own.values()
+        ]
+        scores = self._common_scores(svm)
+        if not (scores and (truth := self._truth(sides, fits.fitted.classes))):
+            return [[None] * len(sides)] * fits.n_values
+        answers = functools.cache(fits.answers)
+        by_metric = np.array([score(truth, answers(score.method)) for score in scores.values()])
+        is_known = ~np.isnan(by_metric).any(axis=0)
+        if "" in scores:
+            return list(np.where(is_known, by_metric[0], np.array(None)).tolist())
+        cells = zip(by_metric.transpose(1, 2, 0).tolist(), is_known.tolist(), strict=True)
+        return [
+            [
+                dict(zip(scores, own, strict=True)) if ok else None
+                for own, ok in zip(*row, strict=True)
+            ]
+            for row in cells
+        ]
 
-    def release(self) -> None:
-        with self._lock:
-            self.n_users -= 1
-            if not self.n_users:
-                for name in ("preprocessing", "sides"):
-                    vars(self).pop(name, None)
+    def _truth(self, sides: list[tuple[int, Indices]], classes: Array | None) -> Truth | None:
+        y = np.concatenate([self.targets(split, rows) for split, rows in sides])
+        if (weights := self.score_params.get("sample_weight")) is not None:
+            by_row = np.broadcast_to(weights, self.n_rows)
+            weights = by_row[np.concatenate([rows for _, rows in sides])]
+        return Truth.of(y, weights, [len(rows) for _, rows in sides], classes)

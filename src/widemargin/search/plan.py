@@ -1,28 +1,28 @@
-"""Groups the cells of a grid into regularisation paths, along which fits can share their work."""
+"""Divides a search into tables: cells into regularisation paths, and splits by what they share."""
 
 import copy
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
-from widemargin.estimators.classifiers import SVC, NuSVC
-from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.parameters import check_parameters
-from widemargin.estimators.regressors import SVR, NuSVR
+from widemargin.estimators.table import TablePlan, fits_tables
+from widemargin.search.features import SharedFeatures
 from widemargin.search.folds import CrossValidationContext, Parameters
-from widemargin.search.wrappers import innermost
+from widemargin.search.wrappers import ignores_targets, innermost
 
-# The estimators that have a path, each with the sign on C or ν that puts the easiest problem first.
-# A subclass has none, because it may have a `fit` of its own.
-PATH_DIRECTIONS: dict[type, int] = {SVC: 1, SVR: 1, NuSVR: 1, NuSVC: -1, OneClassSVM: 1}
+# The models of one table hold at most about this many numbers.
+ENTRIES_PER_TABLE = 2**22
 
 
 @dataclass
 class PathCells:
-    """Cells that differ only in C or ν.
+    """Cells that differ only in the parameter of their SVM's path, such as C.
 
     Attributes
     ----------
@@ -31,20 +31,29 @@ class PathCells:
     svm : estimator
         The unfitted SVM, with their other parameters.
     cells, values : lists
-        Each cell's position in the grid, and its C or ν.
+        Each cell's position in the grid, and its value of that parameter.
     """
 
     outer: Parameters
     svm: Any
+    plan: TablePlan
     cells: list[int] = field(default_factory=list)
     values: list[Any] = field(default_factory=list)
 
     def in_solving_order(self) -> "PathCells":
-        sign = PATH_DIRECTIONS[type(self.svm)]
+        sign = self.plan.path_direction
         order = sorted(range(len(self.cells)), key=lambda at: sign * self.values[at])
         cells, values = [self.cells[at] for at in order], [self.values[at] for at in order]
-        svm = self.svm.set_params(**{self.svm._path_parameter: values[0]})
-        return PathCells(self.outer, svm, cells, values)
+        setattr(self.svm, self.plan.path_parameter, values[0])
+        return PathCells(self.outer, self.svm, self.plan, cells, values)
+
+
+class Job(NamedTuple):
+    """One table: a path, on some splits that have the same features and the same kernel."""
+
+    path: PathCells
+    features: SharedFeatures
+    splits: list[int]
 
 
 def plan_paths(
@@ -52,39 +61,95 @@ def plan_paths(
 ) -> tuple[list[PathCells], list[int]]:
     """The paths, and the positions of the cells that are on none and need ordinary fits."""
     paths: dict[Hashable, PathCells] = {}
-    innermost_of: dict[Hashable, tuple[str, Any]] = {}
     ordinary, prefix = [], innermost(context.estimator)[0]
+    svms: dict[Hashable, Any] = {}
     for cell, parameters in enumerate(grid):
         outer = {k: v for k, v in parameters.items() if not k.startswith(prefix)}
         inner = {k.removeprefix(prefix): v for k, v in parameters.items() if k not in outer}
-        if (outer_key := parameters_key(outer)) not in innermost_of:
-            innermost_of[outer_key] = innermost(context.with_parameters(outer))
-        own_prefix, svm = innermost_of[outer_key]
-        value = None
-        if own_prefix == prefix and type(svm) in PATH_DIRECTIONS and set(inner) <= set(vars(svm)):
-            value = inner.pop(svm._path_parameter, getattr(svm, svm._path_parameter))
-        if not isinstance(value, Real):
+        if (outer_key := parameters_key(outer)) not in svms:
+            estimator = context.with_parameters(outer) if outer else context.estimator
+            own_prefix, svm = innermost(estimator)
+            svms[outer_key] = svm if own_prefix == prefix and fits_tables(svm) else None
+        svm = _with_valid_parameters(svms[outer_key], inner)
+        if svm is None or not (plan := _table_plan(context, svm, is_wrapped=bool(prefix))):
             ordinary.append(cell)
             continue
-        if (key := (outer_key, parameters_key(inner))) not in paths:
-            paths[key] = PathCells(outer, clone(svm).set_params(**inner))
-        if getattr(paths[key].svm, "budget", None) is None and _is_valid(paths[key].svm, value):
-            paths[key].cells.append(cell)
-            paths[key].values.append(value)
-        else:
-            ordinary.append(cell)  # for a bad value its fit says what is wrong
-    return [path.in_solving_order() for path in paths.values() if path.cells], ordinary
+        inner.pop(plan.path_parameter, None)
+        path = paths.setdefault((outer_key, parameters_key(inner)), PathCells(outer, svm, plan))
+        path.cells.append(cell)
+        path.values.append(getattr(svm, plan.path_parameter))
+    return [path.in_solving_order() for path in paths.values()], ordinary
 
 
-def _is_valid(svm: Any, value: Any) -> bool:
-    """Whether all the SVM's parameters are, with this C or ν."""
-    svm = copy.copy(svm)
-    setattr(svm, svm._path_parameter, value)
+def _with_valid_parameters(svm: Any, parameters: Parameters) -> Any:
+    """An unfitted SVM with these parameters. None if one is bad: an ordinary fit says which."""
+    if svm is None or not set(parameters) <= set(vars(svm)):
+        return None
+    is_fitted = any(name.endswith("_") for name in vars(svm))
+    svm = clone(svm) if is_fitted else copy.copy(svm)
+    vars(svm).update(parameters)
     try:
         check_parameters(svm)
     except (TypeError, ValueError):
-        return False
-    return True
+        return None
+    return svm
+
+
+def _table_plan(context: CrossValidationContext, svm: Any, is_wrapped: bool) -> TablePlan | None:
+    # Steps before a precomputed kernel give no K between test rows, so there is no matrix to share.
+    if is_wrapped and get_tags(svm).input_tags.pairwise:
+        return None
+    n_features = math.prod(getattr(context.X, "shape", ())[1:])
+    plan: TablePlan | None = svm._table_plan(context.n_rows, n_features)
+    return plan
+
+
+def plan_jobs(context: CrossValidationContext, paths: list[PathCells], is_timed: bool) -> list[Job]:
+    """The jobs that use the same features are together, so that few of those are held at once.
+
+    If the search `is_timed` they go path by path, so that cells get all their scores early.
+    """
+    known: dict[Hashable, list[tuple[SharedFeatures, list[int]]]] = {}
+    jobs = []
+    for path in paths:
+        if (key := parameters_key(path.outer)) not in known:
+            groups = _splits_by_features(context, path.outer)
+            known[key] = [(SharedFeatures(context, path.outer, each[0]), each) for each in groups]
+        for features, splits in known[key]:
+            for batch in _splits_by_table(context, path, splits):
+                features.n_users += 1
+                jobs.append(Job(path, features, batch))
+    everything = (features for groups in known.values() for features, _ in groups)
+    order = {features: place for place, features in enumerate(everything)}
+    return jobs if is_timed else sorted(jobs, key=lambda job: order[job.features])
+
+
+def _splits_by_features(context: CrossValidationContext, outer: Parameters) -> list[list[int]]:
+    """The splits, in groups whose SVM sees the same features."""
+    numbers = range(len(context.splits))
+    if not innermost(context.estimator)[0]:
+        return [list(numbers)]
+    if not ignores_targets(context.with_parameters(outer) if outer else context.estimator):
+        return [[number] for number in numbers]
+    groups: dict[Hashable, list[int]] = {}
+    for number, (train, test, _) in enumerate(context.splits):
+        groups.setdefault((train.tobytes(), test.tobytes()), []).append(number)
+    return list(groups.values())
+
+
+def _splits_by_table(
+    context: CrossValidationContext, path: PathCells, splits: list[int]
+) -> Iterator[list[int]]:
+    """Those that can share a kernel, in batches of a bounded size."""
+    groups = {b"": splits}
+    if path.plan.depends_on_rows:
+        groups = {}
+        for split in splits:
+            groups.setdefault(context.splits[split].train.tobytes(), []).append(split)
+    entries = path.plan.model_size * len(path.values) * context.n_classes
+    step = max(1, ENTRIES_PER_TABLE // max(entries, 1))
+    for group in groups.values():
+        yield from (group[first : first + step] for first in range(0, len(group), step))
 
 
 def parameters_key(parameters: Parameters) -> Hashable:

@@ -1,4 +1,4 @@
-"""scikit-learn's cross-validation functions, with the folds of a kernel SVM on one task table."""
+"""scikit-learn's cross-validation functions, with the folds of an SVM in one table."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -18,23 +18,22 @@ from sklearn.utils import _safe_indexing, check_random_state, indexable
 from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import _num_samples
 
-from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.arrays import Floats
 from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
 from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.linear import LinearSVC
+from widemargin.estimators.table import FittedTable, Split, fits_tables
 from widemargin.search.folds import (
     CellResult,
     CrossValidationContext,
+    FittedSplits,
     Parameters,
-    Split,
     arguments_in_memory,
     splits_of,
 )
-from widemargin.search.plan import PATH_DIRECTIONS
-from widemargin.search.responses import RESPONSE_METHODS, Responses
-from widemargin.search.runner import ENTRIES_PER_TABLE, Runner
-from widemargin.search.sharing import can_share
+from widemargin.search.plan import ENTRIES_PER_TABLE
+from widemargin.search.runner import Runner
 from widemargin.search.wrappers import innermost
 
 # Unless they shuffle, these split the same rows in the same way whatever y is.
@@ -69,30 +68,37 @@ def cross_validate(
 ) -> dict[str, Any]:
     """scikit-learn's `cross_validate`, with the same arguments and results.
 
-    For a kernel SVM, alone or in a pipeline, folds share one kernel wherever their features and
+    For an SVM, alone or in a pipeline, folds share one kernel wherever their features and
     gamma are identical. Steps before the SVM are fitted on each fold's training rows alone. Under
     leave-one-out, only the rows that are support vectors are refitted, from the full solution.
 
     `n_jobs` is then a number of threads, and None takes the SVM's own. `verbose` shows a progress
     bar, and a fold's times are its share of the whole.
 
-    Everything else goes to scikit-learn's function: other estimators, `return_estimator`, metadata
-    routing, and scorers that need probabilities or are plain functions of the estimator.
+    Everything else goes to scikit-learn's function: other estimators, and metadata routing.
     """
     arguments = _checked(model_selection.cross_validate, locals())
     X, y, groups, params = _DATA(arguments)
     scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
     context = _context(estimator, X, y, params, scorer)
-    if return_estimator or not _is_shared(context):
+    if not _is_shared(context):
         return dict(model_selection.cross_validate(**arguments))
-    context = replace(context, error_score=error_score, return_train_score=return_train_score)
+    wanted: Parameters = {
+        "return_train_score": return_train_score,
+        "return_estimator": return_estimator,
+    }
+    context = replace(context, error_score=error_score, **wanted)
     splits: Iterable[Split] = _splits(context, context.y, cv, groups)
     splits = list(splits) if return_indices else splits
     results = _run(context, splits, n_jobs, verbose, pre_dispatch)
     _validation._warn_or_raise_about_fit_failures(results, error_score)
+    if callable(scoring):
+        _validation._insert_error_scores(results, error_score)
     table: dict[str, Any] = {
         name: np.array([result[name] for result in results]) for name in ("fit_time", "score_time")
     }
+    if return_estimator:
+        table["estimator"] = [result["estimator"] for result in results]
     if return_indices:
         train, test, _ = zip(*splits, strict=True)
         table["indices"] = {"train": train, "test": test}
@@ -139,14 +145,11 @@ def cross_val_predict(
     pre_dispatch: int | str = "2*n_jobs",
     method: str = "predict",
 ) -> Any:
-    """scikit-learn's `cross_val_predict`. It shares work as `cross_validate` does.
-
-    Probabilities go to scikit-learn's function.
-    """
+    """scikit-learn's `cross_val_predict`. It shares work as `cross_validate` does."""
     arguments = _checked(model_selection.cross_val_predict, locals())
     X, y, groups, params = _DATA(arguments)
     context = _PredictingContext(**vars(_context(estimator, X, y, params, None)), method=method)
-    if not _is_shared(context):
+    if not (_is_shared(context) and hasattr(estimator, method)):
         if method != "predict":
             arguments["estimator"] = _for_renumbered_labels(estimator, y)
         return model_selection.cross_val_predict(**arguments)
@@ -214,14 +217,19 @@ def permutation_test_score(
 class _PredictingContext(CrossValidationContext):
     """A split's "score" is the answer of `method` on its test rows."""
 
-    method: str
+    method: str = "predict"
 
-    @property
-    def scorer_needs_models(self) -> bool:
-        return self.method not in RESPONSE_METHODS or not hasattr(self.estimator, self.method)
+    def accepts(self, fitted: FittedTable) -> bool:
+        """Decision values and probabilities have a column for each class of all the rows."""
+        has_all_classes = fitted.classes is None or len(fitted.classes) == self.n_classes
+        return has_all_classes or self.method == "predict"
 
-    def score_responses(self, responses: Responses, split: int, rows: Indices) -> Array:
-        return responses.predictions if self.method == "predict" else responses.decision_values()
+    def needs_probabilities(self, svm: Any) -> bool:
+        return self.method not in ("predict", "decision_function")
+
+    def results(self, fits: FittedSplits, svm: Any) -> list[list[CellResult]]:
+        ends = np.cumsum([len(self.splits[split].test) for split in fits.splits])
+        return [[{"test_scores": own} for own in np.split(fits.answers(self.method)[0], ends[:-1])]]
 
     def ordinary_fit(self, parameters: Parameters, split: int, **_: Any) -> CellResult:
         train, test, y = self.splits[split]
@@ -302,9 +310,8 @@ def _context(
 
 
 def _is_shared(context: CrossValidationContext) -> bool:
-    svm = innermost(context.estimator)[1]
     is_routed = get_config()["enable_metadata_routing"]
-    return type(svm) in PATH_DIRECTIONS and not is_routed and can_share(context, svm)
+    return fits_tables(innermost(context.estimator)[1]) and not is_routed
 
 
 def _splits(context: CrossValidationContext, y: Any, cv: Any, groups: Any) -> Iterator[Split]:

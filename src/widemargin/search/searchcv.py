@@ -41,8 +41,8 @@ from widemargin.search.workers import run_on_workers
 class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
     """`GridSearchCV`, with the same scores in a fraction of the time.
 
-    For a kernel SVM, alone or inside `Pipeline` and `TransformedTargetRegressor`, cells share
-    their preprocessing, distances and kernels, and each C starts from the solution for the last.
+    For an SVM, alone or inside `Pipeline` and `TransformedTargetRegressor`, cells share their
+    preprocessing and kernels, and each C starts from the solution for the last.
     Every cell is still solved to `tol`. Any other estimator gets ordinary fits, and so does a
     search with scikit-learn's callbacks.
     Where there is a current Dask `distributed` client, the work is spread over its workers.
@@ -54,7 +54,7 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
         None chooses values of C or ν, gamma and epsilon from the data: a coarse grid, which widens
         while the best cell is on its edge, and then a fine one.
     n_jobs : int or None, default=None
-        Threads for a kernel SVM, where None is every core. Processes for ordinary fits, where
+        Threads for an SVM, where None is every core. Processes for ordinary fits, where
         None is one. The SVM's `cache_size` caps the kernel memory of the whole search.
     verbose : int, default=0
         Whether to show a progress bar, with the time left.

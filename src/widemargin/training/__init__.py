@@ -1,19 +1,14 @@
 """From a data set to quadratic programs, and from their solutions to a model.
 
-one_vs_one       a classifier: a problem for each class pair
-single_output    a regressor or a one-class model: one problem
-budget           either, in the span of a few rows (landmarks)
-subsets          one SVM on many subsets of the rows, for cross-validation
-table            solves a table of such problems on threads
-sharing          how its tasks get their kernel values, memory and threads
-tasks            the compiled loop over its tasks
-pairs            where one task's samples and coefficients are
-solving          build, solve and recover, for one formulation
-precision_limit  a usable model where float64 cannot hold the optimum
-duplicates       equal rows merged into one weighted sample, and shared out again
-conflicts        equal rows with different targets, which rule out a hard margin
-calibration      held-out decision values, for Platt scaling (platt)
-memory           how a fit divides its memory
-context, model   what a fit is given, and what it returns
-linear           the same for `LinearSVC` and `LinearSVR`, with linear_data and linear_tasks
+table           `solve_table`: an SVM on subsets of the rows, along a path, on threads
+tasks           the compiled loop over its tasks
+layout          the arrays that the loop reads and writes
+duplicates      equal rows merged into one weighted sample, and shared out again
+sharing         how the tasks get their kernel values, memory and threads
+memory          how one task divides its memory
+leaving_out     a table of subsets that start from the fit on all rows
+calibration     held-out decision values, for Platt scaling (platt)
+context, model  what a fit is given, and what it returns
+budget          a fit in the span of a few rows (landmarks)
+linear          `LinearSVC` and `LinearSVR`, with linear_data and linear_tasks
 """

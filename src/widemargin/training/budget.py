@@ -14,15 +14,14 @@ import numpy as np
 from widemargin.core.arrays import Array, Bytes, Floats, Indices, Mask
 from widemargin.core.certificate import merge_certificates
 from widemargin.core.progress import convergence
-from widemargin.formulations.base import Formulation
+from widemargin.formulations.base import Hyperparameters
 from widemargin.operators.sources import KernelSource
 from widemargin.operators.span import Span
 from widemargin.solvers.budget.loss import EITHER, NEGATIVE, POSITIVE, SmoothedLoss
 from widemargin.solvers.budget.newton import SpanSolution, solve_in_span
 from widemargin.solvers.stopping import Stopping
-from widemargin.training.calibration import CALIBRATION_FOLDS, Calibration
+from widemargin.training.calibration import CALIBRATION_FOLDS, Calibration, LabelledClasses
 from widemargin.training.context import FitContext
-from widemargin.training.duplicates import LabelledClasses
 from widemargin.training.landmarks import Budget, Targets, choose_landmarks
 from widemargin.training.model import KernelModel
 from widemargin.training.platt import fit_sigmoid
@@ -70,22 +69,20 @@ def budgeted_classifier(
 
 
 def budgeted_regressor(
-    formulation: Formulation,
+    hyper: Hyperparameters,
     source: KernelSource,
     y: Floats,
     weights: Floats,
     context: FitContext,
     budget: Budget,
 ) -> KernelModel:
-    targets = Targets(
-        np.broadcast_to(np.intp(0), len(y)), 1, y, weights, formulation.C, float(y.std())
-    )
+    targets = Targets(np.broadcast_to(np.intp(0), len(y)), 1, y, weights, hyper.C, float(y.std()))
     landmarks = choose_landmarks(source, targets, budget, context.stopping)
     span = _span(source, np.arange(len(y)), targets, context.stopping, landmarks[0])
     mean = float(np.average(y, weights=weights))
     width = max(FIRST_WIDTH * targets.spread, context.stopping.tol)
     signs = np.full(len(y), EITHER, np.uint8)
-    loss = SmoothedLoss(signs, weights, formulation.C, formulation.epsilon, width)
+    loss = SmoothedLoss(signs, weights, hyper.C, hyper.epsilon, width)
     solution = solve_in_span(span, loss, y - mean, _stopping(context, 0, 1))
     solution = solution._replace(intercept=solution.intercept + mean)
     return _gathered(landmarks, [(0, 0)], [(span.landmarks, solution)], source.origin)

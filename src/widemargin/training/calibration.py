@@ -4,7 +4,7 @@ As in LIBSVM there are five folds. Here each starts from the pair's own solution
 """
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,18 +20,25 @@ from widemargin.core.arena import (
 )
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.jit import inlined, subroutine
-from widemargin.formulations.base import C_SVC, BinaryModel, Formulation, TrainingSet
+from widemargin.formulations.base import BinaryModel, Hyperparameters, TrainingSet
+from widemargin.formulations.classification import fit_c_svc
 from widemargin.operators.matrix import kernel_matrix, precise_products, products
 from widemargin.solvers.qp.full_products import full_products
 from widemargin.solvers.qp.options import QPSettings
 from widemargin.solvers.qp.problem import WarmStart, position_of
-from widemargin.training.duplicates import LabelledClasses
 from widemargin.training.platt import fit_sigmoid
-from widemargin.training.solving import fit
 
 CALIBRATION_FOLDS = 5
 # An error this large in a held-out decision value is far below what the sigmoid's fit can tell.
 NEGLIGIBLE_SCORE_ERROR = 1e-2
+
+
+class LabelledClasses(NamedTuple):
+    """Each row's class, as a position in `labels`, and its weight times its class's."""
+
+    codes: Indices
+    labels: list[Any]
+    weights: Floats
 
 
 class Calibration(NamedTuple):
@@ -73,9 +80,10 @@ def stratified_folds(
     """
     weighted = np.flatnonzero(classes.weights)
     distinct, first = np.unique(groups[weighted], return_index=True)
-    order = random.permutation(len(distinct))
+    # In the order of the rows, so that the folds do not depend on how the groups are numbered.
+    order = np.argsort(first)[random.permutation(len(distinct))]
     order = order[np.argsort(classes.codes[weighted[first]][order], kind="stable")]
-    fold_of_group = np.zeros(len(groups), np.intp)
+    fold_of_group = np.zeros(groups.max() + 1, np.intp)
     fold_of_group[distinct[order]] = np.arange(len(order)) % CALIBRATION_FOLDS
     return fold_of_group[groups]
 
@@ -122,7 +130,7 @@ def _held_out_values(
 
     The folds of a ν-SVC use the C that its ν stands for, which is feasible on any samples.
     """
-    arena, formulation = data.arena, Formulation(C_SVC, model.C, 0.0, 0.0)
+    arena, hyper = data.arena, Hyperparameters(model.C, 0.0, 0.0)
     f = new_floats(arena, len(folds))
     for fold in range(CALIBRATION_FOLDS):
         if settings.clock.is_out_of_time:
@@ -135,10 +143,8 @@ def _held_out_values(
             taken(arena, data.weights, train),
             position_of(data.n_positive, train),
         )
-        warm_start = _without(data, whole, train, test)
-        values = _decision_values(
-            data, test, train, fit(formulation, subset, settings, warm_start)[0]
-        )
+        own_model = fit_c_svc(hyper, subset, settings, _without(data, whole, train, test))[0]
+        values = _decision_values(data, test, train, own_model)
         for at in range(len(test)):
             f[test[at]] = values[at]
         release(arena, start)
@@ -148,11 +154,8 @@ def _held_out_values(
 @inlined
 def _split(data: TrainingSet, folds: Indices, fold: int) -> tuple[Indices, Indices]:
     """The samples outside the fold, and those in it."""
-    train, test, n_test = (
-        new_indices(data.arena, len(folds)),
-        new_indices(data.arena, len(folds)),
-        0,
-    )
+    train, test = new_indices(data.arena, len(folds)), new_indices(data.arena, len(folds))
+    n_test = 0
     for at in range(len(folds)):
         train[at - n_test] = test[n_test] = at
         n_test += folds[at] == fold
@@ -164,10 +167,8 @@ def _without(data: TrainingSet, whole: WarmStart, train: Indices, test: Indices)
     """The solution on the samples `train`, with the part of the others taken out of Ka."""
     arena = data.arena
     support = taken(arena, test, nonzero(arena, taken(arena, whole.a, test)))
-    Ka, errors = (
-        products(data.matrix, train, support, taken(arena, whole.a, support)),
-        new_floats(arena, len(train)),
-    )
+    Ka = products(data.matrix, train, support, taken(arena, whole.a, support))
+    errors = new_floats(arena, len(train))
     for at in range(len(train)):
         Ka[at], errors[at] = whole.products[train[at]] - Ka[at], 2 * whole.errors[train[at]]
     return WarmStart(taken(arena, whole.a, train), Ka, errors)

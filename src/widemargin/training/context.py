@@ -8,7 +8,7 @@ from widemargin.solvers.stopping import Stopping
 
 
 class InitialPoint(NamedTuple):
-    """The `support`, `dual_coef` and perhaps `products` of a `KernelModel` of the first rows."""
+    """The `support`, `dual_coef` and perhaps `products` of a `KernelModel` of X's first rows."""
 
     support: Indices
     dual_coef: Floats
@@ -26,7 +26,7 @@ class FitContext(NamedTuple):
         Told what share of the work is done, as that of part 0.
     initial : InitialPoint or None
     keeps_products : bool
-        Whether the model is to have `products`. The path must then be one value.
+        Whether the model is to have `products`. The table must then be all rows at one value.
     """
 
     stopping: Stopping

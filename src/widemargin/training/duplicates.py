@@ -1,133 +1,182 @@
-"""From the caller's rows to a problem's samples, and back.
+"""From the caller's rows to the samples of a table's problems, and back.
 
-Rows of weight zero are left out. Equal rows with equal targets are merged into one sample with
-their total weight, which has the same optimum and fewer variables.
+Rows of weight zero are left out. Within a subset, equal rows with equal targets are merged into one
+*entry* with their total weight, which has the same optimum and fewer variables.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.core.arena import Arena, fill, new_indices, new_mask, new_zeros, with_arena
-from widemargin.core.arrays import EPS, Floats, Floats2D, Indices, Mask
-from widemargin.core.jit import compiled
+from widemargin.core.arena import Arena, fill, mark, new_indices, new_mask, release, with_arena
+from widemargin.core.arrays import EPS, Array, Floats, Floats2D, Indices, Indices2D
+from widemargin.core.jit import compiled, inlined, record, subroutine
+
+# An odd multiplier near 2^64 over the golden ratio, whose products spread a key over the high bits.
+HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def is_support(coefficients: Floats) -> Mask:
-    """Whether each column has a coefficient other than 0."""
-    return np.asarray(np.logical_or.reduce(coefficients))
-
-
-class LabelledClasses(NamedTuple):
-    """Each row's class, as a position in `labels`, and its weight times its class's."""
-
-    codes: Indices
-    labels: list[Any]
-    weights: Floats
-
-
-class DistinctRows(NamedTuple):
-    """Distinct samples, each standing for one or more of the caller's rows: its members.
+@record
+class Entries(NamedTuple):
+    """The rows of all subsets, one subset after the other, and the entries that they make.
 
     Attributes
     ----------
-    rows, weights : arrays of shape (n_samples,)
-        One member of each sample, and the total weight of all its members.
-    members, member_weights, sample_of_member : arrays of shape (n_members,)
-        Each row that has weight, that weight, and the sample that it belongs to.
-    bounds : array of shape (n_classes + 1,)
-        The samples of class i are those from bounds[i] to bounds[i + 1].
+    starts : (n_subsets + 1,)
+        Where each subset's rows begin in the list.
+    rows, keys, weights, entry_of : (n_listed,)
+        Each listed row's number in X; its class, or the bits of its target; its weight; and its
+        entry, or -1 if it has no weight.
+    leaders, totals : (n_entries,)
+        The position in the list of each entry's first row, and the weight of all its rows.
+    bounds : (n_subsets, n_classes + 1)
+        Class i of subset s is the entries from bounds[s, i] to bounds[s, i + 1].
     """
 
+    starts: Indices
     rows: Indices
+    keys: Indices
     weights: Floats
-    members: Indices
-    member_weights: Floats
-    sample_of_member: Indices
-    bounds: Indices
+    entry_of: Indices
+    leaders: Indices
+    totals: Floats
+    bounds: Indices2D
 
     @classmethod
     def merge(
-        cls, first: Indices, codes: Indices, n_classes: int, weights: Floats
-    ) -> "DistinctRows":
-        """Samples and members are sorted by class, and then by row.
+        cls,
+        groups: Indices,
+        starts: Indices,
+        listed: tuple[Indices, Array, Floats],
+        n_classes: int,
+    ) -> "Entries":
+        """`listed` is the rows, their targets and their weights. `n_classes` is 1 without classes.
 
-        `first` has each row's first duplicate, which may itself have no weight. Without classes,
-        `codes` is all 0.
+        `groups` has, for each row of X, a number that equal rows have in common.
         """
-        (rows, members, samples), (totals, own) = (
-            np.empty((3, len(first)), np.intp),
-            np.empty((2, len(first))),
-        )
-        merged = cls(rows, totals, members, own, samples, np.empty(n_classes + 1, np.intp))
-        n, m = with_arena(_merge, first, codes, np.ascontiguousarray(weights), merged)
-        return cls(rows[:n], totals[:n], members[:m], own[:m], samples[:m], merged.bounds)
+        rows, targets, weights = listed
+        # Adding zero turns -0.0 into 0.0, so that equal targets have equal bits.
+        keys = targets if n_classes > 1 else (targets + 0.0).view(np.intp)
+        (entry_of, leaders), totals = np.empty((2, len(rows)), np.intp), np.zeros(len(rows))
+        bounds = np.zeros((len(starts) - 1, n_classes + 1), np.intp)
+        by_row = starts, rows, keys, weights, entry_of
+        count = with_arena(_merge, groups, cls(*by_row, leaders, totals, bounds))
+        return cls(*by_row, leaders[:count], totals[:count], bounds)
 
-    def share_out(self, coefficients: Floats, C: Floats) -> tuple[Indices, Indices, Floats]:
-        """The rows that are support vectors, their number in each class, and their coefficients.
+    def share_out(
+        self, subset: int, coefficients: Floats, C: Floats
+    ) -> tuple[Indices, Indices, Floats]:
+        """A subset's support vectors, their number in each class, and their coefficients.
 
-        `coefficients` is in LIBSVM's layout, with a column per sample. `C` has each class pair's.
-        Members share a column in proportion to their weights. Where a coefficient is at its bound,
-        C * weight, each member lands exactly on its own bound.
+        The first are positions among the subset's rows, sorted by class. `coefficients` is in
+        LIBSVM's layout, with a column per entry, and `C` has each class pair's. An entry's rows
+        share its column in proportion to their weights. Where a coefficient is at its bound,
+        C * weight, each row lands exactly on its own bound.
         """
-        support, n_support = (
-            np.empty(len(self.members), np.intp),
-            np.zeros(len(self.bounds) - 1, np.intp),
-        )
-        support = support[: with_arena(_find_support, self, coefficients, support, n_support)]
-        shares = np.empty((len(coefficients), len(support)))
-        _share_out(self, coefficients, C, support, n_support, shares)
-        return self.members[support], n_support, shares
+        first, last = self.starts[subset], self.starts[subset + 1]
+        support = np.empty(last - first, np.intp)
+        n_support = np.zeros(self.bounds.shape[1] - 1, np.intp)
+        count = with_arena(_find_support, self, subset, coefficients, support, n_support)
+        shares = np.empty((len(coefficients), count))
+        _share_out(self, coefficients, C, support[:count], n_support, shares)
+        return support[:count] - first, n_support, shares
 
-    def add_up(self, support: Indices, coefficients: Floats) -> Floats:
-        """The reverse of `share_out`: a column per sample. Rows that are no member drop out."""
-        n_samples = len(self.rows)
-        sample_of_row = np.full(max(self.members.max(), support.max(initial=0)) + 1, n_samples)
-        sample_of_row[self.members] = self.sample_of_member
-        samples = sample_of_row[support]
-        return np.array([np.bincount(samples, row, n_samples + 1)[:-1] for row in coefficients])
+    def add_up(self, by_row: Floats) -> Floats:
+        """The reverse of `share_out`: a column for each entry, from one for each row of X."""
+        places, size = self.entry_of + 1, len(self.leaders) + 1
+        return np.array([np.bincount(places, each[self.rows], size)[1:] for each in by_row])
 
-    def from_rows(self, by_row: Floats) -> Floats:
-        """A column per sample, from one for each of the first rows. It is NaN for the others."""
-        padded = np.pad(by_row, [(0, 0), (0, 1)], constant_values=np.nan)
-        return padded.take(np.minimum(self.rows, by_row.shape[1]), axis=1)
 
-    def to_rows(self, by_sample: Floats, n_rows: int) -> Floats:
-        """The reverse. A row that is no member gets NaN."""
-        by_row = np.full((len(by_sample), n_rows), np.nan)
-        by_row[:, self.members] = by_sample.take(self.sample_of_member, axis=1)
-        return by_row
+@compiled
+def _merge(arena: Arena, groups: Indices, out: Entries) -> int:
+    """Number the entries of each subset by class and then by their first row. Return how many."""
+    n_entries = 0
+    for subset in range(len(out.bounds)):
+        start, first, bounds = mark(arena), out.starts[subset], out.bounds[subset]
+        leader_of = _leaders(arena, groups, out, first, out.starts[subset + 1])
+        for at in range(len(leader_of)):
+            bounds[_class_of(out, first + at) + 1] += leader_of[at] == first + at
+        next_entry, bounds[0] = new_indices(arena, len(bounds)), n_entries
+        for code in range(len(bounds) - 1):
+            next_entry[code] = bounds[code]
+            bounds[code + 1] += bounds[code]
+        for at in range(first, first + len(leader_of)):
+            leader, code = leader_of[at - first], _class_of(out, at)
+            if leader == at:
+                out.entry_of[at], out.leaders[next_entry[code]] = next_entry[code], at
+                next_entry[code] += 1
+            out.entry_of[at] = out.entry_of[leader] if leader >= 0 else -1
+            if leader >= 0:
+                out.totals[out.entry_of[at]] += out.weights[at]
+        n_entries = bounds[-1]
+        release(arena, start)
+    return int(n_entries)
 
-    def on_all_rows(self, values: Floats, n_rows: int) -> Floats:
-        """A value for each sample, shared out over an array with an entry per caller's row."""
-        by_row, samples = np.zeros(n_rows), self.sample_of_member
-        by_row[self.members] = values[samples] * (self.member_weights / self.weights[samples])
-        return by_row
+
+@subroutine
+def _leaders(arena: Arena, groups: Indices, listed: Entries, first: int, last: int) -> Indices:
+    """For each of these listed rows, the first with its group and its key; -1 if it has no weight.
+
+    A hash table with linear probing has the leaders so far.
+    """
+    n_bits = 1
+    while 1 << n_bits < 2 * (last - first):
+        n_bits += 1
+    leader_of, table = new_indices(arena, last - first), new_indices(arena, 1 << n_bits)
+    fill(leader_of, -1)
+    fill(table, -1)
+    for at in range(first, last):
+        if listed.weights[at] > 0:
+            group, key = groups[listed.rows[at]], listed.keys[at]
+            mixed = (np.uint64(key) * HASH_MULTIPLIER + np.uint64(group)) * HASH_MULTIPLIER
+            slot = np.intp(mixed >> np.uint64(64 - n_bits))
+            while table[slot] >= 0 and not (
+                groups[listed.rows[table[slot]]] == group and listed.keys[table[slot]] == key
+            ):
+                slot = (slot + 1) & (len(table) - 1)
+            leader_of[at - first] = table[slot] = at if table[slot] < 0 else table[slot]
+    return leader_of
+
+
+@inlined
+def _class_of(entries: Entries, listed_row: int) -> int:
+    return int(entries.keys[listed_row] if entries.bounds.shape[1] > 2 else 0)
 
 
 @compiled
 def _find_support(
-    arena: Arena, merged: DistinctRows, coefficients: Floats2D, support: Indices, n_support: Indices
+    arena: Arena,
+    entries: Entries,
+    subset: int,
+    coefficients: Floats2D,
+    support: Indices,
+    n_support: Indices,
 ) -> int:
-    """List the members whose sample has a coefficient, and count them by class and in all."""
-    has_coefficient, count, code = new_mask(arena, len(merged.rows)), 0, 0
+    """List the rows whose entry has a coefficient, and count them by class and in all."""
+    first, last = entries.starts[subset], entries.starts[subset + 1]
+    offset = entries.bounds[subset, 0]
+    has_coefficient = new_mask(arena, entries.bounds[subset, -1] - offset)
     for row in range(len(coefficients)):
-        for sample in range(len(has_coefficient)):
-            has_coefficient[sample] |= coefficients[row, sample] != 0
-    for member in range(len(merged.members)):
-        sample = merged.sample_of_member[member]
-        while sample >= merged.bounds[code + 1]:
-            code += 1
-        support[count] = member
-        count += has_coefficient[sample]
-        n_support[code] += has_coefficient[sample]
+        for at in range(len(has_coefficient)):
+            has_coefficient[at] |= coefficients[row, offset + at] != 0
+    unsorted, count = new_indices(arena, last - first), 0
+    for at in range(first, last):
+        if entries.entry_of[at] >= 0 and has_coefficient[entries.entry_of[at] - offset]:
+            unsorted[count], count = at, count + 1
+            n_support[_class_of(entries, at)] += 1
+    next_place, total = new_indices(arena, len(n_support)), 0
+    for code in range(len(n_support)):
+        next_place[code], total = total, total + n_support[code]
+    for at in unsorted[:count]:
+        support[next_place[_class_of(entries, at)]] = at
+        next_place[_class_of(entries, at)] += 1
     return count
 
 
 @compiled
 def _share_out(
-    merged: DistinctRows,
+    entries: Entries,
     coefficients: Floats2D,
     C: Floats,
     support: Indices,
@@ -141,43 +190,9 @@ def _share_out(
             i, j = (own, row + 1) if own <= row else (row, own)
             bound, last = C[i * (2 * n_classes - i - 1) // 2 + j - i - 1], last + n_support[own]
             for at in range(last - n_support[own], last):
-                sample, weight = (
-                    merged.sample_of_member[support[at]],
-                    merged.member_weights[support[at]],
-                )
-                a, total = coefficients[row, sample], merged.weights[sample]
+                entry, weight = entries.entry_of[support[at]], entries.weights[support[at]]
+                a, total = coefficients[row, entry], entries.totals[entry]
                 is_at_bound = abs(a) >= bound * total * (1 - 4 * EPS)
                 shares[row, at] = (
                     math.copysign(bound * weight, a) if is_at_bound else a * (weight / total)
                 )
-
-
-@compiled
-def _merge(
-    arena: Arena, first: Indices, codes: Indices, weights: Floats, out: DistinctRows
-) -> tuple[int, int]:
-    """Fill `out` by a counting sort, and return the numbers of samples and of members."""
-    totals, sample_of_row = new_zeros(arena, len(first)), new_indices(arena, len(first))
-    next_sample, next_member = (
-        new_indices(arena, len(out.bounds)),
-        new_indices(arena, len(out.bounds)),
-    )
-    fill(next_sample, 0)
-    fill(next_member, 0)
-    for row in range(len(first)):
-        next_sample[codes[row] + 1] += totals[first[row]] == 0 and weights[row] > 0
-        next_member[codes[row] + 1] += weights[row] > 0
-        totals[first[row]] += weights[row]
-    out.bounds[0] = 0
-    for code in range(1, len(out.bounds)):
-        out.bounds[code] = next_sample[code] = next_sample[code] + next_sample[code - 1]
-        next_member[code] += next_member[code - 1]
-    for row in range(len(first)):
-        if totals[row] > 0:
-            sample_of_row[row] = at = next_sample[codes[row]]
-            out.rows[at], out.weights[at], next_sample[codes[row]] = row, totals[row], at + 1
-        if weights[row] > 0:
-            at = next_member[codes[row]]
-            out.members[at], out.member_weights[at] = row, weights[row]
-            out.sample_of_member[at], next_member[codes[row]] = sample_of_row[first[row]], at + 1
-    return next_sample[-1], next_member[-1]

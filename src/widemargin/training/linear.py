@@ -4,6 +4,7 @@
 it. `linear_tasks.py` solves those side by side, and this file gathers their results.
 """
 
+import copy
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -80,6 +81,15 @@ class LinearTrainer:
         self._data = linear_data(
             X, self._columns, weights, intercept_scaling, options.free_intercept_scaling
         )
+
+    def on_rows(self, rows: Indices, threads: int) -> "LinearTrainer":
+        """A trainer for some of the rows, which shares their values with this one."""
+        part, data = copy.copy(self), self._data
+        part._n_samples, part._threads = len(rows), threads
+        part._data = data._replace(
+            rows=data.rows.take(rows), squared_norms=data.squared_norms[rows]
+        )
+        return part
 
     def fit(
         self,

@@ -5,6 +5,7 @@ import numpy as np
 from widemargin.core.errors import TooLargeError
 from widemargin.core.resources import total_memory
 from widemargin.operators.base import Operator, block_bytes
+from widemargin.operators.cache import CACHING_WORK
 from widemargin.operators.low_rank import max_factor_bytes
 from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.working_set import memory_wanted
@@ -34,6 +35,12 @@ class MemoryBudget:
     def times_in(self, memory: int) -> int:
         """How many such problems fit in `memory` bytes at once."""
         return memory // max(self.solver + self.cache + self.factor, 1)
+
+
+def tables_at_once(n_rows: int, n_features: int, memory: int) -> int:
+    """How many tables on such data fit in `memory` bytes. One's own use never depends on that."""
+    has_gram = n_features > CACHING_WORK / 2
+    return max(1, memory // (memory_wanted(n_rows) + has_gram * 4 * n_rows**2))
 
 
 def refuse_too_large(shape: tuple[int, ...], bytes_for_copies: int) -> None:

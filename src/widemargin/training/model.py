@@ -6,11 +6,9 @@ import numpy as np
 
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.certificate import Certificate
-from widemargin.operators.base import Operator
-from widemargin.operators.low_rank import looks_definite
 from widemargin.solvers.qp.problem import STATUSES
-from widemargin.training.duplicates import DistinctRows, is_support
-from widemargin.training.tasks import (
+from widemargin.training.duplicates import Entries
+from widemargin.training.layout import (
     C_BOUND,
     DUAL,
     INTERCEPT,
@@ -30,7 +28,7 @@ class KernelModel(NamedTuple):
     Attributes
     ----------
     support : array of shape (n_support_vectors,)
-        Rows of the caller's X, sorted by class.
+        Positions among the training rows, sorted by class.
     n_support : array of shape (n_classes,)
     dual_coef : array of shape (n_classes - 1, n_support_vectors)
         See `prediction.weights.weights_by_output`. Without classes it has one row.
@@ -55,14 +53,16 @@ class KernelModel(NamedTuple):
 
 
 def kernel_model(
-    samples: DistinctRows, operator: Operator, coefficients: Floats, summaries: Floats
+    entries: Entries,
+    subset: int,
+    coefficients: Floats,
+    summaries: Floats,
+    is_convex: bool,
+    origin: Floats,
 ) -> KernelModel:
-    """The model on the caller's rows, from one value of a `TaskResults` on these samples."""
+    """A subset's model, from the table's `coefficients` and its own `summaries` at one value."""
     columns = summaries.T.copy()
-    support, n_support, dual_coef = samples.share_out(coefficients, columns[C_BOUND])
-    is_convex = operator.definite
-    if is_convex is None:
-        is_convex = looks_definite(operator, is_support(coefficients).nonzero()[0])
+    support, n_support, dual_coef = entries.share_out(subset, coefficients, columns[C_BOUND])
     return KernelModel(
         support=support,
         n_support=n_support,
@@ -71,7 +71,7 @@ def kernel_model(
         squared_norms=columns[SQUARED_NORM],
         steps=columns[STEPS].astype(np.intp),
         certificate=merged_certificate(summaries, is_convex),
-        origin=operator.origin,
+        origin=origin,
         sigmoids=summaries[:, PLATT_A : PLATT_A + 2],
     )
 

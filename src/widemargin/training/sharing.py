@@ -15,7 +15,9 @@ import numpy as np
 from widemargin.core.arrays import Indices, Indices2D
 from widemargin.core.jit import compiled
 from widemargin.core.threads import WORK_PER_THREAD
-from widemargin.operators.base import BlockBuffer, Operator, block_bytes
+from widemargin.kernels.precision import Precision
+from widemargin.kernels.tiles.shapes import EXP2
+from widemargin.operators.base import BlockBuffer, Operator, block_bytes, empty_block
 from widemargin.operators.cache import CachedOperator, is_worth_caching
 from widemargin.operators.levels import EMPTY_LEVELS, NO_FLOATS, Level, SharedKernel
 from widemargin.operators.requests import OperatorFactory
@@ -41,6 +43,8 @@ REUSED_BYTES = 2**25
 REQUESTS_WORK = 2e7
 # A warm-started solve needs about this share of the kernel values of a first one.
 LATER_SOLVE_SHARE = 0.3
+# With this many solves on a Gram matrix, one in float64 costs little beside them.
+SOLVES_FOR_DOUBLE_GRAM = 16
 # Tasks differ in size, so with operators threads balance only if each gets at least this many.
 TASKS_PER_THREAD = 3
 # A product packs all its rows once, which takes this many columns to repay.
@@ -96,21 +100,33 @@ class Sharing(NamedTuple):
 
 
 def plan_sharing(
-    whole: Operator, size: TableSize, n_variables: int, n_solves: int, context: FitContext
+    whole: Operator,
+    size: TableSize,
+    n_variables: int,
+    n_solves: int,
+    is_small: bool,
+    context: FitContext,
 ) -> Sharing:
-    """`n_variables` is that of the largest task, and `n_solves` the number of solves in each."""
+    """`n_variables` is that of the largest task, and `n_solves` the number of solves in each.
+
+    Tasks that are `is_small` stay in float64.
+    """
     small, memory = whole.for_small_problems(), context.memory
     level = small.level()
     if _needs_operators(level, size):
         return _by_operators(whole, size, n_variables, memory)
+    wants_gram = False
     if len(level.terms):
         by_gram, by_tiles, by_operators = _estimated_work(small, size, n_solves, context)
         if by_operators < min(by_gram, by_tiles):
             return _by_operators(whole, size, n_variables, memory)
-        if by_gram < by_tiles:
-            gram, positions = small.gram()
-            level, memory = level._replace(stored=gram, positions=positions), memory - gram.nbytes
-    kernel = _shared_kernel(small, _levels(small, level, size))
+        wants_gram = by_gram < by_tiles
+    if wants_gram and not is_small and _wants_both_precisions(small, level, size, n_solves, memory):
+        levels = _stored_in_both_precisions(small)
+    else:
+        levels = _levels(small, _with_gram(small, level) if wants_gram else level, size)
+    memory -= sum(each.stored.nbytes for each in levels) * wants_gram
+    kernel = _shared_kernel(small, levels)
     budget = MemoryBudget(memory, small, n_variables, False, DIRECT_OPTIONS)
     work = n_solves * (size.n_tasks * TASK_WORK + size.kernel_values * 4 * GATHER_WORK)
     at_once = min(small.threads, size.n_tasks, work // WORK_PER_THREAD, budget.times_in(memory))
@@ -133,13 +149,15 @@ def _estimated_work(
     """
     cost, reuse = operator.cost_per_value, 1 + LATER_SOLVE_SHARE * (n_solves - 1)
     once, reads = size.kernel_values * cost, size.kernel_values * reuse * GATHER_WORK
-    gram_bytes, gram_work = block_bytes(operator.size, operator.dtype), operator.size**2 / 2 * cost
+    gram_bytes, gram_work = block_bytes(operator.size, operator.dtype), operator.gram_work()
     # `max_time` cannot interrupt a Gram matrix, so it must leave time to solve in.
     is_in_time = gram_work <= max(LARGEST_PRODUCT_WORK, context.stopping.work_left() / 2)
     may_store = is_in_time and gram_bytes <= SHARED_MEMORY_SHARE * context.memory
     if size.n_tasks == 1:
-        # The task would compute much the same values itself, but on one thread and for each solve.
-        is_worthwhile = n_solves > 1 or once > 2 * WORK_PER_THREAD
+        # A small task computes its own Gram matrix, but on one thread. A larger one computes much
+        # of it again for each solve.
+        is_repeated = n_solves > 1 and size.largest > DEFAULT_OPTIONS.small_problem
+        is_worthwhile = is_repeated or once > min(2 * WORK_PER_THREAD, 2 * gram_work)
         return (gram_work / 2 if may_store and is_worthwhile else np.inf), once * reuse, np.inf
     by_gram = gram_work + max(gram_bytes - REUSED_BYTES, 0) * FRESH_BYTE_WORK + reads
     is_short = size.largest <= LARGEST_TASK and size.largest**2 * cost <= LARGEST_PRODUCT_WORK
@@ -149,6 +167,40 @@ def _estimated_work(
         once * reuse if is_short else np.inf,
         by_operators + size.n_tasks * n_solves * REQUESTS_WORK,
     )
+
+
+def _with_gram(operator: Operator, level: Level) -> Level:
+    gram, positions = operator.gram()
+    return level._replace(stored=gram, positions=positions)
+
+
+def _wants_both_precisions(
+    operator: Operator, level: Level, size: TableSize, n_solves: int, memory: int
+) -> bool:
+    """Along a path, C grows until float32 is too coarse. A Gram matrix then serves in float64 too.
+
+    The kernel must be exp(-distance), whose values are at most 1, so that their rounding is known.
+    """
+    is_long = n_solves > 1 and size.n_tasks * n_solves >= SOLVES_FOR_DOUBLE_GRAM
+    fits = 3 * block_bytes(operator.size, np.float32) <= SHARED_MEMORY_SHARE * memory
+    return is_long and fits and level.formula.link == EXP2
+
+
+def _stored_in_both_precisions(operator: Operator) -> list[Level]:
+    """The float32 matrix is the other one rounded, which adds far less error than the tiles do."""
+    precise = operator if operator.dtype == np.float64 else operator.at_higher_precision()
+    assert precise is not None
+    double = _with_gram(precise, precise.level())
+    size = double.positions.max() + 1
+    gram = empty_block(size, size, np.float32)
+    gram[:size] = double.stored[:size]
+    single = EMPTY_LEVELS[np.float32]._replace(
+        row_error=double.row_error + Precision.SINGLE.roundoff,
+        column_error=double.column_error,
+        stored=gram,
+        positions=double.positions,
+    )
+    return [single, double]
 
 
 def _levels(operator: Operator, level: Level, size: TableSize) -> list[Level]:
@@ -170,7 +222,8 @@ def _shared_kernel(
     return SharedKernel(
         single=by_dtype[np.float32],
         double=by_dtype[np.float64],
-        starts_single=operator.dtype == np.float32,
+        starts_single=levels[0].terms.dtype == np.float32,
+        operator_is_single=operator.dtype == np.float32,
         diagonal=np.ascontiguousarray(operator.diagonal()),
         origin_products=operator.origin_products() if len(origin) else NO_FLOATS,
         origin_squared_norm=float(np.square(origin).sum()) if len(origin) else 0.0,

@@ -1,115 +1,230 @@
-"""Solves a task table on threads."""
+"""The table: one SVM on many subsets of the same rows, at each value on a regularisation path.
 
-from collections.abc import Callable
+An ordinary fit is a table of one subset and one value. Cross-validation has a subset for each
+split, and a permutation test one for each split of each permutation. They all share one kernel.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.core.arena import with_arena
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arena import Arena, fill, new_indices, with_arena
+from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.core.errors import NotSeparableError
+from widemargin.core.jit import compiled
 from widemargin.core.progress import ProgressCallback, convergence
 from widemargin.core.threads import WORK_PER_THREAD, run_on_threads
-from widemargin.formulations.base import SPHERE
+from widemargin.formulations.base import Hyperparameters
+from widemargin.formulations.records import FORMULATIONS, Formulation, TrainingRows
 from widemargin.kernels.precision import Precision
-from widemargin.operators.base import Operator
-from widemargin.operators.levels import NO_FLOATS, NO_INDICES, SharedKernel
+from widemargin.operators.levels import NO_FLOATS, NO_INDICES
+from widemargin.operators.low_rank import looks_definite
 from widemargin.operators.requests import TaskOperators
 from widemargin.operators.sources import KernelSource
 from widemargin.operators.stored import GATHER_WORK
 from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPSettings
 from widemargin.solvers.stopping import Clock
-from widemargin.training.calibration import CALIBRATION_FOLDS
-from widemargin.training.context import FitContext
-from widemargin.training.duplicates import DistinctRows
+from widemargin.training.calibration import CALIBRATION_FOLDS, Calibration
+from widemargin.training.context import FitContext, InitialPoint
+from widemargin.training.duplicates import Entries
+from widemargin.training.layout import SUMMARY_COLUMNS, TaskResults, TaskTable
 from widemargin.training.model import KernelModel, kernel_model
-from widemargin.training.sharing import SHARED_MEMORY_SHARE, TableSize, plan_sharing
-from widemargin.training.tasks import (
-    SUMMARY_COLUMNS,
-    TASK_WORK,
-    Path,
-    TaskResults,
-    TaskTable,
-    run_tasks,
-)
+from widemargin.training.sharing import SHARED_MEMORY_SHARE, Sharing, TableSize, plan_sharing
+from widemargin.training.tasks import TASK_WORK, Path, run_tasks
 
 # One problem on more rows than this computes only the kernel values that it needs.
 LARGEST_WHOLE_KERNEL = 6000
+# float64 and an exact finish double a small problem's work. So a table of them gets those only if
+# it is quick in any case: if its kernel matrices together, by symmetry, have at most these values.
 SMALL_TABLE = 2**20
-# The optional fields of a `TaskTable`, all left out.
 NO_MATRIX = np.empty((0, 0))
-NO_OPTIONS = NO_FLOATS, NO_MATRIX, NO_MATRIX, NO_INDICES, NO_FLOATS, NO_INDICES, NO_INDICES
+
+
+class Subset(NamedTuple):
+    """The rows of X that one model is fitted on, and the rows `test` that it is to predict.
+
+    `targets` and `weights` have a value for each of `rows`, and so has any `calibration`. A target
+    is a position among the table's labels, or else a float.
+    """
+
+    rows: Indices
+    targets: Array
+    weights: Floats
+    test: Indices = NO_INDICES
+    calibration: Calibration | None = None
+
+
+class SubsetTable(NamedTuple):
+    """What to fit, on the `n_rows` rows of a source. `labels` is empty without classes."""
+
+    source: KernelSource
+    n_rows: int
+    labels: list[Any]
+    subsets: Sequence[Subset]
+    formulation: Formulation
+    path: Sequence[Hyperparameters]
 
 
 class SolvedTable(NamedTuple):
-    """The arrays of `TaskResults`, and K. The first three have an axis for the path's values."""
+    """The results of each subset at each value on the path.
 
-    coefficients: Floats
-    summaries: Floats
+    Attributes
+    ----------
+    decision_values : (n_values, all test rows, n_outputs)
+        One subset after the other. In the class pair (i, j), with i < j, i is positive.
+    summaries : (n_values, n_subsets, n_outputs, SUMMARY_COLUMNS)
+    model : function
+        Makes the model, given the numbers of a value and of a subset.
+    """
+
     decision_values: Floats
-    products: Floats
-    operator: Operator
+    summaries: Floats
+    model: Callable[[int, int], KernelModel]
 
 
-def plain_table(bounds: Indices, samples: Indices, weights: Floats) -> TaskTable:
-    return TaskTable(bounds, samples, weights, *NO_OPTIONS)
+def solve_table(table: SubsetTable, context: FitContext) -> SolvedTable:
+    """Merge duplicate rows, plan how the tasks share the kernel, and solve them on threads."""
+    entries = _checked_entries(table)
+    tasks, kernel_rows = _task_table(table, entries, context.initial)
+    size, n_values = TableSize.of(tasks.bounds), len(table.path)
+    n_solves = n_values * (1 + CALIBRATION_FOLDS * bool(len(tasks.folds)))
+    sharing, is_small = _share_kernel(table, kernel_rows, size, n_solves, context)
+    results = _empty_results(tasks, size.n_tasks, n_values, context.keeps_products)
+    # Neighbouring tasks write to the same cache lines, so a thread takes small ones in batches.
+    task_work = n_solves * (TASK_WORK + size.kernel_values / size.n_tasks * GATHER_WORK)
+    queue = np.array([0, 1 + WORK_PER_THREAD // task_work, size.n_tasks], np.intp)
+    try:
+        _run_on_threads(table, tasks, sharing, is_small, queue, results, context)
+    except NotSeparableError as error:
+        raise _on_callers_rows(error, table, entries, tasks) from None
+    return _solved(entries, tasks, sharing, results, n_values)
 
 
-def fit_table(
-    table: TaskTable,
-    samples: DistinctRows,
-    n_rows: int,
-    path: Path,
-    source: KernelSource,
-    context: FitContext,
-) -> list[KernelModel]:
-    """A model for each value on the path, from a table of one subset: these samples of the rows."""
-    if context.initial:
-        support, dual_coef, products = context.initial
-        known = NO_MATRIX if products is None else samples.from_rows(products)
-        table = table._replace(initial=samples.add_up(support, dual_coef), initial_products=known)
-    solved = solve_table(table, path, source, samples.rows, context)
-    models = [
-        kernel_model(samples, solved.operator, coefficients, summaries)
-        for coefficients, summaries in zip(solved.coefficients, solved.summaries, strict=True)
-    ]
-    if context.keeps_products:
-        return [models[0]._replace(products=samples.to_rows(solved.products, n_rows))]
-    return models
+def _checked_entries(table: SubsetTable) -> Entries:
+    groups, subsets = table.source.first_duplicates(table.n_rows), table.subsets
+    for subset in subsets:
+        data = TrainingRows(groups[subset.rows], subset.targets, subset.weights, table.labels)
+        for hyper in table.path:
+            table.formulation.refuse_unsolvable(hyper, data)
+    starts = np.array([0, *accumulate(len(subset.rows) for subset in subsets)], np.intp)
+    rows, targets, weights = (np.concatenate([each[at] for each in subsets]) for at in range(3))
+    return Entries.merge(groups, starts, (rows, targets, weights), len(table.labels) or 1)
 
 
-def solve_table(
-    table: TaskTable, path: Path, source: KernelSource, rows: Indices, context: FitContext
-) -> SolvedTable:
-    """Solve every task at every value on the path. The table's samples are positions in `rows`."""
-    size, n_values = TableSize.of(table.bounds), len(path.values)
-    n_variables = size.largest * path.formulation.variables_per_sample
-    n_solves = n_values * (1 + CALIBRATION_FOLDS * bool(len(table.folds)))
+def _task_table(
+    table: SubsetTable, entries: Entries, initial: InitialPoint | None
+) -> tuple[TaskTable, Indices]:
+    """The compiled table, and the row of X for each sample of its shared kernel."""
+    subsets, leaders = table.subsets, entries.leaders
+    samples = np.concatenate([entries.rows[leaders], *(subset.test for subset in subsets)])
+    kernel_rows = np.empty(table.n_rows, np.intp)
+    kernel_rows = kernel_rows[: with_arena(_renumber, samples, kernel_rows)]
+    folds, platt_weights = NO_INDICES, NO_FLOATS
+    if subsets[0].calibration:
+        calibrations = [subset.calibration for subset in subsets]
+        folds, factors = (np.concatenate(each)[leaders] for each in zip(*calibrations, strict=True))
+        platt_weights = entries.totals * factors
+    tasks = TaskTable(
+        entries.bounds,
+        samples[: len(leaders)],
+        entries.totals,
+        NO_FLOATS if table.labels else entries.keys[leaders].view(np.float64),
+        *(_by_entry(initial, entries, table.n_rows) if initial else (NO_MATRIX, NO_MATRIX)),
+        folds,
+        platt_weights,
+        np.array([0, *accumulate(len(subset.test) for subset in subsets)], np.intp),
+        samples[len(leaders) :],
+    )
+    return tasks, kernel_rows
+
+
+@compiled
+def _renumber(arena: Arena, rows: Indices, distinct: Indices) -> int:
+    """Replace each row by its rank in the order of first use. List those, and return how many.
+
+    The first subset's samples are then the kernel's first, so its blocks need no gathering.
+    """
+    number_of, count = new_indices(arena, len(distinct)), 0
+    fill(number_of, -1)
+    for at in range(len(rows)):
+        if number_of[rows[at]] < 0:
+            number_of[rows[at]], distinct[count], count = count, rows[at], count + 1
+        rows[at] = number_of[rows[at]]
+    return count
+
+
+def _by_entry(initial: InitialPoint, entries: Entries, n_rows: int) -> tuple[Floats, Floats]:
+    """The coefficients to start from, and any products, in which a new row has NaN."""
+    by_row = np.zeros((len(initial.dual_coef), n_rows))
+    by_row[:, initial.support] = initial.dual_coef
+    if initial.products is None:
+        return entries.add_up(by_row), NO_MATRIX
+    padded = np.pad(initial.products, [(0, 0), (0, 1)], constant_values=np.nan)
+    columns = np.minimum(entries.rows[entries.leaders], initial.products.shape[1])
+    return entries.add_up(by_row), padded.take(columns, axis=1)
+
+
+def _share_kernel(
+    table: SubsetTable, rows: Indices, size: TableSize, n_solves: int, context: FitContext
+) -> tuple[Sharing, bool]:
+    """How the tasks get K on these rows; and whether they are small, and so run in float64."""
+    n_variables = size.largest * table.formulation.variables_per_sample
+    is_small = n_variables <= DEFAULT_OPTIONS.small_problem and size.kernel_values <= SMALL_TABLE
     may_need_few = size.n_tasks * n_solves == 1 and len(rows) > LARGEST_WHOLE_KERNEL
     # A kernel function's whole matrix takes an unknown time, in which the clock is not read.
     is_timed = context.stopping.deadline < np.inf
     memory = 0 if may_need_few or is_timed else int(SHARED_MEMORY_SHARE * context.memory)
-    is_small = n_variables <= DEFAULT_OPTIONS.small_problem and size.kernel_values <= SMALL_TABLE
-    whole = source.shared_operator(rows, Precision.DOUBLE if is_small else Precision.SINGLE, memory)
-    sharing = plan_sharing(whole, size, n_variables, n_solves, context)
-    if path.formulation.kind == SPHERE:
-        sharing = sharing._replace(kernel=_for_sphere(sharing.kernel, source, rows))
-    results = _empty_results(table, size.n_tasks, n_values, context.keeps_products)
-    # Neighbouring tasks write to the same cache lines, so a thread takes small ones in batches.
-    task_work = TASK_WORK + size.kernel_values / size.n_tasks * GATHER_WORK
-    queue = np.array([0, 1 + WORK_PER_THREAD // (n_solves * task_work), size.n_tasks], np.intp)
-    stopping = context.stopping
+    lowest = Precision.DOUBLE if is_small else Precision.SINGLE
+    whole = table.source.shared_operator(rows, lowest, memory)
+    sharing = plan_sharing(whole, size, n_variables, n_solves, is_small, context)
+    if table.formulation.uses_diagonal:
+        # That of rounded rows would not do. It is the centred rows', so no origin enters.
+        precise = whole if is_small else table.source.operator(rows, Precision.DOUBLE)
+        kernel = sharing.kernel._replace(
+            diagonal=precise.diagonal(), origin_products=NO_FLOATS, origin_squared_norm=0.0
+        )
+        sharing = sharing._replace(kernel=kernel)
+    return sharing, is_small
+
+
+def _empty_results(
+    tasks: TaskTable, n_tasks: int, n_values: int, has_products: bool
+) -> TaskResults:
+    n_subsets, n_rows = len(tasks.bounds), max(tasks.bounds.shape[1] - 2, 1)
+    return TaskResults(
+        np.empty((n_values * n_rows, len(tasks.samples))),
+        np.empty((n_values * n_tasks, SUMMARY_COLUMNS)),
+        np.empty((n_values * len(tasks.test_samples), n_tasks // n_subsets)),
+        np.full((2 * n_rows, len(tasks.samples)), np.nan) if has_products else NO_MATRIX,
+    )
+
+
+def _run_on_threads(
+    table: SubsetTable,
+    tasks: TaskTable,
+    sharing: Sharing,
+    is_small: bool,
+    queue: Indices,
+    results: TaskResults,
+    context: FitContext,
+) -> None:
+    stopping, formulation = context.stopping, table.formulation
     if context.report:
         stopping = replace(stopping, report=_progress(context.report, queue))
     limits = stopping.tol, stopping.max_steps, Clock.of(stopping)
     budget = sharing.budget.solver, sharing.budget.factor
     settings = QPSettings(*limits, *budget, context.shrinking, is_small, sharing.options)
+    values = np.array(table.path, np.float64)
+    path = Path(FORMULATIONS.index(formulation), formulation.variables_per_sample, values)
 
     def work() -> None:
         operators = TaskOperators(sharing.whole, sharing.factory)
         # A gradient may overflow in float32. The solver notices, and raises the precision.
         with np.errstate(over="ignore", invalid="ignore"):
-            with_arena(run_tasks, table, path, sharing.kernel, operators, settings, queue, results)
+            with_arena(run_tasks, tasks, path, sharing.kernel, operators, settings, queue, results)
 
     def stop() -> None:
         queue[2] = 0
@@ -118,31 +233,6 @@ def solve_table(
     run_on_threads(work, sharing.at_once, stop)
     if context.report:
         context.report(0, 1.0)
-    by_value = (
-        each.reshape(n_values, len(each) // n_values, each.shape[1]) for each in results[:3]
-    )
-    return SolvedTable(*by_value, results.products, whole)  # type: ignore[call-arg,arg-type]
-
-
-def _for_sphere(kernel: SharedKernel, source: KernelSource, rows: Indices) -> SharedKernel:
-    """The origin plays no part in this problem. K(x, x) does, so that of rounded rows won't do."""
-    if kernel.starts_single:
-        kernel = kernel._replace(diagonal=source.operator(rows, Precision.DOUBLE).diagonal())
-    return kernel._replace(origin_products=NO_FLOATS, origin_squared_norm=0.0)
-
-
-def _empty_results(
-    table: TaskTable, n_tasks: int, n_values: int, with_products: bool
-) -> TaskResults:
-    n_subsets, n_classes = len(table.bounds), table.bounds.shape[1] - 1
-    return TaskResults(
-        np.empty((n_values * max(n_classes - 1, 1), len(table.samples))),
-        np.empty((n_values * n_tasks, SUMMARY_COLUMNS)),
-        np.empty((n_values * len(table.test_samples), n_tasks // n_subsets)),
-        np.full((2 * max(n_classes - 1, 1), len(table.samples)), np.nan)
-        if with_products
-        else NO_MATRIX,
-    )
 
 
 def _progress(report: ProgressCallback, queue: Indices) -> Callable[[float], None]:
@@ -151,3 +241,41 @@ def _progress(report: ProgressCallback, queue: Indices) -> Callable[[float], Non
     if n_tasks == 1:
         return convergence(report, 0)
     return lambda _: report(0, min((queue[0] - 1) * queue[1] / n_tasks, 1.0))
+
+
+def _on_callers_rows(
+    error: NotSeparableError, table: SubsetTable, entries: Entries, tasks: TaskTable
+) -> NotSeparableError:
+    """The same error, with its evidence on the rows of X and not on the kernel's samples.
+
+    Among several subsets it does not say which one failed, so there it stays as it is.
+    """
+    if len(table.subsets) > 1:
+        return error
+    shares, by_row = error.weights[tasks.samples] / entries.totals, np.zeros(table.n_rows)
+    by_row[entries.rows] = shares[entries.entry_of] * entries.weights
+    i, j = entries.keys[entries.leaders[shares.nonzero()[0][[0, -1]]]]
+    return NotSeparableError(by_row, (table.labels[i], table.labels[j]), error.distance)
+
+
+def _solved(
+    entries: Entries, tasks: TaskTable, sharing: Sharing, results: TaskResults, n_values: int
+) -> SolvedTable:
+    operator, (n_tests, n_outputs) = sharing.whole, results.decision_values.shape
+    coefficients = results.coefficients.reshape(n_values, -1, len(tasks.samples))
+    summaries = results.summaries.reshape(n_values, -1, n_outputs, SUMMARY_COLUMNS)
+
+    def model(value: int, subset: int) -> KernelModel:
+        own, is_convex = coefficients[value], operator.definite
+        if is_convex is None:
+            span = slice(tasks.bounds[subset, 0], tasks.bounds[subset, -1])
+            is_convex = looks_definite(operator, tasks.samples[span][own[:, span].any(axis=0)])
+        solved = own, summaries[value, subset], is_convex, operator.origin
+        fitted = kernel_model(entries, subset, *solved)
+        if not len(results.products):
+            return fitted
+        products = results.products.take(entries.entry_of, axis=1)
+        return fitted._replace(products=np.where(entries.entry_of >= 0, products, np.nan))
+
+    f = results.decision_values.reshape(n_values, n_tests // n_values, n_outputs)
+    return SolvedTable(f, summaries, model)

@@ -56,6 +56,7 @@ def by_requests(operator):
     shared = SharedKernel(
         *EMPTY_LEVELS.values(),
         starts_single=operator.dtype == np.float32,
+        operator_is_single=operator.dtype == np.float32,
         diagonal=operator.diagonal().copy(),
         origin_products=NOTHING,
         origin_squared_norm=0.0,
@@ -71,7 +72,9 @@ def by_requests(operator):
 @subroutine
 def matrix_of(arena, shared, operators):
     samples = new_range(arena, len(shared.diagonal))
-    return kernel_matrix(task_kernel(arena, shared, operators, samples, len(samples), 0), samples)
+    return kernel_matrix(
+        task_kernel(arena, shared, operators, samples, len(samples), 0, False), samples
+    )
 
 
 class Result(NamedTuple):

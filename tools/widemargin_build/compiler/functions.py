@@ -20,6 +20,7 @@ from numba.extending import intrinsic, typeof_impl
 from widemargin.core.jit import (
     RECORD_CLASSES,
     Callback,
+    Choice,
     Inlined,
     Intrinsic,
     Marked,
@@ -182,6 +183,33 @@ def _emit_unit_call(symbol: str, context: Any, builder: Any, signature: Any, val
     with builder.if_then(status.is_error, likely=False):
         convention.return_status_propagate(builder, status)
     return result
+
+
+@typeof_impl.register(Choice)  # type: ignore[untyped-decorator]
+def _type_of_choice(marked: Choice, _: Any) -> Any:
+    return _intrinsic_type(_choice_definition(marked))
+
+
+@functools.cache
+def _choice_definition(marked: Choice) -> Any:
+    (kinds,) = variant_types(marked.function)
+    if any(variant_types(unit.function) != [kinds[1:]] for unit in marked.units):
+        raise TypeError(f"Each unit of {marked.name} must take its parameters after the first.")
+
+    def call(*_: Any) -> Any:
+        return result_type(marked.function, 0)(*kinds), functools.partial(_emit_choice, marked)
+
+    return memory.with_parameters_of(marked.function, call)
+
+
+def _emit_choice(marked: Choice, context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    (chosen, *arguments), of_unit = values, signature.return_type(*signature.args[1:])
+    result = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
+    for number, unit in enumerate(marked.units):
+        with builder.if_then(builder.icmp_signed("==", chosen, chosen.type(number))):
+            value = _emit_unit_call(unit.symbol(0), context, builder, of_unit, arguments)
+            builder.store(value, result)
+    return builder.load(result)
 
 
 @typeof_impl.register(Callback)  # type: ignore[untyped-decorator]

@@ -31,7 +31,6 @@ from widemargin.core.atomic import check_outputs
 from widemargin.core.certificate import UNKNOWN_CERTIFICATE
 from widemargin.core.errors import DataError
 from widemargin.core.streams import text_output
-from widemargin.formulations.base import C_SVC, NU_SVC, ONE_CLASS
 from widemargin.saving.libsvm import LIBSVM_TYPES, MAX_CLASSES, libsvm_lines
 
 USAGE = "wm-svm-train [options] training_file [model_file]"
@@ -59,6 +58,8 @@ FLAGS = {
 SVM_PARAMETERS = {"c": "C", "n": "nu", "p": "epsilon", "e": "tol", "m": "cache_size"}
 KERNEL_PARAMETERS = {"d": "degree", "g": "gamma", "r": "coef0"}
 KERNEL_FLAGS = {"poly": "dgr", "rbf": "g", "sigmoid": "gr"}
+# The first values of the flag -s.
+C_SVC, NU_SVC, ONE_CLASS = range(3)
 LAPLACE_FOLDS = 5
 
 

@@ -80,7 +80,7 @@ def find_copies(data: Dataset, kernel: Any, rule: str) -> Copies:
     if rule not in COPIES_RULES:
         raise ValueError(f"--copies must be one of {', '.join(COPIES_RULES)}.")
     X, is_category, is_text = _comparable(data, kernel)
-    first = first_duplicates(RowFormat(sp.issparse(X)).rows(X), np.zeros(X.shape[0]), 1)
+    first = first_duplicates(RowFormat(sp.issparse(X)).rows(X), 1)
     distinct, patterns, counts = np.unique(first, return_inverse=True, return_counts=True)
     n_rows, n_repeats = len(patterns), len(patterns) - len(distinct)
     if rule == "apart" or not n_repeats:

@@ -5,7 +5,7 @@ All calls are plain Dask tasks. Those cost more than direct messages, but surviv
 
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -115,8 +115,9 @@ class ClusterRows(TrainingData, RemoteRows):
 
     def moments(self, weights: Floats) -> tuple[float, float]:
         """The variance is that within the partitions, plus that between their means."""
-        means, variances = np.array(self._call_with_own_part(Partition.moments, weights)).T
-        totals = [weights[each.first : each.last].sum() for each in self._partitions]
+        calls = [(p, Partition.moments, weights[p.first : p.last]) for p in self._partitions]
+        means, variances = np.array(self.call(calls)).T
+        totals = [own_weights.sum() for *_, own_weights in calls]
         mean = float(np.average(means, weights=totals))
         means -= means[np.argmax(totals)]  # so that constant data has a variance of exactly 0
         spreads = variances + (means - np.average(means, weights=totals)) ** 2
@@ -141,9 +142,9 @@ class ClusterRows(TrainingData, RemoteRows):
         calls = [(each, Partition.origin_products, origin) for each in self._partitions]
         return np.concatenate(self.call(calls))
 
-    def first_duplicates(self, labels: Floats) -> Indices:
+    def first_duplicates(self) -> Indices:
         """Duplicates are found within each partition only."""
-        firsts = self._call_with_own_part(Partition.first_duplicates, labels)
+        firsts = self.call([(each, Partition.first_duplicates) for each in self._partitions])
         both = zip(self._partitions, firsts, strict=True)
         return np.concatenate([partition.first + own for partition, own in both])
 
@@ -211,11 +212,6 @@ class ClusterRows(TrainingData, RemoteRows):
 
     def _submit(self, worker: str, *call: Any) -> Any:
         return submit_with_data(self._client, *call, workers=[worker], allow_other_workers=True)
-
-    def _call_with_own_part(self, method: Callable[..., Any], by_row: Floats) -> list[Any]:
-        return self.call(
-            [(each, method, by_row[each.first : each.last]) for each in self._partitions]
-        )
 
 
 def _surveyed(chunk: Any) -> _ChunkSurvey:

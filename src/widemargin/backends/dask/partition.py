@@ -54,8 +54,8 @@ class Partition:
         operator = LinearKernelOperator.on(self._rows, np.array(origin), self._threads)
         return operator.origin_products()
 
-    def first_duplicates(self, labels: Floats) -> Indices:
-        return first_duplicates(self._rows, np.array(labels), self._threads)
+    def first_duplicates(self) -> Indices:
+        return first_duplicates(self._rows, self._threads)
 
     def norms(self, plan: EvaluationPlan) -> tuple[Floats, Floats]:
         """The two arrays of its `RowNorms`."""

@@ -50,8 +50,8 @@ class DeviceRows(RemoteRows):
         self.lowest_precision = Precision.SINGLE if device.has_true_float32() else Precision.DOUBLE
         self._copies: dict[Any, tuple[RowNorms, TensorRows]] = {}
 
-    def first_duplicates(self, labels: Floats) -> Indices:
-        return first_duplicates(self._rows, labels, self._threads)
+    def first_duplicates(self) -> Indices:
+        return first_duplicates(self._rows, self._threads)
 
     def linear_origin(self) -> Floats:
         return linear_origin(self._rows, self._threads)

@@ -53,6 +53,8 @@ from widemargin.solvers.stopping import count_work
 
 # Variables have their sum if they miss it by no more than this share of their total size.
 LARGEST_IMBALANCE = 1e-9
+# A change in g of this share of the tolerance is far under any error that is allowed for.
+UNNOTICED_SHIFT = 1e-7
 
 
 @record
@@ -186,6 +188,7 @@ def recompute_gradient(iterate: Iterate) -> KKTResidual:
     """
     arena, variables, errors = iterate.arena, iterate.variables, iterate.errors
     start, size, share = mark(arena), len(errors), iterate.settings.options.negligible_error
+    _snap_to_bounds(iterate)
     is_feasible = _restore_sum(iterate, 0, variables.split)
     is_feasible &= _restore_sum(iterate, variables.split, size)
     drift, trusted = _drift(iterate, new_range(arena, size)), new_mask(arena, size)
@@ -292,6 +295,23 @@ def as_solution(iterate: Iterate, residual: KKTResidual, status: int) -> Solutio
     return Solution(
         arena, a, g, iterate.errors, (first, second), violation, rounding, status, steps
     )
+
+
+@subroutine
+def _snap_to_bounds(iterate: Iterate) -> None:
+    """Put on its bound each variable that only rounding keeps from it, if g does not notice.
+
+    It would count as free. Where no other is, it would move the bias to an end of its interval.
+    """
+    (a, _, low, high, _), options, largest = iterate.variables, iterate.settings.options, 0.0
+    for value in a:
+        largest = max(largest, abs(value))
+    for at in range(len(a)):
+        bound = low[at] if a[at] - low[at] < high[at] - a[at] else high[at]
+        distance = abs(a[at] - bound)
+        if 0 < distance <= options.same_bound * largest:
+            shift = distance * abs(diagonal_entry(iterate.matrix, at))
+            a[at] = bound if shift <= UNNOTICED_SHIFT * iterate.settings.tol else a[at]
 
 
 @subroutine

@@ -168,7 +168,7 @@ class QPOptions(NamedTuple):
 
     # --- Warm starts (warm_start.py) ---
 
-    # A scaled coefficient within this relative distance of a bound was at the old bound.
+    # A coefficient within this relative distance of a bound is off it only by rounding.
     same_bound: float = 1e-12
     # Where p'a is this many times a'Ka, slack dominates the objective and coefficients grow with C.
     slack_dominance: float = 2.0

@@ -1,7 +1,7 @@
 """A usable model where C is too large, at the data's scale, for float64 to hold the optimum.
 
 Past some C the decision function barely changes, while the coefficients grow until their last bits
-decide it. Only a fit that has ended in "precision_limit" comes here.
+decide it. `solve_with_c` is the solver's `solve`, with a remedy for a fit that ends in that state.
 """
 
 import math
@@ -9,13 +9,13 @@ import math
 from widemargin.core.arena import Arena, new_floats
 from widemargin.core.arrays import EPS, Floats
 from widemargin.core.blas import extremes
-from widemargin.core.jit import subroutine
-from widemargin.formulations.objectives import objectives
+from widemargin.core.jit import subroutine, unit
+from widemargin.formulations.base import objectives
 from widemargin.operators.base import error_growth
 from widemargin.operators.matrix import KernelMatrix, diagonal_entry
 from widemargin.solvers.qp.kkt import groups_of, kkt_violation
 from widemargin.solvers.qp.options import QPSettings, after_steps
-from widemargin.solvers.qp.problem import PRECISION_LIMIT, Problem, Solution, Variables
+from widemargin.solvers.qp.problem import PRECISION_LIMIT, Problem, Solution, Variables, WarmStart
 from widemargin.solvers.qp.solve import solve
 from widemargin.solvers.qp.warm_start import cold_start
 
@@ -25,8 +25,19 @@ NOISE_SHARE = 0.01
 LARGEST_SCALE = 0.1
 
 
+@unit
+def solve_with_c(
+    problem: Problem, matrix: KernelMatrix, settings: QPSettings, start: WarmStart
+) -> Solution:
+    """`solve`, for a problem whose box and start are proportional to C."""
+    solution = solve(problem, matrix, settings, start)
+    if solution.status == PRECISION_LIMIT:
+        return _more_usable_solution(problem, matrix, settings, solution)
+    return solution
+
+
 @subroutine
-def more_usable_solution(
+def _more_usable_solution(
     problem: Problem, matrix: KernelMatrix, settings: QPSettings, solution: Solution
 ) -> Solution:
     """The best of `solution` and, if that is mostly rounding, the solutions in smaller boxes.
