@@ -3,6 +3,7 @@
 A cell is one setting of the parameters. Cells that differ only in C or ν form a path. A cell on a
 split is fitted in one of two ways: in a table (`estimators/table.py`), or by an ordinary fit.
 
+faster      how our subclasses of scikit-learn's wrappers fall back on its code
 searchcv    `SearchCV`, and its table of results
 resampling  cross-validation and permutation tests, as a search of one cell
 grids       the automatic grid

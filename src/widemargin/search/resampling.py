@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import get_config, model_selection
+from sklearn import model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import _validation, check_cv
@@ -23,7 +23,8 @@ from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
 from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.linear import LinearSVC
-from widemargin.estimators.table import FittedTable, Split, fits_tables
+from widemargin.estimators.table import FittedTable, Split
+from widemargin.search.faster import holds_our_svm
 from widemargin.search.folds import (
     CellResult,
     CrossValidationContext,
@@ -81,7 +82,7 @@ def cross_validate(
     X, y, groups, params = _DATA(arguments)
     scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
     context = _context(estimator, X, y, params, scorer)
-    if not _is_shared(context):
+    if not holds_our_svm(estimator):
         return dict(model_selection.cross_validate(**arguments))
     wanted: Parameters = {
         "return_train_score": return_train_score,
@@ -149,7 +150,7 @@ def cross_val_predict(
     arguments = _checked(model_selection.cross_val_predict, locals())
     X, y, groups, params = _DATA(arguments)
     context = _PredictingContext(**vars(_context(estimator, X, y, params, None)), method=method)
-    if not (_is_shared(context) and hasattr(estimator, method)):
+    if not (holds_our_svm(estimator) and hasattr(estimator, method)):
         if method != "predict":
             arguments["estimator"] = _for_renumbered_labels(estimator, y)
         return model_selection.cross_val_predict(**arguments)
@@ -184,7 +185,7 @@ def permutation_test_score(
     arguments = _checked(model_selection.permutation_test_score, locals())
     X, y, groups, params = _DATA(arguments)
     context = _context(estimator, X, y, params, check_scoring(estimator, scoring))
-    is_shared = _is_shared(context)
+    is_shared = holds_our_svm(estimator)
     # From version 1.10, scikit-learn's own function gives this warning.
     if is_shared or not hasattr(_validation, "_y_constant_within_groups"):
         _warn_if_no_permutation_changes(y, groups)
@@ -307,11 +308,6 @@ def _context(
 ) -> CrossValidationContext:
     X, y = indexable(X, y)
     return CrossValidationContext(estimator, X, y, [], params or {}, {}, scorer, "raise", False)
-
-
-def _is_shared(context: CrossValidationContext) -> bool:
-    is_routed = get_config()["enable_metadata_routing"]
-    return fits_tables(innermost(context.estimator)[1]) and not is_routed
 
 
 def _splits(context: CrossValidationContext, y: Any, cv: Any, groups: Any) -> Iterator[Split]:
