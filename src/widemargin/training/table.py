@@ -87,23 +87,23 @@ class SolvedTable(NamedTuple):
 
 def solve_table(table: SubsetTable, context: FitContext) -> SolvedTable:
     """Merge duplicate rows, plan how the tasks share the kernel, and solve them on threads."""
-    entries = _checked_entries(table)
-    tasks, kernel_rows = _task_table(table, entries, context.initial)
+    entries = checked_entries(table)
+    tasks, kernel_rows = task_table(table, entries, context.initial)
     size, n_values = TableSize.of(tasks.bounds), len(table.path)
     n_solves = n_values * (1 + CALIBRATION_FOLDS * bool(len(tasks.folds)))
     sharing, is_small = _share_kernel(table, kernel_rows, size, n_solves, context)
-    results = _empty_results(tasks, size.n_tasks, n_values, context.keeps_products)
+    results = empty_results(tasks, size.n_tasks, n_values, context.keeps_products)
     # Neighbouring tasks write to the same cache lines, so a thread takes small ones in batches.
     task_work = n_solves * (TASK_WORK + size.kernel_values / size.n_tasks * GATHER_WORK)
     queue = np.array([0, 1 + WORK_PER_THREAD // task_work, size.n_tasks], np.intp)
     try:
-        _run_on_threads(table, tasks, sharing, is_small, queue, results, context)
+        solve_tasks(table, tasks, sharing, is_small, queue, results, context)
     except NotSeparableError as error:
         raise _on_callers_rows(error, table, entries, tasks) from None
     return _solved(entries, tasks, sharing, results, n_values)
 
 
-def _checked_entries(table: SubsetTable) -> Entries:
+def checked_entries(table: SubsetTable) -> Entries:
     groups, subsets = table.source.first_duplicates(table.n_rows), table.subsets
     for subset in subsets:
         data = TrainingRows(groups[subset.rows], subset.targets, subset.weights, table.labels)
@@ -114,7 +114,7 @@ def _checked_entries(table: SubsetTable) -> Entries:
     return Entries.merge(groups, starts, (rows, targets, weights), len(table.labels) or 1)
 
 
-def _task_table(
+def task_table(
     table: SubsetTable, entries: Entries, initial: InitialPoint | None
 ) -> tuple[TaskTable, Indices]:
     """The compiled table, and the row of X for each sample of its shared kernel."""
@@ -190,9 +190,7 @@ def _share_kernel(
     return sharing, is_small
 
 
-def _empty_results(
-    tasks: TaskTable, n_tasks: int, n_values: int, has_products: bool
-) -> TaskResults:
+def empty_results(tasks: TaskTable, n_tasks: int, n_values: int, has_products: bool) -> TaskResults:
     n_subsets, n_rows = len(tasks.bounds), max(tasks.bounds.shape[1] - 2, 1)
     return TaskResults(
         np.empty((n_values * n_rows, len(tasks.samples))),
@@ -202,7 +200,7 @@ def _empty_results(
     )
 
 
-def _run_on_threads(
+def solve_tasks(
     table: SubsetTable,
     tasks: TaskTable,
     sharing: Sharing,
@@ -211,14 +209,12 @@ def _run_on_threads(
     results: TaskResults,
     context: FitContext,
 ) -> None:
-    stopping, formulation = context.stopping, table.formulation
+    stopping = context.stopping
     if context.report:
         stopping = replace(stopping, report=_progress(context.report, queue))
-    limits = stopping.tol, stopping.max_steps, Clock.of(stopping)
-    budget = sharing.budget.solver, sharing.budget.factor
-    settings = QPSettings(*limits, *budget, context.shrinking, is_small, sharing.options)
-    values = np.array(table.path, np.float64)
-    path = Path(FORMULATIONS.index(formulation), formulation.variables_per_sample, values)
+    path, settings = path_and_settings(
+        table, sharing, is_small, context._replace(stopping=stopping)
+    )
 
     def work() -> None:
         operators = TaskOperators(sharing.whole, sharing.factory)
@@ -233,6 +229,17 @@ def _run_on_threads(
     run_on_threads(work, sharing.at_once, stop)
     if context.report:
         context.report(0, 1.0)
+
+
+def path_and_settings(
+    table: SubsetTable, sharing: Sharing, is_small: bool, context: FitContext
+) -> tuple[Path, QPSettings]:
+    stopping, formulation = context.stopping, table.formulation
+    limits = stopping.tol, stopping.max_steps, Clock.of(stopping)
+    budget = sharing.budget.solver, sharing.budget.factor
+    settings = QPSettings(*limits, *budget, context.shrinking, is_small, sharing.options)
+    values = np.array(table.path, np.float64)
+    return Path(FORMULATIONS.index(formulation), formulation.variables_per_sample, values), settings
 
 
 def _progress(report: ProgressCallback, queue: Indices) -> Callable[[float], None]:
