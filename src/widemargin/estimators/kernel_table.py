@@ -120,23 +120,10 @@ class KernelTable(FittedTable):
         f = self._solved.decision_values
         if not self._has_decision_values or method == "predict_log_proba":
             return super().answers(method)
-        if self.classes is None:
-            return f[..., 0]
-        if method == "predict_proba":
+        if self.classes is not None and method == "predict_proba":
             return self._probabilities(f, len(self.classes))
-        answers = self._of_classifier(method, self._svm._sign * f.reshape(-1, f.shape[2]))
+        answers = answers_from(self._svm, method, self._svm._sign * f.reshape(-1, f.shape[2]))
         return answers.reshape(*f.shape[:2], *answers.shape[1:])
-
-    def _of_classifier(self, method: str, f: Floats) -> Array:
-        """`f` has shape (n_rows, n_pairs), and scikit-learn's signs."""
-        svm, n_classes = self._svm, len(self._svm.classes_)
-        if method == "predict" and svm.break_ties and n_classes > 2:
-            return np.asarray(svm.classes_[one_vs_rest(f, n_classes).argmax(axis=1)])
-        if method == "predict":
-            return np.asarray(svm.classes_[most_voted(f, n_classes)])
-        if n_classes == 2:
-            return f[:, 0]
-        return f if svm.decision_function_shape == "ovo" else one_vs_rest(f, n_classes)
 
     def _probabilities(self, f: Floats, n_classes: int) -> Floats:
         ends = np.cumsum([len(self.table.splits[number].test) for number in self.splits])
@@ -149,3 +136,18 @@ class KernelTable(FittedTable):
             ]
             by_value.append(np.concatenate(parts))
         return np.array(by_value)
+
+
+def answers_from(svm: Any, method: str, f: Floats) -> Array:
+    """What a classifier's or a regressor's `predict` or `decision_function` makes of f.
+
+    `f` has shape (n_rows, n_pairs or 1), and scikit-learn's signs.
+    """
+    n_classes = len(svm._labels)
+    if n_classes and method == "predict":
+        by_scores = svm.break_ties and n_classes > 2
+        winners = one_vs_rest(f, n_classes).argmax(1) if by_scores else most_voted(f, n_classes)
+        return np.asarray(svm.classes_[winners])
+    if n_classes <= 2:
+        return f[:, 0]
+    return f if svm.decision_function_shape == "ovo" else one_vs_rest(f, n_classes)
