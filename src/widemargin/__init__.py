@@ -37,6 +37,7 @@ _NAMES = {
     "interop.patching": "patch_sklearn unpatch_sklearn",
     "kernels.combined": "ColumnKernel KernelProduct KernelSum",
     "saving.files": "load save",
+    "search.elimination": "RFE RFECV",
     "search.resampling": (
         "cross_val_predict cross_val_score cross_validate permutation_test_score"
     ),

@@ -33,6 +33,7 @@ from .interop.converting import from_sklearn, to_sklearn
 from .interop.patching import patch_sklearn, unpatch_sklearn
 from .kernels.combined import ColumnKernel, KernelProduct, KernelSum
 from .saving.files import load, save
+from .search.elimination import RFE, RFECV
 from .search.resampling import (
     cross_val_predict,
     cross_val_score,
@@ -43,6 +44,8 @@ from .search.searchcv import SearchCV
 
 __version__: str
 __all__ = [
+    "RFE",
+    "RFECV",
     "SVC",
     "SVDD",
     "SVR",

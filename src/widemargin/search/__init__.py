@@ -6,6 +6,8 @@ split is fitted in one of two ways: in a table (`estimators/table.py`), or by an
 faster      how our subclasses of scikit-learn's wrappers fall back on its code
 searchcv    `SearchCV`, and its table of results
 resampling  cross-validation and permutation tests, as a search of one cell
+elimination `RFE` and `RFECV`
+ranking     one run of their steps: compiled, or by warm-started fits
 grids       the automatic grid
 plan        divides the cells and splits into tables
 runner      fits the tables on threads, and the rest by ordinary fits

@@ -7,6 +7,7 @@ duplicates      equal rows merged into one weighted sample, and shared out again
 sharing         how the tasks get their kernel values, memory and threads
 memory          how one task divides its memory
 leaving_out     a table of subsets that start from the fit on all rows
+elimination     one table on ever fewer columns, and the compiled loop over its steps (dropping)
 calibration     held-out decision values, for Platt scaling (platt)
 context, model  what a fit is given, and what it returns
 budget          a fit in the span of a few rows (landmarks)
