@@ -120,3 +120,17 @@ def noisy_curve(seed, rows, features=4, noise=0.5):
 
 def col(*values):
     return np.array(values, np.float64)[:, None]
+
+
+def noisy_targets(seed, rows, outputs=3, features=4):
+    """Curved targets of unlike offsets."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, features))
+    Y = X @ rng.normal(size=(features, outputs)) + np.sin(2 * X[:, -1:])
+    return X, Y + 0.5 * rng.normal(size=Y.shape) + np.arange(outputs)
+
+
+def noisy_labels(seed, rows, outputs=3, features=4):
+    """An indicator matrix, whose labels are on a half to a quarter of the rows."""
+    X, Y = noisy_targets(seed, rows, outputs, features)
+    return X, (Y.argsort(axis=0).argsort(axis=0) >= rows * np.linspace(0.5, 0.75, outputs)) * 1

@@ -19,19 +19,24 @@ class NotSeparableError(ValueError):
         The labels of the two classes.
     distance : float
         The distance between the two means, which is under 1e-7 of the data's radius.
+    column : int or None
+        For a label indicator matrix, the column of y that has those classes.
     """
 
-    def __init__(self, weights: Floats, classes: tuple[Any, Any], distance: float) -> None:
-        super().__init__(weights, classes, distance)
-        self.weights, self.classes, self.distance = weights, classes, distance
+    def __init__(
+        self, weights: Floats, classes: tuple[Any, Any], distance: float, column: int | None = None
+    ) -> None:
+        super().__init__(weights, classes, distance, column)
+        self.weights, self.classes, self.distance, self.column = weights, classes, distance, column
 
     def __str__(self) -> str:
         rows = self.weights.nonzero()[0].tolist()
         shown = ", ".join(map(str, rows[:8])) + (", ..." if len(rows) > 8 else "")
+        where = "" if self.column is None else f"Column {self.column} of y: "
         return (
-            f"Classes {self.classes[0]!r} and {self.classes[1]!r} are not separable with this "
-            f"kernel, so no hard margin exists: weighted means of their rows ({shown}) coincide. "
-            "Use a finite C, such as C=1. This error's `weights` has the evidence."
+            f"{where}Classes {self.classes[0]!r} and {self.classes[1]!r} are not separable with "
+            f"this kernel, so no hard margin exists: weighted means of their rows ({shown}) "
+            "coincide. Use a finite C, such as C=1. This error's `weights` has the evidence."
         )
 
 

@@ -13,7 +13,13 @@ from widemargin.core.requirements import naming_missing_packages
 SECONDS_TO_JUDGE, SLOW_SECONDS = 20, 300
 # report(part, fraction) says that this fraction of that part of the work is done.
 ProgressCallback = Callable[[int, float], None]
-_NO_BAR: AbstractContextManager[ProgressCallback] = nullcontext(lambda _part, _fraction: None)
+
+
+def ignore_progress(_part: int, _fraction: float) -> None:
+    """The `ProgressCallback` of work that has no bar."""
+
+
+_NO_BAR: AbstractContextManager[ProgressCallback] = nullcontext(ignore_progress)
 
 
 def progress_bar(

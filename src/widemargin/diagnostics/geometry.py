@@ -14,6 +14,7 @@ from widemargin.diagnostics.formulations import naive_formulation
 from widemargin.diagnostics.functions import NaiveFunction, NaiveKernelFunction
 from widemargin.diagnostics.models import (
     ModelOutput,
+    checked_columns,
     class_numbers,
     count_samples,
     final_step,
@@ -46,7 +47,8 @@ class Margins:
         The rows of X that the arrays describe: all of them, or those of one class pair.
     pairs : dict
         With more than two classes, the `Margins` of each (positive, negative) pair of labels; the
-        second is None where it stands for the rest. The arrays above then have each row's worst.
+        second is None where it stands for the rest. For an indicator matrix, those of each (column
+        of y, None). The arrays above then have each row's worst.
     tol : float
         A row is on the margin where y f(x) is within this of 1.
     """
@@ -127,16 +129,17 @@ def margins(model: Any, X: Any, y: Any) -> Margins:
         outputs = list(outputs_of(model))
         labels = model.classes_.tolist()
         tol = getattr(model, "tol", None) or DEFAULT_MARGIN_TOL
-    numbers = class_numbers(labels, y, count_samples(X))
+    if hasattr(model, "n_outputs_"):
+        numbers = checked_columns(model, y, count_samples(X))
+    else:
+        numbers = class_numbers(labels, y, count_samples(X))
     parts = {}
     for output in outputs:
-        rows, signs = signed_rows(output, numbers)
+        rows, signs = signed_rows(output, output.own(numbers))
         f = output.function.scores(X, rows)[0]
         geometric = signs * _signed_distances(f, output.function, model, X)
         misclassified = (f >= 0) != (signs > 0)
-        positive = labels[output.positive]
-        negative = None if output.negative is None else labels[output.negative]
-        parts[positive, negative] = Margins(signs * f, geometric, misclassified, rows, tol)
+        parts[_sides(output, labels)] = Margins(signs * f, geometric, misclassified, rows, tol)
     return _worst_per_row(parts, len(numbers), tol) if len(parts) > 1 else parts.popitem()[1]
 
 
@@ -146,7 +149,7 @@ def distance(model: Any, X: Any) -> Floats:
 
     `model` is as for `margins`, a one-class SVM or an `SVDD`. With more than two classes there is
     a column per class pair, as under `decision_function_shape="ovo"`; or per class, for a linear
-    SVM.
+    SVM. For an indicator matrix there is a column per label.
     """
     functions: list[NaiveFunction]
     (X,) = in_memory(X)
@@ -165,6 +168,13 @@ def distance(model: Any, X: Any) -> Floats:
         _signed_distances(function.scores(X, rows)[0], function, model, X) for function in functions
     ]
     return np.column_stack(columns) if len(columns) > 1 else columns[0]
+
+
+def _sides(output: ModelOutput, labels: list[Any]) -> tuple[Any, Any]:
+    """Return the output's key in `Margins.pairs`."""
+    if output.column is not None:
+        return output.column, None
+    return labels[output.positive], None if output.negative is None else labels[output.negative]
 
 
 def _two_labels(y: Any) -> list[Any]:

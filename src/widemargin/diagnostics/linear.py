@@ -16,7 +16,7 @@ from sklearn.base import is_regressor
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.extmath import row_norms
 
-from widemargin.core.arrays import EPS, Floats, Indices, Matrix
+from widemargin.core.arrays import EPS, Floats, Indices, Mask, Matrix
 from widemargin.diagnostics.conditions import COEFFICIENT_TOL, Verification
 from widemargin.diagnostics.functions import NaiveLinearFunction, dense
 from widemargin.diagnostics.losses import NaiveCrammerSingerLoss, NaiveIntervalLoss, NaiveLoss
@@ -78,7 +78,8 @@ class ClaimedOptimum:
             # The dual of the L1 penalty demands max|v| <= 1, so scale a down until that holds.
             return self.loss.dual_term(a / max(np.abs(v).max(), 1)), float(error)
         size = max(np.linalg.norm(u), np.linalg.norm(v)) or 1.0
-        return self.loss.dual_term(a) - np.sum(v**2) / 2, float(np.linalg.norm(u - v) / size)
+        dual = self.loss.dual_term(a) - float(np.sum(v**2)) / 2
+        return dual, float(np.linalg.norm(u - v) / size)
 
     def verify(self, dual_coef: Floats | None, tol: float) -> Verification:
         """Judge the claim by its relative duality gap.
@@ -161,25 +162,22 @@ def is_linear_svm(model: Any) -> bool:
 
 
 def verify_linear(model: Any, X: Matrix, targets: Any, weights: Floats) -> Iterator[Verification]:
-    """Verify each problem that a linear SVM solved: one per class for one-vs-rest, else one.
+    """Verify each problem that a linear SVM solved: one per column of y or per class, or else one.
 
-    For a classifier, `targets` has each row's position in `classes_`.
+    For a classifier, `targets` has each row's position in `classes_`, or is its indicator matrix.
     """
     w = np.atleast_2d(dense(model.coef_))
     b = np.broadcast_to(np.asarray(model.intercept_, np.float64), len(w))
     multipliers = getattr(model, "dual_coef_", None)
     if multipliers is not None and multipliers.shape[1] != len(weights):
         raise ValueError("X is not the data that this model was fitted on, in the same order.")
-    scaling = model.intercept_scaling if model.fit_intercept else 0.0
     crammer_singer = getattr(model, "multi_class", None) == "crammer_singer"
     l1_penalty = getattr(model, "penalty", None) == "l1" and not crammer_singer
     if crammer_singer and len(w) == 1:
         # The model keeps only f_1 - f_0 for two classes, whose functions are opposite.
         w, b = np.vstack([-w, w]) / 2, np.append(-b, b) / 2
         multipliers = None if multipliers is None else sp.vstack([-multipliers, multipliers], "csr")
-    # An unpenalised intercept absorbs a shift of the targets. Centred ones cancel less in the dual.
-    shift = float(np.median(targets)) if is_regressor(model) and scaling is None else 0.0
-    for number, loss in enumerate(_losses(model, targets - shift, weights)):
+    for number, (loss, shift, scaling) in enumerate(_problems(model, targets, weights)):
         rows = np.flatnonzero(loss.costs > 0)
         outputs = slice(None) if crammer_singer else [number]
         claim = ClaimedOptimum(
@@ -188,14 +186,37 @@ def verify_linear(model: Any, X: Matrix, targets: Any, weights: Floats) -> Itera
         yield claim.verify(None if multipliers is None else dense(multipliers[outputs]), model.tol)
 
 
-def _losses(model: Any, targets: Any, weights: Floats) -> Iterator[NaiveLoss]:
-    """Yield the loss of each of the model's problems, over all rows."""
-    costs = model.C * weights
-    squared = model.loss.startswith("squared")
+def _problems(
+    model: Any, targets: Any, weights: Floats
+) -> Iterator[tuple[NaiveLoss, float, float | None]]:
+    """Yield each problem's loss, what was subtracted from its targets, and its intercept scaling.
+
+    An unpenalised intercept absorbs a shift of the targets. Centred ones cancel less in the dual.
+    A label with rows of only one class has a constant model, whose intercept is never penalised.
+    """
+    scaling = model.intercept_scaling if model.fit_intercept else 0.0
+    columns = targets.reshape(len(weights), -1).T
     if is_regressor(model):
-        yield NaiveIntervalLoss(targets - model.epsilon, targets + model.epsilon, costs, squared)
-        return
-    labels = targets.astype(np.intp)
+        costs, squared = model.C * weights, model.loss.startswith("squared")
+        for y in columns:
+            shift = float(np.median(y)) if scaling is None else 0.0
+            tube = y - shift - model.epsilon, y - shift + model.epsilon
+            yield NaiveIntervalLoss(*tube, costs, squared), shift, scaling
+    elif len(columns) == 1:
+        yield from ((loss, 0.0, scaling) for loss in _class_losses(model, targets, weights))
+    else:
+        for y, factors in zip(columns, model.class_weight_, strict=True):
+            loss = _hinge_loss(model, y == 1, weights * factors[y])
+            yield loss, 0.0, scaling if np.ptp(y[loss.costs > 0]) else None
+
+
+def _hinge_loss(model: Any, is_positive: Mask, weights: Floats) -> NaiveIntervalLoss:
+    lower, upper = np.where(is_positive, 1.0, -np.inf), np.where(is_positive, np.inf, -1.0)
+    return NaiveIntervalLoss(lower, upper, model.C * weights, model.loss.startswith("squared"))
+
+
+def _class_losses(model: Any, labels: Indices, weights: Floats) -> Iterator[NaiveLoss]:
+    """Yield the loss of each of a classifier's problems, over all rows."""
     n_classes = len(model.classes_)
     class_weights = getattr(model, "class_weight_", None)
     if class_weights is None:
@@ -203,13 +224,11 @@ def _losses(model: Any, targets: Any, weights: Floats) -> Iterator[NaiveLoss]:
         class_weights = compute_class_weight(model.class_weight, **options)
     if model.multi_class == "crammer_singer":
         one_hot = labels == np.arange(n_classes)[:, None]
-        yield NaiveCrammerSingerLoss(one_hot, costs * class_weights[labels])
+        yield NaiveCrammerSingerLoss(one_hot, model.C * weights * class_weights[labels])
         return
     # As in LIBLINEAR, one-vs-rest applies a class's weight only where it is the positive class.
     negative_weight = class_weights[0] if n_classes == 2 else 1.0
     for positive in [1] if n_classes == 2 else range(n_classes):
         is_positive = labels == positive
-        lower = np.where(is_positive, 1.0, -np.inf)
-        upper = np.where(is_positive, np.inf, -1.0)
         factors = np.where(is_positive, class_weights[positive], negative_weight)
-        yield NaiveIntervalLoss(lower, upper, costs * factors, squared)
+        yield _hinge_loss(model, is_positive, weights * factors)

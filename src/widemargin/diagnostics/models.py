@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from widemargin.core.arrays import EPS, Floats, Indices
+from widemargin.core.arrays import EPS, Array, Floats, Indices
 from widemargin.diagnostics.formulations import naive_formulation
 from widemargin.diagnostics.functions import (
     NaiveFunction,
@@ -35,6 +36,7 @@ class ModelOutput:
 
     `positive` and `negative` are positions in `classes_`; None stands for all other classes. For a
     kernel model, `a` has the nonzero dual coefficients, on the support vectors at `positions`.
+    If y has several columns, the function is that of `column`, whose classes are 0 and 1.
     """
 
     function: NaiveFunction
@@ -42,6 +44,11 @@ class ModelOutput:
     negative: int | None
     positions: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     a: Floats = field(default_factory=lambda: np.empty(0))
+    column: int | None = None
+
+    def own(self, values: Array) -> Array:
+        """Of values that have a column for each of y's, this function's."""
+        return values if self.column is None else values[:, self.column]
 
 
 def final_step(model: Any, X: Any) -> tuple[Any, Any]:
@@ -97,10 +104,17 @@ def named_kernel(model: Any) -> NaiveKernel | None:
 
 
 def outputs_of(model: Any, X_train: Any = None) -> Iterator[ModelOutput]:
-    """Yield the model's decision functions: one per class pair, one per class, or a single one.
+    """Yield the model's decision functions: one per class pair, class or column of y; or one.
 
     Their order is that of `intercept_`. `X_train` is the X of the fit, if it is at hand.
     """
+    outputs = _functions_of(model, X_train)
+    if not hasattr(model, "n_outputs_"):
+        return outputs
+    return (replace(each, positive=1, negative=0, column=k) for k, each in enumerate(outputs))
+
+
+def _functions_of(model: Any, X_train: Any) -> Iterator[ModelOutput]:
     intercepts = np.atleast_1d(model.intercept_).astype(np.float64)
     if not hasattr(model, "support_"):
         yield from _linear_outputs(np.atleast_2d(dense(model.coef_)), intercepts)
@@ -128,11 +142,11 @@ def pair_coefficients(model: Any) -> Iterator[tuple[int, int, Indices, Floats]]:
     """Yield (i, j, positions among the support vectors, dual coefficients) for each class pair.
 
     `dual_coef_` has LIBSVM's layout: the coefficients of class i's support vectors against class j
-    are in row j - 1 if i < j, and else in row j. A model with one function yields (1, 0, ...).
+    are in row j - 1 if i < j, and else in row j. Any other model yields (1, 0, ...) for each row.
     """
     coefficients = dense(model.dual_coef_)
-    if len(getattr(model, "classes_", ())) <= 2:
-        yield 1, 0, np.arange(coefficients.shape[1]), coefficients[0]
+    if len(getattr(model, "classes_", ())) <= 2 or hasattr(model, "n_outputs_"):
+        yield from ((1, 0, np.arange(len(row)), row) for row in coefficients)
         return
     members = np.split(np.arange(coefficients.shape[1]), np.cumsum(model.n_support_)[:-1])
     for i, j in combinations(range(len(members)), 2):
@@ -189,6 +203,18 @@ def class_numbers(classes: Any, y: Any, n_samples: int) -> Indices:
     if unknown := [label for label in labels.tolist() if label not in known]:
         raise ValueError(f"y has labels {unknown} that are not among the model's classes, {known}.")
     return np.array([known.index(label) for label in labels.tolist()], np.intp)[inverse]
+
+
+def checked_columns(model: Any, y: Any, n_samples: int) -> Array:
+    """Return the y of a model with `n_outputs_` as floats, or as a classifier's integers."""
+    values, shape = dense(y), (n_samples, model.n_outputs_)
+    if values.shape != shape:
+        raise ValueError(f"y must have shape {shape} for this X and model, and has {values.shape}.")
+    if not is_classifier(model):
+        return values
+    if not np.isin(values, (0, 1)).all():
+        raise ValueError("y must be an indicator matrix for this model, and hold only 0 and 1.")
+    return values.astype(np.intp)
 
 
 def signed_rows(output: ModelOutput, numbers: Indices) -> tuple[Indices, Floats]:

@@ -26,6 +26,7 @@ from widemargin.diagnostics.functions import NaiveLinearFunction
 from widemargin.diagnostics.linear import is_linear_svm, verify_linear
 from widemargin.diagnostics.models import (
     ModelOutput,
+    checked_columns,
     class_numbers,
     count_samples,
     final_step,
@@ -67,13 +68,14 @@ def verify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Veri
 
 
 def _verify_kernel(model: Any, X: Any, targets: Any, weights: Floats) -> Iterator[Verification]:
-    """Verify each problem that a kernel SVM solved: one per class pair, or a single one."""
+    """Verify each problem that a kernel SVM solved: one per class pair or column of y, or one."""
     support, formulation = _support_rows(model, X, weights), naive_formulation(model)
     # scikit-learn's NuSVC ignores class weights.
-    if is_classifier(model) and getattr(model, "_impl", None) != "nu_svc":
-        weights = weights * model.class_weight_[targets]
+    has_class_weights = is_classifier(model) and getattr(model, "_impl", None) != "nu_svc"
     for output in outputs_of(model, X):
-        problem = _evaluated(output, X, targets, weights, support)
+        y = output.own(targets)
+        factors = output.own(model.class_weight_.T)[y] if has_class_weights else 1.0
+        problem = _evaluated(output, X, y, weights * factors, support)
         constraints = formulation.constraints(model, problem)
         if is_restricted(model):
             yield verify_restricted(output.function, X, problem.rows, constraints, model.tol)
@@ -104,6 +106,8 @@ def _checked_weights(sample_weight: Any, n_samples: int) -> Floats:
 
 def _checked_targets(model: Any, y: Any, n_samples: int) -> Any:
     """Return positions in `classes_`, float targets, or zeros for a one-class model."""
+    if hasattr(model, "n_outputs_"):
+        return checked_columns(model, y, n_samples)
     if is_classifier(model):
         return class_numbers(model.classes_, y, n_samples)
     if not is_regressor(model):

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.estimators.validation import plain_vector, refuse_non_finite, refuse_other_length
 from widemargin.operators.sources import LARGEST_VALUE
+
+ClassWeight: TypeAlias = dict[Any, float] | list[Any] | str | None
 
 
 def target_vector(estimator: Any, y: Any, n_samples: int) -> Array:
@@ -100,13 +102,9 @@ def _refuse_missing(y: Array) -> None:
 
 
 def class_weights(class_weight: Any, classes: Array, codes: Indices, weights: Floats) -> Floats:
-    """A factor per class. "balanced" counts a row of weight 2 as two, and of weight 0 as none."""
+    """A factor per class, which must leave weight on two classes at least."""
     totals = np.bincount(codes, weights, len(classes))
-    factors = np.ones(len(classes))
-    if class_weight == "balanced":
-        np.divide(totals.sum() / np.count_nonzero(totals), totals, factors, where=totals > 0)
-    elif class_weight:
-        factors = _listed_weights(class_weight, classes)
+    factors = class_factors(class_weight, classes, totals)
     if np.count_nonzero(totals * factors > 0) < 2:
         weighted = classes[totals * factors > 0]
         which = f"only class {weighted.tolist()[0]!r}" if len(weighted) else "no class"
@@ -115,6 +113,20 @@ def class_weights(class_weight: Any, classes: Array, codes: Indices, weights: Fl
             f"The number of classes has to be greater than one; got {len(weighted)} class: "
             f"y has {which}{cause}. For data of one class, use OneClassSVM."
         )
+    return factors
+
+
+def class_factors(class_weight: Any, classes: Array, totals: Array) -> Floats:
+    """`totals` has each class's sample weight, so "balanced" counts a row of weight 2 as two."""
+    if isinstance(class_weight, list):
+        raise ValueError(
+            "A list in class_weight is for a y with a column per label. Pass a dict by class."
+        )
+    factors = np.ones(len(classes))
+    if class_weight == "balanced":
+        np.divide(totals.sum() / np.count_nonzero(totals), totals, factors, where=totals > 0)
+    elif class_weight:
+        factors = _listed_weights(class_weight, classes)
     return factors
 
 

@@ -3,16 +3,27 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import StrOptions, validate_params
+from sklearn.utils.metaestimators import available_if
 
 from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.dask_rows import in_memory
 from widemargin.core.public import public
 from widemargin.estimators.class_order import file_order, sorting_order
 from widemargin.estimators.fitting import NOT_NEGATIVE, POSITIVE
-from widemargin.estimators.labels import class_weights, encode_labels, real_targets, target_vector
+from widemargin.estimators.labels import (
+    ClassWeight,
+    class_weights,
+    encode_labels,
+    real_targets,
+    target_columns,
+    target_vector,
+)
 from widemargin.estimators.linear_base import LinearEstimator
+from widemargin.estimators.outputs import LabelColumns, indicators, label_weights
+from widemargin.estimators.probability import has_probabilities, require_sigmoids
 from widemargin.estimators.scoring import ScoreMixin
 from widemargin.estimators.subclassing import LinearSVCStandIn, counts_as_scikit_learns
 from widemargin.estimators.validation import feature_matrix
@@ -22,11 +33,19 @@ from widemargin.formulations.linear import (
     epsilon_insensitive_loss,
     one_vs_rest_losses,
 )
+from widemargin.prediction.probabilities import one_vs_rest_probabilities, sigmoids
+from widemargin.solvers.stopping import Stopping
+from widemargin.training.linear import LinearModel, LinearTrainer
+from widemargin.training.linear_calibration import LinearCalibrator
+from widemargin.training.linear_outputs import ColumnLosses
 
 
 @public
 class LinearSVC(ScoreMixin, LinearEstimator, LinearSVCStandIn):
     """Linear classification: min penalty(w) + C sum(loss), solved to a proven duality gap.
+
+    If y is a label indicator matrix, there is one such problem for each label. A label that no row
+    has, or that every row has, gets the constant f = -1 or 1, even without `fit_intercept`.
 
     Parameters
     ----------
@@ -46,13 +65,14 @@ class LinearSVC(ScoreMixin, LinearEstimator, LinearSVCStandIn):
         Whether f has an intercept b.
     intercept_scaling : float or None, default=None
         None leaves b free. A number s gives LIBLINEAR's form, which penalises b / s like a weight.
-    class_weight : dict, "balanced" or None, default=None
+    class_weight : dict, "balanced", list or None, default=None
         Factors on C by class. As in LIBLINEAR, with more than two classes under "ovr" a class's
-        factor applies in its own problem, and not where it is among the rest.
+        factor applies in its own problem, and not where it is among the rest. For an indicator
+        matrix, it is as in `SVC`.
     verbose : bool, default=False
         Whether to show a progress bar on standard error.
     random_state : int, RandomState or None, default=None
-        Accepted as in scikit-learn. The solver's order of rows is fixed, so fits always repeat.
+        Draws the folds for `probability`. The solver's order of rows is fixed, so fits repeat.
     max_iter : int, default=-1
         The most Newton steps, or passes of coordinate descent, for each class. -1 is no limit.
     n_jobs : int or None, default=None
@@ -61,6 +81,8 @@ class LinearSVC(ScoreMixin, LinearEstimator, LinearSVCStandIn):
         Seconds after which the solver stops, warns and leaves its best model so far.
     warm_start : bool, default=False
         Whether a refit on the same rows starts from the last solution. Other rows start afresh.
+    probability : bool, default=False
+        Whether to calibrate `predict_proba`, by Platt scaling on five folds.
 
     Attributes
     ----------
@@ -68,6 +90,11 @@ class LinearSVC(ScoreMixin, LinearEstimator, LinearSVCStandIn):
         The objectives, their gap and the status of the fit.
     dual_coef_ : sparse array of shape (len(coef_), n_samples)
         The dual point that proves the gap. It is not zero on the support vectors.
+    probA_, probB_ : arrays of shape (len(coef_),)
+        Only with `probability`: the A and B of each decision function's 1 / (1 + exp(A f + B)).
+    n_outputs_ : int
+        Only for a y of several columns: their number. `classes_` then numbers them. `coef_` and
+        `class_weight_` have a row for each, and `intercept_` an entry.
     class_order_ : array of int
         Only in a model from LIBLINEAR: `classes_[class_order_]` are the labels in the file's order.
     classes_, class_weight_, coef_, intercept_, n_features_in_, feature_names_in_, n_iter_
@@ -79,10 +106,12 @@ class LinearSVC(ScoreMixin, LinearEstimator, LinearSVCStandIn):
         "penalty": [StrOptions({"l1", "l2"})],
         "loss": [StrOptions({"hinge", "squared_hinge"})],
         "multi_class": [StrOptions({"ovr", "crammer_singer"})],
-        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "class_weight": [StrOptions({"balanced"}), dict, list, None],
+        "probability": ["boolean"],
     }
 
     classes_: Array
+    probability = False  # for pickles of formats 1 and 2
 
     def __init__(
         self,
@@ -95,13 +124,14 @@ class LinearSVC(ScoreMixin, LinearEstimator, LinearSVCStandIn):
         multi_class: str = "ovr",
         fit_intercept: bool = True,
         intercept_scaling: float | None = None,
-        class_weight: dict[Any, float] | str | None = None,
+        class_weight: ClassWeight = None,
         verbose: int = 0,
         random_state: Any = None,
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
+        probability: bool = False,
     ) -> None:
         self.penalty = penalty
         self.loss = loss
@@ -118,6 +148,16 @@ class LinearSVC(ScoreMixin, LinearEstimator, LinearSVCStandIn):
         self.n_jobs = n_jobs
         self.max_time = max_time
         self.warm_start = warm_start
+        self.probability = probability
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self.multi_class != "crammer_singer"
+        return tags
+
+    @property
+    def _calibrates(self) -> bool:
+        return bool(self.probability)
 
     @property
     def _has_l1_penalty(self) -> bool:
@@ -144,6 +184,41 @@ class LinearSVC(ScoreMixin, LinearEstimator, LinearSVCStandIn):
             return crammer_singer_loss(codes, costs * factors[codes], len(factors)), codes
         return one_vs_rest_losses(codes, costs, factors, self.loss == "squared_hinge"), codes
 
+    def _column_losses(self, y: Any, weights: Floats) -> tuple[ColumnLosses, Array]:
+        self.__dict__.pop("class_order_", None)
+        columns = LabelColumns(y, len(weights))
+        if self.multi_class == "crammer_singer":
+            raise ValueError(
+                'multi_class="crammer_singer" needs one class for each row, and y has a column for '
+                'each label. Pass multi_class="ovr".'
+            )
+        factors = label_weights(self.class_weight, columns, weights)
+        self.classes_, self.class_weight_ = np.arange(len(columns)), factors
+        costs, squared = self.C * weights, self.loss == "squared_hinge"
+
+        def of_label(label: int) -> LossTable:
+            return one_vs_rest_losses(columns[label], costs, factors[label], squared)
+
+        return ColumnLosses(len(columns), of_label), columns.members.indices
+
+    def _calibrate(
+        self,
+        trainer: LinearTrainer,
+        losses: Any,
+        model: LinearModel,
+        weights: Floats,
+        stopping: Stopping,
+    ) -> None:
+        if not self._calibrates:
+            return
+        random = check_random_state(self.random_state)
+        calibrator = LinearCalibrator(trainer, self._has_l1_penalty, stopping, weights, random)
+        if isinstance(losses, ColumnLosses):
+            platt = calibrator.of_labels(losses, model.solution)
+        else:
+            platt = calibrator.of_classes(losses, model.solution, self.classes_.tolist())
+        self.probA_, self.probB_ = platt.T.copy()
+
     def _reshape_attributes(self) -> None:
         if len(self.coef_) == 2:  # Crammer-Singer on two classes, which becomes f_1 - f_0
             self.coef_, self.intercept_ = np.diff(self.coef_, axis=0), np.diff(self.intercept_)
@@ -155,7 +230,7 @@ class LinearSVC(ScoreMixin, LinearEstimator, LinearSVCStandIn):
         """Return the decision values f(x) = w.x + b.
 
         For two classes the shape is (n_samples,), and f >= 0 means `classes_[1]`. For more it is
-        (n_samples, n_classes).
+        (n_samples, n_classes). For an indicator matrix it is (n_samples, n_labels).
         """
         scores = self._decision_values(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
@@ -164,18 +239,37 @@ class LinearSVC(ScoreMixin, LinearEstimator, LinearSVCStandIn):
         """Return the class with the highest decision value, for each sample.
 
         An imported model settles ties as LIBLINEAR does, by the order of the classes in its file.
+        For an indicator matrix, the result is a dense one, with 1 where f >= 0.
         """
         f, classes = self.decision_function(X), np.asarray(self.classes_)
+        if hasattr(self, "n_outputs_"):
+            return indicators(f)
         if hasattr(self, "class_order_"):
             order = self.class_order_
             classes, f = classes[order], f[:, order] if f.ndim == 2 else -f if order[0] else f
         winners = f.argmax(axis=1) if f.ndim == 2 else (f >= 0).astype(np.intp)
         return classes.take(winners, mode="clip")  # LIBLINEAR also fits data of one class
 
+    @available_if(has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Floats:
+        """Return calibrated probabilities, with a column per class or per label.
+
+        Each class has a sigmoid of its own, so the most probable class may not be `predict`'s.
+        """
+        f = self._decision_values(X)
+        require_sigmoids(self)
+        of_values = sigmoids if hasattr(self, "n_outputs_") else one_vs_rest_probabilities
+        return of_values(f, self.probA_, self.probB_)
+
+    @available_if(has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Return the logarithm of `predict_proba`."""
+        return np.asarray(np.log(self.predict_proba(X)))
+
 
 @public
 @counts_as_scikit_learns
-class LinearSVR(ScoreMixin, RegressorMixin, LinearEstimator):  # type: ignore[misc]
+class LinearSVR(ScoreMixin, MultiOutputMixin, RegressorMixin, LinearEstimator):  # type: ignore[misc]
     """Linear regression: min |w|^2 / 2 + C sum(loss), solved to a proven duality gap.
 
     Parameters
@@ -227,14 +321,20 @@ class LinearSVR(ScoreMixin, RegressorMixin, LinearEstimator):  # type: ignore[mi
 
     def _losses(self, y: Array, weights: Floats) -> tuple[LossTable, Array]:
         y = real_targets(y)
-        loss = epsilon_insensitive_loss(
+        return self._loss(y, weights), y
+
+    def _column_losses(self, y: Any, weights: Floats) -> tuple[ColumnLosses, Array]:
+        y = target_columns(self, y, len(weights))
+        return ColumnLosses(y.shape[1], lambda column: self._loss(y[:, column], weights)), y
+
+    def _loss(self, y: Floats, weights: Floats) -> LossTable:
+        return epsilon_insensitive_loss(
             y,
             float(self.epsilon),
             costs=self.C * weights,
             squared=self.loss.startswith("squared"),
             free_intercept=self._constant_feature is None,
         )
-        return loss, y
 
     def _reshape_attributes(self) -> None:
         self.coef_ = self.coef_[0]
@@ -242,8 +342,9 @@ class LinearSVR(ScoreMixin, RegressorMixin, LinearEstimator):  # type: ignore[mi
             self.intercept_ = 0.0  # type: ignore[assignment]
 
     def predict(self, X: Any) -> Floats:
-        """Return f(x) = w.x + b, of shape (n_samples,)."""
-        return self._decision_values(X)[:, 0]
+        """Return f(x) = w.x + b, of shape (n_samples,), or (n_samples, n_targets) for several."""
+        f = self._decision_values(X)
+        return f[:, 0] if f.shape[1] == 1 else f
 
 
 @public

@@ -5,6 +5,7 @@ The losses are in `formulations/linear.py`, and `training/linear.py` fits them.
 
 import copy
 from abc import abstractmethod
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.certificate import Certificate
 from widemargin.core.dask_rows import in_memory
 from widemargin.core.persistence import Persistent
-from widemargin.core.progress import progress_bar
+from widemargin.core.progress import ignore_progress, progress_bar
 from widemargin.core.resources import cache_bytes, thread_count
 from widemargin.core.threads import parallel_map
 from widemargin.diagnostics.functions import dense
@@ -29,6 +30,7 @@ from widemargin.estimators.fitting import (
     warn_unless_optimal,
 )
 from widemargin.estimators.labels import encode_labels, target_vector
+from widemargin.estimators.outputs import has_many_columns
 from widemargin.estimators.table import (
     FittedTable,
     Split,
@@ -45,7 +47,9 @@ from widemargin.estimators.validation import (
 )
 from widemargin.formulations.linear import LossTable
 from widemargin.prediction.expansion import linear_expansion
+from widemargin.solvers.stopping import Stopping
 from widemargin.training.linear import LinearModel, LinearTrainer, LinearWarmStart
+from widemargin.training.linear_outputs import ColumnLosses, fit_columns
 
 # The private attributes that are saved. An imported model has neither.
 KEPT = "fingerprint", "feature_sizes"
@@ -74,7 +78,11 @@ class LinearEstimator(Persistent, BaseEstimator, TableEstimator):  # type: ignor
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to X and y. A row of weight 2 counts as two rows, and one of weight 0 as none."""
+        """Fit to X and y. A row of weight 2 counts as two rows, and one of weight 0 as none.
+
+        y may have several columns: a regressor's targets, or for a classifier a label indicator
+        matrix, dense or sparse. Each column gets a model of its own.
+        """
         earlier = dict(vars(self)) if self.warm_start else {}
         with all_or_nothing(self):
             stopping = stopping_rule(self)
@@ -82,23 +90,44 @@ class LinearEstimator(Persistent, BaseEstimator, TableEstimator):  # type: ignor
             X = feature_matrix(self, X, reset=True)
             weights = sample_weights(sample_weight, X.shape[0])
             refuse_huge_bounds(self.C, weights)
-            losses, targets = self._losses(target_vector(self, y, len(weights)), weights)
+            losses, targets = self._checked_losses(y, weights)
             self._fingerprint = *fingerprint(X.shape, X, targets), losses.n_losses
             self._feature_sizes = _sampled_sizes(X)
             is_same_data = earlier.get("_fingerprint") == self._fingerprint
             warm_start = _warm_start_from(earlier) if is_same_data else None
             trainer = LinearTrainer(X, weights, self._constant_feature, thread_count(self.n_jobs))
+            solve = partial(fit_columns, trainer) if hasattr(self, "n_outputs_") else trainer.fit
             with progress_bar(type(self).__name__, losses.n_losses, self.verbose) as report:
-                model = trainer.fit(losses, self._has_l1_penalty, stopping, report, warm_start)
+                model = solve(losses, self._has_l1_penalty, stopping, report, warm_start)
+                self._calibrate(trainer, losses, model, weights, stopping)
             self._set_fitted_attributes(model)
         warn_unless_optimal(self, self.certificate_)
         return self
+
+    def _checked_losses(self, y: Any, weights: Floats) -> tuple[Any, Array]:
+        """Return a `LossTable` or `ColumnLosses`, and numbers that stand for y."""
+        if not has_many_columns(y):
+            return self._losses(target_vector(self, y, len(weights)), weights)
+        losses, targets = self._column_losses(y, weights)
+        self.n_outputs_ = losses.n_losses
+        return losses, targets
+
+    def _calibrate(
+        self,
+        trainer: LinearTrainer,
+        losses: Any,
+        model: LinearModel,
+        weights: Floats,
+        stopping: Stopping,
+    ) -> None:
+        """Set what probabilities need, for an SVM that has them. `losses` gave the model."""
 
     def _set_fitted_attributes(self, model: LinearModel) -> None:
         self.coef_, self.intercept_ = model.coefficients, model.intercepts
         self.dual_coef_, self.n_iter_ = model.multipliers, model.steps
         self.certificate_ = model.certificate
-        self._reshape_attributes()
+        if not hasattr(self, "n_outputs_"):
+            self._reshape_attributes()
 
     def _table_plan(self, n_rows: int, n_features: int) -> TablePlan:
         """Each table may hold a centred copy of X. One at a time, it uses the threads itself."""
@@ -128,8 +157,12 @@ class LinearEstimator(Persistent, BaseEstimator, TableEstimator):  # type: ignor
         """Return the loss of each problem to solve, and y as numbers."""
 
     @abstractmethod
+    def _column_losses(self, y: Any, weights: Floats) -> tuple[ColumnLosses, Array]:
+        """The same for a y of several columns, which is not yet checked."""
+
+    @abstractmethod
     def _reshape_attributes(self) -> None:
-        """Give the fitted attributes scikit-learn's shapes."""
+        """Give the fitted attributes the shapes that scikit-learn has for a y of one column."""
 
     @property
     def _has_l1_penalty(self) -> bool:
@@ -217,8 +250,10 @@ class LinearTable(FittedTable):
             svm = copy.copy(self._svm)
             svm.C = C
             losses = svm._losses(y[split.train], weights)[0]
-            model = trainer.fit(losses, svm._has_l1_penalty, self._stopping, _ignore, start)
-            start = LinearWarmStart(model.coefficients, model.intercepts, model.multipliers)
+            model = trainer.fit(losses, svm._has_l1_penalty, self._stopping, ignore_progress, start)
+            start = model.solution
+            if self.table.needs_probabilities:
+                svm._calibrate(trainer, losses, model, weights, self._stopping)
             svm._set_fitted_attributes(model)
             fitted.append(svm)
         return fitted
@@ -233,7 +268,3 @@ class LinearTable(FittedTable):
             for value, svm in enumerate(path)
             if not svm.certificate_.optimal
         }
-
-
-def _ignore(part: int, share_done: float) -> None:
-    """A table's progress is counted in whole tasks."""

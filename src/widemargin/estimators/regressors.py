@@ -2,14 +2,15 @@
 
 from typing import Any, ClassVar
 
-from sklearn.base import RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from widemargin.core.arrays import Floats
 from widemargin.core.public import public
 from widemargin.estimators.base import row_wise
 from widemargin.estimators.budget import BUDGET_CONSTRAINTS, budget_of
 from widemargin.estimators.fitting import FRACTION, NOT_NEGATIVE, POSITIVE, POSITIVE_OR_INFINITE
-from widemargin.estimators.labels import real_targets, target_vector
+from widemargin.estimators.labels import real_targets, target_columns, target_vector
+from widemargin.estimators.outputs import has_many_columns
 from widemargin.estimators.scoring import ScoreMixin
 from widemargin.estimators.subclassing import counts_as_scikit_learns
 from widemargin.estimators.svm import SupportVectorMachine
@@ -21,16 +22,21 @@ from widemargin.training.context import FitContext
 from widemargin.training.model import KernelModel
 
 
-class TubeRegressor(ScoreMixin, RegressorMixin, SupportVectorMachine):  # type: ignore[misc]
+class TubeRegressor(ScoreMixin, MultiOutputMixin, RegressorMixin, SupportVectorMachine):  # type: ignore[misc]
     """Regression under the ε-insensitive loss: errors within a tube around f cost nothing."""
 
     def _targets(self, y: Any, weights: Floats) -> Floats:
-        return real_targets(target_vector(self, y, len(weights)))
+        if not has_many_columns(y):
+            return real_targets(target_vector(self, y, len(weights)))
+        targets = target_columns(self, y, len(weights))
+        self.n_outputs_ = targets.shape[1]
+        return targets
 
     @row_wise
     def predict(self, X: Any) -> Floats:
-        """f(x), within `tol` of its float64 value."""
-        return self._decision_values(X)[:, 0]
+        """f(x), within `tol` of its float64 value. For several targets it has a column for each."""
+        f = self._decision_values(X)
+        return f[:, 0] if f.shape[1] == 1 else f
 
 
 @public
@@ -44,7 +50,8 @@ class SVR(TubeRegressor):
         The penalty on errors outside the tube. `float("inf")` allows none, and raises a ValueError
         where that is impossible.
     epsilon : float, default=0.1
-        The half-width of the tube, in the units of y.
+        The half-width of the tube, in the units of y. Several targets have the same C and epsilon,
+        so scale them alike.
 
     The other parameters and the attributes are those of `SVC`, less the ones about classes.
     """

@@ -1,5 +1,6 @@
 """What the kernel SVMs share: their fit, and scikit-learn's attributes of its model."""
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.backends.base import TrainingData
 from widemargin.backends.selection import uses_device
-from widemargin.core.arrays import Floats, Indices, Matrix
+from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.core.progress import progress_bar
 from widemargin.core.resources import cache_bytes
 from widemargin.diagnostics.functions import dense
@@ -25,6 +26,7 @@ from widemargin.estimators.fitting import (
     stopping_rule,
     warn_unless_optimal,
 )
+from widemargin.estimators.kernel_outputs import train_outputs
 from widemargin.estimators.kernel_parameters import KERNEL_CONSTRAINTS, has_gamma_from_data
 from widemargin.estimators.kernel_table import KernelTable
 from widemargin.estimators.table import FittedTable, Table, TableEstimator, TablePlan
@@ -33,9 +35,10 @@ from widemargin.estimators.warm_start import keep_products, resumed
 from widemargin.formulations.base import Hyperparameters
 from widemargin.formulations.records import Formulation
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.tiles.sweep import SparseWeights
 from widemargin.operators.sources import KernelSource
 from widemargin.prediction.decision import BuiltInKernel, DecisionFunction
-from widemargin.prediction.weights import weights_by_output
+from widemargin.prediction.weights import weights_by_output, weights_by_row
 from widemargin.training.calibration import Calibration
 from widemargin.training.context import FitContext
 from widemargin.training.memory import tables_at_once
@@ -69,6 +72,9 @@ class SupportVectorMachine(KernelEstimator, TableEstimator):
         X is an array, a sparse matrix or a data frame; the square kernel matrix for
         `kernel="precomputed"`; or any sequence for a kernel function. A Dask array or frame is
         fitted on the current `distributed` client.
+
+        y may have several columns: a regressor's targets, or for a classifier a label indicator
+        matrix, dense or sparse. Each column gets a model of its own, and all share one kernel.
         """
         earlier = dict(vars(self)) if self.warm_start else {}
         with all_or_nothing(self), self._hold(X, y, sample_weight) as data:
@@ -94,9 +100,12 @@ class SupportVectorMachine(KernelEstimator, TableEstimator):
         source = data.kernel_source(self._kernel())
         context = resumed(self, earlier, data, (targets, row_weights), context)
         hint = BUDGET_HINT if getattr(self, "budget", 0) is None else ""
+        train = self._train
+        if hasattr(self, "n_outputs_"):
+            train, hint = functools.partial(train_outputs, self), ""
         with progress_bar(type(self).__name__, 1, bool(self.verbose), hint_if_slow=hint) as report:
             context = context._replace(report=report) if self.verbose else context
-            model = self._train(source, targets, row_weights, context)
+            model = train(source, targets, row_weights, context)
         keep_products(self, model, data, targets)
         return model
 
@@ -129,7 +138,7 @@ class SupportVectorMachine(KernelEstimator, TableEstimator):
 
     @property
     def coef_(self) -> Matrix:
-        """w, for the linear kernel: a row per class pair. Read-only."""
+        """w, for the linear kernel: a row per class pair, or per column of y. Read-only."""
         if self.kernel != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
         check_is_fitted(self)
@@ -139,7 +148,10 @@ class SupportVectorMachine(KernelEstimator, TableEstimator):
 
     @abstractmethod
     def _targets(self, y: Any, weights: Floats) -> Any:
-        """y, checked and as numbers; or None for an SVM that has no y."""
+        """y, checked and as numbers; or None for an SVM that has no y.
+
+        If y has several columns, so has the result, and this sets `n_outputs_`.
+        """
 
     def _row_weights(self, targets: Any, weights: Floats) -> Floats:
         """Each row's weight in the problem, given its sample weight."""
@@ -194,14 +206,14 @@ class SupportVectorMachine(KernelEstimator, TableEstimator):
         if self._sign < 0:  # subtracting from zero gives no -0.0
             model = model._replace(dual_coef=0 - model.dual_coef, intercepts=0 - model.intercepts)
         self.shape_fit_ = shape
-        weights, tol = weights_by_output(model.dual_coef, model.n_support), float(self.tol)
+        weights, tol = self._weights_by_output(model.dual_coef, model.n_support), float(self.tol)
         decision = self._decision_function(take, model.support, weights, model.intercepts, tol)
         certificate = model.certificate
         if len(model.origin):
             certificate = certificate.with_rounding(decision.uncentre(model.origin), self.tol)
         steps = np.minimum(model.steps, MOST_STEPS).astype(np.int32)
         self.n_support_ = model.n_support.astype(np.int32)
-        self.n_iter_ = steps if hasattr(self, "classes_") else int(steps[0])
+        self.n_iter_ = steps if hasattr(self, "classes_") or len(steps) > 1 else int(steps[0])
         self.support_ = model.support.astype(np.int32)
         self.support_vectors_, self.dual_coef_ = np.empty((0, 0)), model.dual_coef
         if isinstance(decision.kernel, BuiltInKernel):
@@ -213,6 +225,11 @@ class SupportVectorMachine(KernelEstimator, TableEstimator):
         # |w|^2 for each output. With a precomputed kernel, nothing else that is kept can give it.
         self._squared_norms = model.squared_norms
         self.fit_status_, self.certificate_ = int(not certificate.optimal), certificate
+
+    def _weights_by_output(self, dual_coef: Floats, n_support: Array) -> SparseWeights:
+        if hasattr(self, "n_outputs_"):
+            return weights_by_row(dual_coef)
+        return weights_by_output(dual_coef, n_support)
 
     def _extras(self) -> dict[str, Any]:
         extras = super()._extras()
@@ -241,7 +258,7 @@ class SupportVectorMachine(KernelEstimator, TableEstimator):
             sp.csr_array(vectors)
             if isinstance(kernel, BuiltInKernel) and sp.issparse(vectors)
             else vectors,
-            weights_by_output(dense(self.dual_coef_), self.n_support_),
+            self._weights_by_output(dense(self.dual_coef_), self.n_support_),
             self.intercept_,
             float(fitted_with.get("tol", self.tol)),
             self._coefficients_sum_to_zero,

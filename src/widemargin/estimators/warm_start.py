@@ -45,7 +45,7 @@ def resumed(
     """
     X, (targets, weights) = data.in_memory(), by_row
     svm._fingerprint = fingerprint(data.shape, X, targets)
-    if not earlier:
+    if not earlier or hasattr(svm, "n_outputs_"):  # a table has one start for all its subsets
         return context
     kernel, kept = svm._kernel(), earlier.get("_kept_products")
     # The linear kernel's products depend on an origin, which moves with the rows. They are cheap.

@@ -57,6 +57,14 @@ def one_vs_rest_losses(
     return LossTable(ONE_VS_REST, n_losses, 1, costs, squared, labels, class_factors)
 
 
+def only_side(table: LossTable) -> float:
+    """For a hinge loss of two classes: y = ±1 if only the rows of that y have a cost, else 0."""
+    if table.kind != ONE_VS_REST:
+        return 0.0
+    negative, positive = np.bincount(table.labels, table.costs, 2) * table.class_factors > 0
+    return float(positive) - float(negative)
+
+
 def crammer_singer_loss(labels: Indices, costs: Floats, n_classes: int) -> LossTable:
     """Return the multiclass loss sum(cost * (max over k of (f_k + [k != y]) - f_y))."""
     return LossTable(CRAMMER_SINGER, 1, n_classes, costs, False, labels)

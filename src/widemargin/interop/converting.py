@@ -15,6 +15,7 @@ from widemargin.core.certificate import UNKNOWN_CERTIFICATE
 from widemargin.core.public import public
 from widemargin.estimators.subclassing import SVM_MODULE
 from widemargin.estimators.svm import SupportVectorMachine
+from widemargin.interop.outputs import as_holder
 from widemargin.interop.parts import find_parts
 from widemargin.interop.patching import SVM_NAMES
 from widemargin.interop.plain_sums import exported_attributes, parameters_of_fit
@@ -37,7 +38,8 @@ def to_sklearn(model: Any) -> Any:
     """Return a copy of a fitted model that is made of scikit-learn's classes alone.
 
     `model` is one of the seven SVMs, or anything of scikit-learn's that holds them, such as a
-    pipeline. A `SearchCV` becomes a `GridSearchCV`. The copy predicts the same, and its pickle
+    pipeline. A `SearchCV` becomes a `GridSearchCV`, and an SVM of several columns of y becomes a
+    `OneVsRestClassifier` or a `MultiOutputRegressor`. The copy predicts the same, and its pickle
     loads without widemargin. A part that scikit-learn lacks raises a ValueError that names it.
     """
     return _with_parts_replaced(model, _is_ours, _as_theirs)
@@ -110,7 +112,15 @@ def _copy_attributes(source: dict[str, Any], target: Any) -> None:
 def _as_theirs(ours: Any) -> Any:
     if type(ours) is SearchCV:
         return _as_grid_search(ours)
-    theirs = _with_parameters(_counterpart(ours, "widemargin", SVM_MODULE), _their_parameters(ours))
+    cls = _counterpart(ours, "widemargin", SVM_MODULE)
+    if hasattr(ours, "n_outputs_"):
+        return as_holder(ours, _as_theirs)
+    if hasattr(ours, "predict_proba") and not hasattr(cls, "predict_proba"):
+        raise ValueError(
+            "scikit-learn's LinearSVC has no probabilities. Drop them with "
+            "set_params(probability=False), or export the model as ONNX."
+        )
+    theirs = _with_parameters(cls, _their_parameters(ours))
     kernel = getattr(theirs, "kernel", "linear")
     if not callable(kernel) and str(kernel) not in SCIKIT_LEARN_KERNELS:
         raise ValueError(

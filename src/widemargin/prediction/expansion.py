@@ -1,6 +1,6 @@
 """The kernel expansion f(x) = sum_j a_j K(x, z_j) + b, for all of a model's outputs in one pass.
 
-The z_j are the support vectors. An output is a class pair, or the one function of a regressor.
+The z_j are the support vectors. An output is a class pair, a label, or a regressor's target.
 """
 
 from abc import ABC, abstractmethod

@@ -1,7 +1,7 @@
 """Class probabilities from one-vs-one decision values, as LIBSVM computes them.
 
 Platt's sigmoid gives r_ij = P(class i | class i or j) for each pair. Pairwise coupling then finds
-the distribution over all classes that agrees best with those.
+the distribution over all classes that agrees best with those. A label needs only its sigmoid.
 """
 
 import numpy as np
@@ -31,7 +31,7 @@ def probabilities(
     p = np.full((len(f), classes), 1 / classes)
 
     def fill_rows(first: int, last: int) -> None:
-        pairwise = _sigmoids(f[first:last], slopes, offsets)
+        pairwise = sigmoids(f[first:last], slopes, offsets)
         if classes == 2:
             p[first:last, :1], p[first:last, 1:] = pairwise, 1 - pairwise
         else:
@@ -41,8 +41,14 @@ def probabilities(
     return p
 
 
-def _sigmoids(f: Floats, slopes: Floats, offsets: Floats) -> Floats:
-    """r_ij, kept away from 0 and 1."""
+def one_vs_rest_probabilities(f: Floats, slopes: Floats, offsets: Floats) -> Floats:
+    """Each class's sigmoid as a share of all. Two classes have the one column of the second."""
+    r = sigmoids(f, slopes, offsets)
+    return np.hstack([1 - r, r]) if r.shape[1] == 1 else r / r.sum(axis=1, keepdims=True)
+
+
+def sigmoids(f: Floats, slopes: Floats, offsets: Floats) -> Floats:
+    """1 / (1 + exp(A f + B)) for each column of f, kept away from 0 and 1."""
     r = np.multiply(f, -slopes, order="C")
     r -= offsets
     expit(r, out=r)

@@ -28,6 +28,14 @@ def weights_by_output(dual_coef: Floats, n_support: Array) -> SparseWeights:
     return weights
 
 
+def weights_by_row(dual_coef: Floats) -> SparseWeights:
+    """The nonzero coefficients of an array of shape (n_outputs, n_support_vectors)."""
+    is_nonzero = dual_coef != 0
+    pointers = np.append(0, np.count_nonzero(is_nonzero, axis=1).cumsum())
+    positions = np.flatnonzero(is_nonzero) % max(dual_coef.shape[1], 1)
+    return SparseWeights(pointers, positions, dual_coef[is_nonzero])
+
+
 def as_csc(weights: SparseWeights, n_vectors: int) -> Any:
     """The same weights as a SciPy matrix, which shares their memory."""
     pointers, positions, values = weights

@@ -9,11 +9,12 @@ from typing import Any, get_args
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import is_classifier, is_regressor
 
 from widemargin.core.certificate import Certificate, Status
 from widemargin.core.errors import ModelFileError
 from widemargin.estimators.bases import PolynomialBasis
-from widemargin.estimators.classifiers import KernelClassifier
+from widemargin.estimators.classifier_base import KernelClassifier
 from widemargin.estimators.least_squares import KernelRegressor
 from widemargin.estimators.linear import LinearSVC
 from widemargin.estimators.linear_base import LinearEstimator
@@ -70,7 +71,9 @@ def _check_estimator(value: Any, state: dict[str, Any]) -> None:
         order, n_classes = value.class_order_, len(value.classes_)
         is_order = _are_indices(order, n_classes, n_classes) and len(set(order)) == n_classes
         require(is_order and len(set(value.classes_)) == n_classes, "the list of labels")
-    if isinstance(value, SupportVectorMachine):
+    if isinstance(value, SupportVectorMachine | LinearEstimator) and hasattr(value, "n_outputs_"):
+        _check_many_outputs(value)
+    elif isinstance(value, SupportVectorMachine):
         _check_kernel_svm(value)
     elif isinstance(value, KernelRegressor):
         vectors, weights, _ = state["expansion"]
@@ -106,21 +109,48 @@ def _check_kernel_svm(model: SupportVectorMachine) -> None:
     if isinstance(model, KernelClassifier):
         n_classes = n_groups = len(model.classes_)
         require(model.classes_.ndim == 1 and n_classes >= 1, "classes_")
-        n_sigmoids = math.comb(n_classes, 2) if len(model.probA_) else 0
-        require(
-            all(_are_floats(each, n_sigmoids) for each in (model.probA_, model.probB_)), "probA_"
-        )
-    vectors = model.support_ if model.kernel == "precomputed" else model.support_vectors_
-    _check_support_vectors(model, vectors, n_support)
+        _check_sigmoids(model, math.comb(n_classes, 2))
+    _check_support(model)
     sizes = model.n_support_
     require(_are_indices(sizes, n_groups, n_support + 1) and sizes.sum() == n_support, "n_support_")
     require(_are_floats(model.dual_coef_, n_classes - 1, n_support), "dual_coef_")
     require(_are_floats(model.intercept_, math.comb(n_classes, 2)), "intercept_")
 
 
+def _check_support(model: Any) -> None:
+    vectors = model.support_ if model.kernel == "precomputed" else model.support_vectors_
+    _check_support_vectors(model, vectors, len(model.support_))
+
+
+def _check_sigmoids(model: Any, n_functions: int) -> None:
+    """Without probabilities a kernel classifier has empty arrays, and a `LinearSVC` has none."""
+    if hasattr(model, "support_") or hasattr(model, "probA_"):
+        count = n_functions if len(model.probA_) else 0
+        require(all(_are_floats(each, count) for each in (model.probA_, model.probB_)), "probA_")
+
+
+def _check_many_outputs(model: Any) -> None:
+    """Check a model of a y with several columns, which has a row of coefficients for each."""
+    count, may_have_many = model.n_outputs_, is_classifier(model) or is_regressor(model)
+    is_own = may_have_many and not hasattr(model, "class_order_")
+    require(is_own and isinstance(count, int) and count > 1, "n_outputs_")
+    require(_are_floats(model.intercept_, count), "intercept_")
+    if is_classifier(model):
+        require(np.array_equal(model.classes_, np.arange(count)), "classes_")
+        require(_are_floats(model.class_weight_, count, 2), "class_weight_")
+        _check_sigmoids(model, count)
+    if isinstance(model, LinearEstimator):
+        require(_are_floats(model.coef_, count, model.n_features_in_), "coef_")
+        return
+    _check_support(model)
+    require(_are_indices(model.n_support_, count, len(model.support_) + 1), "n_support_")
+    require(_are_floats(model.dual_coef_, count, len(model.support_)), "dual_coef_")
+
+
 def _check_linear_svm(model: LinearEstimator) -> None:
     output_shape = []
     if isinstance(model, LinearSVC):
         output_shape = [1 if len(model.classes_) == 2 else len(model.classes_)]
+        _check_sigmoids(model, *output_shape)
     require(_are_floats(model.coef_, *output_shape, model.n_features_in_), "coef_")
     require(np.isfinite(np.broadcast_to(model.intercept_, output_shape or 1)).all(), "intercept_")

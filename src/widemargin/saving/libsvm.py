@@ -24,7 +24,8 @@ from widemargin.core.streams import TextStream
 from widemargin.core.text import listed, number_text
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.class_order import file_order, one_vs_one_in_order
-from widemargin.estimators.classifiers import SVC, KernelClassifier, NuSVC
+from widemargin.estimators.classifier_base import KernelClassifier
+from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR, NuSVR
 from widemargin.interop.plain_sums import exported_attributes, parameters_of_fit
@@ -107,6 +108,8 @@ def _exportable_svm(export: LibsvmExport) -> Any:
     svm = export.estimator[-1] if is_pipeline else export.estimator
     obstacles = [LOSES_PREPROCESSING] if is_pipeline and len(export.estimator) > 1 else []
     obstacles += export.obstacles
+    if hasattr(svm, "n_outputs_"):
+        obstacles.append("it holds the model of one column of y. Fit and save each column apart")
     if getattr(svm, "break_ties", False):
         obstacles.append("break_ties would be lost")
     if not any(isinstance(svm, cls) for cls in LIBSVM_TYPES.values()):

@@ -9,7 +9,9 @@ memory          how one task divides its memory
 leaving_out     a table of subsets that start from the fit on all rows
 elimination     one table on ever fewer columns, and the compiled loop over its steps (dropping)
 calibration     held-out decision values, for Platt scaling (platt)
+outputs         a subset for each column of y, and the one model that they make
 context, model  what a fit is given, and what it returns
 budget          a fit in the span of a few rows (landmarks)
 linear          `LinearSVC` and `LinearSVR`, with linear_data and linear_tasks
+linear_outputs  those for each column of y; and linear_calibration, their Platt scaling
 """

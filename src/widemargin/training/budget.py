@@ -24,7 +24,7 @@ from widemargin.training.calibration import CALIBRATION_FOLDS, Calibration, Labe
 from widemargin.training.context import FitContext
 from widemargin.training.landmarks import Budget, Targets, choose_landmarks
 from widemargin.training.model import KernelModel
-from widemargin.training.platt import fit_sigmoid
+from widemargin.training.platt import sigmoid_of
 
 # The first width of the smoothing, in units of the margin or of the targets' standard deviation.
 FIRST_WIDTH = 2.0
@@ -63,7 +63,8 @@ def budgeted_classifier(
             )
             held_out = _held_out_values(spans, rows, loss, calibration, context.stopping)
             f = _y(signs) - solution.residuals if held_out is None else held_out
-            sigmoids.append(_sigmoid(f, loss, calibration.weight_factors[rows]))
+            platt_weights = weights * calibration.weight_factors[rows]
+            sigmoids.append(sigmoid_of(f, signs == POSITIVE, platt_weights))
     model = _gathered(landmarks, pairs, fits, source.origin)
     return model._replace(sigmoids=np.array(sigmoids)) if calibration else model
 
@@ -142,14 +143,6 @@ def _held_out_values(
         if stopping.is_out_of_time():
             return None
     return f
-
-
-def _sigmoid(f: Floats, loss: SmoothedLoss, factors: Floats) -> tuple[float, float]:
-    """Platt's A and B."""
-    y = _y(loss.signs)
-    order = np.argsort(-y, kind="stable")
-    order = order[loss.weights[order] > 0]
-    return fit_sigmoid(f[order], int((y[order] > 0).sum()), (loss.weights * factors)[order])
 
 
 def _gathered(

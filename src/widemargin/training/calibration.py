@@ -29,6 +29,7 @@ from widemargin.solvers.qp.problem import WarmStart, position_of
 from widemargin.training.platt import fit_sigmoid
 
 CALIBRATION_FOLDS = 5
+TOO_SMALL = f"Too small to cross-validate, with fewer than {CALIBRATION_FOLDS} distinct rows"
 # An error this large in a held-out decision value is far below what the sigmoid's fit can tell.
 NEGLIGIBLE_SCORE_ERROR = 1e-2
 
@@ -51,24 +52,51 @@ class Calibration(NamedTuple):
     folds: Indices
     weight_factors: Floats
 
+    @classmethod
+    def of(cls, folds: Indices, classes: LabelledClasses, class_weights: Floats) -> "Calibration":
+        return cls(folds, 1 / np.where(class_weights > 0, class_weights, 1)[classes.codes])
+
 
 def plan_calibration(
     groups: Indices, classes: LabelledClasses, class_weights: Floats, random: np.random.RandomState
 ) -> Calibration:
     """Draw the folds, and warn of classes that are too small for them."""
-    folds, has_weight = stratified_folds(groups, classes, random), classes.weights > 0
+    folds = stratified_folds(groups, classes, random)
+    warn_of_small_classes([classes.labels[code] for code in small_classes(folds, classes)])
+    return Calibration.of(folds, classes, class_weights)
+
+
+def small_classes(folds: Indices, classes: LabelledClasses) -> Indices:
+    """Those that have weight, but not in every fold."""
+    has_weight = classes.weights > 0
     is_in_fold = np.zeros((len(classes.labels), CALIBRATION_FOLDS), np.bool_)
     is_in_fold[classes.codes[has_weight], folds[has_weight]] = True
-    small = np.flatnonzero(is_in_fold.any(axis=1) & ~is_in_fold.all(axis=1))
-    if len(small):
-        labels = ", ".join(repr(classes.labels[code]) for code in small)
+    return np.flatnonzero(is_in_fold.any(axis=1) & ~is_in_fold.all(axis=1))
+
+
+def is_small_label(folds: Indices, classes: LabelledClasses) -> bool:
+    """A label whose rows are all of one class is constant, and needs no folds."""
+    has_both_classes = np.bincount(classes.codes, classes.weights, 2).all()
+    return bool(has_both_classes and len(small_classes(folds, classes)))
+
+
+def warn_of_small_classes(labels: list[Any]) -> None:
+    if labels:
         warnings.warn(
-            f"Too small to cross-validate, with fewer than {CALIBRATION_FOLDS} distinct rows: "
-            f"class {labels}. Such a class's probabilities come from training scores, and are "
-            "rough. Add rows, or merge it with another.",
+            f"{TOO_SMALL}: class {', '.join(map(repr, labels))}. Such a class's probabilities come "
+            "from training scores, and are rough. Add rows, or merge it with another.",
+            stacklevel=6,
+        )
+
+
+def warn_of_small_labels(columns: list[int]) -> None:
+    if columns:
+        warnings.warn(
+            f"{TOO_SMALL} that have the label, or that lack it: column "
+            f"{', '.join(map(str, columns))} of y. Such a label's probabilities come from training "
+            "scores, and are rough. Add rows, or drop the column.",
             stacklevel=5,
         )
-    return Calibration(folds, 1 / np.where(class_weights > 0, class_weights, 1)[classes.codes])
 
 
 def stratified_folds(

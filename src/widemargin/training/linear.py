@@ -5,7 +5,9 @@ it. `linear_tasks.py` solves those side by side, and this file gathers their res
 """
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -16,8 +18,10 @@ from widemargin.core.arena import with_arena
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.certificate import Certificate, merge_certificates
 from widemargin.core.progress import ProgressCallback, convergence
-from widemargin.core.threads import WORK_PER_THREAD, run_on_threads
+from widemargin.core.threads import WORK_PER_THREAD, Result, parallel_map, run_on_threads
+from widemargin.data.products import affine_map
 from widemargin.data.rows import PASS_WORK_PER_ENTRY, RowFormat, Rows
+from widemargin.data.statistics import first_duplicates
 from widemargin.formulations.linear import NO_VALUES, LossTable
 from widemargin.solvers.linear.options import DEFAULT_LINEAR_OPTIONS, LinearOptions
 from widemargin.solvers.stopping import Clock, Stopping
@@ -29,6 +33,17 @@ from widemargin.training.memory import refuse_huge_coefficients
 ARRAYS_PER_SOLVE = 16
 # Working arrays with this many entries in all are affordable, however small the data is.
 AFFORDABLE_ENTRIES = 2**20
+
+
+class LinearWarmStart(NamedTuple):
+    """The arrays of an earlier `LinearModel` of the same samples."""
+
+    coefficients: Floats
+    intercepts: Floats
+    multipliers: Any
+
+    def of_output(self, output: int) -> "LinearWarmStart":
+        return LinearWarmStart(*(each[output : output + 1] for each in self))
 
 
 @dataclass(frozen=True)
@@ -51,13 +66,9 @@ class LinearModel:
     steps: int
     certificate: Certificate
 
-
-class LinearWarmStart(NamedTuple):
-    """The arrays of an earlier `LinearModel` of the same samples."""
-
-    coefficients: Floats
-    intercepts: Floats
-    multipliers: Any
+    @property
+    def solution(self) -> LinearWarmStart:
+        return LinearWarmStart(self.coefficients, self.intercepts, self.multipliers)
 
 
 class LinearTrainer:
@@ -82,6 +93,10 @@ class LinearTrainer:
             X, self._columns, weights, intercept_scaling, options.free_intercept_scaling
         )
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._n_samples, self._n_features
+
     def on_rows(self, rows: Indices, threads: int) -> "LinearTrainer":
         """A trainer for some of the rows, which shares their values with this one."""
         part, data = copy.copy(self), self._data
@@ -90,6 +105,25 @@ class LinearTrainer:
             rows=data.rows.take(rows), squared_norms=data.squared_norms[rows]
         )
         return part
+
+    def side_by_side(
+        self, work: Callable[["LinearTrainer", int], Result], count: int, stopping: Stopping
+    ) -> list[Result]:
+        """Return work(trainer, k) for k in range(count). Each trainer has its share of the threads.
+
+        A call is taken to cost one solve.
+        """
+        part, at_once = copy.copy(self), self._at_once(count)
+        part._threads = self._threads // at_once
+        return parallel_map(partial(work, part), range(count), at_once, stopping.cancelled.set)
+
+    def duplicate_groups(self) -> Indices:
+        """For each row, the first that equals it."""
+        return first_duplicates(self._data.rows, self._threads)
+
+    def decision_values(self, solution: LinearWarmStart, rows: Indices) -> Floats:
+        """Return f on these rows of X, of shape (len(rows), n_outputs)."""
+        return affine_map(self._data.rows.take(rows), *self._centred(solution), self._threads)
 
     def fit(
         self,
@@ -145,12 +179,15 @@ class LinearTrainer:
         data = self._data
         if warm_start is None or len(warm_start.intercepts) < n_outputs:
             return NO_VALUES, data.rows
-        w = warm_start.coefficients
-        w = w if self._columns is None else w[:, self._columns]
-        intercepts = warm_start.intercepts + (w * data.origin).sum(axis=1) - offset
-        scaling = data.intercept_scaling
-        u = np.column_stack([w, intercepts / scaling if scaling else 0 * intercepts])
+        (w, intercepts), scaling = self._centred(warm_start), data.intercept_scaling
+        u = np.column_stack([w, (intercepts - offset) / scaling if scaling else 0 * intercepts])
         return u.ravel(), RowFormat(sparse=True).rows(warm_start.multipliers)
+
+    def _centred(self, solution: LinearWarmStart) -> tuple[Floats, Floats]:
+        """Return the w and b that give the same f on the prepared rows."""
+        w = solution.coefficients
+        w = w if self._columns is None else w[:, self._columns]
+        return w, solution.intercepts + (w * self._data.origin).sum(axis=1)
 
     def _with_all_columns(self, coefficients: Floats) -> Floats:
         if self._columns is None:

@@ -25,6 +25,9 @@ from widemargin.training.layout import (
 class KernelModel(NamedTuple):
     """A fitted kernel SVM. Its outputs are its class pairs, or its one function.
 
+    For a y of several columns the outputs are those. `support` then ascends, and `n_support` and
+    `dual_coef` have an entry and a row for each output.
+
     Attributes
     ----------
     support : array of shape (n_support_vectors,)

@@ -7,7 +7,9 @@ Lin, Lin and Weng, "A note on Platt's probabilistic outputs for support vector m
 import math
 from typing import NamedTuple
 
-from widemargin.core.arrays import Floats
+import numpy as np
+
+from widemargin.core.arrays import Floats, Mask
 from widemargin.core.blas import compensated_sum
 from widemargin.core.jit import compiled, inlined, subroutine
 
@@ -28,6 +30,13 @@ class _PlattData(NamedTuple):
     total_weight: float
     split: int
     targets: tuple[float, float]
+
+
+def sigmoid_of(f: Floats, is_positive: Mask, weights: Floats) -> tuple[float, float]:
+    """`fit_sigmoid` for samples in any order. Those without weight are left out."""
+    positive, negative = (np.flatnonzero(weights * side) for side in (is_positive, ~is_positive))
+    order = np.concatenate([positive, negative])
+    return fit_sigmoid(f[order], len(positive), weights[order])
 
 
 @compiled

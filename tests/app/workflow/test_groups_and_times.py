@@ -130,7 +130,7 @@ def test_tuning_thresholds_and_probabilities_split_by_the_same_rule(monkeypatch)
         return split(classes, annotations, *arguments)
 
     monkeypatch.setattr(plan, "split", recorded)
-    monkeypatch.setattr("widemargin.estimators.classifiers.plan_calibration", None)
+    monkeypatch.setattr("widemargin.estimators.classifier_base.plan_calibration", None)
     options = {"tune": True, "threshold": "auto", "folds": 0, "fixed": ["gamma"]}
     result = trained(patients(0, 30, 6), wm.SVC(probability=True), options, group="patient_id")
     assert sizes.count(30) == 3  # for the search, the probabilities and the threshold

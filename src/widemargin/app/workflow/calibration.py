@@ -51,8 +51,9 @@ def _gathered(folds: list[HeldOutValues], sides: Sides) -> tuple[Floats, int, Fl
 
 
 def set_sigmoids(svm: Any, folds: list[HeldOutValues]) -> None:
-    """Give a kernel SVM probabilities. A pair of which no row was held out gets even odds."""
-    pairs = (_gathered(folds, pair) for pair in combinations(svm.classes_.tolist(), 2))
+    """Give an SVM probabilities. A pair of which no row was held out gets even odds."""
+    sides = combinations(svm.classes_.tolist(), 2) if hasattr(svm, "support_") else _functions(svm)
+    pairs = (_gathered(folds, pair) for pair in sides)
     sigmoids = [fit_sigmoid(*pair) if len(pair[0]) else (0.0, 0.0) for pair in pairs]
     svm.probability = True
     svm.probA_, svm.probB_ = np.array(sigmoids).T.copy()
@@ -110,6 +111,6 @@ def with_shifts(svm: Any, shifts: Floats) -> Any:
     shifted = copy.copy(svm)
     shifted.intercept_ = svm.intercept_ - shifts
     if len(getattr(svm, "probA_", ())):
-        shifted.probB_ = svm.probB_ + svm._sign * svm.probA_ * shifts
+        shifted.probB_ = svm.probB_ + getattr(svm, "_sign", 1.0) * svm.probA_ * shifts
     shifted._restore(svm._extras())
     return shifted

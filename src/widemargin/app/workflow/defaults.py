@@ -35,9 +35,14 @@ def default_estimator(data: Dataset, parameters: Collection[str] = ()) -> Any:
     }[data.task]
     if not data.schema.text_positions or "gamma" in parameters:
         return estimator
-    if linear is not None and set(parameters) <= set(linear.get_params()):
+    if linear is not None and _takes(linear, parameters):
         return linear
     return estimator.set_params(kernel="linear")
+
+
+def _takes(linear: Any, parameters: Collection[str]) -> bool:
+    """Whether a linear SVM can be the default with these set. Probabilities get a kernel SVM."""
+    return set(parameters) <= set(linear.get_params()) - {"probability"}
 
 
 def class_imbalance(data: Dataset) -> float:
@@ -80,7 +85,7 @@ def linear_rival(plan: TrainingPlan, fixed: frozenset[str]) -> Any:
     # Those are faster than the linear kernel. But class weights do not balance one class against
     # the rest, and a model without scaling may be meant for LIBSVM's format, which lacks them.
     suits = len(plan.data.labels) <= 2 and plan.scaling != "none"
-    if not (suits and fixed <= set(linear.get_params())):
+    if not (suits and _takes(linear, fixed)):
         return clone(plan.estimator).set_params(kernel="linear")
     shared = fixed | {"class_weight", "random_state", "verbose"}
     return linear.set_params(**{name: own[name] for name in shared if name in own})

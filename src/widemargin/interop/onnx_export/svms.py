@@ -51,11 +51,33 @@ def linear_classifier(svm: Any, x: Columns) -> Results:
     """An imported model settles ties by the order of the classes in its file."""
     _refuse_one_class(svm)
     f, order = _linear_values(svm, x), file_order(svm)
+    if hasattr(svm, "n_outputs_"):
+        return _labels(svm, f)
     if f.width == 1:
         winners = ((-f.tensor if order[0] else f.tensor) >= 0).as_numbers()
     else:
         winners = f.tensor.take(order).argmax()
-    return Results(f, winners.looked_up(order.astype(np.float64)), svm.classes_)
+    winners = winners.looked_up(order.astype(np.float64))
+    if (r := _sigmoids(svm, f)) is None:
+        return Results(f, winners, svm.classes_)
+    p = joined([1 - r.tensor, r.tensor]) if f.width == 1 else r.tensor / r.tensor.reduce()
+    return Results(f, winners, svm.classes_, probability_values(p, len(order), f.tol))
+
+
+def _labels(svm: Any, f: Values) -> Results:
+    """For a model of an indicator matrix."""
+    return Results(f, (f.tensor >= 0).as_numbers(), [0, 1], _sigmoids(svm, f), n_labels=f.width)
+
+
+def _has_probabilities(svm: Any) -> bool:
+    return hasattr(svm, "predict_proba") and bool(len(getattr(svm, "probA_", ())))
+
+
+def _sigmoids(svm: Any, f: Values) -> Values | None:
+    """For each decision function, the probability of its positive side."""
+    if not _has_probabilities(svm):
+        return None
+    return probability_values(voting.sigmoids(f.tensor, svm.probA_, svm.probB_), f.width, f.tol)
 
 
 def _refuse_one_class(svm: Any) -> None:
@@ -93,10 +115,13 @@ def _choose_inputs(x: Columns, probe: Probe, allowance: float) -> float:
 def kernel_classifier(svm: Any, x: Columns) -> Results:
     n_classes = len(svm.classes_)
     _refuse_one_class(svm)
-    if svm.break_ties and svm.decision_function_shape == "ovo":
+    has_labels = hasattr(svm, "n_outputs_")
+    if svm.break_ties and svm.decision_function_shape == "ovo" and not has_labels:
         raise refusal("break_ties must be False when decision_function_shape is 'ovo'")
     machine = KernelMachine(svm, x)
     f = machine.values(largest_error=np.quantile(np.abs(machine.at_new_rows()), CHANGED_SHARE))
+    if has_labels:
+        return _labels(svm, f)
     values, winners = f, _most_voted(svm, f.tensor)
     if n_classes > 2:
         scores = voting.one_vs_rest(voting.votes(f.tensor >= 0, n_classes), f.tensor, n_classes)
@@ -121,7 +146,7 @@ def _most_voted(svm: Any, f: Tensor) -> Tensor:
 
 def _probabilities(svm: Any, f: Values) -> Values | None:
     """They too are coupled in the order of an imported model's file."""
-    if not (hasattr(svm, "predict_proba") and len(svm.probA_)):
+    if not _has_probabilities(svm):
         return None
     order = file_order(svm)
     pairs, signs = pairs_in_order(order)
@@ -153,7 +178,7 @@ def novelty_detector(svm: Any, x: Columns) -> Results:
 
 
 class KernelMachine:
-    """f(x) of a kernel SVM, with a column for each pair of classes.
+    """f(x) of a kernel SVM, with a column for each pair of classes, or for each column of y.
 
     Attributes
     ----------
@@ -252,7 +277,7 @@ class KernelMachine:
         The vectors of class i give a sum against each other class. Pair (i, j) adds two of them.
         """
         a, n_others = self._coefficients, len(self._coefficients)
-        if n_others == 1:
+        if n_others == 1 or hasattr(self._svm, "n_outputs_"):  # a row for each output
             return K @ a.T
         ends, parts = np.cumsum(self._svm.n_support_).tolist(), []
         for start, end in zip([0, *ends[:-1]], ends, strict=True):

@@ -47,9 +47,14 @@ def sigmoid(f: Tensor, slopes: Floats | float, offsets: Floats | float) -> Tenso
     return ((f * slopes + offsets).op("Exp") + 1).op("Reciprocal")
 
 
+def sigmoids(f: Tensor, slopes: Floats, offsets: Floats) -> Tensor:
+    """The same, kept away from 0 and 1 as our own SVMs keep it."""
+    return sigmoid(f, slopes, offsets).clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
+
+
 def probabilities(f: Tensor, slopes: Floats, offsets: Floats, n_classes: int) -> Tensor:
     """A column for each class, from the sigmoid of each pair."""
-    r = sigmoid(f, slopes, offsets).clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
+    r = sigmoids(f, slopes, offsets)
     if n_classes == 2:
         return joined([r, 1 - r])
     own, others = _by_class(r, 1 - r, n_classes), _by_class(1 - r, r, n_classes)
