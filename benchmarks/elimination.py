@@ -14,19 +14,19 @@ import numpy as np
 from sklearn.datasets import load_svmlight_file
 
 from benchmarks.tables import print_header, print_row
-from benchmarks.timing import best_of, in_own_process
+from benchmarks.timing import best_of
 
 OURS = "widemargin", "widemargin"
 THEIR_LOOP = "sklearn.feature_selection", "widemargin"
 THEIRS = "sklearn.feature_selection", "sklearn.svm"
 # A run that is shorter than this is repeated for this long.
-SECONDS = 1.0
+SECONDS = 0.5
 # The data, how many of its rows, the SVM with its parameters, and those of `RFE`.
 CASES = {
     "golub": ("golub", None, "SVC", {}, {"step": 1}),
     "golub, tol=1e-8": ("golub", None, "SVC", {"tol": 1e-8}, {"step": 1}),
     "usps, 10 classes": ("usps", 1000, "SVC", {}, {"step": 4}),
-    "polarity, sparse": ("polarity", 400, "SVC", {}, {"step": 1000}),
+    "polarity, sparse": ("polarity", 400, "SVC", {}, {"step": 2000}),
     "scaled madelon, regression": ("madelon", 400, "SVR", {"C": 0.01}, {"step": 5}),
 }
 
@@ -64,7 +64,7 @@ def main():
     for name, (data, n_rows, *model) in CASES.items():
         X, y = load(folder, data, n_rows)
         ours, loop, theirs = (
-            in_own_process(ranking, modules, X, y, *model) for modules in (OURS, THEIR_LOOP, THEIRS)
+            ranking(modules, X, y, *model) for modules in (OURS, THEIR_LOOP, THEIRS)
         )
         seconds = [f"{each[0]:.3g}" for each in (ours, loop, theirs)]
         same = np.mean(ours[1] == theirs[1])

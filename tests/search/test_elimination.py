@@ -19,6 +19,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, StratifiedK
 
 import widemargin as wm
 from tests.work import counted_work
+from widemargin.operators import requests
 from widemargin.search import ranking
 from widemargin.training import elimination
 from widemargin.training.layout import STEPS
@@ -194,7 +195,13 @@ def test_threads_change_nothing(name):
 def test_a_problem_that_needs_the_interior_point():
     X, y = linear_data(5, 700, 8)
     svm = wm.SVC(kernel="linear", C=100, tol=1e-6)
-    assert_as_theirs("RFE", svm, {"n_features_to_select": 2}, X * np.logspace(0, 2, 8), y)
+    X, options = X * np.logspace(0, 2, 8), {"n_features_to_select": 2}
+    assert_as_theirs("RFE", svm, options, X, y)
+    with mock.patch.object(requests, "low_rank_factor", wraps=requests.low_rank_factor) as spy:
+        assert len(fits_of(wm.RFE(svm, **options), X, y)) == 1
+    ranks = [call.args[0].rank for call in spy.call_args_list]
+    assert ranks == sorted(set(ranks), reverse=True)
+    assert len(ranks) > 2
 
 
 @pytest.mark.parametrize("name", ["RFE", "RFECV"])

@@ -14,7 +14,6 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone, is_classifier
 
-from widemargin.backends.local import LocalData
 from widemargin.backends.selection import uses_device
 from widemargin.core.arrays import Array, Floats, Indices, Indices2D, Mask, Matrix
 from widemargin.core.jit import compiled
@@ -25,7 +24,6 @@ from widemargin.estimators.fitting import stopping_rule
 from widemargin.estimators.kernel_table import answers_from
 from widemargin.estimators.linear_base import LinearEstimator
 from widemargin.estimators.validation import fingerprint, sample_weights
-from widemargin.kernels.records import Linear
 from widemargin.operators.levels import NO_INDICES
 from widemargin.search.scores import Truth, common_score
 from widemargin.training.context import FitContext
@@ -119,9 +117,10 @@ class Ranking:
         weights = sample_weights(problem.fit_params.get("sample_weight"), len(self._train))
         targets = svm._targets(problem.y[self._train], weights)
         subset = Subset(self._train, targets, svm._row_weights(targets, weights), self._test)
-        svm.gamma_ = 0.0  # the check below makes the kernel, which reads it
+        svm.gamma_ = 0.0  # the linear kernel is given one, and ignores it
         svm._refuse_unusable(hyper, weights)
-        source = LocalData(problem.X, threads).kernel_source(Linear())
+        with svm._hold(problem.X, threads=threads) as data:
+            source = data.kernel_source(svm._kernel())
         return SubsetTable(source, len(problem.y), svm._labels, [subset], svm._formulation, [hyper])
 
     def _scores_of(self, svm: Any, truth: Truth, f: Floats) -> Floats:
