@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_blobs
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 
 import widemargin as wm
@@ -74,6 +74,18 @@ def test_a_class_too_small_to_cross_validate(y, options):
         p = wm.LinearSVC(probability=True, **options).fit(X, y).predict_proba(X)
     assert p[:10, 1].max() < 0.3 < p[10, 1]
     np.testing.assert_allclose(p.sum(axis=1), 1)
+
+
+def test_no_fold_is_fitted_once_time_is_out(monkeypatch):
+    calls, fit = [], linear_calibration.LinearTrainer.fit
+    monkeypatch.setattr(
+        linear_calibration.LinearTrainer, "fit", lambda *given: calls.append(1) or fit(*given)
+    )
+    X, y = noisy_classes(0, 90)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = wm.LinearSVC(probability=True, max_time=1e-9).fit(X, y)
+    assert len(calls) == 1
+    np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
 
 
 def test_probabilities_must_be_asked_for_before_the_fit():

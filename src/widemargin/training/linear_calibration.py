@@ -65,14 +65,19 @@ class LinearCalibrator:
     def _sigmoids(
         self, trainer: LinearTrainer, losses: LossTable, whole: LinearWarmStart, labels: list[Any]
     ) -> tuple[Floats, Indices]:
-        """Also return the classes that are too small for the folds, and so take training scores."""
+        """Also return the classes that are too small for the folds.
+
+        Those take their training scores, and so do all if time runs out.
+        """
         classes = LabelledClasses(losses.labels, labels, self._weights)
         folds = stratified_folds(self._groups, classes, copy.deepcopy(self._random))
         small, is_binary = small_classes(folds, classes), len(labels) == 2
         f = trainer.decision_values(whole, np.arange(len(folds)))
         large = np.setdiff1d(np.arange(f.shape[1]), small)
         if len(large) and not (is_binary and len(small)):
-            f[:, large] = self._held_out_values(trainer, losses, whole, folds)[:, large]
+            held_out = self._held_out_values(trainer, losses, whole, folds)
+            if not self._stopping.is_out_of_time():
+                f[:, large] = held_out[:, large]
         if f.shape[1] == 2:  # Crammer-Singer on two classes, whose function is f_1 - f_0
             f = np.diff(f)
         by_class = enumerate(f.T, start=is_binary)
@@ -84,11 +89,14 @@ class LinearCalibrator:
     ) -> Floats:
         """f of each row, of shape (n_samples, n_outputs), by a fit in which its fold has no cost.
 
-        The solver leaves such rows out, so neither X nor the start needs to be cut.
+        The solver leaves such rows out, so neither X nor the start needs to be cut. If time runs
+        out, the values are incomplete.
         """
         f = np.empty((len(folds), len(whole.intercepts)))
 
         def hold_out(own: LinearTrainer, fold: int) -> None:
+            if self._stopping.is_out_of_time():
+                return
             others = losses._replace(costs=losses.costs * (folds != fold))
             model = own.fit(others, self._l1_penalty, self._stopping, ignore_progress, whole)
             test = np.flatnonzero(folds == fold)
