@@ -32,11 +32,13 @@ wheel: .venv/.dev
 test-shipping: .venv/.dev wheel
 	$(BIN)/pytest -q -m "shipping and not slow" tests/shipping
 
-# The installed scikit-learn's own SVM tests, on our classes.
+# The installed scikit-learn's own tests of all that `patch_sklearn` replaces, under that patch.
+THEIR_TESTS := svm.tests model_selection.tests.test_search model_selection.tests.test_validation \
+  feature_selection.tests.test_rfe tests.test_calibration tests.test_multiclass tests.test_multioutput
 test-drop-in: .venv/.dev
 	$(PRECOMPILE)
 	$(BIN)/python -m pytest -q -c /dev/null -p no:cacheprovider -p tests.dropin.swap -W ignore \
-	  --pyargs sklearn.svm.tests
+	  -n auto --maxprocesses 4 --pyargs $(THEIR_TESTS:%=sklearn.%)
 
 # With the libraries that take our models.
 test-interop: .venv/.interop
@@ -86,6 +88,12 @@ BUILD_REQUIREMENTS := import tomllib; \
 	$(PIP_INSTALL) --no-build-isolation --editable .
 	touch $@
 
-.venv/.dev .venv/.docs .venv/.bench .venv/.interop: .venv/.%: .venv/.build
+# liblinear-multicore comes as source, and its build needs a recent setuptools.
+.venv/.bench: .venv/.build
+	$(PIP_INSTALL) --upgrade setuptools
+	$(PIP_INSTALL) --no-build-isolation --editable ".[bench]"
+	touch $@
+
+.venv/.dev .venv/.docs .venv/.interop: .venv/.%: .venv/.build
 	$(PIP_INSTALL) --no-build-isolation --editable ".[$*]"
 	touch $@

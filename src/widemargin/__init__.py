@@ -38,10 +38,13 @@ _NAMES = {
     "kernels.combined": "ColumnKernel KernelProduct KernelSum",
     "saving.files": "load save",
     "search.elimination": "RFE RFECV",
+    "search.calibrating": "CalibratedClassifierCV",
+    "search.outputs": "MultiOutputClassifier MultiOutputRegressor OneVsRestClassifier",
     "search.resampling": (
-        "cross_val_predict cross_val_score cross_validate permutation_test_score"
+        "cross_val_predict cross_val_score cross_validate permutation_test_score validation_curve"
     ),
-    "search.searchcv": "SearchCV",
+    "search.searchlights": "searchlight",
+    "search.searchcv": "GridSearchCV RandomizedSearchCV SearchCV",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)

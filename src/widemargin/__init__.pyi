@@ -33,14 +33,18 @@ from .interop.converting import from_sklearn, to_sklearn
 from .interop.patching import patch_sklearn, unpatch_sklearn
 from .kernels.combined import ColumnKernel, KernelProduct, KernelSum
 from .saving.files import load, save
+from .search.calibrating import CalibratedClassifierCV
 from .search.elimination import RFE, RFECV
+from .search.outputs import MultiOutputClassifier, MultiOutputRegressor, OneVsRestClassifier
 from .search.resampling import (
     cross_val_predict,
     cross_val_score,
     cross_validate,
     permutation_test_score,
+    validation_curve,
 )
-from .search.searchcv import SearchCV
+from .search.searchcv import GridSearchCV, RandomizedSearchCV, SearchCV
+from .search.searchlights import searchlight
 
 __version__: str
 __all__ = [
@@ -50,12 +54,14 @@ __all__ = [
     "SVDD",
     "SVR",
     "BasisRegressor",
+    "CalibratedClassifierCV",
     "Certificate",
     "ColumnKernel",
     "DataError",
     "Dataset",
     "Evaluation",
     "GaussianBasis",
+    "GridSearchCV",
     "KernelProduct",
     "KernelRegressor",
     "KernelSum",
@@ -63,11 +69,15 @@ __all__ = [
     "LinearSVR",
     "Margins",
     "ModelFileError",
+    "MultiOutputClassifier",
+    "MultiOutputRegressor",
     "NotSeparableError",
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
+    "OneVsRestClassifier",
     "PolynomialBasis",
+    "RandomizedSearchCV",
     "ReadOptions",
     "SearchCV",
     "TableModel",
@@ -97,10 +107,12 @@ __all__ = [
     "predict_file",
     "read_dataset",
     "save",
+    "searchlight",
     "show_versions",
     "to_sklearn",
     "train",
     "unpatch_sklearn",
+    "validation_curve",
     "verify",
     "verify_file",
     "write_report",

@@ -1,4 +1,4 @@
-"""A pytest plugin that runs scikit-learn's own SVM tests on our classes: `make test-drop-in`.
+"""A pytest plugin that runs scikit-learn's own tests under our patch: `make test-drop-in`.
 
 Each test must pass, or fail and be listed here with the reason. A listed test that passes fails.
 """
@@ -32,6 +32,7 @@ MATCHES_THEIR_WORDING = {
     "test_svc_nonfinite_params*": "the same ValueError, naming the cause",
     "test_negative_sample_weights_mask_all_samples*": "the same ValueError, naming the cause",
     "test_negative_weights_svc_leave_just_one_label*": "the same ValueError, naming the row",
+    "test_multi_output_delegate_predict_proba": "the same AttributeError, as SVC words it",
     "test_probability_raises_futurewarning*": "`probability` is not deprecated here",
     "test_svc_nusvc_probA_probB_deprecated*": "`probA_` and `probB_` are not deprecated here",
 }
@@ -41,6 +42,7 @@ EXPECTS_A_RESULT_THAT_WE_CORRECT = {
         "a negative weight is an error"
     ),
     "test_*_liblinear_intercept_handling": "the intercept is not penalised by default",
+    "test_rfe_wrapped_estimator?RFECV-*": "with a free intercept, LinearSVR keeps a fifth feature",
     "test_n_iter_libsvm?*-4-NuSVC-*": "its optimum is w = 0, for which we raise an error",
     "test_svr_errors": "a kernel of the wrong shape is refused by fit, not only by predict",
     "test_svc_ovr_tie_breaking*": "f is exactly 0, and predict agrees with decision_function on it",

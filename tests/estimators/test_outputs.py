@@ -195,14 +195,23 @@ def test_threads_do_not_change_the_model(model):
     np.testing.assert_array_equal(one.predict_proba(rows), three.predict_proba(rows))
 
 
-@pytest.mark.parametrize("model", [wm.LinearSVC(), wm.LinearSVR()], ids=repr)
+@pytest.mark.parametrize("model", CLASSIFIERS + REGRESSORS, ids=repr)
 def test_a_warm_start_takes_fewer_steps_to_the_same_optimum(model):
     rows, Y = (noisy_labels if is_classifier(model) else noisy_targets)(0, 600, features=20)
     model = clone(model).set_params(warm_start=True).fit(rows, Y)
-    cold = clone(model).set_params(C=1.02).fit(rows, Y)
-    model.set_params(C=1.02).fit(rows, Y)
+    model.set_params(**({"C": 1.02} if hasattr(model, "C") else {"nu": 0.305}))
+    cold = clone(model).fit(rows, Y)
+    model.fit(rows, Y)
     assert np.sum(model.n_iter_) < np.sum(cold.n_iter_)
     assert wm.verify(model, rows, Y).optimal
+
+
+@pytest.mark.parametrize("model", [wm.SVC(), wm.SVR()], ids=repr)
+def test_a_warm_start_with_added_rows_that_make_a_constant_label_vary(model):
+    Y, model = y_for(model).copy(), clone(model).set_params(warm_start=True)
+    Y[:60, 1] = 0
+    model.fit(X[:60], Y[:60], WEIGHTS[:60]).fit(X, Y, WEIGHTS)
+    assert wm.verify(model, X, Y, WEIGHTS).optimal
 
 
 @pytest.mark.parametrize("model", [wm.SVC(), wm.LinearSVC(loss="hinge")], ids=repr)

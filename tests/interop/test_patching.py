@@ -1,15 +1,22 @@
 import pickle
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import joblib
 import pytest
+import sklearn.model_selection
 import sklearn.svm
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import _base, _classes
 
 import widemargin as wm
+from tests.solvers.calls import recorded_calls
 from tests.truth import noisy_classes
-from widemargin.interop.patching import SVM_NAMES
+from widemargin.interop.patching import SVM_NAMES, WRAPPER_NAMES
+from widemargin.search.runner import Runner
 
 
 @pytest.fixture
@@ -107,3 +114,59 @@ def test_run_gives_a_script_its_arguments_its_folder_and_its_traceback(tmp_path)
     assert result.returncode == 1
     assert "Traceback" in result.stderr
     assert result.stderr.endswith("ValueError: the script's own\n")
+
+
+def test_scikit_learns_loops_stay_its_own_classes_and_use_tables_only_under_the_patch():
+    (X, y), selection = noisy_classes(0, 60, classes=3), sklearn.model_selection
+    wrappers = [getattr(wm, name).__base__ for name in WRAPPER_NAMES]
+
+    def methods():
+        owners = *wrappers, selection
+        return [{k: v for k, v in vars(each).items() if k != "__slotnames__"} for each in owners]
+
+    before = methods()
+    jobs = [
+        lambda: selection.GridSearchCV(wm.SVC(), {"C": [1]}).fit(X, y),
+        lambda: selection.cross_val_score(wm.SVC(), X, y),
+        lambda: selection.validation_curve(wm.SVC(), X, y, param_name="C", param_range=[1]),
+        lambda: CalibratedClassifierCV().fit(X, y),
+        lambda: OneVsRestClassifier(wm.SVC()).fit(X, y),
+    ]
+
+    def uses_tables(job):
+        with recorded_calls(Runner, "run") as runs:
+            assert b"widemargin.search" not in pickle.dumps(job())
+        return bool(runs)
+
+    wm.patch_sklearn()
+    try:
+        assert [uses_tables(job) for job in jobs] == [True, True, True, False, True]
+        assert not uses_tables(lambda: selection.cross_val_score(LogisticRegression(), X, y))
+        assert pickle.loads(pickle.dumps(selection.cross_validate)) is selection.cross_validate
+    finally:
+        wm.unpatch_sklearn()
+    assert not any(map(uses_tables, jobs))
+    assert methods() == before
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        wm.GridSearchCV(wm.OneVsRestClassifier(wm.SVC()), {"estimator__C": [1, 2]}),
+        wm.CalibratedClassifierCV(wm.SVC(), ensemble=False),
+        wm.RFECV(wm.SVC(kernel="linear")),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_our_wrappers_save_convert_and_export_as_scikit_learns(model, tmp_path):
+    X, y = noisy_classes(0, 60, classes=3)
+    wm.save(model.fit(X, y), tmp_path / "model")
+    converted = wm.to_sklearn(model)
+    assert b"widemargin" not in pickle.dumps(converted)
+    for other in (wm.load(tmp_path / "model"), converted):
+        assert type(other) is type(model).__base__
+        assert (other.predict(X) == model.predict(X)).all()
+    if find_spec("onnx") and not isinstance(model, wm.RFECV):
+        from widemargin.interop.onnx_export import onnx_bytes
+
+        assert onnx_bytes(model) == onnx_bytes(wm.load(tmp_path / "model"))

@@ -9,6 +9,7 @@ from tests.work import counted_work
 from widemargin import ColumnKernel
 from widemargin.backends.local import LocalData
 from widemargin.backends.remote import RemoteSource
+from widemargin.core.arena import with_arena
 from widemargin.data.rows import RowFormat
 from widemargin.data.statistics import centre
 from widemargin.estimators.kernel_parameters import fitted_combination
@@ -22,6 +23,7 @@ from widemargin.operators.computed import ComputedOperator
 from widemargin.operators.linear import LinearKernelOperator
 from widemargin.operators.low_rank import estimate_rank, low_rank_factor
 from widemargin.operators.precomputed import PrecomputedOperator
+from widemargin.operators.stored import gather_square
 
 SIZE, PARAMETERS = 150, (0.2, 0.5, 3)
 rng = np.random.default_rng(0)
@@ -197,9 +199,21 @@ def test_the_gram_matrix_of_very_wide_rows_is_right_and_not_made_by_the_tiles(na
     data, chosen = rng.normal(size=(30, 2100)) / 45, rng.permutation(30)[:27]
     operator, K = computed(name, precision, data=data)
     with counted_work() as work:
-        block, positions = operator.restrict(chosen).gram()
+        block, positions = operator.restrict(chosen).gram(BlockBuffer())
     expected, atol = K[np.ix_(chosen, chosen)], 100 * precision.roundoff
     np.testing.assert_allclose(
         block[np.ix_(positions, positions)], expected, atol=atol * max(expected.max(), 1)
     )
     assert bool(work) == (name in ("laplacian", "chi2", "intersection"))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_gathered_square_reads_little_more_than_one_triangle(dtype):
+    for rows in [*subsets(6), SIZE - 1 - subsets(7)[4]]:
+        block = np.zeros((len(rows), 192), dtype)
+        with_arena(gather_square, block, RBF.astype(dtype), rows)
+        np.testing.assert_allclose(block[:, : len(rows)], RBF[np.ix_(rows, rows)], rtol=1e-6)
+    # Values far under the diagonal come from their mirror images.
+    rows, upper = np.arange(0, 128, 2), np.triu(RBF, -32).astype(dtype)
+    with_arena(gather_square, block, upper, rows)
+    np.testing.assert_allclose(block[:64, :64], RBF[np.ix_(rows, rows)], rtol=1e-6)

@@ -22,12 +22,13 @@ from tests.solvers.calls import recorded_calls
 from tests.truth import naive_kernel, noisy_classes, noisy_curve
 from tests.work import work_of
 from widemargin.diagnostics.functions import dense
+from widemargin.interop.patching import FUNCTION_NAMES
+from widemargin.search.faster import holds_our_svm
 from widemargin.search.folds import CrossValidationContext
 from widemargin.search.wrappers import innermost
 from widemargin.training import leaving_out
 from widemargin.training.layout import STEPS
 
-NAMES = "cross_validate", "cross_val_score", "cross_val_predict", "permutation_test_score"
 X, Y = noisy_classes(0, 90)
 THREE = noisy_classes(0, 90, classes=3)[1]
 CURVE = noisy_curve(0, 90)[1]
@@ -81,14 +82,13 @@ shared = pytest.mark.parametrize("name", SHARED)
 def no_ordinary_fits(monkeypatch):
     """Only the reference may fit fold by fold."""
     monkeypatch.setattr(CrossValidationContext, "ordinary_fit", None)
-    monkeypatch.setattr("widemargin.search.resampling._PredictingContext.ordinary_fit", None)
-    monkeypatch.setattr("widemargin.search.resampling.model_selection", _Signatures())
+    monkeypatch.setattr("widemargin.search.answering.PredictingContext.ordinary_fit", None)
+    monkeypatch.setattr("widemargin.search.resampling.holds_our_svm", ours_or_fail)
 
 
-class _Signatures:
-    def __getattr__(self, name):
-        original = getattr(model_selection, name)
-        return type(name, (), {"_skl_parameter_constraints": original._skl_parameter_constraints})
+def ours_or_fail(estimator):
+    assert holds_our_svm(estimator)
+    return True
 
 
 def both(function, *arguments, **options):
@@ -103,7 +103,7 @@ def assert_same_tables(ours, theirs, atol=1e-6):
         assert len(ours[key]) == len(theirs[key])
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", FUNCTION_NAMES)
 def test_the_signatures_are_scikit_learns(name):
     ours, theirs = (inspect.signature(getattr(module, name)) for module in (wm, model_selection))
     expected = [str(each) for each in theirs.parameters.values() if each.name != "fit_params"]

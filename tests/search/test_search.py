@@ -89,7 +89,7 @@ SHARED = {
     "groups": (wm.SVC(), GRID, (X, Y), {"cv": GroupKFold(3)}, {"groups": np.arange(300) % 7}),
     "shuffled": (wm.SVC(), GRID, (X, Y), {"cv": ShuffleSplit(2, random_state=0), "n_jobs": 1}, {}),
     "scorers": (
-        wm.SVC(),
+        wm.SVC(tol=1e-5),
         GRID,
         (X, Y),
         {"scoring": {"a": "roc_auc", "r": make_scorer(recall_score)}, "refit": "a"},
@@ -113,7 +113,7 @@ SHARED = {
         PIPE,
         {
             "standardscaler": [MinMaxScaler(), "passthrough"],
-            "svc": [wm.SVC(), wm.SVC(kernel="poly")],
+            "svc": [wm.SVC(tol=1e-5), wm.SVC(kernel="poly", tol=1e-5)],
             "svc__C": [1, 5],
         },
         (X, Y),

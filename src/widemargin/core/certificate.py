@@ -21,7 +21,8 @@ class Certificate:
     Attributes
     ----------
     primal, dual : float
-        The primal and dual objective values. The optimal value lies between them.
+        The primal and dual objective values. The optimal value lies between them. With C=inf the
+        primal is a first-order estimate, since the model may miss its margin by `tol`.
     kkt_violation : float
         The maximal violation of the KKT conditions, as in LIBSVM's stopping test, in the units of
         `decision_function`. For a kernel SVM, `tol` bounds this; for a linear one, `gap`.
@@ -61,7 +62,8 @@ class Certificate:
     def with_rounding(self, more: float, tol: float) -> "Certificate":
         """Return a copy with `more` added to `rounding`, for a step made after the solver's.
 
-        If `more` exceeds tol / 2, the status "optimal" becomes "precision_limit".
+        That step shifts the intercept, which leaves the violation as it is. If it may have moved
+        by more than tol / 2, the status "optimal" becomes "precision_limit".
         """
         status = "precision_limit" if self.optimal and more > tol / 2 else self.status
         return replace(self, rounding=self.rounding + more, status=status)

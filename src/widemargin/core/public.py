@@ -17,6 +17,13 @@ def public(value: Public) -> Public:
     return value
 
 
+def standard_class(cls: type) -> type:
+    """scikit-learn's class for one of ours that only speeds it up, such as `RFE`; else `cls`."""
+    base = cls.__base__
+    is_namesake = base is not None and base.__name__ == cls.__name__
+    return base if base and is_namesake and cls.__module__ == "widemargin" else cls
+
+
 def _adopt_methods(cls: type) -> None:
     """Give the class its own copy of each public method that it inherits from a private class.
 

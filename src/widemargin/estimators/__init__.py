@@ -8,6 +8,7 @@ class_order             the sorted classes of an imported model, and its file's 
 regressors, outliers    `SVR`, `NuSVR`, `OneClassSVM` and `SVDD`
 linear, linear_base     `LinearSVC` and `LinearSVR`, and what they share
 table                   the protocol by which a loop of fits shares their work
+joint                   the answers of several fitted SVMs, from one kernel
 kernel_table            the kernel SVMs' side of it
 least_squares, bases    `KernelRegressor`, `BasisRegressor` and its basis functions
 parameters              checks on the parameters

@@ -70,7 +70,7 @@ class SVC(KernelClassifier):
         Seconds after which the solver stops, warns and leaves its best model so far.
     warm_start : bool, default=False
         Whether a refit starts from the last solution, if X has the same rows, or those and then
-        new ones. Other rows start afresh, and so does a y of several columns.
+        new ones. Other rows start afresh.
     device : str or None, default=None
         "cuda" or "cuda:N" fits and predicts on a GPU, through PyTorch. "torch-cpu" runs that same
         code without one. None and "cpu" are the usual path.

@@ -84,7 +84,7 @@ def stopping_rule(estimator: Any, n_fits: int = 1) -> Stopping:
     return Stopping(tol=float(estimator.tol), max_steps=max_steps, deadline=end)
 
 
-def check_stored_model(svm: Any, training_data: Callable[[], tuple[Any, Any, Any]]) -> None:
+def recertify_as_stored(svm: Any, training_data: Callable[[], tuple[Any, Any, Any]]) -> None:
     """Make a linear-kernel SVM's certificate true of its coefficients as they are stored.
 
     The solver sums w exactly, so it can certify an optimum that lies in the coefficients' last

@@ -8,7 +8,7 @@ import numpy as np
 from widemargin.core.arrays import Array, Floats
 from widemargin.core.certificate import Certificate
 from widemargin.core.resources import cache_bytes
-from widemargin.estimators.fitting import check_stored_model
+from widemargin.estimators.fitting import recertify_as_stored
 from widemargin.estimators.table import FittedTable, Table, has_every_class
 from widemargin.estimators.validation import sample_weights
 from widemargin.operators.callable import take_samples
@@ -24,6 +24,8 @@ from widemargin.training.table import SolvedTable, Subset, SubsetTable, solve_ta
 
 # A table keeps at most this many decision values. Past that its models predict, in batches.
 MOST_DECISION_VALUES = 2**25
+# A score needs no more than `tol`. On more rows than this, an exact finish would double its cost.
+MOST_ROWS_FOR_EXACT_SCORES = 100
 
 
 class KernelTable(FittedTable):
@@ -31,7 +33,7 @@ class KernelTable(FittedTable):
 
     def __init__(self, svm: Any, table: Table) -> None:
         self.table, self._svm = table, copy.copy(svm)
-        with self._svm._hold(table.features(), threads=table.threads) as data:
+        with self._svm._hold(table.X, threads=table.threads) as data:
             self._data, self._weights = data, sample_weights(table.sample_weight, table.n_labelled)
             self._targets = self._targets_by_split()
             self.splits, self.classes = list(self._targets), getattr(self._svm, "classes_", None)
@@ -63,13 +65,17 @@ class KernelTable(FittedTable):
             svm._refuse_unusable(hyper, self._weights)
         n_tests = sum(len(table.splits[number].test) for number in self.splits)
         is_affordable = n_tests * len(path) * len(svm._labels) ** 2 <= 2 * MOST_DECISION_VALUES
-        # Otherwise f depends on the origin of the rows, or is more than the kernel expansion.
-        self._has_decision_values = is_affordable and svm._formulation.sums_to_zero
+        # A lone model of many classes predicts faster, since its pairs share their kernel values.
+        is_lone = len(path) * len(self.splits) == 1 and len(svm._labels) > 3
+        # Without a zero sum, f depends on the rows' origin, or is more than the kernel expansion.
+        self._has_decision_values = is_affordable and not is_lone and svm._formulation.sums_to_zero
         is_calibrated = table.needs_probabilities and svm._calibrates
         groups = source.duplicate_groups(n_rows) if is_calibrated else None
         subsets = [self._subset(number, groups) for number in self.splits]
         tasks = SubsetTable(source, n_rows, svm._labels, subsets, svm._formulation, path)
         context = FitContext(table.stopping(svm), cache_bytes(svm.cache_size), bool(svm.shrinking))
+        exactly = not table.is_for_scores or table.n_labelled <= MOST_ROWS_FOR_EXACT_SCORES
+        context = context._replace(scratch=table.scratch, finishes_exactly=exactly)
         targets, *others = self._targets.values()
         has_one_y = table.n_labelled == n_rows and all(each is targets for each in others)
         if has_one_y and not is_calibrated and leaves_few_out(tasks):
@@ -86,7 +92,7 @@ class KernelTable(FittedTable):
         if groups is not None:
             # As in a clone, each fit draws from its own copy of a `RandomState`.
             own = copy.copy(svm)
-            own.random_state = copy.copy(svm.random_state)
+            own.random_state = copy.deepcopy(svm.random_state)
             own._row_weights(targets, self._weights[train])
             calibration = own._calibration(groups[train], targets, weights)
         test = test if self._has_decision_values else NO_INDICES
@@ -104,9 +110,9 @@ class KernelTable(FittedTable):
 
         def training_data() -> tuple[Any, Any, Floats]:
             own_y = None if y is None else take_samples(y, train)
-            return take_samples(self.table.features(), train), own_y, weights
+            return take_samples(self.table.X, train), own_y, weights
 
-        check_stored_model(svm, training_data)
+        recertify_as_stored(svm, training_data)
         return svm
 
     def unfinished(self) -> dict[tuple[int, int], Certificate]:

@@ -214,7 +214,7 @@ class LinearTable(FittedTable):
 
     def __init__(self, svm: LinearEstimator, table: Table) -> None:
         self.table, self._svm, self.classes = table, copy.copy(svm), None
-        X = feature_matrix(self._svm, table.features(), reset=True)
+        X = feature_matrix(self._svm, table.X, reset=True)
         self._weights = sample_weights(table.sample_weight, table.n_labelled)
         self._svm._feature_sizes, self._stopping = _sampled_sizes(X), table.stopping(svm)
         refuse_huge_bounds(max(table.values), self._weights)

@@ -22,7 +22,7 @@ from widemargin.estimators.fitting import (
     BUDGET_HINT,
     RUN_CONSTRAINTS,
     all_or_nothing,
-    check_stored_model,
+    recertify_as_stored,
     stopping_rule,
     warn_unless_optimal,
 )
@@ -82,7 +82,7 @@ class SupportVectorMachine(KernelEstimator, TableEstimator):
             model = self._fit_held(data, y, sample_weights(sample_weight, data.shape[0]), earlier)
             self._set_fitted_attributes(model, data.shape, data.take)
             if data.in_memory() is not None:
-                check_stored_model(self, lambda: (X, y, sample_weight))
+                recertify_as_stored(self, lambda: (X, y, sample_weight))
         warn_unless_optimal(self, self.certificate_)
         return self
 

@@ -1,7 +1,8 @@
 """The protocol by which a search, or any other loop of fits, has an SVM share their work.
 
-A *task* is one fit: some rows and columns of X, a target, and parameters. A `Table` lists tasks
-that differ in their rows and targets, and in the one parameter of the SVM's regularisation path.
+A *task* here is one fit: some rows of X, a target, and parameters. A `Table` lists tasks that
+differ in their rows and targets, and in the one parameter of the SVM's regularisation path. Tasks
+on different columns are given rows of their own: see `search/stacking.py`.
 """
 
 import threading
@@ -33,8 +34,6 @@ class Table(NamedTuple):
 
     Attributes
     ----------
-    X, columns
-        The tasks see X[:, columns], or all of X if `columns` is None.
     n_labelled : int
         The targets and `sample_weight` are those of this many first rows. The rest are only tested.
     needs_probabilities : bool
@@ -44,11 +43,14 @@ class Table(NamedTuple):
     cancelled : Event
         Another thread sets it to end the fits early.
     memo : Memo or None
-        Common to the tables on the same X and columns, if there are several.
+        Common to the tables on the same X, if there are several.
+    scratch : Memo or None
+        Common to all the tables of one loop, which may leave memory there for the next.
+    is_for_scores : bool
+        Whether the models are only scored, so that `tol` is all the accuracy that they need.
     """
 
     X: Any
-    columns: Indices | None
     n_labelled: int
     sample_weight: Any
     splits: list[Split]
@@ -58,13 +60,8 @@ class Table(NamedTuple):
     deadline: float
     cancelled: threading.Event
     memo: Memo | None = None
-
-    def features(self) -> Any:
-        if self.columns is None:
-            return self.X
-        if type(self.X) is np.ndarray:
-            return self.X.take(self.columns, axis=1)
-        return _safe_indexing(self.X, self.columns, axis=1)
+    scratch: Memo | None = None
+    is_for_scores: bool = False
 
     def stopping(self, svm: Any) -> Stopping:
         """Each task may take the SVM's own `max_time`, within the table's deadline."""
@@ -122,12 +119,12 @@ class FittedTable(ABC):
 
         The first axis is the value, and the second has the rows of one split after another.
         """
-        X = self.table.features()
+        X = self.table.X
         by_value: list[list[Array]] = [[] for _ in self.table.values]
         for split, position in enumerate(self.splits):
             train, test, _ = self.table.splits[position]
             rows = take_samples(X, test)
-            for value, answers in enumerate(by_value):
+            for value, answers in enumerate(by_value if len(test) else ()):
                 estimator = self.estimator(value, split)
                 if not value and get_tags(estimator).input_tags.pairwise:
                     rows = _safe_indexing(rows, train, axis=1)

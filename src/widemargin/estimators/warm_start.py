@@ -45,11 +45,13 @@ def resumed(
     """
     X, (targets, weights) = data.in_memory(), by_row
     svm._fingerprint = fingerprint(data.shape, X, targets)
-    if not earlier or hasattr(svm, "n_outputs_"):  # a table has one start for all its subsets
+    if not earlier:
         return context
+    by_subset = hasattr(svm, "n_outputs_")
     kernel, kept = svm._kernel(), earlier.get("_kept_products")
     # The linear kernel's products depend on an origin, which moves with the rows. They are cheap.
     keeps_products = isinstance(kernel, Kernel) and not kernel.is_linear and X is not None
+    keeps_products &= not by_subset
     context = context._replace(keeps_products=keeps_products)
     has_same_classes = np.array_equal(earlier.get("classes_", 0), vars(svm).get("classes_", 0))
     if not (has_same_classes and starts_with(earlier.get("_fingerprint"), data.shape, X, targets)):
@@ -63,7 +65,9 @@ def resumed(
     ):
         return context._replace(initial=kept.point)
     support, dual_coef = earlier["support_"].astype(np.intp), dense(earlier["dual_coef_"])
-    return context._replace(initial=InitialPoint(support, svm._sign * dual_coef))
+    # A table has class 0 of a label on the positive side, and the model has class 1.
+    sign = -1.0 if by_subset and hasattr(svm, "classes_") else svm._sign
+    return context._replace(initial=InitialPoint(support, sign * dual_coef, None, by_subset))
 
 
 def keep_products(svm: Any, model: KernelModel, data: TrainingData, targets: Array | None) -> None:

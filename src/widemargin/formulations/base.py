@@ -100,7 +100,7 @@ def model_of(problem: Problem, solution: Solution, C: float) -> BinaryModel:
     return BinaryModel(
         solution.arena,
         coefficients=solution.a,
-        intercept=(solution.biases[0] + solution.biases[1]) / 2,
+        intercept=(solution.biases[0] + solution.biases[1]) / 2,  # one group has its bias twice
         C=C,
         squared_norm=squared_norm,
         steps=solution.steps,

@@ -50,6 +50,7 @@ def fit_c_svc(
     if math.isinf(hyper.C):
         return _fit_hard_margin(data, settings, start)
     problem = soft_margin_problem(data, hyper.C)
+    # This is `solve`, which is tried again in a smaller box if float64 cannot resolve this C.
     solution = solve_with_c(problem, data.matrix, settings, start)
     return model_of(problem, solution, hyper.C), next_warm_start(problem, solution, start)
 

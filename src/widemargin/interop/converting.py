@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.core.certificate import UNKNOWN_CERTIFICATE
-from widemargin.core.public import public
+from widemargin.core.public import public, standard_class
 from widemargin.estimators.subclassing import SVM_MODULE
 from widemargin.estimators.svm import SupportVectorMachine
 from widemargin.interop.outputs import as_holder
@@ -42,7 +42,11 @@ def to_sklearn(model: Any) -> Any:
     `OneVsRestClassifier` or a `MultiOutputRegressor`. The copy predicts the same, and its pickle
     loads without widemargin. A part that scikit-learn lacks raises a ValueError that names it.
     """
-    return _with_parts_replaced(model, _is_ours, _as_theirs)
+    converted = _with_parts_replaced(model, _is_ours, _as_theirs)
+    while wrappers := list(find_parts(converted, _is_our_wrapper, set())):
+        for wrapper in wrappers:
+            wrapper.__class__ = standard_class(type(wrapper))
+    return converted
 
 
 @public
@@ -56,7 +60,12 @@ def from_sklearn(model: Any) -> Any:
 
 def _is_ours(value: Any) -> bool:
     """Subclasses count, so that they are refused and not passed over."""
-    return any(cls.__module__.partition(".")[0] == "widemargin" for cls in type(value).__mro__)
+    classes = standard_class(type(value)).__mro__
+    return any(cls.__module__.partition(".")[0] == "widemargin" for cls in classes)
+
+
+def _is_our_wrapper(value: Any) -> bool:
+    return standard_class(type(value)) is not type(value)
 
 
 def _is_their_svm(value: Any) -> bool:

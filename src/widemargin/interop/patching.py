@@ -1,4 +1,4 @@
-"""`patch_sklearn`, which puts our classes in `sklearn.svm` for code that imports them itself.
+"""`patch_sklearn`: our SVMs, and our ways to loop over them, for code that imports scikit-learn's.
 
 That code may save its models with skops, or with MLflow, which uses skops by default. skops loads
 scikit-learn's SVMs without being told to trust them, so under the patch it does the same for ours.
@@ -7,6 +7,7 @@ scikit-learn's SVMs without being told to trust them, so under the patch it does
 import functools
 import inspect
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -21,10 +22,17 @@ from widemargin.interop.parts import find_parts
 SVM_NAMES = "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"
 # All the classes of ours that a fitted SVM is made of, as skops names them.
 SVM_TYPES = tuple(f"widemargin.{name}" for name in (*SVM_NAMES, "Certificate"))
+WRAPPER_NAMES = """
+    CalibratedClassifierCV GridSearchCV MultiOutputClassifier MultiOutputRegressor
+    OneVsRestClassifier RandomizedSearchCV RFE RFECV
+""".split()  # noqa: SIM905
+FUNCTION_NAMES = """
+    cross_val_predict cross_val_score cross_validate permutation_test_score validation_curve
+""".split()  # noqa: SIM905
 SKOPS_DEFAULTS_MODULE = "skops.io._trusted_types"
 
-# What the patch has replaced in `sklearn.svm`, and joblib's back end under the key "loky".
-_replaced: dict[str, Any] = {}
+# For each attribute that the patch has set: its owner, its name, and its value before, if any.
+_replaced: list[tuple[Any, str, Any]] = []
 
 
 class _PatchingBackend(LokyBackend):  # type: ignore[misc]
@@ -32,6 +40,8 @@ class _PatchingBackend(LokyBackend):  # type: ignore[misc]
 
     joblib replaces the workers that it keeps whenever their initialiser changes.
     """
+
+    replaced: Any
 
     def configure(self, *arguments: Any, **options: Any) -> int:
         options = getattr(self, "backend_kwargs", {}) | options
@@ -84,20 +94,56 @@ def _type_name(value: Any) -> str:
     return f"{type(value).__module__}.{type(value).__name__}"
 
 
+def _replace(owner: Any, name: str, value: Any) -> None:
+    _replaced.append((owner, name, vars(owner).get(name)))
+    setattr(owner, name, value)
+
+
+def _for_our_svms(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
+    """scikit-learn's function, which hands over to ours where that gives the same and is faster."""
+    from widemargin.search.faster import holds_our_svm
+
+    known = set(inspect.signature(ours).parameters)
+
+    @functools.wraps(theirs)
+    def function(*arguments: Any, **options: Any) -> Any:
+        estimator = arguments[0] if arguments else options.get("estimator")
+        is_ours = holds_our_svm(estimator) and set(options) <= known and not options.get("verbose")
+        return (ours if is_ours else theirs)(*arguments, **options)
+
+    function.__module__ = "sklearn.model_selection"  # where pickle finds it
+    return function
+
+
 @public
 def patch_sklearn() -> None:
-    """Make `sklearn.svm` give our seven SVMs and `l1_min_c`, here and in joblib's workers.
+    """Make scikit-learn use our SVMs, and loop over them as we do, here and in joblib's workers.
 
-    Call it before importing a library that uses them: a name that was already imported from
-    `sklearn.svm` keeps its meaning. `widemargin run script.py` does so for a whole script.
+    `sklearn.svm` then gives our seven SVMs and `l1_min_c`. Around one of them, scikit-learn's
+    searches, cross-validation functions, `CalibratedClassifierCV`, one-vs-rest and multi-output
+    wrappers, `RFE` and `RFECV` work as our versions of those do. They stay scikit-learn's classes,
+    and with any other estimator they run its own code.
+
+    Call it before importing a library that uses them: an SVM or a function that was already
+    imported keeps its meaning. `widemargin run script.py` does so for a whole script.
     Until `unpatch_sklearn`, skops and MLflow trust those SVMs as they do scikit-learn's.
     """
+    from widemargin.search.faster import OWN_METHODS
+
     if _replaced:
         return
-    svm, ours = import_module("sklearn.svm"), import_module("widemargin")
-    replacements = {name: getattr(ours, name) for name in (*SVM_NAMES, "l1_min_c")}
-    _replaced.update({name: getattr(svm, name) for name in replacements}, loky=BACKENDS["loky"])
-    vars(svm).update(replacements)
+    ours, selection = import_module("widemargin"), import_module("sklearn.model_selection")
+    # Their modules import scikit-learn's SVMs, so they are loaded first.
+    wrappers = [getattr(ours, name) for name in WRAPPER_NAMES]
+    for name in (*SVM_NAMES, "l1_min_c"):
+        _replace(import_module("sklearn.svm"), name, getattr(ours, name))
+    _replace(import_module("sklearn.calibration"), "LinearSVC", ours.LinearSVC)  # its default
+    for name in FUNCTION_NAMES:
+        _replace(selection, name, _for_our_svms(getattr(ours, name), getattr(selection, name)))
+    for wrapper in wrappers:
+        for name in OWN_METHODS[wrapper]:
+            _replace(wrapper.__base__, name, vars(wrapper)[name])
+    _PatchingBackend.replaced = BACKENDS["loky"]
     joblib.register_parallel_backend("loky", _PatchingBackend)
     when_imported(SKOPS_DEFAULTS_MODULE, _update_skops_defaults)
     when_imported("mlflow.sklearn", _wrap_mlflow)
@@ -106,8 +152,13 @@ def patch_sklearn() -> None:
 @public
 def unpatch_sklearn() -> None:
     """Undo `patch_sklearn`. Models and names that were made under it stay ours."""
-    if _replaced:
-        joblib.register_parallel_backend("loky", _replaced.pop("loky"))
-        vars(import_module("sklearn.svm")).update(_replaced)
-        _replaced.clear()
-        _update_skops_defaults(sys.modules.get(SKOPS_DEFAULTS_MODULE))
+    if not _replaced:
+        return
+    joblib.register_parallel_backend("loky", _PatchingBackend.replaced)
+    while _replaced:
+        owner, name, value = _replaced.pop()
+        if value is None:  # the class had inherited it
+            delattr(owner, name)
+        else:
+            setattr(owner, name, value)
+    _update_skops_defaults(sys.modules.get(SKOPS_DEFAULTS_MODULE))

@@ -106,9 +106,9 @@ class Operator(ABC):
         """The multiply-adds of `gram`, which computes one triangle."""
         return self.size**2 / 2 * self.cost_per_value
 
-    def gram(self) -> tuple[Array, Indices]:
-        """All of K: a padded block, and positions such that K = block[positions][:, positions]."""
-        everything, block = np.arange(self.size), empty_block(self.size, self.size, self.dtype)
+    def gram(self, buffer: "BlockBuffer") -> tuple[Array, Indices]:
+        """All of K: a padded block in `buffer`, and p such that K = block[p][:, p]."""
+        everything, block = np.arange(self.size), buffer.block(self.size, self.size, self.dtype)
         self.fill(block, everything, everything)
         block[: self.size, self.size :] = 0  # SIMD reads the padding, and subnormals are slow
         return block, everything

@@ -11,7 +11,7 @@ from widemargin.kernels.evaluator import LINK_WORK, Evaluator
 from widemargin.kernels.precision import PreparedRows
 from widemargin.kernels.tiles.links import link_block
 from widemargin.kernels.tiles.shapes import PRODUCT
-from widemargin.operators.base import Operator, empty_block, error_growth
+from widemargin.operators.base import BlockBuffer, Operator, error_growth
 from widemargin.operators.levels import Level
 
 # Rows count as very wide with this many features for each sample.
@@ -65,14 +65,14 @@ class ComputedOperator(Operator):
     def gram_work(self) -> float:
         return self.size**2 * LINK_WORK if self._memo else super().gram_work()
 
-    def gram(self) -> tuple[Array, Indices]:
+    def gram(self, buffer: BlockBuffer) -> tuple[Array, Indices]:
         if (matrix := self._wide_matrix()) is None:
-            return super().gram()
+            return super().gram(buffer)
         plan, size = self.prepared.plan, len(matrix)
         key = plan.precision, type(plan.kernel).transformed, len(plan.centre)
         products = (self._memo or Memo()).get(key, lambda: _dot_products(matrix, self.threads))
         positions = self.prepared.rows.starts // matrix.shape[1]
-        block = empty_block(size, size, self.dtype)
+        block = buffer.block(size, size, self.dtype)
         terms = np.zeros(block.shape[1], self.dtype)
         block[:size, :size], block[:size, size:], terms[positions] = (
             products,

@@ -10,7 +10,7 @@ from widemargin.data.rows import Rows
 from widemargin.data.statistics import centre, centre_of_full_columns
 from widemargin.kernels.precision import EvaluationPlan, Precision
 from widemargin.kernels.records import Linear
-from widemargin.operators.base import Operator, WrappingOperator
+from widemargin.operators.base import BlockBuffer, Operator, WrappingOperator
 from widemargin.operators.computed import ComputedOperator
 from widemargin.operators.levels import Level
 
@@ -101,8 +101,8 @@ class _LinearByTiles(WrappingOperator):
     def level(self) -> Level:
         return self._inner.level()
 
-    def gram(self) -> tuple[Array, Indices]:
-        return self._inner.gram()
+    def gram(self, buffer: BlockBuffer) -> tuple[Array, Indices]:
+        return self._inner.gram(buffer)
 
     def restrict(self, rows: Indices) -> Operator:
         return self._linear.restrict(rows).for_small_problems()

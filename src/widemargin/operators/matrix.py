@@ -2,7 +2,8 @@
 
     a block          `single_block` and `double_block`
     a product        `products`
-    its error bound  `product_errors`; and `raise_kernel_precision` where that is too large
+    its error        `product_errors`, a generous estimate;
+                     and `raise_kernel_precision` where that is too large
 
 Whether the values are computed, stored, cached or remote is decided below this file.
 

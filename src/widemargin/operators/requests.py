@@ -74,6 +74,12 @@ def request_block(operators: TaskOperators, rows: Indices) -> tuple[int, int]:
 
 
 @callback
+def request_block_memory(operators: TaskOperators, n_bytes: int) -> int:
+    """The address of room for a block, in the place of the last."""
+    return int(operators.buffer.values(n_bytes, np.uint8).ctypes.data)
+
+
+@callback
 def request_focus(operators: TaskOperators, rows: Indices) -> None:
     operators.operator.focus(rows.copy())
 

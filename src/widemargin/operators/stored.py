@@ -8,7 +8,17 @@ import numpy as np
 from widemargin.core.arena import Arena, mark, new_indices, new_zeros, release, with_arena
 from widemargin.core.arrays import Array, Floats, Indices, Reals2D
 from widemargin.core.jit import compiled, inlined
-from widemargin.core.simd import element, fma, lanes, load, load_double, put, store
+from widemargin.core.simd import (
+    SQUARE_BYTES,
+    element,
+    fma,
+    lanes,
+    load,
+    load_double,
+    put,
+    store,
+    transpose,
+)
 from widemargin.core.threads import for_ranges
 
 # What reading one value from memory costs in multiply-adds: out of order, and in order.
@@ -62,6 +72,27 @@ def gather_block(
             shift = source + positions[bounds[run]] - bounds[run]
             for column in range(bounds[run], bounds[run + 1]):
                 put(block, target + column, element(stored, shift + column))
+    release(arena, start)
+
+
+@compiled
+def gather_square(arena: Arena, block: Reals2D, stored: Reals2D, positions: Indices) -> None:
+    """`gather_block` of a symmetric matrix, with the same `positions` for rows and columns.
+
+    Scattered reads wait for memory. So only one triangle is read, and mirrored in SIMD squares.
+    """
+    start, size, side = mark(arena), len(positions), SQUARE_BYTES // block.itemsize
+    has_long_runs = LONG_RUN * (len(_run_bounds(arena, positions)) - 1) <= size
+    whole, stride = 0 if has_long_runs else size - size % side, block.shape[1]
+    row_starts = new_indices(arena, whole)
+    for row in range(whole):
+        row_starts[row], source = row * stride, positions[row] * stored.shape[1]
+        for column in range(row - row % side, size):
+            put(block, row * stride + column, element(stored, source + element(positions, column)))
+    for row in range(0, whole, side):
+        for column in range(row + side, whole, side):
+            transpose(block, column, row_starts, row, block, (column * stride + row, stride))
+    gather_block(arena, block[whole:], stored, positions[whole:], positions)
     release(arena, start)
 
 

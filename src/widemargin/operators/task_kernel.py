@@ -34,17 +34,21 @@ from widemargin.operators.requests import (
     TaskOperators,
     open_task,
     request_block,
+    request_block_memory,
     request_errors,
     request_higher_precision,
     request_precise_products,
     request_products,
 )
-from widemargin.operators.stored import GATHER_WORK, STREAM_WORK, gather_block, sum_rows
+from widemargin.operators.stored import GATHER_WORK, STREAM_WORK, gather_square, sum_rows
 
 # A task's precision counts up from `Precision.SINGLE`. Only these first two have a `Level`.
 SINGLE, DOUBLE = Precision.SINGLE.value, Precision.DOUBLE.value
 # The rows of a block are padded to this many SIMD registers at least, which SMO reads at once.
 BLOCK_REGISTERS = 2
+# A block of up to this many rows is in the arena, whose pages are reused. Room for the largest
+# would not fit there, and would move all the solver's arrays to fresh pages.
+SMALL_BLOCK = 768
 # The work that a request to Python counts for. Its time is not known, so the clock must be read.
 REQUEST_WORK = np.inf
 
@@ -61,7 +65,7 @@ class TaskKernel:
     positions, gram_address, gram_stride
         If `positions` is not empty, K[i, j] is gram[positions[i], positions[j]].
     block_memory : int
-        The address of room for one block, or 0 if the operator makes the blocks.
+        The address of room for one small block, or 0 if the operator makes the blocks.
     block_rows, block_size, block_address, block_stride
         The last block is K on block_rows[:block_size].
     operator_precision : int
@@ -98,10 +102,9 @@ def task_kernel(
     operators: TaskOperators,
     samples: Indices,
     largest_block: int,
-    block_bytes: int,
     wants_gram: bool,
 ) -> TaskKernel:
-    """`largest_block` is the most rows that a block will have, and `block_bytes` its most memory.
+    """`largest_block` is the most rows that a block will have.
 
     With `wants_gram`, a K that the tiles would compute is computed at once, and kept.
     """
@@ -113,8 +116,8 @@ def task_kernel(
     else:
         _find_gram(kernel, shared.double, wants_gram)
     if len(kernel.positions) or len(shared.single.terms) or len(shared.double.terms):
-        n_bytes = min(block_bytes, 8 * _round_up(largest_block, BLOCK_PADDING) ** 2)
-        kernel.block_memory = allocate(arena, max(n_bytes, 8 * BLOCK_PADDING**2))
+        side = _round_up(min(largest_block, SMALL_BLOCK), BLOCK_PADDING)
+        kernel.block_memory = allocate(arena, 8 * side**2)
     return kernel
 
 
@@ -184,23 +187,31 @@ def block_of(kernel: TaskKernel, level: Level, rows: Indices) -> Reals2D:
 @inlined
 def _new_block(kernel: TaskKernel, level: Level, rows: Indices) -> tuple[int, int]:
     """Return its address and stride."""
-    arena, dtype = kernel.arena, level.terms.dtype
+    arena = kernel.arena
     if len(kernel.positions):
         positions = taken(arena, kernel.positions, rows)
         stride = _round_up(len(rows), lanes(level.terms, BLOCK_REGISTERS))
         if stride <= kernel.gram_stride and _is_range(positions):
             return kernel.gram_address, kernel.gram_stride
-        block = array_at(kernel.block_memory, (len(rows), stride), dtype)
-        gather_block(arena, block, _gram(kernel, level.terms), positions, positions)
+        block = _block_room(kernel, len(rows), stride, level.terms)
+        gather_square(arena, block, _gram(kernel, level.terms), positions)
         _clear_padding(block, len(rows))
         kernel.work += GATHER_WORK * len(rows) ** 2
-        return kernel.block_memory, stride
+        return block.ctypes.data, stride
     if kernel.precision <= DOUBLE and len(level.terms):
         side = _round_up(len(rows), BLOCK_PADDING)
-        block = array_at(kernel.block_memory, (side, side), dtype)
+        block = _block_room(kernel, side, side, level.terms)
         _compute_square(kernel, level, taken(arena, kernel.samples, rows), block)
-        return kernel.block_memory, side
+        return block.ctypes.data, side
     return request_block(operators_of(kernel), rows)
+
+
+@inlined
+def _block_room(kernel: TaskKernel, n_rows: int, stride: int, like: Reals) -> Any:
+    address = kernel.block_memory
+    if n_rows > SMALL_BLOCK:
+        address = request_block_memory(kernel.operators, n_rows * stride * like.itemsize)
+    return array_at(address, (n_rows, stride), like.dtype)
 
 
 @subroutine

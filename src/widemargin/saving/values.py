@@ -24,6 +24,7 @@ from sklearn.utils import Bunch
 from widemargin.core.arrays import Array
 from widemargin.core.errors import ModelFileError
 from widemargin.core.persistence import Persistent
+from widemargin.core.public import standard_class
 from widemargin.core.text import quoted
 from widemargin.interop.private_state import (
     OUTPUT_CONFIG,
@@ -201,7 +202,7 @@ def _is_scikit_learns(cls: type) -> bool:
 
 def _state_of(value: Any) -> tuple[str, dict[str, Any]]:
     """Return the name of an object's class, and the state to save for it."""
-    cls, name = type(value), type(value).__name__
+    cls, name = standard_class(type(value)), type(value).__name__
     if class_named(name) is not cls:
         is_their_svm = cls.__module__.startswith("sklearn.svm")
         raise ModelFileError(

@@ -4,10 +4,15 @@ A cell is one setting of the parameters. Cells that differ only in C or ν form 
 split is fitted in one of two ways: in a table (`estimators/table.py`), or by an ordinary fit.
 
 faster      how our subclasses of scikit-learn's wrappers fall back on its code
-searchcv    `SearchCV`, and its table of results
+searchcv    `SearchCV`, `GridSearchCV` and `RandomizedSearchCV`
+searching   one run of any of them
+outputs     `OneVsRestClassifier` and the multi-output wrappers
+calibrating `CalibratedClassifierCV`
+answering   fits that are wanted for their models or answers, and not for a score
 resampling  cross-validation and permutation tests, as a search of one cell
 elimination `RFE` and `RFECV`
 ranking     one run of their steps: compiled, or by warm-started fits
+searchlights  `searchlight`, with its sets of columns as the rows of one table (stacking)
 grids       the automatic grid
 plan        divides the cells and splits into tables
 runner      fits the tables on threads, and the rest by ordinary fits

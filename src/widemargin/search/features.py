@@ -67,7 +67,8 @@ class SharedFeatures:
     def _fit_and_transform(self) -> tuple[FittedPreprocessing, Any]:
         context, split = self._context, self._split
         fitted = context.fit_preprocessing(self._parameters, split)
-        sides = (context.side(split, rows, {}) for rows in context.scored_rows(split).values())
+        scored = [rows for rows in context.scored_rows(split).values() if len(rows)]
+        sides = (context.side(split, rows, {}) for rows in scored)
         parts = [fitted.X, *(fitted.transform(side.X) for side in sides)]
         has_same_rows = getattr(fitted.X, "shape", [None])[0] == len(context.splits[split].train)
         return fitted, _stacked(parts) if has_same_rows else None

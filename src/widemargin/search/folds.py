@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn import get_config
 from sklearn.base import clone, is_classifier
 from sklearn.metrics._scorer import _MultimetricScorer
+from sklearn.model_selection import StratifiedKFold
 from sklearn.model_selection._validation import _fit_and_score, _score
-from sklearn.utils import _safe_indexing
+from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params, _num_samples
 
@@ -24,6 +26,8 @@ from widemargin.search.wrappers import FittedPreprocessing
 Parameters: TypeAlias = dict[str, Any]
 # One cell on one split, in the form that scikit-learn's own searches gather.
 CellResult: TypeAlias = dict[str, Any]
+# The last stratified folds are kept for the next call, if they list at most this many rows in all.
+MOST_REMEMBERED_ROWS = 2**16
 
 
 class FittedSplits(NamedTuple):
@@ -64,7 +68,33 @@ def arguments_in_memory(X: Any, y: Any, params: Parameters) -> tuple[Any, Any, P
 def splits_of(splitter: Any, X: Any, y: Any, **params: Any) -> Iterator[Split]:
     """The splitter's rows as positions that are in range, even if it gives masks or lists."""
     rows = np.arange(_num_samples(X))
+    if _has_remembered_folds(splitter, rows, y) and params.get("groups") is None:
+        options = splitter.n_splits, splitter.shuffle, splitter.random_state
+        folds = _stratified_folds(y.tobytes(), y.dtype.str, *options)
+        return (Split(rows[train], rows[test], y) for train, test in folds)
     return (Split(rows[train], rows[test], y) for train, test in splitter.split(X, y, **params))
+
+
+def _has_remembered_folds(splitter: Any, rows: Indices, y: Any) -> bool:
+    """Whether the folds are small and follow from y alone, with no warning of a small class."""
+    return (
+        type(splitter) is StratifiedKFold
+        and (not splitter.shuffle or type(splitter.random_state) is int)
+        and type(y) is np.ndarray
+        and y.shape == rows.shape
+        and y.dtype.kind in "biufU"
+        and 0 < len(y) * splitter.n_splits <= MOST_REMEMBERED_ROWS
+        and np.unique(y, return_counts=True)[1].min() >= splitter.n_splits
+    )
+
+
+@functools.lru_cache(maxsize=1)
+def _stratified_folds(
+    y: bytes, dtype: str, n_splits: int, shuffle: bool, seed: int | None
+) -> list[tuple[Indices, Indices]]:
+    """A loop over sets of columns draws the same folds each time, for longer than it fits them."""
+    labels = np.frombuffer(y, dtype)
+    return list(StratifiedKFold(n_splits, shuffle=shuffle, random_state=seed).split(labels, labels))
 
 
 @dataclass(frozen=True)
@@ -86,9 +116,9 @@ class CrossValidationContext:
     splits: list[Split]
     fit_params: Parameters
     score_params: Parameters
-    scorer: Any
-    error_score: Any
-    return_train_score: bool
+    scorer: Any = None
+    error_score: Any = "raise"
+    return_train_score: bool = False
     return_estimator: bool = False
 
     def on_split(self, split: int) -> "CrossValidationContext":
@@ -100,8 +130,15 @@ class CrossValidationContext:
     def side(self, split: int, chosen: Indices, params: Parameters) -> SplitSide:
         """The chosen rows. A precomputed kernel keeps only the columns of the training rows."""
         train, _, y = self.splits[split]
+        params = params and _check_method_params(self.X, params=params, indices=chosen)
+        if type(self.X) is np.ndarray and not self._is_pairwise:  # scikit-learn's way takes longer
+            return SplitSide(self.X[chosen], self.targets(split, chosen), params)
         X, y = _safe_split(self.estimator, self.X, y, chosen, train)
-        return SplitSide(X, y, _check_method_params(self.X, params=params, indices=chosen))
+        return SplitSide(X, y, params)
+
+    @cached_property
+    def _is_pairwise(self) -> bool:
+        return bool(get_tags(self.estimator).input_tags.pairwise)
 
     def scored_rows(self, split: int) -> dict[str, Indices]:
         """The rows behind "test_scores", and behind "train_scores" if those are wanted."""
@@ -111,7 +148,8 @@ class CrossValidationContext:
     def fit_preprocessing(self, parameters: Parameters, split: int) -> FittedPreprocessing:
         """The steps before the innermost estimator, fitted on a split's training rows alone."""
         side = self.side(split, self.splits[split].train, self.fit_params)
-        return FittedPreprocessing(self.with_parameters(parameters), side.X, side.y, side.params)
+        estimator = self.with_parameters(parameters) if parameters else self.estimator
+        return FittedPreprocessing(estimator, side.X, side.y, side.params)
 
     def ordinary_fit(self, parameters: Parameters, split: int, **for_callbacks: Any) -> CellResult:
         """Exactly what `GridSearchCV` does for a cell, failures included."""
@@ -143,6 +181,14 @@ class CrossValidationContext:
         return int(_num_samples(self.X))
 
     @cached_property
+    def has_one_target(self) -> bool:
+        """Whether y is a vector or one column. An SVM of many outputs shares its kernel itself."""
+        shape = getattr(self.y, "shape", None)
+        is_nested = shape is None and isinstance(self.y, list) and self.y and np.ndim(self.y[0])
+        shape = (len(self.y), len(self.y[0])) if is_nested else shape or ()
+        return shape[1:] in ((), (1,)) and not sp.issparse(self.y)
+
+    @cached_property
     def n_classes(self) -> int:
         """1 for an estimator without classes."""
         return len(set(np.ravel(self.y).tolist())) if is_classifier(self.estimator) else 1
@@ -160,6 +206,10 @@ class CrossValidationContext:
     def accepts(self, fitted: FittedTable) -> bool:
         """Whether `results` can use this table. If not, its cells get ordinary fits."""
         return True
+
+    @property
+    def is_for_scores(self) -> bool:
+        return self.scorer is not None and not self.return_estimator
 
     def needs_probabilities(self, svm: Any) -> bool:
         """Whether anything may ask a fitted SVM for them."""

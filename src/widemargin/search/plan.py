@@ -8,7 +8,6 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
-from sklearn.utils import get_tags
 
 from widemargin.estimators.parameters import check_parameters
 from widemargin.estimators.table import TablePlan, fits_tables
@@ -97,7 +96,9 @@ def _with_valid_parameters(svm: Any, parameters: Parameters) -> Any:
 
 def _table_plan(context: CrossValidationContext, svm: Any, is_wrapped: bool) -> TablePlan | None:
     # Steps before a precomputed kernel give no K between test rows, so there is no matrix to share.
-    if is_wrapped and get_tags(svm).input_tags.pairwise:
+    # And scikit-learn refuses one that is a list.
+    is_unusual = is_wrapped or not hasattr(context.X, "shape")
+    if not context.has_one_target or (is_unusual and getattr(svm, "kernel", "") == "precomputed"):
         return None
     n_features = math.prod(getattr(context.X, "shape", ())[1:])
     plan: TablePlan | None = svm._table_plan(context.n_rows, n_features)

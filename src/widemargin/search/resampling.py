@@ -1,8 +1,9 @@
 """scikit-learn's cross-validation functions, with the folds of an SVM in one table."""
 
+import inspect
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from operator import itemgetter
@@ -11,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 import scipy.sparse as sp
 from sklearn import model_selection
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import _validation, check_cv
 from sklearn.utils import _safe_indexing, check_random_state, indexable
@@ -21,21 +22,16 @@ from sklearn.utils.validation import _num_samples
 from widemargin.core.arrays import Floats
 from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
-from widemargin.estimators.classifiers import SVC, NuSVC
-from widemargin.estimators.linear import LinearSVC
-from widemargin.estimators.table import FittedTable, Split
+from widemargin.estimators.table import Split
+from widemargin.search.answering import PredictingContext, for_renumbered_labels
 from widemargin.search.faster import holds_our_svm
 from widemargin.search.folds import (
-    CellResult,
     CrossValidationContext,
-    FittedSplits,
     Parameters,
     arguments_in_memory,
     splits_of,
 )
-from widemargin.search.plan import ENTRIES_PER_TABLE
-from widemargin.search.runner import Runner
-from widemargin.search.wrappers import innermost
+from widemargin.search.runner import Runner, results_by_split
 
 # Unless they shuffle, these split the same rows in the same way whatever y is.
 FIXED_SPLITTERS = (
@@ -78,32 +74,45 @@ def cross_validate(
 
     Everything else goes to scikit-learn's function: other estimators, and metadata routing.
     """
-    arguments = _checked(model_selection.cross_validate, locals())
-    X, y, groups, params = _DATA(arguments)
-    scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
-    context = _context(estimator, X, y, params, scorer)
+    arguments = _checked(_validation.cross_validate, locals())
     if not holds_our_svm(estimator):
-        return dict(model_selection.cross_validate(**arguments))
-    wanted: Parameters = {
-        "return_train_score": return_train_score,
-        "return_estimator": return_estimator,
-    }
-    context = replace(context, error_score=error_score, **wanted)
+        return dict(_validation.cross_validate(**arguments))
+    return _cross_validated(**arguments)
+
+
+def _cross_validated(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    groups: Any,
+    scoring: Any,
+    cv: Any,
+    n_jobs: int | None,
+    verbose: int,
+    params: Parameters | None,
+    pre_dispatch: int | str,
+    error_score: float | str,
+    return_indices: bool = False,
+    **wanted: bool,
+) -> dict[str, Any]:
+    """`cross_validate`, for checked arguments. `wanted` may ask for training scores and models."""
+    scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
+    context = _context(estimator, X, y, params, scorer, error_score=error_score, **wanted)
     splits: Iterable[Split] = _splits(context, context.y, cv, groups)
     splits = list(splits) if return_indices else splits
-    results = _run(context, splits, n_jobs, verbose, pre_dispatch)
+    results = results_by_split(context, splits, n_jobs, bool(verbose), pre_dispatch)
     _validation._warn_or_raise_about_fit_failures(results, error_score)
     if callable(scoring):
         _validation._insert_error_scores(results, error_score)
     table: dict[str, Any] = {
         name: np.array([result[name] for result in results]) for name in ("fit_time", "score_time")
     }
-    if return_estimator:
+    if context.return_estimator:
         table["estimator"] = [result["estimator"] for result in results]
     if return_indices:
         train, test, _ = zip(*splits, strict=True)
         table["indices"] = {"train": train, "test": test}
-    sides = ["test", "train"] if return_train_score else ["test"]
+    sides = ["test", "train"] if context.return_train_score else ["test"]
     by_side = [[result[f"{side}_scores"] for result in results] for side in sides]
     scores = [_validation._normalize_score_results(each) for each in by_side]
     for metric in scores[0]:
@@ -128,8 +137,10 @@ def cross_val_score(
     error_score: float | str = np.nan,
 ) -> Floats:
     """scikit-learn's `cross_val_score`. It shares work as `cross_validate` does."""
-    arguments = _checked(model_selection.cross_val_score, locals())
-    return np.asarray(cross_validate(**arguments)["test_score"])
+    arguments = _checked(_validation.cross_val_score, locals())
+    if not holds_our_svm(estimator):
+        return np.asarray(_validation.cross_val_score(**arguments))
+    return np.asarray(_cross_validated(**arguments)["test_score"])
 
 
 @public
@@ -147,19 +158,19 @@ def cross_val_predict(
     method: str = "predict",
 ) -> Any:
     """scikit-learn's `cross_val_predict`. It shares work as `cross_validate` does."""
-    arguments = _checked(model_selection.cross_val_predict, locals())
+    arguments = _checked(_validation.cross_val_predict, locals())
     X, y, groups, params = _DATA(arguments)
-    context = _PredictingContext(**vars(_context(estimator, X, y, params, None)), method=method)
-    if not (holds_our_svm(estimator) and hasattr(estimator, method)):
+    context = PredictingContext(**vars(_context(estimator, X, y, params, None)), method=method)
+    if not (holds_our_svm(estimator) and hasattr(estimator, method) and context.has_one_target):
         if method != "predict":
-            arguments["estimator"] = _for_renumbered_labels(estimator, y)
-        return model_selection.cross_val_predict(**arguments)
+            arguments["estimator"] = for_renumbered_labels(estimator, y)
+        return _validation.cross_val_predict(**arguments)
     splits = list(_splits(context, context.y, cv, groups))
     rows = np.concatenate([split.test for split in splits])
     if not np.array_equal(np.sort(rows), np.arange(_num_samples(X))):
         raise ValueError("cross_val_predict only works for partitions")
-    results = _run(context, splits, n_jobs, verbose, pre_dispatch)
-    return np.concatenate([result["test_scores"] for result in results])[np.argsort(rows)]
+    results = results_by_split(context, splits, n_jobs, bool(verbose), pre_dispatch)
+    return np.concatenate([result["answers"] for result in results])[np.argsort(rows)]
 
 
 @public
@@ -182,7 +193,7 @@ def permutation_test_score(
     Returns the score, the score of each permutation, and the p-value. All the folds of all the
     permutations share work as those of `cross_validate` do.
     """
-    arguments = _checked(model_selection.permutation_test_score, locals())
+    arguments = _checked(_validation.permutation_test_score, locals())
     X, y, groups, params = _DATA(arguments)
     context = _context(estimator, X, y, params, check_scoring(estimator, scoring))
     is_shared = holds_our_svm(estimator)
@@ -190,9 +201,7 @@ def permutation_test_score(
     if is_shared or not hasattr(_validation, "_y_constant_within_groups"):
         _warn_if_no_permutation_changes(y, groups)
     if not is_shared:
-        return cast(
-            tuple[float, Floats, float], model_selection.permutation_test_score(**arguments)
-        )
+        return cast(tuple[float, Floats, float], _validation.permutation_test_score(**arguments))
     groups, random = indexable(X, groups)[1], check_random_state(random_state)
     splitter = check_cv(cv, context.y, classifier=is_classifier(estimator))
     is_fixed = type(splitter) in FIXED_SPLITTERS and not getattr(splitter, "shuffle", False)
@@ -208,56 +217,51 @@ def permutation_test_score(
             counts.append(len(splits))
             yield from (Split(train, test, labels) for train, test, _ in splits)
 
-    results = _run(context, all_splits(), n_jobs, verbose, "2*n_jobs")
+    results = results_by_split(context, all_splits(), n_jobs, bool(verbose))
     scores = np.array([result["test_scores"] for result in results], np.float64)
     means = np.array([np.mean(part) for part in np.split(scores, np.cumsum(counts)[:-1])])
     return means[0], means[1:], (np.sum(means[1:] >= means[0]) + 1.0) / (n_permutations + 1)
 
 
-@dataclass(frozen=True)
-class _PredictingContext(CrossValidationContext):
-    """A split's "score" is the answer of `method` on its test rows."""
+@public
+def validation_curve(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    param_name: str,
+    param_range: Any,
+    groups: Any = None,
+    cv: Any = None,
+    scoring: Any = None,
+    n_jobs: int | None = None,
+    pre_dispatch: int | str = "all",
+    verbose: int = 0,
+    error_score: float | str = np.nan,
+    params: Parameters | None = None,
+) -> tuple[Floats, Floats]:
+    """scikit-learn's `validation_curve`: the training and the test scores, a row for each value.
 
-    method: str = "predict"
-
-    def accepts(self, fitted: FittedTable) -> bool:
-        """Decision values and probabilities have a column for each class of all the rows."""
-        has_all_classes = fitted.classes is None or len(fitted.classes) == self.n_classes
-        return has_all_classes or self.method == "predict"
-
-    def needs_probabilities(self, svm: Any) -> bool:
-        return self.method not in ("predict", "decision_function")
-
-    def results(self, fits: FittedSplits, svm: Any) -> list[list[CellResult]]:
-        ends = np.cumsum([len(self.splits[split].test) for split in fits.splits])
-        return [[{"test_scores": own} for own in np.split(fits.answers(self.method)[0], ends[:-1])]]
-
-    def ordinary_fit(self, parameters: Parameters, split: int, **_: Any) -> CellResult:
-        train, test, y = self.splits[split]
-        estimator = self.with_parameters(parameters)
-        if self.method != "predict" and y is not None:
-            estimator = _for_renumbered_labels(estimator, y)
-            y = np.unique(y, return_inverse=True)[1]  # scikit-learn orders the columns by these
-        answer = _validation._fit_and_predict(
-            estimator, self.X, y, train, test, self.fit_params, self.method
-        )
-        return {"test_scores": answer}
-
-
-def _for_renumbered_labels(estimator: Any, y: Any) -> Any:
-    """The estimator, with its SVM's `class_weight` keyed by each label's position among y's.
-
-    For any method but `predict`, scikit-learn's `cross_val_predict` fits on those positions.
+    The values share work as the cells of a `SearchCV` do.
     """
-    prefix, svm = innermost(estimator)
-    if not (isinstance(svm, SVC | NuSVC | LinearSVC) and isinstance(svm.class_weight, dict)):
-        return estimator
-    labels = np.unique(y).tolist()
-    weights = {
-        labels.index(label) if label in labels else -1: weight
-        for label, weight in svm.class_weight.items()
-    }
-    return clone(estimator).set_params(**{f"{prefix}class_weight": weights})
+    arguments = _checked(_validation.validation_curve, locals())
+    if not (holds_our_svm(estimator) and len(param_range)):
+        return cast(tuple[Floats, Floats], _validation.validation_curve(**arguments))
+    X, y, groups, params = _DATA(arguments)
+    context = _context(estimator, X, y, params, check_scoring(estimator, scoring))
+    splits = list(_splits(context, context.y, cv, groups))
+    context = replace(context, splits=splits, error_score=error_score, return_train_score=True)
+    grid = [{param_name: value} for value in param_range]
+    runner = Runner(context, grid, n_jobs, np.inf)
+    title = f"{len(grid)} values × {len(splits)} folds"
+    with progress_bar(title, 1, bool(verbose), time_left=True) as report:
+        runner.run(partial(report, 0), pre_dispatch)
+    results = [runner.results[task] for task in np.ndindex(len(grid), len(splits))]
+    train, test = (
+        np.array([result[side] for result in results]).reshape(len(grid), -1)
+        for side in ("train_scores", "test_scores")
+    )
+    return train, test
 
 
 def _warn_if_no_permutation_changes(y: Any, groups: Any) -> None:
@@ -297,38 +301,21 @@ def _checked(original: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     arguments = arguments | {"X": X, "y": y, "groups": by_row["own_groups"]}
     if isinstance(given, dict):
         arguments["params"] = {name: by_row[name] for name in given}
-    validate_parameter_constraints(
-        original._skl_parameter_constraints, arguments, original.__name__
-    )
+    defaults = inspect.unwrap(original).__kwdefaults__
+    chosen = {
+        name: value for name, value in arguments.items() if value is not defaults.get(name, ...)
+    }
+    validate_parameter_constraints(original._skl_parameter_constraints, chosen, original.__name__)
     return arguments
 
 
 def _context(
-    estimator: Any, X: Any, y: Any, params: Parameters | None, scorer: Any
+    estimator: Any, X: Any, y: Any, params: Parameters | None, scorer: Any, **options: Any
 ) -> CrossValidationContext:
     X, y = indexable(X, y)
-    return CrossValidationContext(estimator, X, y, [], params or {}, {}, scorer, "raise", False)
+    return CrossValidationContext(estimator, X, y, [], params or {}, {}, scorer, **options)
 
 
 def _splits(context: CrossValidationContext, y: Any, cv: Any, groups: Any) -> Iterator[Split]:
     splitter = check_cv(cv, y, classifier=is_classifier(context.estimator))
     return splits_of(splitter, context.X, y, groups=groups)
-
-
-def _run(
-    context: CrossValidationContext,
-    splits: Iterable[Split],
-    n_jobs: int | None,
-    verbose: int,
-    pre_dispatch: int | str,
-) -> list[CellResult]:
-    """The result of each split. They are drawn in batches, since leave-one-out has n^2 indices."""
-    n_jobs = innermost(context.estimator)[1].n_jobs if n_jobs is None else n_jobs
-    batch_size, splits = max(1, ENTRIES_PER_TABLE // _num_samples(context.X)), iter(splits)
-    results: list[CellResult] = []
-    while batch := list(islice(splits, batch_size)):
-        runner = Runner(replace(context, splits=batch), [{}], n_jobs, np.inf)
-        with progress_bar(f"{len(batch)} folds", 1, bool(verbose), time_left=True) as report:
-            runner.run(partial(report, 0), pre_dispatch)
-        results += [runner.results[0, split] for split in range(len(batch))]
-    return results

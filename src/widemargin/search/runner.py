@@ -3,18 +3,23 @@
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 
+from widemargin.core.lazy import Memo
+from widemargin.core.progress import progress_bar
 from widemargin.core.resources import thread_count
 from widemargin.core.threads import team_map
 from widemargin.estimators.fitting import warn_unless_optimal
-from widemargin.estimators.table import Table
+from widemargin.estimators.table import Split, Table
 from widemargin.search.folds import CellResult, CrossValidationContext, FittedSplits, Parameters
-from widemargin.search.plan import Job, plan_jobs, plan_paths
+from widemargin.search.plan import ENTRIES_PER_TABLE, Job, plan_jobs, plan_paths
 
 
 class Runner:
@@ -30,7 +35,7 @@ class Runner:
         self._context, self._grid, self._n_jobs, self._deadline = context, grid, n_jobs, deadline
         self.results: dict[tuple[int, int], CellResult] = {}
         self._report: Callable[[float], None] = lambda _: None
-        self._is_cancelled = False
+        self._is_cancelled, self._scratch = False, Memo()
         # Each running job has an event of its own, which an error in that job sets too.
         self._cancellations: set[threading.Event] = set()
         self._failures: list[tuple[Job, Exception]] = []
@@ -58,7 +63,7 @@ class Runner:
         self._report(len(self.results) / (len(self._grid) * len(self._context.splits)))
 
     def _run_jobs(self, jobs: list[Job]) -> None:
-        threads = thread_count(self._n_jobs)
+        threads = thread_count(jobs[0].path.svm.n_jobs if self._n_jobs is None else self._n_jobs)
         at_once = min(threads, *(job.path.plan.most_at_once for job in jobs))
         config = get_config()  # scikit-learn's settings, such as metadata routing, are per thread
 
@@ -76,6 +81,7 @@ class Runner:
                 job.features.release()
 
         team_map(run_job, jobs, at_once, threads, self._cancel)
+        self._scratch.clear()
 
     def _results_of(
         self, job: Job, threads: int, cancelled: threading.Event
@@ -104,11 +110,21 @@ class Runner:
         """None if the table takes none of the job's splits."""
         if not (data := job.features.for_splits(job.splits)):
             return None
-        svm, rows = job.path.svm, (data.n_labelled, data.sample_weight, data.splits)
-        wanted = job.path.values, self._context.needs_probabilities(svm)
-        memo = job.features.memo if job.features.n_users > 1 else None
-        table = Table(data.X, None, *rows, *wanted, threads, self._deadline, cancelled, memo)
-        fitted = svm._fit_table(table)
+        table = Table(
+            X=data.X,
+            n_labelled=data.n_labelled,
+            sample_weight=data.sample_weight,
+            splits=data.splits,
+            values=job.path.values,
+            needs_probabilities=self._context.needs_probabilities(job.path.svm),
+            threads=threads,
+            deadline=self._deadline,
+            cancelled=cancelled,
+            memo=job.features.memo if job.features.n_users > 1 else None,
+            scratch=self._scratch,
+            is_for_scores=self._context.is_for_scores,
+        )
+        fitted = job.path.svm._fit_table(table)
         splits = [job.splits[at] for at in fitted.splits]
         is_usable = splits and self._context.accepts(fitted)
         return FittedSplits(fitted, splits, data.preprocessing) if is_usable else None
@@ -142,3 +158,24 @@ class Runner:
                 RuntimeWarning,
                 stacklevel=2,
             )
+
+
+def results_by_split(
+    context: CrossValidationContext,
+    splits: Iterable[Split],
+    n_jobs: int | None,
+    shows_progress: bool = False,
+    pre_dispatch: int | str = "2*n_jobs",
+) -> list[CellResult]:
+    """The estimator's result on each of these splits, which take the place of the context's.
+
+    They are drawn in batches, since leave-one-out has n^2 indices.
+    """
+    batch_size, splits = max(1, ENTRIES_PER_TABLE // max(context.n_rows, 1)), iter(splits)
+    results: list[CellResult] = []
+    while batch := list(islice(splits, batch_size)):
+        runner = Runner(replace(context, splits=batch), [{}], n_jobs, float("inf"))
+        with progress_bar(f"{len(batch)} folds", 1, shows_progress, time_left=True) as report:
+            runner.run(partial(report, 0), pre_dispatch)
+        results += [runner.results[0, split] for split in range(len(batch))]
+    return results

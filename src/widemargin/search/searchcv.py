@@ -1,44 +1,31 @@
-"""`SearchCV`, and the table of results from which it makes `cv_results_`."""
+"""`SearchCV`, and our versions of scikit-learn's grid search and random search."""
 
-import time
-import warnings
-from contextlib import nullcontext
-from functools import partial
-from numbers import Real
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import ParameterGrid, check_cv
-from sklearn.model_selection._search import BaseSearchCV
-from sklearn.model_selection._validation import (
-    _insert_error_scores,
-    _warn_or_raise_about_fit_failures,
-)
-from sklearn.utils import indexable
-from sklearn.utils.validation import _check_method_params
+from sklearn.model_selection import ParameterGrid, ParameterSampler, _search
+from sklearn.utils._param_validation import Interval
 
-from widemargin.backends.selection import default_backend
 from widemargin.core.persistence import Persistent
-from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
-from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing, deadline
-from widemargin.search.callbacks import SearchCallbacks, callbacks_of
+from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing
+from widemargin.estimators.parameters import check_parameters
+from widemargin.search.callbacks import callbacks_of
+from widemargin.search.faster import faster, holds_our_svm
 from widemargin.search.folds import (
     CellResult,
     CrossValidationContext,
     Parameters,
     arguments_in_memory,
-    splits_of,
 )
 from widemargin.search.grids import Axis, axes_for, search_coarse_to_fine
-from widemargin.search.runner import Runner
-from widemargin.search.workers import run_on_workers
+from widemargin.search.searching import SearchRun, scorers_of
 
 
 @public
-class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
+class SearchCV(Persistent, _search.BaseSearchCV):  # type: ignore[misc]
     """`GridSearchCV`, with the same scores in a fraction of the time.
 
     For an SVM, alone or inside `Pipeline` and `TransformedTargetRegressor`, cells share their
@@ -52,27 +39,35 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
     estimator : estimator
     param_grid : dict, list of dicts or None, default=None
         None chooses values of C or ν, gamma and epsilon from the data: a coarse grid, which widens
-        while the best cell is on its edge, and then a fine one.
+        while the best cell is on its edge, and then a fine one. If any of its values is a
+        distribution, such as `scipy.stats.loguniform(0.1, 100)`, cells are drawn from it.
     n_jobs : int or None, default=None
-        Threads for an SVM, where None is every core. Processes for ordinary fits, where
+        Threads for an SVM, where None is its own `n_jobs`. Processes for ordinary fits, where
         None is one. The SVM's `cache_size` caps the kernel memory of the whole search.
     verbose : int, default=0
         Whether to show a progress bar, with the time left.
     max_time : float or None, default=None
         Seconds after which the search ends with the best cell so far. It always completes one, and
         the refit comes on top. `cv_results_["reached"]` marks the cells that have scores.
+    n_iter : int, default=10
+    random_state : int, RandomState or None, default=None
+        How many cells to draw from distributions, and their seed, as in `RandomizedSearchCV`.
     scoring, refit, cv, pre_dispatch, error_score, return_train_score
         As in `GridSearchCV`, whose attributes and methods it has too.
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **BaseSearchCV._parameter_constraints,
+        **_search.BaseSearchCV._parameter_constraints,
         "param_grid": [dict, list, None],
         "max_time": [POSITIVE_OR_INFINITE, None],
+        "n_iter": [Interval(Integral, 1, None, closed="left")],
+        "random_state": ["random_state"],
     }
     _derived_attributes = ("scorer_",)
     # Parameters of the innermost estimator that the automatic grid must leave as they are.
     _fixed: frozenset[str] = frozenset()
+    n_iter: int = 10  # these two are for pickles of formats 1 and 2
+    random_state: Any = None
 
     def __init__(
         self,
@@ -88,6 +83,8 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
         error_score: float | str = np.nan,
         return_train_score: bool = False,
         max_time: float | None = None,
+        n_iter: int = 10,
+        random_state: Any = None,
     ) -> None:
         super().__init__(
             estimator=estimator,
@@ -102,16 +99,21 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
         )
         self.param_grid = param_grid
         self.max_time = max_time
+        self.n_iter = n_iter
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Search, and refit the best cell on all rows. `params` may have `groups` and weights."""
         with all_or_nothing(self):
-            X, y, params = arguments_in_memory(X, y, params)
+            data = arguments_in_memory(X, y, params)
             with callbacks_of(self) as callbacks:
-                context = self._context(X, y, params, callbacks)
-                self._search(context, callbacks)
-                if self.refit:
-                    self._refit(context, callbacks)
+                run = SearchRun(self, data, callbacks, self.max_time, bool(self.verbose))
+                if self.param_grid is None:
+                    axes = self._axes(run.context)
+                    search_coarse_to_fine(axes, lambda grid: [*map(self._mean, run.evaluate(grid))])
+                else:
+                    run.evaluate(self._cells(self.param_grid))
+                run.finish()
         return self
 
     def score(self, X: Any, y: Any = None, **params: Any) -> Any:
@@ -119,17 +121,17 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
         X, y, params = arguments_in_memory(X, y, params)
         return super().score(X, y, **params)
 
-    def _search(self, context: CrossValidationContext, callbacks: SearchCallbacks | None) -> None:
-        table = _ResultTable(self, context, callbacks)
-        if self.param_grid is None:
-            search_coarse_to_fine(self._axes(context), table.evaluate)
-        else:
-            table.evaluate(list(ParameterGrid(self.param_grid)))
-        self.n_splits_ = len(context.splits)
-        self._set_scorer(context.scorer)
-        self.cv_results_, self.multimetric_ = table.finish(), table.is_multimetric
-        if self.refit or not self.multimetric_:
-            self._choose_best(table.metric())
+    def _cells(self, grid: Parameters | list[Parameters]) -> list[Parameters]:
+        parts = grid if isinstance(grid, list) else [grid]
+        axes = [axis for part in parts if isinstance(part, Mapping) for axis in part.values()]
+        if any(hasattr(axis, "rvs") for axis in axes):
+            return list(ParameterSampler(grid, self.n_iter, random_state=self.random_state))
+        return list(ParameterGrid(grid))
+
+    def _mean(self, results: list[CellResult] | None) -> float:
+        """A cell's mean of the score that decides."""
+        scores = [self._deciding_score(result["test_scores"]) for result in results or ()]
+        return float(np.mean(scores)) if scores else np.nan
 
     def _axes(self, context: CrossValidationContext) -> list[Axis]:
         axes = axes_for(context, self._deciding_score)
@@ -141,116 +143,54 @@ class SearchCV(Persistent, BaseSearchCV):  # type: ignore[misc]
             return scores
         return scores[self.refit if self.refit in scores else next(iter(scores))]
 
-    def _set_scorer(self, scorer: Any) -> None:
-        self.scorer_ = getattr(scorer, "_scorers", scorer)  # for several metrics, a dict of them
-
     def _restore(self, extras: dict[str, Any]) -> None:
         if hasattr(self, "cv_results_"):
-            self._set_scorer(self._get_scorers()[0])
-
-    def _context(
-        self, X: Any, y: Any, params: Parameters, callbacks: SearchCallbacks | None
-    ) -> CrossValidationContext:
-        scorer, (X, y) = self._get_scorers()[0], indexable(X, y)
-        routed = self._get_routed_params_for_fit(_check_method_params(X, params=params))
-        splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-        splits = list(splits_of(splitter, X, y, **routed.splitter.split))
-        routes = dict(routed.estimator.fit), dict(routed.scorer.score)
-        judging = scorer, self.error_score, self.return_train_score
-        context = CrossValidationContext(self.estimator, X, y, splits, *routes, *judging)
-        if callbacks:
-            callbacks.begin(context, routed, params.get("sample_weight"))
-        return context
-
-    def _choose_best(self, metric: str) -> None:
-        self.best_index_ = self._select_best_index(self.refit, metric, self.cv_results_)
-        self.best_params_ = self.cv_results_["params"][self.best_index_]
-        if not callable(self.refit):
-            self.best_score_ = self.cv_results_[f"mean_test_{metric}"][self.best_index_]
-
-    def _refit(self, context: CrossValidationContext, callbacks: SearchCallbacks | None) -> None:
-        best, started = context.with_parameters(self.best_params_), time.perf_counter()
-        data = (context.X,) if context.y is None else (context.X, context.y)
-        with callbacks.refitting(best) if callbacks else nullcontext():
-            best.fit(*data, **context.fit_params)
-        self.best_estimator_, self.refit_time_ = best, time.perf_counter() - started
-        if hasattr(best, "feature_names_in_"):
-            self.feature_names_in_ = best.feature_names_in_
+            self.scorer_ = scorers_of(self._get_scorers()[0])
 
 
-class _ResultTable:
-    """The cells so far, each with a result per split, or None if time ran out before it had all."""
+@faster
+class GridSearchCV(_search.GridSearchCV):  # type: ignore[misc]
+    """scikit-learn's `GridSearchCV`. Fits of one of our SVMs share their work, as in `SearchCV`.
 
-    def __init__(
-        self, search: SearchCV, context: CrossValidationContext, callbacks: SearchCallbacks | None
-    ) -> None:
-        self._search, self._context, self._deadline = search, context, deadline(search.max_time)
-        self._callbacks = callbacks
-        self._grid: list[Parameters] = []
-        self._rows: list[list[CellResult] | None] = []
+    `n_jobs` is then a number of threads, and None takes the SVM's own. With another estimator,
+    callbacks, metadata routing or `verbose` above 1, scikit-learn's own code runs.
+    """
 
-    def evaluate(self, grid: list[Parameters]) -> list[float]:
-        """Score more cells, and return each one's mean of the metric that decides."""
-        if not (grid and self._context.splits):
-            raise ValueError("No fits were performed: the grid has no cells, or cv no splits.")
-        rows = self._run(grid, self._deadline)
-        if not any(self._rows + rows):  # a search always completes one cell
-            rows[0] = self._run(grid[:1], np.inf)[0]
-        self._grid, self._rows = self._grid + grid, self._rows + rows
-        _warn_or_raise_about_fit_failures(self._results, self._search.error_score)
-        if callable(self._search.scoring):
-            _insert_error_scores(self._results, self._search.error_score)
-        return [self._mean(row) if row else np.nan for row in rows]
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Any:
+        return _searched(self, lambda: ParameterGrid(self.param_grid), (X, y, params))
 
-    def _run(self, grid: list[Parameters], deadline: float) -> list[list[CellResult] | None]:
-        splits, backend = range(len(self._context.splits)), default_backend()
-        title = f"{len(grid)} cells × {len(splits)} folds"
-        with progress_bar(title, 1, bool(self._search.verbose), time_left=True) as report:
-            if self._callbacks:
-                results = self._callbacks.run(grid, deadline)
-            elif backend.has_workers:
-                results = run_on_workers(backend, self._context, grid, deadline, partial(report, 0))
-            else:
-                runner = Runner(self._context, grid, self._search.n_jobs, deadline)
-                runner.run(partial(report, 0), self._search.pre_dispatch)
-                results = runner.results
-        rows = [[results.get((cell, split), {}) for split in splits] for cell in range(len(grid))]
-        return [row if all(row) else None for row in rows]
 
-    @property
-    def _results(self) -> list[CellResult]:
-        return [result for row in self._rows if row for result in row]
+@faster
+class RandomizedSearchCV(_search.RandomizedSearchCV):  # type: ignore[misc]
+    """scikit-learn's `RandomizedSearchCV`, which shares work as our `GridSearchCV` does."""
 
-    @property
-    def is_multimetric(self) -> bool:
-        return isinstance(self._results[0]["test_scores"], dict)
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Any:
+        def cells() -> Any:
+            seed = self.random_state
+            return ParameterSampler(self.param_distributions, self.n_iter, random_state=seed)
 
-    def metric(self) -> Any:
-        if self.is_multimetric:
-            self._search._check_refit_for_multimetric(self._results[0]["test_scores"])
-        return self._search.refit if self.is_multimetric else "score"
+        return _searched(self, cells, (X, y, params))
 
-    def _mean(self, row: list[CellResult]) -> float:
-        scores = (self._search._deciding_score(result["test_scores"]) for result in row)
-        return float(np.mean(list(scores)))
 
-    def finish(self) -> dict[str, Any]:
-        """Return `cv_results_`, with NaN for the cells that time did not reach."""
-        reached, splits = np.array([bool(row) for row in self._rows]), len(self._context.splits)
-        blank = {
-            name: dict.fromkeys(value, np.nan) if isinstance(value, dict) else np.nan
-            for name, value in self._results[0].items()
-        }
-        results = [result for row in self._rows for result in row or [blank] * splits]
-        marks = {} if self._search.max_time is None else {"reached": reached}
-        if not reached.all():
-            warnings.warn(
-                f"The search reached {reached.sum()} of {len(reached)} cells within max_time="
-                f"{self._search.max_time:g}, and keeps the best of those. Raise max_time for all.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
-        with warnings.catch_warnings():
-            if not reached.all():
-                warnings.filterwarnings("ignore", "One or more of the .* are non-finite")
-            return dict(self._search._format_results(self._grid, splits, results, marks))
+def _searched(
+    search: Any, cells: Callable[[], Iterable[Parameters]], data: tuple[Any, Any, Parameters]
+) -> Any:
+    """The search, fitted; or NotImplemented, also where scikit-learn has an error to give."""
+    if not holds_our_svm(search.estimator) or getattr(search, "_skl_callbacks", None):
+        return NotImplemented
+    check_parameters(search)
+    if search.verbose > 1:
+        return NotImplemented
+    grid = list(cells())  # before the splits, in case both draw on one `RandomState`
+    run = SearchRun(search, arguments_in_memory(*data))
+    n_splits = len(run.context.splits)
+    if not (grid and n_splits and n_splits == run.n_splits):
+        return NotImplemented
+    if search.verbose:
+        n_fits = n_splits * len(grid)
+        print(
+            f"Fitting {n_splits} folds for each of {len(grid)} candidates, totalling {n_fits} fits"
+        )
+    run.evaluate(grid)
+    run.finish()
+    return search

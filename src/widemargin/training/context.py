@@ -3,16 +3,21 @@
 from typing import NamedTuple
 
 from widemargin.core.arrays import Floats, Indices
+from widemargin.core.lazy import Memo
 from widemargin.core.progress import ProgressCallback
 from widemargin.solvers.stopping import Stopping
 
 
 class InitialPoint(NamedTuple):
-    """The `support`, `dual_coef` and perhaps `products` of a `KernelModel` of X's first rows."""
+    """The `support`, `dual_coef` and perhaps `products` of a `KernelModel` of X's first rows.
+
+    All subsets of a table start from it; or if `by_subset`, each from its own row of `dual_coef`.
+    """
 
     support: Indices
     dual_coef: Floats
     products: Floats | None = None
+    by_subset: bool = False
 
 
 class FitContext(NamedTuple):
@@ -27,6 +32,10 @@ class FitContext(NamedTuple):
     initial : InitialPoint or None
     keeps_products : bool
         Whether the model is to have `products`. The table must then be all rows at one value.
+    scratch : Memo or None
+        Memory that is reused by the tables of one loop, such as a search.
+    finishes_exactly : bool
+        Whether small problems go on from `tol` to their exact optimum.
     """
 
     stopping: Stopping
@@ -35,3 +44,5 @@ class FitContext(NamedTuple):
     report: ProgressCallback | None = None
     initial: InitialPoint | None = None
     keeps_products: bool = False
+    scratch: Memo | None = None
+    finishes_exactly: bool = True

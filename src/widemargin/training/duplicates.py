@@ -87,6 +87,11 @@ class Entries(NamedTuple):
         places, size = self.entry_of + 1, len(self.leaders) + 1
         return np.array([np.bincount(places, each[self.rows], size)[1:] for each in by_row])
 
+    def add_up_by_subset(self, by_row: Floats) -> Floats:
+        """The same in one row, in which subset s has the sums of by_row[s]."""
+        own = by_row[np.arange(len(by_row)).repeat(np.diff(self.starts)), self.rows]
+        return np.array([np.bincount(self.entry_of + 1, own, len(self.leaders) + 1)[1:]])
+
 
 @compiled
 def _merge(arena: Arena, groups: Indices, out: Entries) -> int:

@@ -18,7 +18,7 @@ from widemargin.core.threads import WORK_PER_THREAD
 from widemargin.data.rows import RowFormat, Rows
 from widemargin.kernels.precision import NO_CENTRE, Precision
 from widemargin.kernels.records import Linear
-from widemargin.operators.base import Operator, block_bytes
+from widemargin.operators.base import BlockBuffer, Operator, block_bytes
 from widemargin.operators.linear import LinearKernelOperator
 from widemargin.operators.precomputed import PrecomputedOperator
 from widemargin.operators.requests import TaskOperators
@@ -147,7 +147,7 @@ class _Eliminator:
 
     def _sharing(self, operator: Operator) -> Sharing:
         """K as a stored matrix, with the errors that it can have by the end of the stage."""
-        size, fresh, (gram, positions) = self._size, operator.level(), operator.gram()
+        size, fresh, (gram, positions) = self._size, operator.level(), operator.gram(BlockBuffer())
         work = size.n_tasks * TASK_WORK + size.kernel_values * GATHER_WORK
         threads = operator.threads if work > THREADED_STEP_WORK else 1
         stored = PrecomputedOperator(gram, threads).restrict(positions)

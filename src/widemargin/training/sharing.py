@@ -8,16 +8,18 @@ There are three ways, and counted work chooses among them, never the number of t
                      for what only Python can compute: Dask, PyTorch, a kernel function
 """
 
-from typing import NamedTuple
+import threading
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from widemargin.core.arrays import Indices, Indices2D
 from widemargin.core.jit import compiled
+from widemargin.core.lazy import Memo
 from widemargin.core.threads import WORK_PER_THREAD
 from widemargin.kernels.precision import Precision
 from widemargin.kernels.tiles.shapes import EXP2
-from widemargin.operators.base import BlockBuffer, Operator, block_bytes, empty_block
+from widemargin.operators.base import BlockBuffer, Operator, block_bytes
 from widemargin.operators.cache import CachedOperator, is_worth_caching
 from widemargin.operators.levels import EMPTY_LEVELS, NO_FLOATS, Level, SharedKernel
 from widemargin.operators.requests import OperatorFactory
@@ -122,9 +124,9 @@ def plan_sharing(
             return _by_operators(whole, size, n_variables, memory)
         wants_gram = by_gram < by_tiles
     if wants_gram and not is_small and _wants_both_precisions(small, level, size, n_solves, memory):
-        levels = _stored_in_both_precisions(small)
+        levels = _stored_in_both_precisions(small, context)
     else:
-        levels = _levels(small, _with_gram(small, level) if wants_gram else level, size)
+        levels = _levels(small, _with_gram(small, level, context) if wants_gram else level, size)
     memory -= sum(each.stored.nbytes for each in levels) * wants_gram
     kernel = _shared_kernel(small, levels)
     budget = MemoryBudget(memory, small, n_variables, False, DIRECT_OPTIONS)
@@ -169,9 +171,15 @@ def _estimated_work(
     )
 
 
-def _with_gram(operator: Operator, level: Level) -> Level:
-    gram, positions = operator.gram()
+def _with_gram(operator: Operator, level: Level, context: FitContext) -> Level:
+    gram, positions = operator.gram(_gram_buffer(operator.dtype, context))
     return level._replace(stored=gram, positions=positions)
+
+
+def _gram_buffer(dtype: Any, context: FitContext) -> BlockBuffer:
+    """Fresh pages cost as much as kernel values do, so a thread's tables use the same ones."""
+    key = threading.get_ident(), dtype
+    return cast(BlockBuffer, (context.scratch or Memo()).get(key, BlockBuffer))
 
 
 def _wants_both_precisions(
@@ -186,13 +194,13 @@ def _wants_both_precisions(
     return is_long and fits and level.formula.link == EXP2
 
 
-def _stored_in_both_precisions(operator: Operator) -> list[Level]:
+def _stored_in_both_precisions(operator: Operator, context: FitContext) -> list[Level]:
     """The float32 matrix is the other one rounded, which adds far less error than the tiles do."""
     precise = operator if operator.dtype == np.float64 else operator.at_higher_precision()
     assert precise is not None
-    double = _with_gram(precise, precise.level())
+    double = _with_gram(precise, precise.level(), context)
     size = double.positions.max() + 1
-    gram = empty_block(size, size, np.float32)
+    gram = _gram_buffer(np.float32, context).block(size, size, np.float32)
     gram[:size] = double.stored[:size]
     single = EMPTY_LEVELS[np.float32]._replace(
         row_error=double.row_error + Precision.SINGLE.roundoff,

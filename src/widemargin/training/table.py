@@ -2,6 +2,11 @@
 
 An ordinary fit is a table of one subset and one value. Cross-validation has a subset for each
 split, and a permutation test one for each split of each permutation. They all share one kernel.
+
+    row      one of the caller's, in X
+    entry    the equal rows of one subset that have one target, merged; its first is its *leader*
+    sample   an index into the shared kernel, which has each row that is used once
+    task     one class pair of one subset; or without classes, the whole subset
 """
 
 from collections.abc import Callable, Sequence
@@ -37,8 +42,8 @@ from widemargin.training.tasks import TASK_WORK, Path, run_tasks
 
 # One problem on more rows than this computes only the kernel values that it needs.
 LARGEST_WHOLE_KERNEL = 6000
-# float64 and an exact finish double a small problem's work. So a table of them gets those only if
-# it is quick in any case: if its kernel matrices together, by symmetry, have at most these values.
+# Small problems get float64 and an exact finish, which double their work, only if all the table's
+# tasks together have at most this many kernel values.
 SMALL_TABLE = 2**20
 NO_MATRIX = np.empty((0, 0))
 
@@ -95,6 +100,7 @@ def solve_table(table: SubsetTable, context: FitContext) -> SolvedTable:
     results = empty_results(tasks, size.n_tasks, n_values, context.keeps_products)
     # Neighbouring tasks write to the same cache lines, so a thread takes small ones in batches.
     task_work = n_solves * (TASK_WORK + size.kernel_values / size.n_tasks * GATHER_WORK)
+    # The next batch, the tasks in a batch, and the number of tasks, which is set to 0 to cancel.
     queue = np.array([0, 1 + WORK_PER_THREAD // task_work, size.n_tasks], np.intp)
     try:
         solve_tasks(table, tasks, sharing, is_small, queue, results, context)
@@ -104,14 +110,14 @@ def solve_table(table: SubsetTable, context: FitContext) -> SolvedTable:
 
 
 def checked_entries(table: SubsetTable) -> Entries:
-    groups, subsets = table.source.first_duplicates(table.n_rows), table.subsets
+    duplicate_of, subsets = table.source.first_duplicates(table.n_rows), table.subsets
     for subset in subsets:
-        data = TrainingRows(groups[subset.rows], subset.targets, subset.weights, table.labels)
+        data = TrainingRows(duplicate_of[subset.rows], subset.targets, subset.weights, table.labels)
         for hyper in table.path:
             table.formulation.refuse_unsolvable(hyper, data)
     starts = np.array([0, *accumulate(len(subset.rows) for subset in subsets)], np.intp)
     rows, targets, weights = (np.concatenate([each[at] for each in subsets]) for at in range(3))
-    return Entries.merge(groups, starts, (rows, targets, weights), len(table.labels) or 1)
+    return Entries.merge(duplicate_of, starts, (rows, targets, weights), len(table.labels) or 1)
 
 
 def task_table(
@@ -160,6 +166,8 @@ def _by_entry(initial: InitialPoint, entries: Entries, n_rows: int) -> tuple[Flo
     """The coefficients to start from, and any products, in which a new row has NaN."""
     by_row = np.zeros((len(initial.dual_coef), n_rows))
     by_row[:, initial.support] = initial.dual_coef
+    if initial.by_subset:
+        return entries.add_up_by_subset(by_row), NO_MATRIX
     if initial.products is None:
         return entries.add_up(by_row), NO_MATRIX
     padded = np.pad(initial.products, [(0, 0), (0, 1)], constant_values=np.nan)
@@ -181,7 +189,8 @@ def _share_kernel(
     whole = table.source.shared_operator(rows, lowest, memory)
     sharing = plan_sharing(whole, size, n_variables, n_solves, is_small, context)
     if table.formulation.uses_diagonal:
-        # That of rounded rows would not do. It is the centred rows', so no origin enters.
+        # The diagonal must be float64. For the linear kernel it is that of the centred rows, and
+        # the whole problem is then stated on those, with no correction for their centre.
         precise = whole if is_small else table.source.operator(rows, Precision.DOUBLE)
         kernel = sharing.kernel._replace(
             diagonal=precise.diagonal(), origin_products=NO_FLOATS, origin_squared_norm=0.0
@@ -237,7 +246,8 @@ def path_and_settings(
     stopping, formulation = context.stopping, table.formulation
     limits = stopping.tol, stopping.max_steps, Clock.of(stopping)
     budget = sharing.budget.solver, sharing.budget.factor
-    settings = QPSettings(*limits, *budget, context.shrinking, is_small, sharing.options)
+    exactly = is_small and context.finishes_exactly
+    settings = QPSettings(*limits, *budget, context.shrinking, exactly, sharing.options)
     values = np.array(table.path, np.float64)
     return Path(FORMULATIONS.index(formulation), formulation.variables_per_sample, values), settings
 

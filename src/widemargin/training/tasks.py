@@ -109,6 +109,7 @@ def _run_path(
     for number in range(len(path.values)):
         start, row = mark(arena), path.values[number]
         hyper = Hyperparameters(row[0], row[1], row[2])
+        # For `SVC`, this calls `formulations.classification.fit_c_svc`.
         model, warm_start = fit_formulation(path.formulation, hyper, data, settings, warm_start)
         warm_start = moved_into(memory, warm_start)
         _land_on_bounds(model, data.weights)
@@ -149,7 +150,6 @@ def _training_set(
         operators,
         taken(arena, table.samples, task.entries),
         min(len(variables), options.max_working_set),
-        settings.memory // options.blocks_in_memory,
         size <= options.small_problem and gram_fits and not settings.clock.is_out_of_time,
     )
     weights = taken(arena, table.weights, task.entries)

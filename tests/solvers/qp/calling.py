@@ -73,7 +73,7 @@ def by_requests(operator):
 def matrix_of(arena, shared, operators):
     samples = new_range(arena, len(shared.diagonal))
     return kernel_matrix(
-        task_kernel(arena, shared, operators, samples, len(samples), 0, False), samples
+        task_kernel(arena, shared, operators, samples, len(samples), False), samples
     )
 
 
@@ -115,7 +115,13 @@ def _solve(
 def solve(problem, operator, start=COLD, options=None, shrinking=True, factor_memory=0, **limits):
     stopping, out = Stopping(**{"tol": 1e-3, **limits}), np.empty((6, len(problem.p)))
     options = QPOptions(**options or {})
-    rest = 2**28, factor_memory, shrinking, len(problem.p) <= options.small_problem, options
+    rest = (
+        2**28,
+        factor_memory,
+        shrinking,
+        len(problem.p) <= options.small_problem,
+        options,
+    )
     settings = QPSettings(stopping.tol, stopping.max_steps, Clock.of(stopping), *rest)
     size, numbers, precision = with_arena(
         _solve, problem, *by_requests(operator), settings, start, out

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sklearn.pipeline import Pipeline
 
+from widemargin.core.public import standard_class
 from widemargin.interop.onnx_export.graph import refusal
 from widemargin.interop.onnx_export.inputs import Columns
 from widemargin.interop.onnx_export.outputs import Results
@@ -41,7 +42,7 @@ class Walk:
 
     def check(self, step: Any) -> Step:
         """Return the step's entry in the table, or refuse its class or one of its options."""
-        name, entry = type(step).__name__, self._table.get(type(step))
+        name, entry = type(step).__name__, self._table.get(standard_class(type(step)))
         if entry is None:
             raise refusal(f"{name} is not among the steps that can be exported")
         known = f"{NEUTRAL_OPTIONS} {entry.options}".split()

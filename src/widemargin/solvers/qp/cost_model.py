@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from widemargin.core.arena import Arena, mark, nonzero, release
 from widemargin.core.jit import inlined, record, subroutine
 from widemargin.operators.matrix import cost_per_value, estimated_rank, has_given_rank
-from widemargin.solvers.qp.iterate import Iterate
+from widemargin.solvers.qp.iterate import Iterate, n_variables
 from widemargin.solvers.qp.kkt import Groups, kkt_violation, middle
 from widemargin.solvers.qp.problem import Variables, free_variables
 
@@ -98,7 +98,7 @@ def lacks_margin(costs: CostModel, groups: Groups) -> bool:
     """
     settings, margin = costs.iterate.settings, (middle(groups[1]) - middle(groups[0])) / 2
     may_do_better = costs.iterate.matrix.rank > 0 and not costs.has_used_interior_point
-    options, size = settings.options, len(costs.iterate.errors)
+    options, size = settings.options, n_variables(costs.iterate)
     share = costs.spent / max(options.margin_work_per_entry * size**2, options.least_margin_work)
     is_small = margin < kkt_violation(groups) < min(share, 1.0) * settings.least_margin
     return is_small and share > 0.1 and not may_do_better

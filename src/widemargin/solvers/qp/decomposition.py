@@ -23,7 +23,13 @@ from widemargin.solvers.qp.cost_model import (
     lacks_margin,
     should_escalate,
 )
-from widemargin.solvers.qp.iterate import Iterate, gradient_resolution, is_at_limit, scaled_tol
+from widemargin.solvers.qp.iterate import (
+    Iterate,
+    gradient_resolution,
+    is_at_limit,
+    n_variables,
+    scaled_tol,
+)
 from widemargin.solvers.qp.kkt import Groups, biases_of, groups_of, kkt_violation
 from widemargin.solvers.qp.newton import newton_steps
 from widemargin.solvers.qp.problem import Variables, free_variables, take_variables
@@ -74,7 +80,7 @@ def run(iterate: Iterate, costs: CostModel, tol_share: float) -> int:
     """Make one run: start with all variables active, and end with all of g up to date.
 
     Its target is a violation among the active variables of `tol_share` times the tolerance, or of
-    `run_reduction` times that at the start if this is larger. It returns why it ended.
+    `run_reduction` times the violation at its start if that is larger. It returns why it ended.
     """
     arena, options, start = iterate.arena, iterate.settings.options, mark(iterate.arena)
     active, progress = all_active(iterate.matrix, iterate.variables, options), Progress(arena)
@@ -146,7 +152,7 @@ def _has_stalled(costs: CostModel, progress: Progress, violation: float) -> bool
             progress.rounds,
             progress.decrease,
         )
-    is_exact = costs.uses_newton and len(costs.iterate.errors) <= options.exact_problem
+    is_exact = costs.uses_newton and n_variables(costs.iterate) <= options.exact_problem
     patience = options.max_idle_exact_rounds if is_exact else options.max_idle_rounds
     is_idle = progress.rounds - progress.round_of_progress > patience
     return math.isnan(violation) or not progress.last_decrease > 0 or is_idle
@@ -191,6 +197,6 @@ def _newton(iterate: Iterate, variables: Variables, rows: Indices, tol: float) -
 def finish_exactly(iterate: Iterate) -> None:
     """Take Newton steps to the exact optimum, if all of K is one float64 block."""
     if not is_single(iterate.matrix) and is_one_working_set(iterate):
-        start, rows = mark(iterate.arena), new_range(iterate.arena, len(iterate.errors))
+        start, rows = mark(iterate.arena), new_range(iterate.arena, n_variables(iterate))
         _newton(iterate, iterate.variables, rows, gradient_resolution(iterate))
         release(iterate.arena, start)

@@ -83,6 +83,11 @@ class Iterate:
     steps: int = 0
 
 
+@inlined
+def n_variables(iterate: Iterate) -> int:
+    return len(iterate.errors)
+
+
 @subroutine
 def first_iterate(
     problem: Problem, matrix: KernelMatrix, settings: QPSettings, warm_start: WarmStart

@@ -70,8 +70,8 @@ class KKTResidual(NamedTuple):
 def passes_stopping_test(residual: KKTResidual) -> bool:
     """The stopping test: whether m - M <= tol in every group, even allowing for rounding in g.
 
-    This is LIBSVM's test, plus the rounding term. It alone grants the status "optimal", and is
-    applied to all variables, shrunk ones included, after `recompute_gradient`.
+    This is LIBSVM's test, plus the rounding term. Within the solver, it alone grants the status
+    "optimal". It is applied to all variables, shrunk ones included, after `recompute_gradient`.
     """
     return residual.violation + residual.rounding <= residual.tol
 

@@ -49,9 +49,9 @@ class Problem(NamedTuple):
     split : int
         The first group is the variables before this index, and the second is the rest, if any.
     rescaled : bool
-        Whether the model will be the solution divided by its margin, which is half of the second
-        group's bias less the first's. The solver then multiplies `tol` by that margin, so that
-        `tol` holds in the units of the model.
+        Whether the model will be the solution divided by its margin, (b₂ - b₁) / 2 for the two
+        groups' biases. The solver then multiplies `tol` by that margin, so that `tol` holds
+        in the units of the model.
     floor : float
         A KKT violation at which to stop in any case, because that margin may be zero.
     """

@@ -64,9 +64,9 @@ class ActiveSet:
         first shrinking they are `whole` itself, and after it a copy.
     room : Variables
         The memory for that copy.
-    history, a_then, bounds
-        Shrinking k shrank history[bounds[2k]:bounds[2k + 1]], and kept the rows from there to
-        bounds[2k + 2]. `a_then` has each kept row's a at the time, in the same place.
+    history, a_then, offsets
+        Shrinking k shrank history[offsets[2k]:offsets[2k + 1]], and kept the rows from there to
+        offsets[2k + 2]. `a_then` has each kept row's a at the time, in the same place.
     """
 
     arena: Arena
@@ -77,7 +77,7 @@ class ActiveSet:
     room: Variables
     history: Indices
     a_then: Floats
-    bounds: Indices
+    offsets: Indices
     n_shrinkings: int = 0
 
 
@@ -90,10 +90,10 @@ def all_active(matrix: KernelMatrix, whole: Variables, options: QPOptions) -> Ac
     # The sizes of successive active sets add up to at most a geometric series.
     capacity = int(size / max(1 - options.shrink_threshold, 1 / MAX_SHRINKINGS))
     history, a_then = new_indices(arena, capacity), new_floats(arena, capacity)
-    bounds = new_indices(arena, 2 * MAX_SHRINKINGS + 1)
-    bounds[0] = 0
+    offsets = new_indices(arena, 2 * MAX_SHRINKINGS + 1)
+    offsets[0] = 0
     rows = new_range(arena, size)
-    return ActiveSet(arena, matrix, whole, rows, whole, room, history, a_then, bounds)
+    return ActiveSet(arena, matrix, whole, rows, whole, room, history, a_then, offsets)
 
 
 @subroutine
@@ -126,7 +126,7 @@ def shrink(active: ActiveSet, groups: Groups, slack: float, options: QPOptions) 
     start, size = mark(active.arena), len(active.rows)
     shrunk = new_array(active.arena, size, np.bool_)
     n_shrunk = mark_shrinkable(active.variables, groups, slack, shrunk)
-    has_room = active.bounds[2 * active.n_shrinkings] + size <= len(active.history)
+    has_room = active.offsets[2 * active.n_shrinkings] + size <= len(active.history)
     is_worthwhile = size - n_shrunk <= options.shrink_threshold * size
     will_shrink = is_worthwhile and has_room and active.n_shrinkings < MAX_SHRINKINGS
     if will_shrink:
@@ -139,15 +139,15 @@ def shrink(active: ActiveSet, groups: Groups, slack: float, options: QPOptions) 
 @inlined
 def _remove(active: ActiveSet, shrunk: Mask, n_shrunk: int) -> None:
     """Take the marked variables out, and add this shrinking to the history."""
-    bounds, rows = active.bounds[2 * active.n_shrinkings :], active.rows
-    bounds[1], bounds[2] = bounds[0] + n_shrunk, bounds[0] + len(rows)
+    offsets, rows = active.offsets[2 * active.n_shrinkings :], active.rows
+    offsets[1], offsets[2] = offsets[0] + n_shrunk, offsets[0] + len(rows)
     n_kept = 0
     for at in range(len(rows)):
-        place = bounds[0] + at - n_kept if shrunk[at] else bounds[1] + n_kept
+        place = offsets[0] + at - n_kept if shrunk[at] else offsets[1] + n_kept
         active.history[place], rows[n_kept] = rows[at], rows[at]
         n_kept += not shrunk[at]
     _copy_from_whole(active, rows[:n_kept])
-    copy_into(active.a_then[bounds[1] :], active.variables.a)
+    copy_into(active.a_then[offsets[1] :], active.variables.a)
     active.n_shrinkings += 1
 
 
@@ -163,13 +163,13 @@ def reconstruct_gradient(active: ActiveSet) -> None:
     _write_back(active)
     arena, history, (a, g, _, _, _) = active.arena, active.history, active.whole
     for number in range(active.n_shrinkings):
-        start, bounds = mark(arena), active.bounds[2 * number :]
-        n_kept, count = bounds[2] - bounds[1], 0
+        start, offsets = mark(arena), active.offsets[2 * number :]
+        n_kept, count = offsets[2] - offsets[1], 0
         moved, change = new_indices(arena, n_kept), new_floats(arena, n_kept)
-        for at in range(bounds[1], bounds[2]):
+        for at in range(offsets[1], offsets[2]):
             moved[count], change[count] = history[at], a[history[at]] - active.a_then[at]
             count += change[count] != 0
-        shrunk = history[bounds[0] : bounds[1]]
+        shrunk = history[offsets[0] : offsets[1]]
         g_change = products(active.matrix, shrunk, moved[:count], change[:count])
         for at in range(len(shrunk)):
             g[shrunk[at]] -= g_change[at]

@@ -81,8 +81,8 @@ def smo(
             converged_groups += 1
             i = 0  # any valid row, since the next update has t = 0
             continue
-        # LIBSVM's TAU replaces a curvature that is smaller, as with duplicates or an indefinite K.
-        # It is the rounding of this pair's own entries, which a far row elsewhere must not set.
+        # tau is the floor on the curvature (LIBSVM's TAU), for duplicates or an indefinite K. It
+        # scales with K_ii, so that a huge row elsewhere cannot inflate it.
         tau = np.finfo(block.dtype).eps * max(abs(block[i, i]), least_diagonal)
         j = _select_j_second_order(block, i, group, tau, scratch)
         if j < 0:

@@ -23,7 +23,7 @@ from widemargin.core.arrays import Indices, Int16s, Mask, round_up
 from widemargin.core.jit import compiled, inlined, subroutine
 from widemargin.operators.base import BLOCK_PADDING
 from widemargin.operators.matrix import is_single
-from widemargin.solvers.qp.iterate import Iterate
+from widemargin.solvers.qp.iterate import Iterate, n_variables
 from widemargin.solvers.qp.kkt import Group, Groups
 from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPOptions
 from widemargin.solvers.qp.problem import Variables, free_variables
@@ -53,15 +53,15 @@ def select_working_set(
 @inlined
 def is_one_working_set(iterate: Iterate) -> bool:
     """Whether every working set is the whole problem."""
-    return len(iterate.errors) <= _set_size(iterate, 0)
+    return n_variables(iterate) <= _set_size(iterate, 0)
 
 
 @subroutine
 def _set_size(iterate: Iterate, n_free: int) -> int:
     """The most variables that a working set may have, given how many are free."""
-    options, n_variables = iterate.settings.options, len(iterate.errors)
+    options, whole = iterate.settings.options, n_variables(iterate)
     size = max(options.working_set, int(options.places_per_free_variable * n_free))
-    size = n_variables if n_variables <= options.largest_single_set else size
+    size = whole if whole <= options.largest_single_set else size
     entry_bytes = options.blocks_in_memory * (4 if is_single(iterate.matrix) else 8)
     fitting = max(int(math.sqrt(iterate.settings.memory // entry_bytes)) // BLOCK_PADDING, 1)
     panels = min((size + BLOCK_PADDING - 1) // BLOCK_PADDING, fitting)
