@@ -33,6 +33,8 @@ MAX_FEATURE_INDEX = 2**31 - 2
 TAB, LINE_END, FORM_FEED, SPACE = b"\t\n\f "
 COLON, PLUS, MINUS, POINT, DIGIT_0, DIGIT_9, LOWER_E, UPPER_E = b":+-.09eE"
 NOT_FINITE_PAIR = re.compile(r"\+?[0-9]+:[-+]?(nan|inf|infinity)", re.IGNORECASE)
+# The blanks in a list of labels such as "1, 3", which is one field.
+BLANKS_IN_LIST = re.compile(r",[ \t]++(?=[^\s:]++(?!:))")
 NOT_FINITE = "is not finite. Correct the value, or leave the pair out."
 
 
@@ -66,6 +68,8 @@ def read_row_blocks(text: TextStream, max_leading: int) -> Iterator[RowBlock]:
     for first_line, block in text.blocks():
         if "#" in block or "qid:" in block:
             block = re.sub(r"#.*|\bqid:\S*", "", block)
+        if "," in block:
+            block = BLANKS_IN_LIST.sub(",", block)
         parser = _BlockParser(text.name, block.encode(), first_line, text.line - first_line)
         rows = parser.parse(max_leading)
         if rows.leading:

@@ -69,12 +69,23 @@ def test_it_reads_what_scikit_learn_reads(tmp_path, monkeypatch, zero_based):
         ("1 1:1+2", "line 3, column 2: '1:1\\+2' is not index:value"),
         ("1 2:1 2:3", "line 3: index 2 appears twice"),
         ("1 99999999999:1", "has an index past 2,147,483,646"),
-        ("1,2 1:1", "line 3, column 'label': '1,2' is several labels"),
+        ("1,05 1:1", "line 3, column 'label': '1,05' looks like a number with a decimal comma"),
+        ("1, 2 3 1:1", "line 3, column 2: '3' is not index:value"),
     ],
 )
 def test_a_fault_is_named_with_its_place(tmp_path, line, message):
     with pytest.raises(wm.DataError, match=message):
         wm.read_dataset(write(tmp_path / "t", f"1 1:1\n0 2:1\n{line}\n"))
+
+
+def test_a_list_of_labels_is_refused_where_one_is_needed(tmp_path):
+    path = write(tmp_path / "t", "1 1:1\n0 2:1\n1,2 1:1\n")
+    message = "line 3, column 'label': '1,2' is several labels"
+    with pytest.raises(wm.DataError, match=message):
+        wm.read_dataset(path, task="regression")
+    for model in wm.SVC(), wm.SVR():
+        with pytest.raises(wm.DataError, match=message):
+            wm.evaluate(model.fit(np.eye(2), [0, 1]), path)
 
 
 def test_values_are_rounded_as_python_rounds_them(tmp_path):

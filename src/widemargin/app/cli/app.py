@@ -22,10 +22,10 @@ from widemargin.app.cli.options import (
     with_read_options,
 )
 from widemargin.app.cli.printing import (
-    print_class_scores,
     print_json,
     print_lines,
     print_model,
+    print_score_tables,
     print_table,
 )
 from widemargin.app.cli.running import PASSING_ARGUMENTS_ON, ScriptToRun, run
@@ -74,7 +74,8 @@ def predict(
     ] = "-",
     keep: Annotated[list[str] | None, option("Copy this column through. Repeatable.")] = None,
     scores: Annotated[
-        bool, option("Add the decision value, for two classes or one.", "--scores")
+        bool,
+        option("Add the decision value, for two classes or one, or for each label.", "--scores"),
     ] = False,
     raw: Raw = False,
     as_json: AsJson = False,
@@ -117,7 +118,7 @@ def evaluate(
         print_json({**result.as_dict(), "notes": result.notes})
     else:
         print_lines([*result.notes, "", str(result)])
-        print_class_scores(result.as_dict())
+        print_score_tables(result.as_dict())
 
 
 @app.command()
@@ -131,6 +132,8 @@ def inspect(model: ModelFile, as_json: AsJson = False) -> None:
         print_json(facts)
         return
     labels = [f"Labels: {listed(facts['labels'])}."] if facts["labels"] else []
+    if "targets" in facts:
+        labels = [f"Outputs: {listed(each['name'] for each in facts['targets'])}."]
     print_lines([*facts.get("notes", [f"Features: {facts['features']:,}.", *labels]), ""])
     print_model(facts)
     columns = [[c["name"], c["kind"], len(c["categories"]) or ""] for c in facts["columns"]]
@@ -166,7 +169,8 @@ def convert(
         str | None, option("For data: csv, tsv or libsvm. For a model: widemargin, libsvm or onnx.")
     ] = None,
     target: Annotated[
-        str | None, option("The column of labels, for LIBSVM text. Default: the last.")
+        list[str] | None,
+        option("The column of labels, for LIBSVM text. Repeatable. Default: the last."),
     ] = None,
     raw: Raw = False,
     as_json: AsJson = False,

@@ -53,7 +53,8 @@ Raw: TypeAlias = Annotated[
 MetricName: TypeAlias = Annotated[
     str | None,
     option(
-        "accuracy, balanced-accuracy, f1, macro-f1, roc-auc, average-precision, r2, mae or rmse."
+        "accuracy, balanced-accuracy, f1, macro-f1, roc-auc, average-precision, r2, mae or rmse. "
+        "For several labels: micro-f1, macro-f1, hamming-loss or exact-match."
     ),
 ]
 

@@ -62,10 +62,11 @@ def _cell_text(value: Any) -> str:
     return str(value)
 
 
-def print_class_scores(evaluation: dict[str, Any]) -> None:
-    header = ["label", "precision", "recall", "rows"]
-    rows = [[row[name] for name in header] for row in evaluation.get("classes", [])]
-    print_table(header, rows, MAX_SHOWN_CLASSES)
+def print_score_tables(evaluation: dict[str, Any]) -> None:
+    from widemargin.app.workflow.description import score_tables  # it needs scikit-learn
+
+    for _, header, rows in score_tables(evaluation):
+        print_table(header, rows, MAX_SHOWN_CLASSES)
 
 
 def print_model(facts: dict[str, Any]) -> None:
@@ -73,7 +74,7 @@ def print_model(facts: dict[str, Any]) -> None:
     from widemargin.app.workflow.description import description_lines  # it needs scikit-learn
 
     print_lines(description_lines(facts))
-    print_class_scores(facts.get("evaluation", {}))
+    print_score_tables(facts.get("evaluation", {}))
     if words := facts.get("words"):
         shown = list(words.items())[:MAX_SHOWN_CLASSES]
         lines = (f"  {shortened(label)}: {', '.join(map(shortened, own))}" for label, own in shown)

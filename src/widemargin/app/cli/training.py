@@ -48,7 +48,8 @@ def train(
     data: Data,
     *,
     target: Annotated[
-        str | None, option("The column to predict, by name or number. Default: the last.")
+        list[str] | None,
+        option("The column to predict, by name or number. Repeatable. Default: the last."),
     ] = None,
     output: Annotated[str | None, option("Save the model here.", "--output", "-o")] = None,
     report: Annotated[str | None, option("Write an HTML report here.")] = None,
@@ -107,7 +108,8 @@ def train(
     ] = 0,
     as_json: AsJson = False,
     task: Annotated[
-        str | None, option("classification, regression or one-class.", panel=COLUMNS_PANEL)
+        str | None,
+        option("classification, multi-label, regression or one-class.", panel=COLUMNS_PANEL),
     ] = None,
     drop: Annotated[
         list[str] | None, option("Leave this column out. Repeatable.", panel=COLUMNS_PANEL)
@@ -215,6 +217,8 @@ def train(
     widemargin train visits.csv --target diagnosis --group patient
 
     widemargin train sales.csv --target units --time date
+
+    widemargin train houses.csv --target heating --target cooling
 
     widemargin train reviews.csv --target rating --text review
 

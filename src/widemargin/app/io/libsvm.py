@@ -1,5 +1,7 @@
 """Reads LIBSVM data files, whose lines are `label index:value index:value ...`.
 
+The label may be a list such as `1,3`, or absent.
+
 The parser is in `saving/libsvm_rows.py`, because model files have the same syntax.
 """
 
@@ -8,19 +10,19 @@ from collections.abc import Iterator
 from itertools import islice
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from widemargin.app.io.chunks import LABEL_COLUMN, Cells, Chunk, Reader, to_mask
+from widemargin.app.io.chunks import LABEL_COLUMN, Cells, Chunk, Reader
 from widemargin.app.io.layout import SAMPLED_LINES
 from widemargin.core.streams import TextStream
 from widemargin.saving.libsvm_rows import read_row_blocks
 
 # A label may be anything but a date, since 2024-01-31 12:30 is a table's cell.
 _LABEL = r"(?![^\s:]*\d[-/.]\d+[-/.]\d)[^\s:;]++\s++"
+_SPACED_LIST = r"\d++(?:,[ \t]*+\d++)++\s++"
 # Malformed pairs match too, so that the parser sees them and names the fault.
 _PAIR = r"(?:qid|[-+]?\d++):[ \t]*+[^\s:;,]*+(?:,\d++)?(?:\s++|$)"
 LABEL_ALONE = re.compile(r"\s*+[^\s:,;|]*+\s*+")
-LIBSVM_START = re.compile(rf"\s*+(?:{_LABEL})?(?P<pairs>(?:{_PAIR})++)")
+LIBSVM_START = re.compile(rf"\s*+(?:{_SPACED_LIST}|{_LABEL})?(?P<pairs>(?:{_PAIR})++)")
 CLOCK_TIMES = re.compile(r"(?:[0-2]?\d:[0-5]\d(?:\s++|$))++")
 
 
@@ -47,7 +49,4 @@ def read_libsvm(text: TextStream) -> Reader:
 def _chunks(text: TextStream) -> Iterator[Chunk]:
     for rows in read_row_blocks(text, max_leading=1):
         labels = Cells(text.name, LABEL_COLUMN, pa.array(rows.leading, pa.string()), rows.lines)
-        is_multilabel = to_mask(pc.match_substring(labels.raw, ","))
-        if is_multilabel.any():
-            raise labels.error(int(is_multilabel.argmax()), "is several labels. Give each row one.")
         yield Chunk([labels], rows.pairs)

@@ -51,7 +51,7 @@ def plot_boundary(
     if not can_draw_boundary(estimator):
         raise ValueError(
             "A boundary can be drawn for a classifier or a one-class model with a built-in kernel "
-            f"and 2 to {MAX_BOUNDARY_FEATURES} features."
+            f"and 2 to {MAX_BOUNDARY_FEATURES} features. For several labels, fit one of them alone."
         )
     estimator = without_names(estimator)
     rows = sample_rows(X.shape[0])
@@ -86,7 +86,7 @@ def can_draw_boundary(estimator: Any) -> bool:
     has_features = isinstance(kernel, str) and kernel != "precomputed"
     return (
         has_features
-        and not is_regressor(estimator)
+        and not (is_regressor(estimator) or hasattr(estimator, "n_outputs_"))
         and 2 <= estimator.n_features_in_ <= MAX_BOUNDARY_FEATURES
     )
 

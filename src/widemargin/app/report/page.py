@@ -14,21 +14,25 @@ from matplotlib.figure import Figure
 
 from widemargin.app.report import plots
 from widemargin.app.report.boundary import can_draw_boundary, plot_boundary
-from widemargin.app.workflow.description import description_lines
+from widemargin.app.workflow.description import description_lines, score_tables
 from widemargin.app.workflow.metrics import Evaluation
 from widemargin.app.workflow.model import TableModel, describe
-from widemargin.app.workflow.targets import REGRESSION
+from widemargin.app.workflow.targets import MULTI_LABEL, REGRESSION
 from widemargin.app.workflow.training import Training
 from widemargin.core.public import public
 from widemargin.core.streams import PathLike, text_output
-from widemargin.core.text import printable
+from widemargin.core.text import listed, printable
 from widemargin.diagnostics.models import named_kernel
 
 # A plot's title, and a function that draws it on `ax`.
 Picture = tuple[str, Callable[..., object]]
 # Margins are computed pair by pair, which past this many classes takes longer than the fit.
 MAX_CLASSES_FOR_MARGINS = 30
+MAX_PLOTTED_TARGETS = 8
+# By the part of a plot's title before any colon.
 CAPTIONS = {
+    "Precision and recall of all labels": "Every label of the held-out rows, as one threshold "
+    "moves. The dashed line is guessing.",
     "Confusion": "Held-out rows, by their true and their predicted class.",
     "ROC curve": "Held-out rows, as the threshold moves. The dashed line is guessing.",
     "Precision and recall": "Held-out rows, as the threshold moves. The dashed line is guessing.",
@@ -49,11 +53,19 @@ CAPTIONS = {
 def write_report(training: Training, path: PathLike) -> None:
     """Write the score, the certificate, the notes and the plots of a `train` result."""
     facts = describe(training.model)
-    pictures = [(title, CAPTIONS[title], _as_image(draw)) for title, draw in _pictures(training)]
+    pictures = [
+        (title, CAPTIONS[title.partition(":")[0]], _as_image(draw))
+        for title, draw in _pictures(training)
+    ]
+    targets = training.model.schema.target_names
     source = files("widemargin.app.report").joinpath("page.html").read_text("utf-8")
     environment = Environment(autoescape=True, finalize=printable, trim_blocks=True)
     page = environment.from_string(source).render(
-        facts, lines=description_lines(facts), pictures=pictures
+        facts,
+        subject=listed(targets) if len(targets) > 1 else facts["target"],
+        lines=description_lines(facts),
+        tables=score_tables(facts.get("evaluation", {})),
+        pictures=pictures,
     )
     with text_output(path) as file:
         file.write(page)
@@ -76,11 +88,26 @@ def _held_out_pictures(evaluation: Evaluation, model: TableModel) -> Iterator[Pi
         yield "Calibration", partial(plots.plot_calibration, happened, probabilities)
 
 
+def _pictures_of_outputs(evaluation: Evaluation, model: TableModel) -> Iterator[Picture]:
+    """Each target has a plot, in its own units. Labels share theirs."""
+    y, (predictions, scores, probabilities) = evaluation.y, evaluation.answers
+    if model.task != MULTI_LABEL:
+        for k, name in enumerate(model.schema.output_names[:MAX_PLOTTED_TARGETS]):
+            yield f"Residuals: {name}", partial(plots.plot_residuals, y[:, k], predictions[:, k])
+    if scores is not None and y.any():
+        weights = None if evaluation.weights is None else evaluation.weights.repeat(y.shape[1])
+        curve = partial(plots.draw_precision_recall_curve, y.ravel(), scores.ravel(), weights)
+        yield "Precision and recall of all labels", curve
+    if probabilities is not None:
+        yield "Calibration", partial(plots.plot_calibration, y.ravel(), probabilities.ravel())
+
+
 def _pictures(training: Training) -> Iterator[Picture]:
     """Yield each plot that suits the model."""
     model, data, labels = training.model, training.data, training.model.labels
     if training.evaluation:
-        yield from _held_out_pictures(training.evaluation, model)
+        held_out = _pictures_of_outputs if model.schema.outputs else _held_out_pictures
+        yield from held_out(training.evaluation, model)
     if training.importance:
         yield "Columns", partial(plots.plot_importance, training.importance)
     if training.search:

@@ -2,4 +2,7 @@
 
 `dataset.py` reads a training file, and `training.py` fits and scores a `TableModel` (`model.py`).
 `applying.py` uses that model on other files.
+
+Several targets or labels give y a column for each. `target_columns.py` and `label_lists.py` read
+them, `outputs.py` predicts them, and `output_scores.py` scores them.
 """

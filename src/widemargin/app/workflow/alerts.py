@@ -24,9 +24,9 @@ def unscored_alert(plan: TrainingPlan, model: TableModel) -> str | None:
     if data.y is None:
         return None
     rows = np.random.default_rng(plan.seed).permutation(len(data.y))
-    classes = data.y[rows] if data.labels else np.zeros(len(rows))
+    classes = plan.classes(rows)
     rows = np.concatenate([rows[classes == code][:PROBED_ROWS] for code in np.unique(classes)])
-    if np.ptp(model.answers(data.X[rows]).predictions):
+    if np.ptp(model.answers(data.X[rows]).predictions, axis=0).any():
         return None
     return (
         "The model is no better than a constant: it gives the same answer for each of the "
@@ -41,6 +41,15 @@ def missed_label_warnings(evaluation: Evaluation | None) -> list[str]:
         if np.isnan(row["precision"]) and row["rows"] >= FEWEST_MISSED_ROWS
     ]
     return [f"The model never predicts {listed(missed)} for the scored rows."] if missed else []
+
+
+def missed_target_warnings(evaluation: Evaluation | None) -> list[str]:
+    """The mean R² of several targets can hide one that the model knows nothing about."""
+    table = (evaluation and evaluation.targets) or []
+    missed = [row["target"] for row in table if row["rmse"] >= row["baseline_rmse"]]
+    if len(missed) in (0, len(table)):  # for all of them, there is the alert
+        return []
+    return [f"For {listed(missed)}, the model is no better than always giving the mean."]
 
 
 def split_warnings(data: Dataset, ties: Indices | None) -> list[str]:

@@ -11,17 +11,20 @@ from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.io.writing import table_output
 from widemargin.app.workflow.annotations import Annotations, read_annotations
+from widemargin.app.workflow.label_lists import listed_values, refuse_label_lists
 from widemargin.app.workflow.matching import SchemaMatcher
-from widemargin.app.workflow.metrics import Evaluation, baseline_of, checked_metric, evaluation_of
+from widemargin.app.workflow.metrics import Evaluation, baseline_of, checked_metric
 from widemargin.app.workflow.model import TableModel
+from widemargin.app.workflow.output_scores import ScoredRows, evaluation_for
+from widemargin.app.workflow.outputs import as_written, label_events
 from widemargin.app.workflow.schema import (
     PRECOMPUTED_INDEX,
     column_index,
     kernel_rows,
 )
 from widemargin.app.workflow.summaries import without_summary_rows
-from widemargin.app.workflow.targets import ONE_CLASS, target_values
-from widemargin.core.arrays import Array, Matrix
+from widemargin.app.workflow.targets import MULTI_LABEL, ONE_CLASS, target_values
+from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
 from widemargin.core.streams import PathLike
@@ -31,13 +34,17 @@ from widemargin.diagnostics.proof import verify
 
 
 class LabelledRows(NamedTuple):
-    """A file's X and y, in the form that a `Dataset` has them, with notes on how it was read."""
+    """A file's X and y, in the form that a `Dataset` has them, with notes on how it was read.
+
+    `unknown_labels` has a column of 0 and 1 for each listed label that the model lacks.
+    """
 
     file: str
     X: Matrix
     y: Array
     annotations: Annotations
     notes: list[str]
+    unknown_labels: dict[str, Indices]
 
 
 def read_labelled_rows(
@@ -60,26 +67,46 @@ def read_labelled_rows(
     if as_trained and reader.is_libsvm and model.schema.first_index == PRECOMPUTED_INDEX:
         chunk, _ = kernel_rows(chunk) or (chunk, None)
     X = matcher.features(chunk, keep_extra_features)
-    target = quoted(model.schema.target)
-    if model.task == ONE_CLASS:
-        y = np.zeros(len(chunk.lines))
-    elif matcher.target_index is None:
-        raise DataError(
-            f"{reader.file} lacks the target, {target}. Its columns are {listed(matcher.names)}."
-        )
-    else:
-        column = model.schema.target_with(model.labels)
-        y = target_values(column, chunk.columns[matcher.target_index], matcher.parser)
-    missing = np.isnan(y)
+    y, unknown = _targets_in(chunk, model, matcher, reader)
+    missing = np.asarray(np.isnan(y).reshape(len(y), -1).any(axis=1))
+    targets = model.schema.target_names
     if missing.all():
-        raise DataError(f"{reader.file} has no values in the target, {target}.")
+        what = "row with every target" if len(targets) > 1 else "values in the target"
+        raise DataError(f"{reader.file} has no {what}, {listed(targets)}.")
     notes = _reading_notes(reader, matcher, int((~missing).sum())) + left_out
     if missing.any():
         X, y, chunk = X[np.flatnonzero(~missing)], y[~missing], chunk.filter(~missing)
-        notes.append(f"Left out {counted(int(missing.sum()), 'row')} without a target.")
+        which = "every" if len(targets) > 1 else "a"
+        notes.append(f"Left out {counted(int(missing.sum()), 'row')} without {which} target.")
+    if unknown := {name: own[~missing] for name, own in unknown.items()}:
+        notes.append(f"Labels that the model does not know count as missed: {listed(unknown)}.")
     annotations = read_annotations(model.schema, matcher.names, chunk, matcher.parser)
-    y = y.astype(np.intp) if model.labels else y
-    return LabelledRows(reader.file, X, y, annotations, notes)
+    y = y.astype(np.intp) if model.labels or model.task == MULTI_LABEL else y
+    return LabelledRows(reader.file, X, y, annotations, notes, unknown)
+
+
+def _targets_in(
+    chunk: Chunk, model: TableModel, matcher: SchemaMatcher, reader: Reader
+) -> tuple[Floats, dict[str, Indices]]:
+    """Return y, with NaN for what is missing, and the `unknown_labels`."""
+    if model.task == ONE_CLASS:
+        return np.zeros(len(chunk.lines)), {}
+    schema, parser = model.schema, matcher.parser
+    found = dict(zip(schema.target_names, matcher.target_indices, strict=True))
+    if absent := [name for name, index in found.items() if index is None]:
+        raise DataError(
+            f"{reader.file} lacks the target, {listed(absent)}. Its columns are "
+            f"{listed(matcher.names)}."
+        )
+    columns = [chunk.columns[index] for index in found.values() if index is not None]
+    if schema.lists_labels:
+        return listed_values(schema, columns[0], parser)
+    if schema.outputs:
+        pairs = zip(schema.outputs, columns, strict=True)
+        return np.column_stack([target_values(*pair, parser) for pair in pairs]), {}
+    if reader.is_libsvm:
+        refuse_label_lists(columns[0], "This model takes one for each row.")
+    return target_values(schema.target_with(model.labels), columns[0], parser), {}
 
 
 def _reading_notes(reader: Reader, matcher: SchemaMatcher, n_rows: int) -> list[str]:
@@ -93,17 +120,15 @@ def evaluate(
     """Score a `TableModel`, or any fitted estimator, on a file or a data frame with its target."""
     model = TableModel.around(model)
     training_metric = model.summary.get("evaluation", {}).get("metric")
-    metric = checked_metric(metric or training_metric, model.task, len(model.labels))
-    file, X, y, annotations, notes = read_labelled_rows(
+    has_many = bool(model.schema.outputs)
+    metric = checked_metric(metric or training_metric, model.task, len(model.labels), has_many)
+    file, X, y, annotations, notes, unknown = read_labelled_rows(
         model, source, options, model.takes_any_width
     )
     # The baseline comes from the training rows, if the model remembers it.
     baseline = model.summary.get("trivial", baseline_of(model.machine, y, annotations.weights))
-    answers = model.answers(X, with_scores=True)
-    evaluation = evaluation_of(
-        metric, y, answers, annotations, model.labels, baseline, f"of {file}"
-    )
-    return replace(evaluation, notes=notes)
+    rows = ScoredRows(y, model.answers(X, with_scores=True), annotations, unknown, f"of {file}")
+    return replace(evaluation_for(model, metric, rows, baseline), notes=notes)
 
 
 @public
@@ -115,7 +140,7 @@ def verify_file(model: Any, source: Any, *, options: ReadOptions | None = None) 
             "This model came from another library. A LIBSVM model file keeps neither C nor which "
             "training rows are the support vectors, so it cannot be verified."
         )
-    file, X, y, annotations, _ = read_labelled_rows(model, source, options, as_trained=True)
+    file, X, y, annotations, *_ = read_labelled_rows(model, source, options, as_trained=True)
     if model.schema.weight is not None and annotations.weights is None:
         raise DataError(f"{file} lacks the weights of the fit, {quoted(model.schema.weight)}.")
     y = model.classes[y] if model.labels else (y - model.target_centre) / model.target_spread
@@ -139,6 +164,7 @@ def predict_file(
 
     The output has the source's separator and decimal mark. Its columns are the prediction, any
     probabilities, the decision value if `scores`, and the source's columns named in `keep`.
+    Several targets have a column each, and several labels a probability and a decision value each.
     Unless `raw`, text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
     model = TableModel.around(model)
@@ -171,7 +197,7 @@ class _PredictionTable:
     def __init__(
         self, model: TableModel, matcher: SchemaMatcher, scores: bool, kept: list[int]
     ) -> None:
-        if scores and model.task != ONE_CLASS and len(model.labels) != 2:
+        if scores and model.task not in (ONE_CLASS, MULTI_LABEL) and len(model.labels) != 2:
             raise ValueError(
                 "A row has one decision value only where there are two classes or one."
             )
@@ -201,34 +227,42 @@ class _PredictionTable:
             yield row
 
     def _header(self) -> list[str]:
-        target = "inlier" if self._model.task == ONE_CLASS else str(self._model.schema.target)
-        header = [target]
+        model = self._model
+        header = ["inlier"] if model.task == ONE_CLASS else model.schema.target_names
+        events = label_events(model.schema) if model.task == MULTI_LABEL else []
         if self._with_probabilities:
-            header += [f"P({label})" for label in self._model.labels]
+            header += [f"P({label})" for label in events or model.labels]
         if self._with_scores:
-            header.append("decision value" if target == "score" else "score")
+            only = "decision value" if header[0] == "score" else "score"
+            header += [f"score({event})" for event in events] or [only]
         for name in (self._matcher.names[index] for index in self._kept):
             while name in header:  # a table with two columns of one name cannot be read
                 name += " (given)"
             header.append(name)
         return header
 
+    def _predicted_columns(self, predictions: Array) -> tuple[list[list[str]], list[Floats]]:
+        """Those of text, and those of numbers."""
+        model = self._model
+        if model.labels:
+            return [[model.labels[code] for code in predictions.tolist()]], []
+        if model.task == MULTI_LABEL:
+            written = as_written(model.schema, predictions)
+            return written.reshape(len(written), -1).T.tolist(), []
+        if predictions.size > len(predictions) and not model.schema.outputs:  # up to format 2
+            raise ValueError("This model has several targets. Predict with it from Python.")
+        return [], list(predictions.reshape(len(predictions), -1).T)
+
     def _columns(self, chunk: Chunk) -> list[list[str]]:
         """Predict the chunk, and return the output as columns of text."""
         model = self._model
         X = self._matcher.features(chunk, model.takes_any_width)
         predictions, _, probabilities = model.answers(X, with_scores=self._with_probabilities)
-        columns, numbers = [], []
-        if model.labels:
-            columns.append([model.labels[code] for code in predictions.tolist()])
-        elif predictions.size > len(predictions):
-            raise ValueError("This model has several targets. Predict with it from Python.")
-        else:
-            numbers.append(predictions.ravel())
+        columns, numbers = self._predicted_columns(predictions)
         if probabilities is not None:
             numbers += list(probabilities.T)
         if self._with_scores:
-            numbers.append(model._decision_values(X))
+            numbers += list(model._decision_values(X).reshape(len(predictions), -1).T)
         parser = self._matcher.parser
         mark = parser.output_mark()
         columns += [[number_text(value, mark) for value in each.tolist()] for each in numbers]

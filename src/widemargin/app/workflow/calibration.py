@@ -23,6 +23,8 @@ FEWEST_ROWS_TO_SHIFT = 5
 def _functions(svm: Any) -> list[Sides]:
     """Those of a kernel SVM or a `LinearSVC`, in the order of `intercept_`."""
     classes = svm.classes_.tolist()
+    if hasattr(svm, "n_outputs_"):
+        return [(label, None) for label in classes]
     if len(classes) == 2:
         return [(classes[1], classes[0])]
     if hasattr(svm, "support_"):
@@ -35,8 +37,9 @@ def held_out_values(svm: Any, X: Matrix, y: Indices, weights: Floats | None) -> 
     f, weights = svm._decision_values(X), np.ones(len(y)) if weights is None else weights
     values = {}
     for number, (positive, negative) in enumerate(_functions(svm)):
-        rows = ((y == positive) | (y == negative) | (negative is None)) & (weights > 0)
-        own = np.array([f[rows, number], y[rows] == positive, weights[rows]])
+        is_positive = y[:, positive] == 1 if y.ndim == 2 else y == positive
+        rows = (weights > 0) & (negative is None or is_positive | (y == negative))
+        own = np.array([f[rows, number], is_positive[rows], weights[rows]])
         values[positive, negative] = own
         if negative is not None:  # a fold that lacks a class may have the pair the other way round
             values[negative, positive] = np.array([-own[0], 1 - own[1], own[2]])
@@ -52,7 +55,8 @@ def _gathered(folds: list[HeldOutValues], sides: Sides) -> tuple[Floats, int, Fl
 
 def set_sigmoids(svm: Any, folds: list[HeldOutValues]) -> None:
     """Give an SVM probabilities. A pair of which no row was held out gets even odds."""
-    sides = combinations(svm.classes_.tolist(), 2) if hasattr(svm, "support_") else _functions(svm)
+    has_pairs = hasattr(svm, "support_") and not hasattr(svm, "n_outputs_")
+    sides = combinations(svm.classes_.tolist(), 2) if has_pairs else _functions(svm)
     pairs = (_gathered(folds, pair) for pair in sides)
     sigmoids = [fit_sigmoid(*pair) if len(pair[0]) else (0.0, 0.0) for pair in pairs]
     svm.probability = True

@@ -235,7 +235,8 @@ def _columns_read(kernel: Any, kinds: Array, width: int) -> Indices | None:
 
 
 def _codes(values: Array) -> Indices:
-    return np.unique(values, return_inverse=True)[1]
+    """Number the distinct values of a vector, or the distinct rows of a matrix."""
+    return np.unique(values, return_inverse=True, axis=0 if values.ndim == 2 else None)[1].ravel()
 
 
 def _joint_codes(first: Indices, second: Indices) -> Indices:

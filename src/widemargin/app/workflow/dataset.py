@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,37 +20,37 @@ from widemargin.app.workflow.columns import (
     FeatureTable,
 )
 from widemargin.app.workflow.dependence import find_dependence
+from widemargin.app.workflow.label_lists import lists_labels, read_label_lists
 from widemargin.app.workflow.schema import (
     PRECOMPUTED_INDEX,
-    Column,
     Schema,
     column_index,
     kernel_columns,
     kernel_rows,
     libsvm_features,
 )
-from widemargin.app.workflow.spellings import collect_words
 from widemargin.app.workflow.summaries import without_summary_rows
+from widemargin.app.workflow.target_columns import read_target_columns
 from widemargin.app.workflow.targets import (
-    CLASSIFICATION,
+    MULTI_LABEL,
     ONE_CLASS,
-    REGRESSION,
-    class_labels,
-    infer_task,
-    label_notes,
-    target_values,
+    TASKS,
+    TargetReading,
+    read_target,
 )
 from widemargin.app.workflow.text import is_prose
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
-from widemargin.core.text import counted, quoted
+from widemargin.core.text import quoted
 from widemargin.saving.libsvm_rows import first_index_of
 
 # LIBSVM rows with at least this density are made dense, and so centred and scaled like a table.
 MIN_DENSE_SHARE = 0.5
 # Among this many last columns, one of text without a name is dropped if so few rows fill it.
 MOST_SPILT_COLUMNS, MAX_SPILT_SHARE = 30, 0.05
+
+Targets: TypeAlias = str | int | Sequence[str | int] | None
 
 
 @public
@@ -63,11 +63,13 @@ class Dataset:
     X : array or sparse matrix of shape (n_samples, n_columns)
         A column for each of `names`. A date is days since 1970, a category is its index among the
         column's categories, and a missing value is NaN. With free text it is an array of objects.
-    y : array of shape (n_samples,) or None
-        Regression targets, or indices into `labels`.
-    task : {"classification", "regression", "one-class"}
+    y : array of shape (n_samples,) or (n_samples, n_outputs), or None
+        Regression targets, or indices into `labels`. With several targets or labels it has a column
+        for each of `schema.output_names`, and a label's holds 0 and 1.
+    task : {"classification", "multi-label", "regression", "one-class"}
     labels : list of str
-        The classes as they were written. Of two, the second is the positive one.
+        The classes as they were written. Of two, the second is the positive one. Empty for
+        any other task than classification.
     notes : list of str
         How the file was read, and what was left out.
     groups, times, weights : arrays of shape (n_samples,), or None
@@ -119,7 +121,7 @@ NONE_NAMED = NamedColumns()
 @public
 def read_dataset(
     source: Any,
-    target: str | int | None = None,
+    target: Targets = None,
     *,
     task: str | None = None,
     drop: Sequence[str] = (),
@@ -138,11 +140,12 @@ def read_dataset(
     Parameters
     ----------
     source : path, "-", "example:NAME" or data frame
-    target : str or int, optional
+    target : str, int or a list of them, optional
         A column's name, or its number from 1. The default is the last that has no other role
-        and is not free text, or none for one class.
-    task : {"classification", "regression", "one-class"}, optional
-        The default follows from the target.
+        and is not free text, or none for one class. Several must all be numbers, or each have
+        two values.
+    task : {"classification", "multi-label", "regression", "one-class"}, optional
+        The default follows from the target. Under "multi-label", one target lists labels, as "1,3".
     drop, use, categorical : sequences of column names
         To leave out; to keep although they look like identifiers; to read as categories.
     text : sequence of column names
@@ -159,8 +162,8 @@ def read_dataset(
         Of two labels, the one that precision, recall and thresholds are about.
     options : ReadOptions, optional
     """
-    if task not in (None, CLASSIFICATION, REGRESSION, ONE_CLASS):
-        raise ValueError(f"task must be {CLASSIFICATION}, {REGRESSION} or {ONE_CLASS}.")
+    if task not in (None, *TASKS):
+        raise ValueError(f"task must be one of {', '.join(TASKS)}.")
     named = NamedColumns(drop, use, categorical, text, group, time, weight)
     options = options or ReadOptions()
     return build_dataset(source, target, options, task, positive, named, independent_rows)
@@ -168,7 +171,7 @@ def read_dataset(
 
 def build_dataset(
     source: Any,
-    target: str | int | None,
+    target: Targets,
     options: ReadOptions,
     task: str | None = None,
     positive: str | None = None,
@@ -177,24 +180,25 @@ def build_dataset(
     keeps_constants: bool = False,
 ) -> Dataset:
     """The work of `read_dataset`."""
-    with open_data(source, options, [target] if isinstance(target, str) else ()) as reader:
+    targets: list[Any] = [] if target is None else np.ravel(np.array(target, object)).tolist()
+    with open_data(source, options, [name for name in targets if isinstance(name, str)]) as reader:
         builder = _DatasetBuilder(reader, options, named)
-    target_index = builder.find_target(target, task)
-    y = column = None
-    if target_index is not None and task != ONE_CLASS:
-        task, y, column = builder.read_target(target_index, task, positive)
+    indices = builder.find_targets(targets, task)
+    y = column = outputs = None
+    if task != ONE_CLASS:
+        task, y, _, column, _, outputs = builder.read_targets(indices, task, positive)
     if reader.is_libsvm:
         X, schema = builder.read_libsvm_features(reader.names[0])
     else:
-        X, schema = builder.read_table_features(target_index, keeps_constants)
-    labels = column.categories if column else []
-    schema = replace(schema, target_column=column and replace(column, categories=[]))
+        X, schema = builder.read_table_features(indices, keeps_constants)
+    labels, column = (column.categories, replace(column, categories=[])) if column else ([], None)
+    schema = replace(schema, target_column=column, outputs=outputs)
     schema, warnings = builder.with_named_roles(schema), list[tuple[str, str]]()
     if y is not None and not (reader.is_libsvm or independent_rows):
-        schema, warnings = builder.follow_dependence(schema, target_index, y)
+        schema, warnings = builder.follow_dependence(schema, indices, y)
     schema, annotations = builder.read_annotations(schema)
     notes = [reader.summary(X.shape[0], builder.parser.decisions()), *builder.notes]
-    return Dataset(X, y, task or ONE_CLASS, labels, notes, schema, *annotations, warnings)
+    return Dataset(X, y, task, labels, notes, schema, *annotations, warnings)
 
 
 class _DatasetBuilder:
@@ -204,19 +208,22 @@ class _DatasetBuilder:
         self._reader, self._options = reader, options
         self._named = {role: self._column_indices(names) for role, names in named._asdict().items()}
         self._chunk = reader.read_filled()
-        self.parser = CellParser(options, reader.separator)
-        # A typed column may be one that cannot be read, so it is looked at only if it is used.
-        sampled = (self._chunk.columns[index] for index in self._chunk.sampled_columns())
-        self.parser.infer_decimal_mark(
-            cells
-            for cells in sampled
-            if cells.is_text and self.parser.infer_kind(cells) == "number"
-        )
+        self.parser = self._new_parser()
         self._chunk, self.notes = without_summary_rows(self._chunk, self.parser)
         can_be_kernel = reader.is_libsvm and options.first_index is None
         kernel = kernel_rows(self._chunk) if can_be_kernel else None
         self._serials: Indices | None
         self._chunk, self._serials = kernel or (self._chunk, None)
+
+    def _new_parser(self, list_index: int | None = None) -> CellParser:
+        """The commas of a column that lists labels say nothing of the decimal mark."""
+        parser, chunk = CellParser(self._options, self._reader.separator), self._chunk
+        # A typed column may be one that cannot be read, so it is looked at only if it is used.
+        sampled = (chunk.columns[k] for k in chunk.sampled_columns() if k != list_index)
+        parser.infer_decimal_mark(
+            cells for cells in sampled if cells.is_text and parser.infer_kind(cells) == "number"
+        )
+        return parser
 
     def _column_indices(self, names: Sequence[str] | str | None) -> set[int]:
         names = [names] if isinstance(names, str | int) else names or []
@@ -227,27 +234,29 @@ class _DatasetBuilder:
     def _with_role(self, *roles: str) -> set[int]:
         return set().union(*(self._named[role] for role in roles))
 
-    def find_target(self, target: str | int | None, task: str | None) -> int | None:
-        """Return the index of the target column, or None if a one-class table has none."""
+    def find_targets(self, targets: list[str | int], task: str | None) -> list[int]:
+        """Return the indices of the target columns. A one-class table may have none."""
         names, taken = self._reader.names, self._with_role("text", "group", "time", "weight")
-        if target is not None:
-            index = column_index(self._reader.file, names, target)
+        indices = [column_index(self._reader.file, names, target) for target in targets]
+        for at, index in enumerate(indices):
+            name = quoted(names[index])
             if index in taken:
-                raise DataError(
-                    f"{quoted(names[index])} is the target, and can have no other role."
-                )
-            return index
-        if self._reader.is_libsvm:
-            return 0
+                raise DataError(f"{name} is the target, and can have no other role.")
+            if index in indices[:at]:
+                raise DataError(f"{name} is given twice as a --target. Give it once.")
+        if task == ONE_CLASS and len(indices) > 1:
+            raise DataError("One-class training has no targets. Leave columns out with --drop.")
+        if indices or self._reader.is_libsvm:
+            return indices or [0]
         if task == ONE_CLASS:
-            return None
+            return []
         others = (k for k in reversed(range(len(names) - self._reader.n_spare)) if k not in taken)
         index = next(
             (k for k in others if not (self._is_spill(k) or self._is_free_text(k))), len(names) - 1
         )
         which = "the last column" if index == len(names) - 1 else "the last column that can be one"
         self.notes.append(f"The target is {which}, {quoted(names[index])}; --target changes that.")
-        return index
+        return [index]
 
     def _is_spill(self, index: int) -> bool:
         """Whether the header leaves a column out, and it holds only what a few rows spilt over."""
@@ -266,41 +275,24 @@ class _DatasetBuilder:
         least = min(max(FREE_TEXT_MIN_DISTINCT, FREE_TEXT_MIN_SHARE * len(codes)), len(codes) - 1)
         return len(texts) > least and is_prose(texts)
 
-    def read_target(
-        self, index: int, task: str | None, positive: str | None
-    ) -> tuple[str, Array, Column]:
-        """Drop the rows whose target is missing. Return the task, y, and the target's column."""
-        cells = self._chunk.columns[index]
-        missing = self.parser.is_missing(
-            cells, numeric=self.parser.infer_kind(cells) in ("number", "time")
-        )
-        if missing.all():
-            raise DataError(f"{cells.file} has no values in the target, {quoted(cells.name)}.")
-        if missing.any():
-            self.notes.append(
-                f"Left out {counted(int(missing.sum()), 'row')} without a target, from line "
-                f"{cells.lines[missing.argmax()]} on."
-            )
+    def read_targets(
+        self, indices: list[int], task: str | None, positive: str | None
+    ) -> TargetReading:
+        """Read the target columns, and drop the rows that lack a target."""
+        columns = [self._chunk.columns[index] for index in indices]
+        are_nominal = [index in self._reader.categorical for index in indices]
+        if len(columns) > 1:
+            found = read_target_columns(columns, are_nominal, self.parser, task, positive)
+        elif task == MULTI_LABEL or (self._reader.is_libsvm and lists_labels(columns[0], task)):
+            self.parser = self._new_parser(indices[0])
+            found = read_label_lists(columns[0], self.parser, positive)
+        else:
+            found = read_target(columns[0], are_nominal[0], self.parser, task, positive)
         if self._serials is not None:
-            self._serials = self._serials[~missing]
-        self._chunk = self._chunk.filter(~missing)
-        cells = self._chunk.columns[index]
-        is_nominal = index in self._reader.categorical
-        task = task or (CLASSIFICATION if is_nominal else infer_task(cells, self.parser))
-        if task == CLASSIFICATION:
-            words = collect_words(cells, self.parser.case)
-            labels = class_labels(cells, words, positive)
-            column = Column(cells.name, "category", labels, words.case, words.strays or None)
-            codes = target_values(column, cells, self.parser).astype(np.intp)
-            self.notes += label_notes(words, labels, codes)
-            return task, codes, column
-        column = Column(cells.name, "time" if self.parser.infer_kind(cells) == "time" else "number")
-        if column.kind == "time":
-            self.notes.append(f"The target, {quoted(cells.name)}, is predicted in seconds.")
-        y = target_values(column, cells, self.parser)
-        if np.isnan(y).any():
-            raise cells.error(int(np.isnan(y).argmax()), "is not a number.")
-        return task, y, column
+            self._serials = self._serials[found.is_kept]
+        self._chunk = self._chunk.filter(found.is_kept)
+        self.notes += found.notes
+        return found
 
     def read_libsvm_features(self, target: str | None) -> tuple[Matrix, Schema]:
         """Return X, which is sparse unless it is a kernel matrix or at least half full."""
@@ -322,14 +314,14 @@ class _DatasetBuilder:
         return kernel_columns(self._chunk, numbers), schema
 
     def read_table_features(
-        self, target: int | None, keeps_constants: bool
+        self, targets: list[int], keeps_constants: bool
     ) -> tuple[Array, Schema]:
         """Return X, without the columns that are dropped and those that have another role."""
         names, wanted = self._reader.names, self._with_role("use", "categorical", "text")
-        left_out = self._named["drop"] | (
+        left_out = self._named["drop"].union(targets) | (
             self._with_role("group", "time", "weight") - self._named["use"]
         )
-        indices = [k for k in range(len(names)) if k not in left_out and k != target]
+        indices = [k for k in range(len(names)) if k not in left_out]
         for index in sorted(self._reader.row_labels & set(indices) - wanted):
             if len(indices) > 1:
                 indices.remove(index)
@@ -348,7 +340,8 @@ class _DatasetBuilder:
             raise DataError(
                 " ".join([f"{self._reader.file} has no column to learn from.", *self.notes])
             )
-        target_name, is_late = None if target is None else names[target], self._reader.n_spare > 0
+        target_name = names[targets[0]] if len(targets) == 1 else None
+        is_late = self._reader.n_spare > 0
         return X, Schema(columns, len(columns), target_name, names, has_late_column=is_late)
 
     def with_named_roles(self, schema: Schema) -> Schema:
@@ -366,7 +359,7 @@ class _DatasetBuilder:
         return replace(schema, habits=self.parser.habits()), annotations
 
     def follow_dependence(
-        self, schema: Schema, target: int | None, y: Array
+        self, schema: Schema, targets: list[int], y: Array
     ) -> tuple[Schema, list[tuple[str, str]]]:
         """Make a group or a time of the first column that shows itself to be one, and say so.
 
@@ -374,7 +367,7 @@ class _DatasetBuilder:
         named like an identifier is an ordinary category, whose values new rows are taken to share.
         A caller who names a group or a time has said how to split, and is only told of the other.
         """
-        taken = self._with_role("text", "group", "time", "weight") | {target}
+        taken = self._with_role("text", "group", "time", "weight").union(targets)
         indices = [index for index in self._chunk.sampled_columns() if index not in taken]
         wanted = {role for role in ("group", "time") if not self._named[role]}
         messages, features, has_own_rule = {}, set(schema.names), len(wanted) < 2

@@ -9,7 +9,8 @@ from sklearn.base import clone
 
 from widemargin.app.workflow.dataset import Dataset
 from widemargin.app.workflow.plan import TrainingPlan
-from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION
+from widemargin.app.workflow.targets import CLASSIFICATION, MULTI_LABEL, ONE_CLASS, REGRESSION
+from widemargin.core.arrays import Floats, Indices
 from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.estimators.outliers import OneClassSVM
@@ -24,12 +25,15 @@ UNEVEN_CLASS_RATIO = 1.5
 MOST_SHIFTED_CLASSES = 50
 # To set one of these is to choose the kernel.
 KERNEL_PARAMETERS = frozenset({"kernel", "gamma", "degree", "coef0"})
+# These count every error alike, as an SVM without class weights does.
+ERROR_COUNTS = "accuracy", "hamming-loss", "exact-match"
 
 
 def default_estimator(data: Dataset, parameters: Collection[str] = ()) -> Any:
     """RBF, but for text a linear model, unless that lacks one of the `parameters` to be set."""
     estimator, linear = {
         CLASSIFICATION: (SVC(), LinearSVC()),
+        MULTI_LABEL: (SVC(), LinearSVC()),
         REGRESSION: (SVR(), LinearSVR()),
         ONE_CLASS: (OneClassSVM(nu=DEFAULT_ONE_CLASS_NU), None),
     }[data.task]
@@ -46,32 +50,41 @@ def _takes(linear: Any, parameters: Collection[str]) -> bool:
 
 
 def class_imbalance(data: Dataset) -> float:
-    """The commonest class over the rarest: by their rows, or by their weights if that is more."""
+    """The commonest class over the rarest: by their rows, or by their weights if that is more.
+
+    Of several labels, the one whose rows with and without it are the most uneven counts.
+    """
+    if data.y is not None and data.task == MULTI_LABEL:
+        return max(_imbalance(column, data.weights) for column in data.y.T)
     if data.y is None or not data.labels:
         return 1.0
-    totals = np.bincount(data.y), np.bincount(data.y, data.weights)
+    return _imbalance(data.y, data.weights)
+
+
+def _imbalance(classes: Indices, weights: Floats | None) -> float:
+    totals = np.bincount(classes), np.bincount(classes, weights)
     return float(max(each.max() / each[each > 0].min() for each in totals))
 
 
 def serving_rare_classes(plan: TrainingPlan, notes: list[str]) -> TrainingPlan:
-    """Balance the classes, unless the metric is accuracy, which an SVM serves as it is."""
+    """Balance the classes, unless the metric only counts errors, which an SVM serves as it is."""
     least = UNEVEN_CLASS_RATIO if plan.metric == "balanced-accuracy" else RARE_CLASS_RATIO
     # A threshold on the decision value was chosen for the model without weights.
     has_own_boundary = plan.threshold not in (None, "auto") and not hasattr(
         plan.estimator, "predict_proba"
     )
-    if plan.metric == "accuracy" or class_imbalance(plan.data) <= least or has_own_boundary:
+    if plan.metric in ERROR_COUNTS or class_imbalance(plan.data) <= least or has_own_boundary:
         return plan
     shifts_boundary = (
         plan.threshold is None
-        and plan.metric not in ("f1", "macro-f1")  # which would lose by the false alarms
+        and plan.metric not in ("f1", "macro-f1", "micro-f1")  # which would lose by false alarms
         and len(plan.data.labels) <= MOST_SHIFTED_CLASSES
     )
     boundary = ", and held-out folds place the boundary" * shifts_boundary
-    notes.append(
-        f"So that every class is predicted, the classes are weighted alike{boundary}; "
-        "--class-weight none turns that off."
-    )
+    how = "every class is predicted, the classes are"
+    if plan.data.task == MULTI_LABEL:
+        how = "rare labels are predicted too, the rows with and without each label are"
+    notes.append(f"So that {how} weighted alike{boundary}; --class-weight none turns that off.")
     estimator = clone(plan.estimator).set_params(class_weight="balanced")
     return replace(plan, estimator=estimator, shifts_boundary=shifts_boundary)
 
@@ -81,7 +94,7 @@ def linear_rival(plan: TrainingPlan, fixed: frozenset[str]) -> Any:
     own = plan.estimator.get_params()
     if own.get("kernel") != "rbf" or fixed & KERNEL_PARAMETERS:
         return None
-    linear = LinearSVC() if plan.data.labels else LinearSVR()
+    linear = LinearSVR() if plan.data.task == REGRESSION else LinearSVC()
     # Those are faster than the linear kernel. But class weights do not balance one class against
     # the rest, and a model without scaling may be meant for LIBSVM's format, which lacks them.
     suits = len(plan.data.labels) <= 2 and plan.scaling != "none"

@@ -25,6 +25,8 @@ FEWEST_ROWS, MOST_ROWS = 30, 20_000
 FEWEST_GROUPS, LARGEST_GROUP_SHARE = 8, 0.25
 # It repeats in at least this share of the rows, and explains at least this share of the target.
 REPEATED_SHARE, GROUP_CORRELATION = 0.6, 0.5
+# Of several labels, one with fewer rows than this could fill a few small groups by chance.
+FEWEST_UNUSUAL_ROWS = 10
 # Merging this many neighbouring values loses most of what an arbitrary number explains, and little
 # of what a measurement does.
 NEIGHBOURS, ARBITRARY_SHARE = 5, 0.5
@@ -138,8 +140,11 @@ def intraclass_correlation(groups: Indices, y: Array) -> float:
     """1 - (variance of y within the groups) / (variance of y), which is about 0 by chance.
 
     Integer y are classes, whose variance is that of their indicator columns. `groups` has every
-    number from 0 to its largest.
+    number from 0 to its largest. Of several targets the highest counts, since any may be flattered.
     """
+    if y.ndim == 2:
+        columns = (own for own in y.T if (own != np.median(own)).sum() >= FEWEST_UNUSUAL_ROWS)
+        return max((intraclass_correlation(groups, 1.0 * own) for own in columns), default=0.0)
     if groups.max() + 1 == len(y):
         return 0.0
     total = _variance_within(np.zeros_like(groups), y)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from widemargin.app.workflow.kernel_text import kernel_text
-from widemargin.app.workflow.metrics import score_sentence
+from widemargin.app.workflow.metrics import METRICS, score_sentence
+from widemargin.app.workflow.schema import Column
 from widemargin.core.certificate import Certificate
 from widemargin.kernels.records import KERNELS
 
@@ -48,14 +49,24 @@ def certificate_figures(certificate: Certificate) -> dict[str, Any]:
     return {name: value for name, value in figures.items() if name not in of_budget}
 
 
-def shown_parameters(svm: Any, label_of: Mapping[Any, str]) -> dict[str, Any]:
-    """The parameters that shape a fitted model. `label_of` has the label of each of its classes."""
+def column_facts(columns: list[Column]) -> list[dict[str, Any]]:
+    return [{**vars(column), "categories": [*column.categories]} for column in columns]
+
+
+def shown_parameters(svm: Any, label_of: Mapping[Any, str], outputs: list[str]) -> dict[str, Any]:
+    """The parameters that shape a fitted model.
+
+    `label_of` has the label of each of its classes, and `outputs` the name of each column of y.
+    """
     kernel = str(getattr(svm, "kernel", None))
     of_kernel = KERNELS[kernel].parameters if kernel in KERNELS else ()
     names = *SHOWN_PARAMETERS, *(name for name in of_kernel if name != "gamma")
     parameters = {name: value for name in names if (value := getattr(svm, name, None)) is not None}
     if isinstance(factors := parameters.get("class_weight"), dict):
         parameters["class_weight"] = {label_of.get(key, key): factors[key] for key in factors}
+    elif isinstance(factors, list):
+        by_label = zip(outputs, factors, strict=False)
+        parameters["class_weight"] = {name: own for name, own in by_label if own is not None}
     if hasattr(svm, "kernel_"):
         parameters["kernel"] = kernel_text(svm.kernel_)
     if "gamma" in of_kernel:
@@ -65,6 +76,39 @@ def shown_parameters(svm: Any, label_of: Mapping[Any, str]) -> dict[str, Any]:
         # The model files of LIBSVM and LIBLINEAR do not store these.
         parameters = {k: v for k, v in parameters.items() if k not in ("C", "nu", "epsilon")}
     return parameters
+
+
+class ScoreTable(NamedTuple):
+    """Each row has a name and then figures. A float among them is shown with three decimals."""
+
+    title: str
+    header: list[str]
+    rows: list[list[Any]]
+
+
+def score_tables(figures: dict[str, Any]) -> list[ScoreTable]:
+    """The tables of `Evaluation.as_dict()`, for the terminal and the report."""
+    classes, title, tables = figures.get("classes", []), "By class", []
+    if "scores" in figures:
+        # Four digits, since the Hamming loss of many labels is small.
+        rows = [
+            [METRICS[row["metric"]].title, f"{row['score']:.4g}", f"{row['baseline']:.4g}"]
+            for row in figures["scores"]
+        ]
+        tables.append(ScoreTable("Scores", ["metric", "score", "best constant"], rows))
+        # The commonest labels come first, because the terminal shows only some.
+        classes, title = sorted(classes, key=lambda row: -row["rows"]), "By label"
+    if classes:
+        tables.append(ScoreTable(title, [*classes[0]], [[*row.values()] for row in classes]))
+    if "targets" in figures:
+        errors = "mae", "rmse", "baseline_rmse"  # in units of any size
+        rows = [
+            [row["target"], row["r2"], *(f"{row[name]:.4g}" for name in errors)]
+            for row in figures["targets"]
+        ]
+        header = ["target", "R²", "MAE", "RMSE", "RMSE of the mean"]
+        tables.append(ScoreTable("By target", header, rows))
+    return tables
 
 
 def description_lines(facts: dict[str, Any]) -> list[str]:

@@ -17,7 +17,7 @@ from widemargin.app.io.numbers import MISSING_WORDS
 from widemargin.app.workflow.encoder import Encoder
 from widemargin.app.workflow.schema import Column, Schema
 from widemargin.app.workflow.spellings import KEYS, Vocabulary, plain_key
-from widemargin.core.arrays import Array
+from widemargin.core.arrays import Array, Floats
 from widemargin.core.text import quoted
 from widemargin.interop.onnx_export.graph import Tensor, refusal
 from widemargin.interop.onnx_export.inputs import Columns, Inputs, decoded, side_by_side
@@ -31,7 +31,9 @@ UNSEEN_CATEGORY = -1.0
 SPACES = r"[\t-\r\x1c-\x1f\x85\p{Z}]*"
 
 
-def regressor_file(schema: Schema, estimator: Any, centre: float, spread: float) -> bytes:
+def regressor_file(
+    schema: Schema, estimator: Any, centre: float | Floats, spread: float | Floats
+) -> bytes:
     """The estimator predicts (y - centre) / spread, and the file y."""
     inputs, results = _converted(schema, estimator)
     return onnx_file(inputs, Results(results.decision.scaled(spread, centre)))
@@ -57,6 +59,16 @@ def classifier_file(
         scores = results.scores
         winners = (scores.tensor.take([scores.width - 1]) >= threshold).as_numbers()
     return onnx_file(inputs, results._replace(winners=winners, classes=labels))
+
+
+def multi_label_file(schema: Schema, estimator: Any) -> bytes:
+    """Each label has a column: in that target's own spelling, or for listed labels 0 and 1."""
+    inputs, results = _converted(schema, estimator)
+    if schema.lists_labels or results.winners is None:
+        return onnx_file(inputs, results)
+    values = [value for column in schema.outputs or () for value in column.categories]
+    winners = results.winners + np.arange(0.0, len(values), 2)
+    return onnx_file(inputs, results._replace(winners=winners, classes=values))
 
 
 def _converted(schema: Schema, estimator: Any) -> tuple[Inputs, Results]:

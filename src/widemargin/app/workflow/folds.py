@@ -63,6 +63,13 @@ def split(
     return usable
 
 
+def rarest_labels(y: Array) -> Indices:
+    """For an indicator matrix: classes to stratify by, which spread a rare label over the folds."""
+    # The last column stands for no label, so that it is the choice only of a row without any.
+    rarity = np.append(np.argsort(np.argsort(-y.sum(axis=0), kind="stable")) + 2, 1)
+    return np.asarray((np.column_stack([y, np.ones(len(y), y.dtype)]) * rarity).argmax(axis=1))
+
+
 def _folds_of_ties(classes: Indices, ties: Indices | None, n_folds: int, seed: int) -> list[Fold]:
     """Split one row of each set of copies at random, and send the others after it."""
     rows = np.arange(len(classes))

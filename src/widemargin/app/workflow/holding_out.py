@@ -13,8 +13,9 @@ from widemargin.app.workflow.applying import LabelledRows, read_labelled_rows
 from widemargin.app.workflow.copies import find_copies
 from widemargin.app.workflow.folds import Fold
 from widemargin.app.workflow.importance import can_assess_columns, column_importances
-from widemargin.app.workflow.metrics import Answers, Evaluation, baseline_of, evaluation_of
+from widemargin.app.workflow.metrics import Answers, Evaluation, baseline_of
 from widemargin.app.workflow.model import TableModel
+from widemargin.app.workflow.output_scores import ScoredRows, evaluation_for
 from widemargin.app.workflow.plan import HOLD_OUT_FOLDS, TrainingPlan
 from widemargin.app.workflow.tuning import Tuning
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
@@ -43,6 +44,7 @@ class HeldOutFits:
         self._all_rows = np.arange(plan.data.X.shape[0])
         self._held_out: list[_FoldResult] = []
         self._method = ""
+        self._unknown_labels: dict[str, Indices] = {}
 
     def fit_with_folds(self, n_folds: int | None) -> tuple[TableModel, Tuning | None]:
         """Fit a model for each held-out fold, and return one that is fitted on all the rows."""
@@ -98,6 +100,7 @@ class HeldOutFits:
         train, test = self._without_shared_copies(own_ties, test_ties, rows.file, notes)
         model, tuning = plan.fit(train)
         self._method = f"of {rows.file}"
+        self._unknown_labels = {name: own[test] for name, own in rows.unknown_labels.items()}
         has_copies = len(np.unique(test_ties)) < len(test_ties)
         annotations = _resampling_copies(rows.annotations, test_ties if has_copies else None)
         X = rows.X if len(test) == len(rows.y) else rows.X[test]
@@ -115,7 +118,7 @@ class HeldOutFits:
             both = sp.vstack(list(map(sp.csr_array, X)), "csr")
         else:
             both = np.vstack([each.toarray() if sp.issparse(each) else each for each in X])
-        y = None if data.y is None else np.append(data.y, rows.y)
+        y = None if data.y is None else np.concatenate([data.y, rows.y])
         kernel, rule = getattr(self._plan.estimator, "kernel", None), self._plan.copies.rule
         ties = find_copies(replace(data, X=both, y=y), kernel, rule).ties
         return np.split(np.arange(both.shape[0]) if ties is None else ties, [data.X.shape[0]])
@@ -163,23 +166,23 @@ class HeldOutFits:
             return None
         answers = _joined([rows.answers for rows in self._held_out])
         annotations = Annotations(*_joined([rows.annotations for rows in self._held_out]))
-        y, labels = np.concatenate([rows.y for rows in self._held_out]), self._data.labels
-        baselines = baseline if self._data.times is None else self._earlier_baselines()
-        return evaluation_of(
-            self._plan.metric, y, Answers(*answers), annotations, labels, baselines, self._method
-        )
+        data, y = self._data, np.concatenate([rows.y for rows in self._held_out])
+        baselines = baseline if data.times is None else self._earlier_baselines()
+        unfitted = TableModel(data.schema, self._plan.estimator, data.labels)
+        rows = ScoredRows(y, Answers(*answers), annotations, self._unknown_labels, self._method)
+        return evaluation_for(unfitted, self._plan.metric, rows, baselines)
 
     def _earlier_baselines(self) -> Floats | float:
         """For each scored row, the baseline of its model's rows. That of all knows the future."""
         y, weights, parts = self._data.y, self._data.weights, []
         if y is None:
-            return baseline_of(self._plan.estimator, np.zeros(0), None)
+            return float(baseline_of(self._plan.estimator, np.zeros(0), None))
         for fold in self._held_out:
             rows = fold.training_rows
             own = baseline_of(
                 self._plan.estimator, y[rows], None if weights is None else weights[rows]
             )
-            parts.append(np.full(len(fold.y), own))
+            parts.append(np.full(fold.y.shape, own))
         return np.concatenate(parts)
 
     def importance(self) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Permutation importance of the columns, and warnings about a column that leaks the target."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +26,8 @@ CLASSIFICATION_LEAK_SHARE = 0.9
 # or this share of a regression target's variance.
 REGRESSION_LEAK_SHARE = 0.98
 MIN_ROWS_FOR_LEAKS = 40
+# Each target costs a tree for every column, so of many only the first are looked at.
+MAX_TARGETS_FOR_LEAKS = 10
 
 
 def can_assess_columns(data: Dataset) -> bool:
@@ -64,6 +67,19 @@ def leak_warnings(data: Dataset, ties: Indices | None, seed: int) -> list[str]:
     if data.y is None or len(rows) < MIN_ROWS_FOR_LEAKS or not can_assess_columns(data):
         return []
     rows = np.random.default_rng(seed).permutation(rows)[: 2 * MAX_SHUFFLED_ROWS]
+    return [text for own in _single_targets(data) for text in _leaks_of(*own, rows)]
+
+
+def _single_targets(data: Dataset) -> Iterator[tuple[Dataset, str]]:
+    """The data with one target at a time, and what to call that in a warning."""
+    if data.y is None or data.schema.outputs is None:
+        yield data, "the target"
+        return
+    for column, y in zip(data.schema.outputs[:MAX_TARGETS_FOR_LEAKS], data.y.T, strict=False):
+        yield replace(data, y=y, labels=column.categories), f"the target {quoted(column.name)}"
+
+
+def _leaks_of(data: Dataset, target: str, rows: Indices) -> list[str]:
     # Dropping an identifier or a time cures nothing, and those have warnings of their own.
     texts = data.schema.text_positions
     shares = {
@@ -73,7 +89,7 @@ def leak_warnings(data: Dataset, ties: Indices | None, seed: int) -> list[str]:
     }
     what = "a baseline's errors" if data.labels else "the variance"
     return [
-        f"{quoted(name)} alone removes {share:.0%} of {what}, so it may leak the target. If it is "
+        f"{quoted(name)} alone removes {share:.0%} of {what}, so it may leak {target}. If it is "
         "not known before the target is, --drop it."
         for name, share in shares.items()
         if share >= (CLASSIFICATION_LEAK_SHARE if data.labels else REGRESSION_LEAK_SHARE)

@@ -13,7 +13,6 @@ from widemargin.app.workflow.schema import (
     Column,
     Schema,
     column_values,
-    find_column,
     find_columns,
     kernel_columns,
     libsvm_features,
@@ -37,8 +36,8 @@ class SchemaMatcher:
     ----------
     names : list of str
         The file's column names, taken from the training file if it has no header.
-    target_index : int or None
-        Which of them is the target, if any.
+    target_indices : list of int or None
+        For each of the schema's `target_names`, its place among them if it is there.
     """
 
     def __init__(self, schema: Schema, reader: Reader, options: ReadOptions) -> None:
@@ -47,8 +46,8 @@ class SchemaMatcher:
         self._options = options
         self.parser = CellParser(options, reader.separator, schema.habits)
         self.names = reader.names if reader.has_header else self._names_by_position()
-        target = LABEL_COLUMN if reader.is_libsvm else schema.target
-        self.target_index = find_column(self.names, target or "")
+        targets = [LABEL_COLUMN] if reader.is_libsvm and schema.target else schema.target_names
+        self.target_indices = find_columns(self.names, targets)
         self._n_ignored = 0
         self._unseen: dict[str, Counter[str]] = defaultdict(Counter)
         self._matches = [] if reader.is_libsvm else self._match_columns()
@@ -64,16 +63,16 @@ class SchemaMatcher:
         # A spare column is one whose first values are missing, or only a separator at the end.
         widths = range(n_columns, len(own) + 1)
         if not schema.columns:
-            if schema.target and n_columns == schema.width + 1:
-                return [*own[: schema.width], schema.target]
+            if n_columns == schema.width + len(schema.target_names):
+                return [*own[: schema.width], *schema.target_names]
             return own[: schema.width if schema.width in widths else n_columns]
-        without_target = [name for name in schema.file_names if name != schema.target]
+        without_target = schema.non_target_names
         fitting = [names for names in (schema.file_names, without_target) if len(names) in widths]
         are_alike = schema.file_names[: len(without_target)] == without_target
         if len(fitting) == 2 and not (are_alike or schema.has_late_column):
             raise DataError(
                 f"{self._reader.file} has no header, and its last column is empty. So it may lack "
-                f"the target, {quoted(schema.target)}, or the values of "
+                f"the target, {listed(schema.target_names)}, or the values of "
                 f"{quoted(schema.file_names[-1])}. Add a header."
             )
         if fitting:
@@ -90,11 +89,12 @@ class SchemaMatcher:
         file = self._reader.file
         if not self._schema.columns:
             n_spare = self._reader.n_spare * self._reader.has_header
-            indices = [k for k in range(len(self.names) - n_spare) if k != self.target_index]
+            indices = [k for k in range(len(self.names) - n_spare) if k not in self.target_indices]
             if len(indices) != self._schema.width:
                 raise DataError(
                     f"{file} has {counted(len(indices), 'feature')}, and the model takes "
-                    f"{self._schema.width}. Name any label column {quoted(self._schema.target)}."
+                    f"{self._schema.width}. Name any label column "
+                    f"{listed(self._schema.target_names)}."
                 )
             first = self.names[indices[0]]
             if (

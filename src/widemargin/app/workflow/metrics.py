@@ -10,7 +10,13 @@ import numpy as np
 from sklearn import metrics
 
 from widemargin.app.workflow.annotations import Annotations
-from widemargin.app.workflow.targets import CLASSIFICATION, ONE_CLASS, REGRESSION, task_of
+from widemargin.app.workflow.targets import (
+    CLASSIFICATION,
+    MULTI_LABEL,
+    ONE_CLASS,
+    REGRESSION,
+    task_of,
+)
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.persistence import table_part
 from widemargin.core.public import public
@@ -32,6 +38,8 @@ class Answers(NamedTuple):
         For two classes or one: the decision value, or the positive class's probability if the
         model has probabilities. A threshold applies to this.
     probabilities : array of shape (n_samples, n_classes) or None
+
+    For several targets or labels, each of these has a column for each. A label is 0 or 1.
     """
 
     predictions: Array
@@ -42,8 +50,8 @@ class Answers(NamedTuple):
 class Metric(NamedTuple):
     """A metric: `function` takes y and the predictions, or their scores if `needs_scores`.
 
-    It also takes `sample_weight`. `scoring` is scikit-learn's name for it. `sign` is -1 where
-    lower values are better.
+    It also takes `sample_weight`. `scoring` is scikit-learn's name for it, if it has one. `sign`
+    is -1 where lower values are better.
     """
 
     task: str
@@ -67,9 +75,10 @@ def _balanced_accuracy(y: Array, predictions: Array, sample_weight: Floats | Non
 
 
 def _f1(y: Array, predictions: Array, sample_weight: Floats | None) -> float:
-    """Return 2 TP / (2 TP + FP + FN), for labels 0 and 1."""
+    """Return 2 TP / (2 TP + FP + FN), for labels 0 and 1. Over a matrix, that is micro F1."""
     weights = np.ones(len(y)) if sample_weight is None else sample_weight
-    return float(2 * (weights * y * predictions).sum() / ((weights * (y + predictions)).sum() or 1))
+    both, either = (y * predictions).T, np.add(y, predictions, dtype=np.int8).T
+    return float(2 * (weights * both).sum() / ((weights * either).sum() or 1))
 
 
 def _alarm_rate(_: Array, predictions: Array, sample_weight: Floats | None) -> float:
@@ -95,6 +104,9 @@ METRICS = {
         metrics.average_precision_score,
         needs_scores=True,
     ),
+    "micro-f1": Metric(MULTI_LABEL, "micro F1", "f1_micro", _f1),
+    "hamming-loss": Metric(MULTI_LABEL, "Hamming loss", "", metrics.hamming_loss, -1),
+    "exact-match": Metric(MULTI_LABEL, "exact match", "accuracy", metrics.accuracy_score),
     "r2": Metric(REGRESSION, "R²", "r2", metrics.r2_score),
     "mae": Metric(
         REGRESSION,
@@ -113,10 +125,16 @@ METRICS = {
     "alarm-rate": Metric(ONE_CLASS, "alarm rate", "", _alarm_rate, -1),
 }
 BINARY_METRICS = "f1", "roc-auc", "average-precision"
-DEFAULT_METRICS = {CLASSIFICATION: "accuracy", REGRESSION: "r2", ONE_CLASS: "alarm-rate"}
+LABEL_METRICS = "micro-f1", "macro-f1", "hamming-loss", "exact-match"
+DEFAULT_METRICS = {
+    CLASSIFICATION: "accuracy",
+    MULTI_LABEL: "micro-f1",
+    REGRESSION: "r2",
+    ONE_CLASS: "alarm-rate",
+}
 
 
-def checked_metric(name: str | None, task: str, n_classes: int) -> str:
+def checked_metric(name: str | None, task: str, n_classes: int, has_many_outputs: bool) -> str:
     """Return the key in METRICS for a user's choice or the default. Refuse one that is unsuited."""
     name = (name or DEFAULT_METRICS[task]).lower().replace("_", "-")
     name = "macro-f1" if name == "f1" and n_classes > 2 else name
@@ -125,6 +143,15 @@ def checked_metric(name: str | None, task: str, n_classes: int) -> str:
         for key, metric in METRICS.items()
         if metric.task == task and (n_classes == 2 or key not in BINARY_METRICS)
     ]
+    if task == MULTI_LABEL:
+        suited, task = list(LABEL_METRICS), "multi-label classification"
+    elif has_many_outputs and name in suited and name != "r2":
+        raise ValueError(
+            f"The metric {name!r} would add up errors in the units of different targets. Leave "
+            "--metric out: the score is then the mean R², and a table has each target's errors."
+        )
+    elif has_many_outputs:
+        suited = ["r2"]
     if name not in suited:
         raise ValueError(
             f"The metric {name!r} does not suit this {task}. Choose from {', '.join(suited)}."
@@ -143,14 +170,17 @@ def score_of(name: str, y: Array, answers: Answers, weights: Floats | None) -> f
         return float(metric.function(y, outputs, sample_weight=weights))
 
 
-def baseline_of(estimator: Any, y: Array, weights: Floats | None) -> float:
-    """Return the best constant prediction: the commonest class or the mean. For one class, ν."""
-    task = task_of(estimator)
+def baseline_of(estimator: Any, y: Array, weights: Floats | None) -> Any:
+    """Return the best constant prediction: the commonest class or the mean. For one class, ν.
+
+    A y of several columns gives a list of their means.
+    """
+    task = task_of(estimator, y.ndim == 2)
     if task == ONE_CLASS:
         return float(estimator.nu)
     if task == CLASSIFICATION:
         return float(np.bincount(y, weights).argmax())
-    return float(np.average(y, weights=weights))
+    return np.average(y, axis=0, weights=weights).tolist()
 
 
 @public
@@ -165,15 +195,21 @@ class Evaluation:
         The spread is the score's standard deviation over bootstrap samples of the rows; or of whole
         groups, or blocks of time.
     baseline : float
-        The score of always giving the commonest label, or the mean. For one class, ν.
+        The score of always giving the commonest label, or the mean. For one class, ν. For a
+        multi-label model, that of the one set of labels that scores best on these rows.
     classes : list of dict
-        Each label's precision, recall and rows.
+        Each label's precision, recall and rows; and for a multi-label model its F1.
     y, answers
         The true targets, and the model's predictions, scores and probabilities.
     weights : array or None
         Those of the rows, which all the scores take into account.
     alert : str or None
         If the model is no better than a constant, the sentence that says so.
+    scores : list of dict or None
+        For a multi-label model: each of its four metrics, with its score and its baseline.
+    targets : list of dict or None
+        For several regression targets: each one's R², its errors in its own units, and the root
+        mean squared error of its mean. `score` is the mean of their R².
     """
 
     metric: str
@@ -187,11 +223,15 @@ class Evaluation:
     notes: list[str] = field(default_factory=list)
     weights: Floats | None = field(default=None, repr=False)
     alert: str | None = None
+    scores: list[dict[str, Any]] | None = None
+    targets: list[dict[str, Any]] | None = None
 
     def as_dict(self) -> dict[str, Any]:
         names = "metric", "score", "spread", "baseline", "method", "classes"
+        tables = {name: rows for name in ("scores", "targets") if (rows := getattr(self, name))}
         alert = {"alert": self.alert} if self.alert else {}
-        return {**alert, **{name: getattr(self, name) for name in names}, "rows": len(self.y)}
+        figures = {name: getattr(self, name) for name in names}
+        return {**alert, **figures, **tables, "rows": len(self.y)}
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self.alert, score_sentence(self.as_dict())]))
@@ -202,10 +242,12 @@ def score_sentence(figures: dict[str, Any]) -> str:
     metric = METRICS[figures["metric"]]
     baseline = {
         CLASSIFICATION: "Always giving the commonest label scores",
+        MULTI_LABEL: "The best constant set of labels scores",
         REGRESSION: "Always giving the mean scores",
         ONE_CLASS: "On rows like the training rows these are false alarms, and ν allows about",
-    }[metric.task]
-    title = metric.title[0].upper() + metric.title[1:]
+    }[MULTI_LABEL if "scores" in figures else metric.task]
+    title = f"Mean {metric.title}" if "targets" in figures else metric.title
+    title = title[0].upper() + title[1:]
     baseline_score = round(figures["baseline"], 4) + 0.0  # adding 0 turns -0 into 0
     return (
         f"{title} {figures['score']:.4g} ± {figures['spread']:.2g} on {figures['rows']:,} rows "
@@ -248,7 +290,7 @@ def evaluation_of(
 
 
 def _constant(y: Array, prediction: Floats | float) -> Answers:
-    return Answers(np.full(len(y), prediction).astype(y.dtype), np.zeros(len(y)))
+    return Answers(np.full(y.shape, prediction).astype(y.dtype), np.zeros(len(y)))
 
 
 def _best_constant(

@@ -1,7 +1,6 @@
 """`TableModel`: an estimator with what it needs to read files and predict the user's own labels."""
 
 import copy
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,14 +17,22 @@ from widemargin.app.workflow.calibration import with_shifts
 from widemargin.app.workflow.description import (
     certificate_figures,
     certificate_sentence,
+    column_facts,
     description_lines,
     shown_parameters,
 )
 from widemargin.app.workflow.matching import SchemaMatcher
 from widemargin.app.workflow.metrics import Answers
+from widemargin.app.workflow.outputs import (
+    as_written,
+    count_outputs,
+    label_answers,
+    require_fitting_outputs,
+    with_numbered_outputs,
+)
 from widemargin.app.workflow.records import PlainRecords, as_columns, as_records
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX, Column, Schema
-from widemargin.app.workflow.targets import ONE_CLASS, REGRESSION, task_of
+from widemargin.app.workflow.targets import MULTI_LABEL, ONE_CLASS, REGRESSION, task_of
 from widemargin.core.arrays import Array, Floats, Matrix
 from widemargin.core.lazy import cached_property
 from widemargin.core.persistence import Persistent
@@ -37,6 +44,8 @@ from widemargin.saving.checks import require
 from widemargin.saving.libsvm import LOSES_PREPROCESSING, LibsvmExport
 from widemargin.saving.libsvm_rows import with_n_columns
 
+HOLDS_ONE_OUTPUT = "it holds one target or label. Train a model for each, or convert to ONNX"
+
 
 @public
 @dataclass
@@ -46,7 +55,7 @@ class TableModel(Persistent):
     Attributes
     ----------
     schema : Schema
-        The columns that the model reads.
+        The columns that the model reads. Its `output_names` are those of several targets or labels.
     estimator : estimator
         A `Pipeline` of the preprocessing and the SVM, or the SVM alone.
     labels : list of str
@@ -66,9 +75,9 @@ class TableModel(Persistent):
     labels: list[str] = field(default_factory=list)
     # For each label, the corresponding value in the estimator's `classes_`.
     classes: Array = field(default_factory=lambda: np.empty(0))
-    # The estimator predicts (y - target_centre) / target_spread.
-    target_centre: float = 0.0
-    target_spread: float = 1.0
+    # The estimator predicts (y - target_centre) / target_spread. Several targets have arrays.
+    target_centre: float | Floats = 0.0
+    target_spread: float | Floats = 1.0
     threshold: float | None = None
     summary: dict[str, Any] = field(default_factory=dict)
     shifts: Floats | None = None
@@ -103,6 +112,8 @@ class TableModel(Persistent):
             first_index=PRECOMPUTED_INDEX if is_kernel else getattr(model, "first_index_", 1),
             sparse=not isinstance(model, Pipeline),
         )
+        if count_outputs(machine) > 1:
+            return cls(with_numbered_outputs(schema, machine), model)
         classes = np.asarray(model.classes_ if is_classifier(model) else [])
         labels = [number_text(c) if isinstance(c, float) else str(c) for c in classes.tolist()]
         return cls(schema, model, labels, classes)
@@ -124,8 +135,8 @@ class TableModel(Persistent):
 
     @property
     def task(self) -> str:
-        """One of "classification", "regression" and "one-class"."""
-        return task_of(self.machine)
+        """One of "classification", "multi-label", "regression" and "one-class"."""
+        return task_of(self.machine, bool(self.schema.outputs))
 
     @property
     def nameless_estimator(self) -> Any:
@@ -160,17 +171,23 @@ class TableModel(Persistent):
         """Predict the rows of a file, a data frame, a list of dicts or one dict.
 
         Columns are matched by name, and None is a missing value. The result has an entry for each
-        row: a label as text, a regression value, or for one class 1 or -1.
+        row: a label as text, a regression value, or for one class 1 or -1. Several targets have a
+        column each. Labels that the training file listed come as such lists: "1,3".
         """
         if isinstance(source, list | tuple) and any(isinstance(row, str) for row in source):
             raise TypeError(f"Pass each row as a dict, such as {{{self.schema.names[0]!r}: ...}}.")
         records = as_records(source)
         if records == []:
-            return np.empty(0, str if self.labels else np.float64)
+            shape = (0, len(self.schema.outputs)) if self.schema.outputs else (0,)
+            return self._as_written(np.empty(shape, np.intp if self.labels else np.float64))
         X = self._plain_records.features(records) if records and options is None else None
         if X is None:
             X = self._read(as_columns(records) if records else source, options or ReadOptions())
-        predictions = self.answers(X).predictions
+        return self._as_written(self.answers(X).predictions)
+
+    def _as_written(self, predictions: Array) -> Array:
+        if self.schema.outputs:
+            return as_written(self.schema, predictions)
         return np.array(self.labels)[predictions] if self.labels else predictions
 
     @cached_property
@@ -187,6 +204,8 @@ class TableModel(Persistent):
         estimator = self._for_width(X.shape[1])
         if self.task == REGRESSION:
             return Answers(estimator.predict(X) * self.target_spread + self.target_centre)
+        if self.task == MULTI_LABEL:
+            return label_answers(estimator, X, with_scores)
         if self.task == ONE_CLASS:
             return Answers(
                 estimator.predict(X), estimator.decision_function(X) if with_scores else None
@@ -199,7 +218,7 @@ class TableModel(Persistent):
         return Answers(self._label_indices(estimator.predict(X)), scores, probabilities)
 
     def _decision_values(self, X: Matrix) -> Floats:
-        """For two classes or one, of shape (n_samples,)."""
+        """For two classes or one, of shape (n_samples,). Labels have a column each."""
         return np.asarray(self._for_width(X.shape[1]).decision_function(X))
 
     def _scores(self, estimator: Any, X: Matrix) -> tuple[Floats | None, Floats | None]:
@@ -231,6 +250,8 @@ class TableModel(Persistent):
 
     def _libsvm_export(self) -> LibsvmExport:
         """Tell `save` what to write in LIBSVM's format, and what that format would lose."""
+        if self.schema.outputs:  # no other obstacle's cure would help
+            return LibsvmExport(self.machine, [], self.schema.first_index, [HOLDS_ONE_OUTPUT])
         obstacles = []
         scales_target = (self.target_centre, self.target_spread) != (0, 1)
         if scales_target or not self.schema.takes_file_as_it_is:
@@ -251,6 +272,8 @@ class TableModel(Persistent):
             return exporting.regressor_file(
                 schema, estimator, self.target_centre, self.target_spread
             )
+        if self.task == MULTI_LABEL:
+            return exporting.multi_label_file(schema, estimator)
         return exporting.classifier_file(
             schema, estimator, self.labels, self._label_indices, self.threshold
         )
@@ -281,11 +304,13 @@ class TableModel(Persistent):
         names += [name for name in (schema.group, schema.time, schema.weight) if name is not None]
         require(all(isinstance(name, str) for name in names), "a name")
         require(schema.habits.decimal in (None, ".", ","), "the decimal mark")
+        require_fitting_outputs(schema, self.machine)
         fitted_classes = getattr(self.machine, "classes_", np.empty(0))
         require(self.classes.shape == (len(self.labels),), "a label")
-        require(np.isin(fitted_classes, self.classes).all(), "a label")
-        figures = [self.target_centre, self.target_spread, self.threshold or 0.0]
-        require(all(map(math.isfinite, figures)), "the target's scale")
+        require(schema.outputs or np.isin(fitted_classes, self.classes).all(), "a label")
+        for figure in self.target_centre, self.target_spread, self.threshold or 0.0:
+            has_shape = np.shape(figure) in ((), (len(schema.output_names) or None,))
+            require(has_shape and np.isfinite(figure).all(), "the target's scale")
         require(isinstance(self.summary, dict), "the summary")
         if self.shifts is not None:
             svm = self.machine
@@ -317,14 +342,13 @@ def describe(model: Any) -> dict[str, Any]:
     return {
         **({"alert": table.summary["alert"]} if "alert" in table.summary else {}),  # to come first
         "estimator": type(svm).__name__,
-        "parameters": shown_parameters(svm, label_of),
+        "parameters": shown_parameters(svm, label_of, table.schema.output_names),
         "task": table.task,
         "target": table.schema.target,
+        **({"targets": column_facts(table.schema.outputs)} if table.schema.outputs else {}),
         "labels": table.labels,
         "features": table.schema.width,
-        "columns": [
-            {**vars(column), "categories": [*column.categories]} for column in table.schema.columns
-        ],
+        "columns": column_facts(table.schema.columns),
         "support_vectors": len(svm.support_) if hasattr(svm, "support_") else None,
         "threshold": table.threshold,
         **({} if table.shifts is None else {"shifts": table.shifts.tolist()}),

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, make_scorer
 from sklearn.pipeline import Pipeline
 
 from widemargin.app.workflow.calibration import (
@@ -26,12 +26,12 @@ from widemargin.app.workflow.calibration import (
 from widemargin.app.workflow.copies import Copies
 from widemargin.app.workflow.dataset import Dataset
 from widemargin.app.workflow.encoder import Encoder
-from widemargin.app.workflow.folds import Fold, random_folds, split
+from widemargin.app.workflow.folds import Fold, random_folds, rarest_labels, split
 from widemargin.app.workflow.kernel_text import columns_of_counts
 from widemargin.app.workflow.metrics import METRICS, Answers, score_of
 from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
-from widemargin.app.workflow.targets import CLASSIFICATION, REGRESSION
+from widemargin.app.workflow.targets import CLASSIFIER_TASKS, REGRESSION
 from widemargin.app.workflow.tuning import Choices, Tuning, tuned
 from widemargin.backends.selection import default_backend
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
@@ -82,11 +82,14 @@ class TrainingPlan:
         """Return (train, test) that respect groups, times and copies, as positions in `rows`."""
         ties = None if self.copies.ties is None else self.copies.ties[rows]
         annotations = self.data.annotations.take(rows)
-        return split(self._classes(rows), annotations, n_folds, self.seed, ties)
+        return split(self.classes(rows), annotations, n_folds, self.seed, ties)
 
-    def _classes(self, rows: Indices) -> Indices:
-        y = self.data.y if self.data.task == CLASSIFICATION else None
-        return np.zeros(len(rows), np.intp) if y is None else y[rows]
+    def classes(self, rows: Indices) -> Indices:
+        """What the folds are stratified by."""
+        y = self.data.y if self.data.task in CLASSIFIER_TASKS else None
+        if y is None:
+            return np.zeros(len(rows), np.intp)
+        return rarest_labels(y[rows]) if y.ndim == 2 else y[rows]
 
     def _weights(self, rows: Indices) -> Floats | None:
         return None if self.data.weights is None else self.data.weights[rows]
@@ -140,12 +143,14 @@ class TrainingPlan:
         plain = replace(self, estimator=estimator, threshold=None, shifts_boundary=False)
         values, n_held_out = [], np.zeros(len(self.data.labels))
         for train, test in reversed(folds):  # in time, the last has the most to train on
-            model, classes = plain.fit_without_tuning(rows[train]), self._classes(rows[test])
+            assert self.data.y is not None
+            model, y = plain.fit_without_tuning(rows[train]), self.data.y[rows[test]]
             svm, X = final_step(model.estimator, self.features(rows[test], rows[train]))
-            values.append(held_out_values(svm, X, classes, self._weights(rows[test])))
-            n_held_out += np.bincount(classes, minlength=len(n_held_out))
-            if not calibrates and n_held_out.min() >= ENOUGH_ROWS_TO_SHIFT:
-                break
+            values.append(held_out_values(svm, X, y, self._weights(rows[test])))
+            if not calibrates:
+                n_held_out += np.bincount(y, minlength=len(n_held_out))
+                if n_held_out.min() >= ENOUGH_ROWS_TO_SHIFT:
+                    break
         return values
 
     def _unfitted_model(self, rows: Indices) -> tuple[TableModel, Array | None]:
@@ -159,8 +164,7 @@ class TrainingPlan:
         model = TableModel(data.schema, estimator, data.labels, np.arange(len(data.labels)))
         y = None if data.y is None else data.y[rows]
         if y is not None and data.task == REGRESSION and self.scaling != "none":
-            model.target_centre = float(y.mean())
-            model.target_spread = float(y.std()) or 1.0
+            model.target_centre, model.target_spread = _centre_and_spread(y)
             y = (y - model.target_centre) / model.target_spread
         return model, y
 
@@ -168,7 +172,7 @@ class TrainingPlan:
         """Cross-validate the choices on these rows, or on a sample of them."""
         if len(rows) > MAX_TUNING_ROWS:  # a few of many small folds make a stratified sample
             n_folds = math.ceil(len(rows) / MAX_TUNING_ROWS) * HOLD_OUT_FOLDS
-            folds = random_folds(self._classes(rows), n_folds, self.seed)
+            folds = random_folds(self.classes(rows), n_folds, self.seed)
             rows = rows[np.sort(np.concatenate([test for _, test in folds[:HOLD_OUT_FOLDS]]))]
         folds = self.folds(rows)
 
@@ -190,7 +194,8 @@ class TrainingPlan:
         if hasattr(model.machine, "predict_proba"):  # no metric needs them
             model.machine.set_params(probability=False)
         options: dict[str, Any] = {"cv": folds, "refit": False, "verbose": self.verbose}
-        scoring, weights = METRICS[self._tuning_metric].scoring, self._weights(rows)
+        metric, weights = METRICS[self._tuning_metric], self._weights(rows)
+        scoring = metric.scoring or make_scorer(metric.function, greater_is_better=metric.sign > 0)
         scorer = get_scorer(scoring) if self._tuning_metric == self.metric else RankingScorer()
         search = SearchCV(model.estimator, scoring=scorer, **options)
         search._fixed = fixed
@@ -230,3 +235,11 @@ class TrainingPlan:
         )
         best = candidates[results == results.max()]
         return float(best[len(best) // 2])
+
+
+def _centre_and_spread(y: Floats) -> tuple[float, float] | tuple[Floats, Floats]:
+    """Each of several targets has its own, so that one C and one epsilon suit them all."""
+    if y.ndim == 1:
+        return float(y.mean()), float(y.std()) or 1.0
+    centres, spreads = np.array([_centre_and_spread(column) for column in y.T]).T.copy()
+    return centres, spreads

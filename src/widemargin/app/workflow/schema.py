@@ -76,7 +76,7 @@ class Schema:
     width : int
         The number of columns of X.
     target : str or None
-        The name of the target column.
+        The name of the target column. None if there is none, or there are several.
     file_names : list of str
         All the columns of the training file, by whose order a file without a header is read.
         Empty if that was a LIBSVM file.
@@ -95,6 +95,9 @@ class Schema:
         Whether the training file's last column had no name, and nothing in its first rows.
     target_column : Column or None
         How the target was read, if it came from a file. Its `categories` are left to the model.
+    outputs : list of Column or None
+        For several targets or labels: one for each column of y. A label's categories are the values
+        of a row without it and with it.
     """
 
     columns: list[Column]
@@ -110,10 +113,12 @@ class Schema:
     serials: list[int] | None = None
     has_late_column: bool = False
     target_column: Column | None = None
+    outputs: list[Column] | None = None
 
     def _check_loaded(self) -> None:
         """Raise a ModelFileError if a model file gave this schema impossible fields."""
         require(isinstance(self.target_column, Column | None), "the target's column")
+        require(all(isinstance(each, Column) for each in self.outputs or ()), "a target's column")
         if self.serials is not None:
             are_indices = all(type(n) is int and 0 < n <= MAX_FEATURE_INDEX for n in self.serials)
             require(are_indices and len(self.serials) == self.width, "a serial number")
@@ -122,6 +127,27 @@ class Schema:
         """The target as a column: of these labels, or without any, of a regression's values."""
         column = self.target_column or Column(self.target or "", "category" if labels else "number")
         return replace(column, categories=labels)
+
+    @property
+    def output_names(self) -> list[str]:
+        """The names of the columns of y. Empty if y is a vector."""
+        return [column.name for column in self.outputs or ()]
+
+    @property
+    def target_names(self) -> list[str]:
+        """The columns of a file that hold its targets."""
+        return [self.target] if self.target else self.output_names
+
+    @property
+    def lists_labels(self) -> bool:
+        """Whether one column lists each row's labels, as in LIBSVM's multi-label files."""
+        return bool(self.target and self.outputs)
+
+    @property
+    def non_target_names(self) -> list[str]:
+        """The other columns of the training file."""
+        targets = set(self.target_names)
+        return [name for name in self.file_names if name not in targets]
 
     @property
     def names(self) -> list[str]:
@@ -146,8 +172,7 @@ class Schema:
     def takes_file_as_it_is(self) -> bool:
         """Whether every column of the training file but the target is used, and as a number."""
         numeric = [column.name for column in self.columns if column.kind == "number"]
-        names = [name for name in self.file_names if name != self.target]
-        return numeric == names and self.serials is None
+        return numeric == self.non_target_names and self.serials is None
 
     @property
     def has_libsvm_indices(self) -> bool:
@@ -157,7 +182,7 @@ class Schema:
     @property
     def expected(self) -> list[str]:
         """The names that the header of a file for this model is likely to have."""
-        return [*self.file_names, *([self.target] if self.target else [])]
+        return [*self.file_names, *self.target_names]
 
 
 def find_columns(names: Sequence[str], wanted: Sequence[str]) -> list[int | None]:

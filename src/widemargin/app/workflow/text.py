@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from widemargin.core.arrays import Array, Floats
@@ -57,8 +58,22 @@ def telling_words(svm: Any, words: Array, labels: list[str]) -> dict[str, list[s
     A regression has the labels "higher" and "lower". For a kernel that is not linear, the weights
     are still sum(a x), which is then only a guide.
     """
-    weights = _weights_by_class(svm)[:, -len(words) :]
     names = [labels[code] for code in svm.classes_] if labels else ["lower", "higher"]
+    return _heaviest_words(names, _weights_by_class(svm), words)
+
+
+def telling_words_of_outputs(svm: Any, words: Array, names: list[str]) -> dict[str, list[str]]:
+    """The same for each of several labels, or for each direction of several targets."""
+    is_kernel = hasattr(svm, "support_")
+    weights = dense(svm.dual_coef_) @ svm.support_vectors_ if is_kernel else dense(svm.coef_)
+    if not is_classifier(svm):
+        names = [f"{direction} {name}" for name in names for direction in ("lower", "higher")]
+        weights = np.hstack([-weights, weights]).reshape(len(names), -1)
+    return _heaviest_words(names, weights, words)
+
+
+def _heaviest_words(names: list[str], weights: Floats, words: Array) -> dict[str, list[str]]:
+    weights = weights[:, -len(words) :]
     best = np.argsort(-weights, kind="stable")[:, :WORDS_PER_CLASS]
     return {
         name: list(dict.fromkeys(filter(None, (words[k].strip() for k in order if own[k] > 0))))

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.workflow.alerts import (
     missed_label_warnings,
+    missed_target_warnings,
     split_warnings,
     unscored_alert,
     weight_warnings,
@@ -37,15 +38,19 @@ from widemargin.app.workflow.metrics import (
     checked_metric,
 )
 from widemargin.app.workflow.model import TableModel, describe
+from widemargin.app.workflow.outputs import naming_outputs
 from widemargin.app.workflow.plan import TrainingPlan
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
 from widemargin.app.workflow.targets import (
+    CLASSIFIER_TASKS,
+    MULTI_LABEL,
     ONE_CLASS,
     REGRESSION,
     class_factors,
+    label_factors,
     task_of,
 )
-from widemargin.app.workflow.text import telling_words
+from widemargin.app.workflow.text import telling_words, telling_words_of_outputs
 from widemargin.app.workflow.tuning import Choices
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
@@ -127,7 +132,7 @@ def train(
         `fixed`. Unless you give an estimator or a kernel, a linear model competes too.
     metric : str, optional
         To tune by and to report. The default is accuracy, balanced accuracy where a class is rare,
-        or R².
+        micro F1 for a multi-label model, or R².
     threshold : float or "auto", optional
         For two classes. See `TableModel`. "auto" chooses it by the metric, on held-out folds.
     scale : {"standard", "range", "none"}
@@ -136,7 +141,8 @@ def train(
     class_weight : dict, "balanced" or "none", optional
         A factor on C by label, as the file writes it. A label that is not listed has 1. If neither
         this nor the estimator has any, and the metric counts a rare class as much as the others,
-        the weights are balanced and the boundary is placed on held-out folds.
+        the weights are balanced and the boundary is placed on held-out folds. For a multi-label
+        model, a factor is for the rows that have that label.
     copies : {"auto", "together", "apart"}
         Whether rows with equal features stay on one side of every split. Under "auto" they do,
         unless the features take so few values that new rows will repeat the known ones.
@@ -162,22 +168,27 @@ def train(
     if record and record.takes_counts and scale == "standard":
         scale = "none"
         notes.append(f"Nothing is standardised: the {record.name} kernel takes values as they are.")
-    if metric is None and class_imbalance(data) > RARE_CLASS_RATIO:
+    if metric is None and data.labels and class_imbalance(data) > RARE_CLASS_RATIO:
         metric = "balanced-accuracy"
         notes.append("A class is rare, so the metric is balanced accuracy; --metric changes that.")
-    metric = checked_metric(metric, data.task, len(data.labels))
+    metric = checked_metric(metric, data.task, len(data.labels), bool(data.schema.outputs))
     plan = TrainingPlan(
         data, estimator, scale, metric, None, threshold, False, repeats, seed, verbose
     )
     has_weights = class_weight is not None or getattr(estimator, "class_weight", None) is not None
-    may_weigh = bool(data.labels) and not has_weights and "class_weight" not in fixed
+    may_weigh = data.task in CLASSIFIER_TASKS and not has_weights and "class_weight" not in fixed
     plan = serving_rare_classes(plan, notes) if may_weigh else plan
     if tune:
         rival = linear_rival(plan, fixed) if may_be_linear else None
         # A shift does the work of other weights, and is reliable only from balanced ones.
         is_uneven = class_imbalance(data) > UNEVEN_CLASS_RATIO and not plan.shifts_boundary
         plan = replace(plan, choices=Choices(fixed, rival, may_weigh and is_uneven))
-    return _carried_out(plan, folds, test, options, notes)
+    try:
+        return _carried_out(plan, folds, test, options, notes)
+    except ValueError as error:
+        if data.schema.outputs and not isinstance(error, DataError):
+            error.args = (naming_outputs(str(error), data.schema),)
+        raise
 
 
 def _carried_out(
@@ -200,8 +211,9 @@ def _carried_out(
         *(split_warnings(data, plan.copies.ties) if has_own_folds or tuning else ()),
         *leak_warnings(data, plan.copies.ties, plan.seed),
         *weight_warnings(data),
-        *dict.fromkeys(str(each.message) for each in caught),
+        *dict.fromkeys(naming_outputs(str(each.message), data.schema) for each in caught),
         *missed_label_warnings(evaluation),
+        *missed_target_warnings(evaluation),
     ]
     alert = evaluation.alert if evaluation else unscored_alert(plan, model)
     how_split = f"{split_sentence(data.schema)} {plan.copies.sentence()}".strip()
@@ -231,11 +243,18 @@ def _prepared_estimator(
     if data.schema.first_index == PRECOMPUTED_INDEX:
         estimator.set_params(kernel="precomputed")
     if class_weight is not None:
-        if not data.labels:
-            raise ValueError("--class-weight is for classes. To weight rows, use --weight.")
-        factors = None if class_weight == "none" else class_factors(class_weight, data.labels)
-        estimator.set_params(class_weight=factors)
+        estimator.set_params(class_weight=_class_weight_of(data, class_weight))
     return estimator
+
+
+def _class_weight_of(data: Dataset, class_weight: Any) -> Any:
+    if data.task not in CLASSIFIER_TASKS:
+        raise ValueError("--class-weight is for classes. To weight rows, use --weight.")
+    if class_weight == "none":
+        return None
+    if data.task == MULTI_LABEL:
+        return label_factors(class_weight, data.schema.output_names)
+    return class_factors(class_weight, data.labels)
 
 
 def _telling_words(model: TableModel) -> dict[str, list[str]]:
@@ -246,14 +265,20 @@ def _telling_words(model: TableModel) -> dict[str, list[str]]:
     words = np.concatenate(
         [each.get_feature_names_out() for each in model.estimator[0].vectorisers_]
     )
+    if model.schema.outputs:
+        return telling_words_of_outputs(svm, words, model.schema.output_names)
     return telling_words(svm, words, model.labels)
 
 
 def _task_sentence(data: Dataset) -> str:
     features = counted(data.schema.width, "column")
-    target = quoted(data.schema.target)
+    target, outputs = listed(data.schema.target_names), data.schema.output_names
     if data.task == ONE_CLASS:
         return f"One-class training on {features}."
+    if data.task == MULTI_LABEL:
+        return (
+            f"Multi-label classification from {features}; {len(outputs)} labels: {listed(outputs)}."
+        )
     if data.task == REGRESSION:
         return f"Regression of {target} on {features}; --task changes that."
     classes = f"{len(data.labels)} classes: {listed(data.labels)}"
@@ -263,7 +288,7 @@ def _task_sentence(data: Dataset) -> str:
 
 def _check_arguments(data: Dataset, estimator: Any, tune: bool, threshold: Any, scale: str) -> None:
     """Raise, before any fit, if the arguments of `train` do not suit the data or each other."""
-    task = task_of(estimator)
+    task = task_of(estimator, bool(data.schema.outputs))
     if task != data.task:
         raise ValueError(
             f"{type(estimator).__name__} is for {task}, and the data was read for {data.task}."
@@ -272,6 +297,8 @@ def _check_arguments(data: Dataset, estimator: Any, tune: bool, threshold: Any, 
         raise ValueError(
             "Tuning needs labels to score by, and one-class data has none. Set nu and gamma."
         )
+    if data.schema.outputs:
+        _refuse_what_needs_one_target(estimator, threshold, task)
     if threshold is not None and len(data.labels) != 2:
         raise ValueError("A threshold is for two classes.")
     if threshold not in (None, "auto") and (
@@ -286,6 +313,19 @@ def _check_arguments(data: Dataset, estimator: Any, tune: bool, threshold: Any, 
     ):
         raise DataError(
             "A precomputed kernel needs a LIBSVM file with its rows' serial numbers at index 0."
+        )
+
+
+def _refuse_what_needs_one_target(estimator: Any, threshold: Any, task: str) -> None:
+    if getattr(estimator, "budget", None) is not None:
+        raise ValueError(
+            "A budget chooses its support vectors for one target or label, and there are several. "
+            "Leave --budget out, or train a model for each."
+        )
+    if threshold is not None and task == MULTI_LABEL:
+        raise ValueError(
+            "A threshold is for one target of two classes, and there are several labels. Leave "
+            "--threshold out; `predict --scores` gives each label's decision value, to cut at will."
         )
 
 
