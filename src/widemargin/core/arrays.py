@@ -18,6 +18,8 @@ Array: TypeAlias = NDArray[Any]
 # Python code may use these for any number of dimensions. Compiled code takes them at their word.
 Floats: TypeAlias = Annotated[NDArray[np.float64], ArrayLayout(np.float64)]
 Floats2D: TypeAlias = Annotated[NDArray[np.float64], ArrayLayout(np.float64, 2)]
+Singles: TypeAlias = Annotated[NDArray[np.float32], ArrayLayout(np.float32)]
+Singles2D: TypeAlias = Annotated[NDArray[np.float32], ArrayLayout(np.float32, 2)]
 Indices: TypeAlias = Annotated[NDArray[np.intp], ArrayLayout(np.intp)]
 Indices2D: TypeAlias = Annotated[NDArray[np.intp], ArrayLayout(np.intp, 2)]
 Mask: TypeAlias = Annotated[NDArray[np.bool_], ArrayLayout(np.bool_)]

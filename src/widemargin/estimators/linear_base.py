@@ -95,7 +95,8 @@ class LinearEstimator(Persistent, BaseEstimator, TableEstimator):  # type: ignor
             self._feature_sizes = _sampled_sizes(X)
             is_same_data = earlier.get("_fingerprint") == self._fingerprint
             warm_start = _warm_start_from(earlier) if is_same_data else None
-            trainer = LinearTrainer(X, weights, self._constant_feature, thread_count(self.n_jobs))
+            threads = thread_count(self.n_jobs)
+            trainer = LinearTrainer(X, weights, self._constant_feature, threads, losses.n_losses)
             solve = partial(fit_columns, trainer) if hasattr(self, "n_outputs_") else trainer.fit
             with progress_bar(type(self).__name__, losses.n_losses, self.verbose) as report:
                 model = solve(losses, self._has_l1_penalty, stopping, report, warm_start)
@@ -225,10 +226,11 @@ class LinearTable(FittedTable):
         for split in table.splits:
             is_used[split.train] = self._weights[split.train]
         in_use = sample_weights(is_used, len(is_used))
-        self._trainer = LinearTrainer(X, in_use, svm._constant_feature, table.threads)
+        per_fit = len(self.classes) if self.classes is not None and len(self.classes) > 2 else 1
+        n_problems = per_fit * len(self.splits) * len(table.values)
+        self._trainer = LinearTrainer(X, in_use, svm._constant_feature, table.threads, n_problems)
         # The problems of many classes keep the threads busy. Otherwise the splits must.
-        has_many_problems = self.classes is not None and len(self.classes) > 2
-        at_once = 1 if has_many_problems else max(1, min(table.threads, len(self.splits)))
+        at_once = 1 if per_fit > 1 else max(1, min(table.threads, len(self.splits)))
         self._threads, splits = table.threads // at_once, [table.splits[at] for at in self.splits]
         self._fitted = parallel_map(self._fit_path, splits, at_once, table.cancelled.set)
 

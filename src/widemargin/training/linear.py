@@ -17,15 +17,19 @@ import scipy.sparse as sp
 from widemargin.core.arena import with_arena
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.certificate import Certificate, merge_certificates
+from widemargin.core.lazy import Memo
 from widemargin.core.progress import ProgressCallback, convergence
 from widemargin.core.threads import WORK_PER_THREAD, Result, parallel_map, run_on_threads
 from widemargin.data.products import affine_map
 from widemargin.data.rows import PASS_WORK_PER_ENTRY, RowFormat, Rows
 from widemargin.data.statistics import first_duplicates
 from widemargin.formulations.linear import NO_VALUES, LossTable
+from widemargin.operators.levels import NO_INDICES
+from widemargin.solvers.linear.gram_descent import Gram
 from widemargin.solvers.linear.options import DEFAULT_LINEAR_OPTIONS, LinearOptions
 from widemargin.solvers.stopping import Clock, Stopping
 from widemargin.training.linear_data import linear_data, used_columns
+from widemargin.training.linear_gram import NO_GRAM, gram_of, repays_gram
 from widemargin.training.linear_tasks import LinearResults, LinearTasks, TaskResult, solve_tasks
 from widemargin.training.memory import refuse_huge_coefficients
 
@@ -75,7 +79,8 @@ class LinearTrainer:
     """Holds X in the form that the solvers want, and fits losses to it.
 
     `intercept_scaling` is the constant feature of a penalised intercept, as in LIBLINEAR; 0 for no
-    intercept; or None for a free one.
+    intercept; or None for a free one. `n_problems` is about how many will be solved in all, on X or
+    on parts of it. It decides whether they share a Gram matrix.
     """
 
     def __init__(
@@ -84,6 +89,7 @@ class LinearTrainer:
         weights: Floats,
         intercept_scaling: float | None,
         threads: int,
+        n_problems: int = 1,
         options: LinearOptions = DEFAULT_LINEAR_OPTIONS,
     ) -> None:
         self._n_samples, self._n_features = X.shape
@@ -92,6 +98,9 @@ class LinearTrainer:
         self._data = linear_data(
             X, self._columns, weights, intercept_scaling, options.free_intercept_scaling
         )
+        # The parts that `on_rows` makes share these two, and each knows its rows in the whole.
+        self._whole, self._memo, self._rows = self._data, Memo(), np.arange(self._n_samples)
+        self._repays_gram = repays_gram(self._data, n_problems)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -100,7 +109,7 @@ class LinearTrainer:
     def on_rows(self, rows: Indices, threads: int) -> "LinearTrainer":
         """A trainer for some of the rows, which shares their values with this one."""
         part, data = copy.copy(self), self._data
-        part._n_samples, part._threads = len(rows), threads
+        part._n_samples, part._threads, part._rows = len(rows), threads, self._rows[rows]
         part._data = data._replace(
             rows=data.rows.take(rows), squared_norms=data.squared_norms[rows]
         )
@@ -136,6 +145,7 @@ class LinearTrainer:
         """Solve a problem for each loss, and stack their outputs in that order."""
         n_outputs, at_once = losses.n_losses * losses.n_outputs, self._at_once(losses.n_losses)
         refuse_huge_coefficients(n_outputs, self._n_features)
+        gram = NO_GRAM if l1_penalty or losses.n_outputs > 1 else self._gram()
         tasks = LinearTasks(
             np.zeros(1, np.intp),
             self._data,
@@ -145,7 +155,8 @@ class LinearTrainer:
             stopping.tol,
             stopping.max_steps,
             self._threads // at_once,
-            *self._solver_start(warm_start, n_outputs, losses.offset),
+            gram,
+            *self._solver_start(warm_start, n_outputs, losses.offset, gram is NO_GRAM),
             np.empty((n_outputs, self._data.rows.n_features)),
             np.empty(n_outputs),
         )
@@ -172,16 +183,25 @@ class LinearTrainer:
         affordable = max(max(entries, AFFORDABLE_ENTRIES) // per_problem, 2)
         return max(1, min(self._threads, n_losses, affordable, int(work / WORK_PER_THREAD)))
 
+    def _gram(self) -> Gram:
+        if not self._repays_gram:
+            return NO_GRAM
+        values, positions = self._memo.get("gram", partial(gram_of, self._whole, self._threads))
+        return Gram(values, positions[self._rows])
+
     def _solver_start(
-        self, warm_start: LinearWarmStart | None, n_outputs: int, offset: float
+        self, warm_start: LinearWarmStart | None, n_outputs: int, offset: float, with_weights: bool
     ) -> tuple[Floats, Rows]:
         """Return an earlier model as the solver's flat weights, and its multipliers as rows."""
         data = self._data
         if warm_start is None or len(warm_start.intercepts) < n_outputs:
-            return NO_VALUES, data.rows
+            return NO_VALUES, data.rows.take(NO_INDICES)
+        multipliers = RowFormat(sparse=True).rows(warm_start.multipliers)
+        if not with_weights:
+            return NO_VALUES, multipliers
         (w, intercepts), scaling = self._centred(warm_start), data.intercept_scaling
         u = np.column_stack([w, (intercepts - offset) / scaling if scaling else 0 * intercepts])
-        return u.ravel(), RowFormat(sparse=True).rows(warm_start.multipliers)
+        return u.ravel(), multipliers
 
     def _centred(self, solution: LinearWarmStart) -> tuple[Floats, Floats]:
         """Return the w and b that give the same f on the prepared rows."""

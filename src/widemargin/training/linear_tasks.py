@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.core.arena import Arena, mark, new_floats, new_indices, new_zeros, release
+from widemargin.core.arena import Arena, mark, new_floats, new_indices, new_zeros, release, taken
 from widemargin.core.arrays import EPS, Floats, Floats2D, Indices
 from widemargin.core.blas import dot
 from widemargin.core.certificate import Certificate
@@ -25,6 +25,7 @@ from widemargin.solvers.linear.bounds import (
     certify,
     new_bounds,
 )
+from widemargin.solvers.linear.gram_descent import Gram
 from widemargin.solvers.linear.options import LinearOptions
 from widemargin.solvers.linear.problem import (
     LinearProblem,
@@ -32,7 +33,7 @@ from widemargin.solvers.linear.problem import (
     count_entries,
     new_values,
 )
-from widemargin.solvers.linear.solve import solve_linear, warm_start
+from widemargin.solvers.linear.solve import solve_linear, start_on_gram, warm_start
 from widemargin.solvers.linear.vectors import l1_norm
 from widemargin.solvers.stopping import Clock
 from widemargin.training.linear_data import LinearData
@@ -48,8 +49,10 @@ class LinearTasks(NamedTuple):
         The next row of `losses` to claim.
     threads : int
         For the large passes within one problem.
+    gram : Gram
+        That of the rows, or an empty one.
     start_u, start_a : of shapes (n_outputs * n_columns,) and (n_outputs, n_samples)
-        An earlier solution of all problems. `start_u` is empty for none.
+        An earlier solution of all problems, or empty ones. With `gram`, only `start_a` is used.
     coefficients, intercepts : arrays of shapes (n_outputs, n_features) and (n_outputs,)
     """
 
@@ -61,6 +64,7 @@ class LinearTasks(NamedTuple):
     tol: float
     max_steps: int
     threads: int
+    gram: Gram
     start_u: Floats
     start_a: DoubleRows
     coefficients: Floats2D
@@ -103,8 +107,7 @@ def solve_tasks(
         bounds = new_bounds(
             LinearProblem(arena, covered, loss, tasks.l1_penalty, data.free_intercept, context)
         )
-        if len(tasks.start_u):
-            _start_from_earlier(tasks, index, bounds, samples)
+        _start(tasks, index, bounds, samples)
         solve_linear(bounds)
         _hand_over(tasks, index, bounds, samples, results)
         count_entries(context, design.entries)
@@ -113,18 +116,30 @@ def solve_tasks(
 
 
 @subroutine
-def _start_from_earlier(
+def _start(tasks: LinearTasks, index: int, bounds: PrimalDualBounds, samples: Indices) -> None:
+    values, positions, size = tasks.gram.values, tasks.gram.positions, len(bounds.u)
+    if len(positions):
+        gram = Gram(values, taken(bounds.arena, positions, samples))
+        start_on_gram(bounds, gram, _earlier_multipliers(tasks, index, bounds, samples))
+    elif len(tasks.start_u):
+        u = tasks.start_u[index * size : (index + 1) * size]
+        warm_start(bounds, u, _earlier_multipliers(tasks, index, bounds, samples))
+
+
+@subroutine
+def _earlier_multipliers(
     tasks: LinearTasks, index: int, bounds: PrimalDualBounds, samples: Indices
-) -> None:
-    n_outputs, size, a = tasks.losses.n_outputs, len(bounds.u), new_values(bounds.problem)
-    for output in range(n_outputs):
+) -> Floats:
+    """Those of this problem's samples in `start_a`, or zeros."""
+    n_outputs, a = tasks.losses.n_outputs, new_values(bounds.problem)
+    for output in range(n_outputs if len(tasks.start_a.starts) else 0):
         start = mark(bounds.arena)
         of_all_samples = new_zeros(bounds.arena, tasks.start_a.n_features)
         add_row(1.0, tasks.start_a, index * n_outputs + output, of_all_samples)
         for row in range(len(samples)):
             a[row * n_outputs + output] = of_all_samples[samples[row]]
         release(bounds.arena, start)
-    warm_start(bounds, tasks.start_u[index * size : (index + 1) * size], a)
+    return a
 
 
 @subroutine

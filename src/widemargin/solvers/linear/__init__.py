@@ -7,6 +7,7 @@ The problem
     crammer_singer.py      the multiclass loss of Crammer and Singer
 The methods
     coordinate_descent.py  dual coordinate descent with shrinking, as in LIBLINEAR
+    gram_descent.py        the same on a stored Gram matrix, for few wide rows
     primal_newton.py       semismooth Newton on the primal
     l2_direction.py        its direction under the L2 penalty: Cholesky or conjugate gradients
     l1_direction.py        its direction under the L1 penalty: proximal Newton on a working set
@@ -22,7 +23,8 @@ What they share
 `solve_linear` estimates from the shape of the data how many passes over it Newton's method would
 take. With few features that is cheap, and Newton runs alone. With many, coordinate descent goes
 first and gets a third as many passes, and Newton finishes if the gap is still open. The L1 penalty
-and very small problems always go to Newton.
+and very small problems always go to Newton. Where the caller has a Gram matrix, the descent on that
+comes before all else, and takes the place of coordinate descent's passes.
 
 All of it is compiled into its caller's entry point. Python is called back for passes large enough
 to share among threads, and for BLAS and LAPACK on a large Hessian. Which of them happen follows

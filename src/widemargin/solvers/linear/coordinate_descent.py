@@ -37,6 +37,7 @@ from widemargin.solvers.linear.loss import coordinate_pass, mark_active, primal_
 from widemargin.solvers.linear.problem import (
     CoordinatePass,
     LinearProblem,
+    SolveContext,
     count_entries,
     limit_reached,
     new_values,
@@ -165,8 +166,8 @@ def _pass(state: CoordinateDescent) -> float:
     """Visit the active samples in random order, shrink the active set, and return their gap."""
     problem, design, context = state.problem, state.problem.design, state.problem.context
     n_active = _drop_inactive(state)
-    _shuffle(state)
     order, threshold = state.order[: state.n_ordered], state.shrinking_threshold
+    state.random_state = shuffle(order, state.random_state)
     per_sample = design.entries / design.n_samples * problem.loss.n_outputs
     overhead = context.options.step_overhead * problem.loss.n_outputs
     per_poll = int(ENTRIES_PER_CALL / (per_sample + overhead)) + 1
@@ -193,7 +194,12 @@ def _count_pass(state: CoordinateDescent, active_share: float) -> None:
     # A step reads its row twice: for f, and to update u.
     state.passes_left -= 2 * active_share + overhead / design.entries
     count_entries(context, context.options.step_overhead)
-    context.coordinate_visits += active_share
+    count_visits(context, active_share)
+
+
+@subroutine
+def count_visits(context: SolveContext, share_of_samples: float) -> None:
+    context.coordinate_visits += share_of_samples
     context.steps = math.ceil(context.coordinate_visits)
 
 
@@ -214,12 +220,11 @@ def _drop_inactive(state: CoordinateDescent) -> int:
 
 
 @subroutine
-def _shuffle(state: CoordinateDescent) -> None:
-    """Fisher and Yates's shuffle of the active samples."""
-    order, random = state.order, state.random_state
-    for at in range(1, state.n_ordered):
+def shuffle(order: Indices, random: int) -> int:
+    """Fisher and Yates's shuffle. It takes the generator's state, and returns the next."""
+    for at in range(1, len(order)):
         random = random * RANDOM_MULTIPLIER % RANDOM_MODULUS
         other, row = random * (at + 1) >> RANDOM_BITS, element(order, at)
         put(order, at, element(order, other))
         put(order, other, row)
-    state.random_state = random
+    return random

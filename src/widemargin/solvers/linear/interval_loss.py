@@ -44,6 +44,12 @@ class Interval(NamedTuple):
 
 
 @inlined
+def interval_of(loss: Loss, row: int) -> Interval:
+    lower, upper = element(loss.lower, row), element(loss.upper, row)
+    return Interval(lower, upper, element(loss.costs, row), loss.is_smooth)
+
+
+@inlined
 def _clip(value: float, low: float, high: float) -> float:
     value = value if value > low else low
     return value if value < high else high
@@ -75,7 +81,7 @@ def smoothed_multiplier(
 
 
 @inlined
-def _terms(interval: Interval, f: float, a: float) -> tuple[float, float]:
+def loss_and_dual_term(interval: Interval, f: float, a: float) -> tuple[float, float]:
     """Return one sample's loss and dual term."""
     lower, upper, cost, squared = interval
     distance = distance_outside(interval, f)
@@ -83,6 +89,23 @@ def _terms(interval: Interval, f: float, a: float) -> tuple[float, float]:
     if squared:
         return cost * distance * distance, dual_term - a * (a / (4 * cost))
     return cost * distance, dual_term
+
+
+@inlined
+def coordinate_step(
+    interval: Interval, f: float, a: float, squared_norm: float
+) -> tuple[float, float]:
+    """Return the multiplier that maximises the dual if all others stay, and the dual's curvature.
+
+    It is a + (end - f - D a) / (|z|^2 + D), clipped to the bounds, where z is the sample's row of
+    Z, and D is 1 / (2 cost) for a squared loss and 0 otherwise (Hsieh et al., 2008).
+    """
+    lower, upper, cost, squared = interval
+    diagonal, bound = (0.5 / cost, np.inf) if squared else (0.0, cost)
+    curvature = squared_norm + diagonal + 1e-300  # above 0 for zero rows too
+    shifted_f = f + diagonal * a
+    to_lower, to_upper = (lower - shifted_f) / curvature, (upper - shifted_f) / curvature
+    return _clip(a + to_lower, 0.0, bound) + _clip(a + to_upper, -bound, 0.0), curvature
 
 
 @subroutine
@@ -99,7 +122,7 @@ def sample_terms(loss: Loss, f: Floats, a: Floats, losses: Floats, dual_terms: F
     lower, upper, costs, squared = loss.lower, loss.upper, loss.costs, loss.is_smooth
     for row in range(len(f)):
         interval = Interval(lower[row], upper[row], costs[row], squared)
-        losses[row], dual_terms[row] = _terms(interval, f[row], a[row])
+        losses[row], dual_terms[row] = loss_and_dual_term(interval, f[row], a[row])
 
 
 @subroutine
@@ -155,11 +178,7 @@ def mark_active(loss: Loss, f: Floats, a: Floats, threshold: float, active: Mask
 
 @subroutine
 def coordinate_pass(loss: Loss, design: DesignMatrix, state: CoordinatePass) -> tuple[float, float]:
-    """Maximise the dual in each multiplier in turn (Hsieh et al., 2008), and keep u = a' Z.
-
-    The step is a += (end - f - D a) / (|z|^2 + D), clipped to the bounds, where z is the sample's
-    row of Z, and D is 1 / (2 cost) for a squared loss and 0 otherwise.
-    """
+    """Make the `coordinate_step` of each sample in turn, and keep u = a' Z."""
     lower, upper, costs, squared = loss.lower, loss.upper, loss.costs, loss.is_smooth
     rows, scaling, squared_norms = design.rows, design.intercept_scaling, design.squared_norms
     order, u, a, active, threshold = state
@@ -170,15 +189,9 @@ def coordinate_pass(loss: Loss, design: DesignMatrix, state: CoordinatePass) -> 
         if _can_shrink(interval, f, old, threshold):
             active[row] = False
             continue
-        sample_loss, dual_term = _terms(interval, f, old)
+        sample_loss, dual_term = loss_and_dual_term(interval, f, old)
         gap += sample_loss - dual_term + old * f
-        diagonal = 0.5 / interval.cost if squared else 0.0
-        bound = np.inf if squared else interval.cost
-        curvature = element(squared_norms, row) + diagonal + 1e-300  # above 0 for zero rows too
-        shifted_f = f + diagonal * old
-        to_lower = (interval.lower - shifted_f) / curvature
-        to_upper = (interval.upper - shifted_f) / curvature
-        new = _clip(old + to_lower, 0.0, bound) + _clip(old + to_upper, -bound, 0.0)
+        new, curvature = coordinate_step(interval, f, old, element(squared_norms, row))
         if new != old:
             put(a, row, new)
             add_row(new - old, rows, row, u)

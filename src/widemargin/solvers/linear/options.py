@@ -49,6 +49,9 @@ class LinearOptions:
     # A multiplier at a bound is shrunk once its gradient points outward by this many typical
     # changes of f in the last pass: it is then unlikely to move. Infinity turns shrinking off.
     shrinking_margin: float = 1.0
+    # On a Gram matrix, a step is skipped if it gains under this share of the last sweep's mean. On
+    # text that halves the steps, and any share from 0.25 to 1 does as well.
+    least_step_share: float = 0.5
     # What a visit to a sample costs per output besides reading the row, in entries of the data. It
     # makes passes over short rows, or over a tiny active set, count too.
     step_overhead: float = 8

@@ -15,6 +15,7 @@ from widemargin.solvers.linear.bounds import (
     update_primal,
 )
 from widemargin.solvers.linear.coordinate_descent import dual_coordinate_descent
+from widemargin.solvers.linear.gram_descent import Gram, gram_descent
 from widemargin.solvers.linear.interval_loss import best_shift
 from widemargin.solvers.linear.l2_direction import hessian_fits
 from widemargin.solvers.linear.loss import multipliers
@@ -38,17 +39,20 @@ from widemargin.solvers.linear.vectors import max_norm, rescale
 def solve_linear(bounds: PrimalDualBounds) -> None:
     """Improve `bounds` until its relative duality gap is within the context's `tol`.
 
-    They are new, or have been given a `warm_start`. If the solve ends early, `certify` says why.
+    They are new, or come from `warm_start` or `start_on_gram`. If the solve ends early, `certify`
+    says why.
     """
     problem, context = bounds.problem, bounds.problem.context
     options, tol, start = context.options, context.tol, mark(bounds.arena)
-    is_warm = max_norm(bounds.u) > 0
+    is_warm = max_norm(bounds.u) > 0 and not context.steps
     is_small = (
         max(problem.design.entries, problem.design.n_columns**2) <= options.small_problem_entries
     )
     newton_passes = _estimated_newton_passes(problem)
-    if newton_passes > options.typical_coordinate_passes and not (problem.l1_penalty or is_small):
-        dual_coordinate_descent(bounds, options.coordinate_share * newton_passes)
+    descends = newton_passes > options.typical_coordinate_passes
+    if descends and not (problem.l1_penalty or is_small or gap_is_within(bounds, tol)):
+        spent = 2 * context.coordinate_visits
+        dual_coordinate_descent(bounds, options.coordinate_share * newton_passes - spent)
     if not (gap_is_within(bounds, tol) or limit_reached(context)):
         is_near = bounds.primal - bounds.dual < options.warm_start_gap * bounds.primal
         newton = new_newton(bounds, is_warm or is_near)
@@ -77,6 +81,14 @@ def warm_start(bounds: PrimalDualBounds, u: Floats, a: Floats) -> None:
         multipliers(problem.loss, f, projection, projected, curvature)
         update_dual(bounds, projected)
     release(bounds.arena, start)
+
+
+@subroutine
+def start_on_gram(bounds: PrimalDualBounds, gram: Gram, a: Floats) -> None:
+    """Descend from the multipliers a, within the share of work that coordinate descent may have."""
+    options = bounds.problem.context.options
+    passes = max(_estimated_newton_passes(bounds.problem), options.typical_coordinate_passes)
+    gram_descent(bounds, gram, a, options.coordinate_share * passes)
 
 
 @subroutine
