@@ -42,7 +42,7 @@ test-drop-in: .venv/.dev
 
 # With the libraries that take our models.
 test-interop: .venv/.interop
-	$(MAKE) test TESTS="tests/interop tests/test_docs.py::test_deploying"
+	$(MAKE) test TESTS="tests/interop tests/test_docs.py"
 
 # The wheel, beside the lowest versions that pyproject.toml allows, or the newest that PYTHON can
 # have. The tests are those that lean most on other libraries, and VERSION_TESTS names others.

@@ -6,6 +6,7 @@ nav:
   - Getting started: index.md
   - Installing: installing.md
   - Choosing and tuning a model: choosing.md
+  - Loops of fits: loops.md
   - Worked examples: examples.md
   - Migrating: migrating.md
   - Deploying: deploying.md

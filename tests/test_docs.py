@@ -14,9 +14,10 @@ from tests.tables import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-# Its examples need the libraries that `make test-interop` installs.
+# The examples of these two need the libraries that `make test-interop` installs.
 DEPLOYING = ROOT / "docs" / "deploying.md"
-PLAIN_PAGES = [page for page in PAGES if page != DEPLOYING]
+LOOPS = ROOT / "docs" / "loops.md"
+PLAIN_PAGES = [page for page in PAGES if page not in (DEPLOYING, LOOPS)]
 
 
 def examples(page):
@@ -57,6 +58,11 @@ def test_deploying(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     subprocess.run(["sh", "-ec", shell_lines(DEPLOYING)], check=True)
     assert (tmp_path / "wine.predictions").read_text().startswith("labels 0 1 2\n")
+
+
+def test_loops(tmp_path, monkeypatch):
+    pytest.importorskip("nilearn")
+    test_a_pages_examples_run_in_order(LOOPS, tmp_path, monkeypatch)
 
 
 def test_the_api_page_has_every_public_name():

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.metrics import hamming_loss, make_scorer
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 
 import widemargin as wm
@@ -31,3 +32,16 @@ def test_a_search_and_cross_validation(model, Y, scoring):
     np.testing.assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, theirs)))
     found = wm.cross_val_predict(model, X, Y, cv=KFold(3))
     np.testing.assert_allclose(found, cross_val_predict(model, X, dense(Y), cv=KFold(3)))
+
+
+def test_the_automatic_grid_keeps_nu_feasible_for_the_rarest_label():
+    Y = np.column_stack([np.arange(90) % 2, np.arange(90) % 9 == 0])
+    search = wm.SearchCV(wm.NuSVC(), cv=KFold(2), scoring="f1_micro").fit(X, Y)
+    assert 1 / 9 < search.cv_results_["param_nu"].max() < 2 / 9
+
+
+def test_a_search_by_hamming_loss_can_be_saved(tmp_path):
+    scorer = make_scorer(hamming_loss, greater_is_better=False)
+    search = wm.SearchCV(wm.SVC(), {"C": [1, 3]}, scoring=scorer, cv=2).fit(X, LABELS)
+    wm.save(search, tmp_path / "search")
+    assert wm.load(tmp_path / "search").score(X, LABELS) == -hamming_loss(LABELS, search.predict(X))

@@ -64,7 +64,7 @@ FUNCTIONS_BY_MODULE = {
     "sklearn.feature_selection": """
         chi2 f_classif f_regression mutual_info_classif mutual_info_regression r_regression
     """,
-    "sklearn.metrics": "cohen_kappa_score fbeta_score",
+    "sklearn.metrics": "cohen_kappa_score fbeta_score hamming_loss",
 }
 # Those of `scipy.stats`, from which a randomised search draws.
 DISTRIBUTIONS = (

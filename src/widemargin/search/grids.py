@@ -67,10 +67,8 @@ def axes_for(context: CrossValidationContext, deciding: Callable[[Any], Any]) ->
     elif "nu" not in known:
         axes.append(Axis(f"{prefix}alpha", 1.0, (-6, 2), (-20, 12)))
     elif is_classifier(inner) or _score_sees_alarms(context, seen, deciding):
-        counts = np.unique(seen.y, return_counts=True)[1] if is_classifier(inner) else np.ones(2)
-        largest = (
-            1.0 if known.get("class_weight") else 2 * counts.min() / (counts.min() + counts.max())
-        )
+        is_limited = is_classifier(inner) and not known.get("class_weight")
+        largest = _largest_feasible_nu(seen.y) if is_limited else 1.0
         axes.append(Axis(f"{prefix}nu", 0.9 * largest, (-8, 0), (-20, 0), ratio=2**0.5))
     record = KERNELS.get(str(known.get("kernel")))
     if record and "gamma" in record.parameters:
@@ -78,6 +76,13 @@ def axes_for(context: CrossValidationContext, deciding: Callable[[Any], Any]) ->
     if "epsilon" in known:
         axes.append(Axis(f"{prefix}epsilon", 0.1 * spread, (0, 0), (-4, 3)))
     return axes
+
+
+def _largest_feasible_nu(y: Any) -> float:
+    """Twice the smaller class's share, in the least balanced pair of classes of any column of y."""
+    y = y.toarray() if sp.issparse(y) else np.asarray(y)
+    counts = [np.unique(column, return_counts=True)[1] for column in y.reshape(len(y), -1).T]
+    return float(min(2 * own.min() / (own.min() + own.max()) for own in counts))
 
 
 def _score_sees_alarms(
