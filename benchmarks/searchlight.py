@@ -48,7 +48,7 @@ def compare(name, data, make):
     our_time = best_of(lambda: wm.searchlight(make(wm), *data, cv=FOLDS), 2)
     their_time = min(best_of(lambda n=n: loop(make(svm), *data, n), 4) for n in (1, 2))
     times = f"{our_time:.3g}", f"{their_time:.3g}", f"{their_time / our_time:.1f}"
-    print_row([name, len(ours), *times, f"{np.mean(ours == theirs):.1%}"])
+    print_row([name, str(len(ours)), *times, f"{np.mean(ours == theirs):.1%}"])
 
 
 def memory(n_sets):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from scipy.stats import loguniform
-from sklearn import config_context, model_selection
+from sklearn import calibration, config_context, model_selection
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -152,6 +152,20 @@ def test_calibration(seed):
     assert_same_answers(ours, theirs, case.X, atol=1e-3)
     for each in zip(ours.calibrated_classifiers_, theirs.calibrated_classifiers_, strict=True):
         assert_same_answers(each[0].estimator, each[1].estimator, case.X)
+
+
+@pytest.mark.parametrize("ensemble", [True, False])
+@pytest.mark.parametrize("is_inverted", [False, True])
+def test_our_sigmoids_are_theirs_unless_they_would_fall(ensemble, is_inverted):
+    X, y = noisy_classes(0, 90)
+    halves = np.arange(45), np.arange(45, 90)
+    y = np.where((np.arange(90) < 45) & is_inverted, 1 - y, y)
+    options = {"cv": [halves, halves[::-1]], "ensemble": ensemble}
+    with recorded_calls(calibration, "_sigmoid_calibration") as calls:
+        ours = wm.CalibratedClassifierCV(wm.SVC(), **options).fit(X, y)
+    assert bool(calls) == is_inverted
+    theirs = calibration.CalibratedClassifierCV(wm.SVC(), **options).fit(X, y)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-5)
 
 
 @SEEDS

@@ -9,7 +9,7 @@ import inspect
 from typing import Any, NamedTuple
 
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import make_constraint
+from sklearn.utils._param_validation import make_constraint, validate_parameter_constraints
 
 # Stands for a parameter that is not set, and for a default that is missing or invalid.
 _UNSET, _NO_DEFAULT = object(), object()
@@ -25,6 +25,20 @@ def check_parameters(estimator: Any) -> None:
     """Raise scikit-learn's `InvalidParameterError` for a value that no constraint allows."""
     if not _is_clearly_valid(estimator):
         estimator._validate_params()
+
+
+def check_arguments(function: Any, arguments: dict[str, Any]) -> None:
+    """The same for the arguments of one of scikit-learn's functions."""
+    known = _constraints_of(function)
+    if not all(_allows(known[name], value) for name, value in arguments.items() if name in known):
+        listed = function._skl_parameter_constraints
+        validate_parameter_constraints(listed, arguments, function.__name__)
+
+
+@functools.cache
+def _constraints_of(function: Any) -> dict[str, list[Any]]:
+    listed = function._skl_parameter_constraints.items()
+    return {name: list(map(make_constraint, own)) for name, own in listed if own != "no_validation"}
 
 
 def _is_clearly_valid(estimator: Any) -> bool:

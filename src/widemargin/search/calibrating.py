@@ -11,7 +11,7 @@ from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils import indexable
 from sklearn.utils.multiclass import type_of_target
 
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.dask_rows import is_dask_collection
 from widemargin.estimators.table import Split
 from widemargin.operators.levels import NO_INDICES
@@ -20,6 +20,10 @@ from widemargin.search.faster import faster, holds_our_svm
 from widemargin.search.folds import Parameters, splits_of
 from widemargin.search.runner import results_by_split
 from widemargin.search.wrappers import innermost
+from widemargin.training.platt import sigmoid_of
+
+# By the bytes of a fit's training rows: its estimator, and its answers by their test rows.
+Results = dict[bytes, dict[Any, Any]]
 
 
 @faster
@@ -30,7 +34,6 @@ class CalibratedClassifierCV(calibration.CalibratedClassifierCV):  # type: ignor
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Any:
-        """The fits come first. scikit-learn's `fit` then runs on row numbers, and is told them."""
         if not _can_take(self, X, y, sample_weight):
             return NotImplemented
         X, y = indexable(X, y)
@@ -38,15 +41,13 @@ class CalibratedClassifierCV(calibration.CalibratedClassifierCV):  # type: ignor
             return NotImplemented
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         results = _results(self, X, y, splits, fit_params | weights)
-        twin = copy.copy(self)
-        twin.estimator, twin.cv, twin.n_jobs = _Replay(results), _GivenSplits(splits), None
-        twin.fit(np.arange(len(y))[:, None], y, sample_weight)
-        for each in twin.calibrated_classifiers_:
-            each.estimator = each.estimator.result_["estimator"]
-        self.__dict__.update(vars(twin), estimator=self.estimator, cv=self.cv, n_jobs=self.n_jobs)
+        is_plain = self.method == "sigmoid" and sample_weight is None
+        fitted = is_plain and _with_our_sigmoids(self, np.asarray(y), splits, results)
+        fitted = fitted or _replayed(self, y, sample_weight, splits, results)
+        self.classes_, self.calibrated_classifiers_ = np.unique(y), fitted
         for name in ("n_features_in_", "feature_names_in_"):
-            if hasattr(first := twin.calibrated_classifiers_[0].estimator, name):
-                setattr(self, name, getattr(first, name))
+            if hasattr(fitted[0].estimator, name):
+                setattr(self, name, getattr(fitted[0].estimator, name))
         return self
 
 
@@ -69,20 +70,63 @@ def _can_take(wrapper: Any, X: Any, y: Any, sample_weight: Any) -> bool:
     return bool(counts.min() >= n_folds and not is_renumbered)
 
 
-def _results(
-    wrapper: Any, X: Any, y: Any, splits: list[Split], params: Parameters
-) -> dict[bytes, dict[Any, Any]]:
-    """By the bytes of a fit's training rows: its estimator, and its answers by their test rows."""
+def _results(wrapper: Any, X: Any, y: Any, splits: list[Split], params: Parameters) -> Results:
     wanted: Parameters = {"method": "decision_function", "return_estimator": True}
     context = AnsweringContext(wrapper.estimator, X, y, [], params, {}, **wanted)
     if wrapper.ensemble is False:  # the largest fit goes first, so that the threads end together
         splits = [Split(np.arange(len(y)), NO_INDICES, y), *splits]
     results = results_by_split(context, splits, wrapper.n_jobs)
-    by_rows: dict[bytes, dict[Any, Any]] = {}
+    by_rows: Results = {}
     for (train, test, _), result in zip(splits, results, strict=True):
         known = by_rows.setdefault(train.tobytes(), {"estimator": result["estimator"]})
         known[test.tobytes()] = result.get("answers")
     return by_rows
+
+
+def _with_our_sigmoids(wrapper: Any, y: Array, splits: list[Split], results: Results) -> list[Any]:
+    """The calibrated classifiers; or none, if the folds are unusual in any way.
+
+    scikit-learn minimises the same loss, but takes as long for that as we do for the SVMs.
+    """
+    classes, rows = np.unique(y), np.arange(len(y))
+    folds = []
+    for train, test, _ in splits:
+        own = results[train.tobytes()]
+        if not len(test) or len(own["estimator"].classes_) < len(classes):
+            return []
+        folds.append((own["estimator"], test, own[test.tobytes()].reshape(len(test), -1)))
+    if wrapper.ensemble is False:
+        tests, f = (np.concatenate([fold[at] for fold in folds]) for at in (1, 2))
+        if not np.array_equal(np.sort(tests), rows):
+            return []
+        folds = [(results[rows.tobytes()]["estimator"], tests, f)]
+    fitted = []
+    for estimator, test, f in folds:
+        if not (sigmoids := _sigmoids(f, y[test], classes[1:] if len(classes) == 2 else classes)):
+            return []
+        parts = {"classes": classes, "method": "sigmoid"}
+        fitted.append(calibration._CalibratedClassifier(estimator, sigmoids, **parts))
+    return fitted
+
+
+def _sigmoids(f: Floats, y: Array, labels: Array) -> list[Any]:
+    """One for each label, from its column of f. None at all if one would not rise, as ours must."""
+    sigmoids, weights = [], np.ones(len(y))
+    for column, label in zip(f.T, labels, strict=True) if f.shape[1] == len(labels) else ():
+        sigmoid = calibration._SigmoidCalibration()
+        sigmoid.a_, sigmoid.b_ = np.array(sigmoid_of(column, y == label, weights))
+        sigmoids.append(sigmoid)
+    return sigmoids if all(sigmoid.a_ for sigmoid in sigmoids) else []
+
+
+def _replayed(wrapper: Any, y: Any, weights: Any, splits: list[Split], results: Results) -> Any:
+    """The calibrated classifiers from scikit-learn's `fit`, on row numbers and known results."""
+    twin = copy.copy(wrapper)
+    twin.estimator, twin.cv, twin.n_jobs = _Replay(results), _GivenSplits(splits), None
+    twin.fit(np.arange(len(y))[:, None], y, weights)
+    for each in twin.calibrated_classifiers_:
+        each.estimator = each.estimator.result_["estimator"]
+    return twin.calibrated_classifiers_
 
 
 class _GivenSplits:

@@ -16,12 +16,12 @@ from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import _validation, check_cv
 from sklearn.utils import _safe_indexing, check_random_state, indexable
-from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import _num_samples
 
 from widemargin.core.arrays import Floats
 from widemargin.core.progress import progress_bar
 from widemargin.core.public import public
+from widemargin.estimators.parameters import check_arguments
 from widemargin.estimators.table import Split
 from widemargin.search.answering import PredictingContext, for_renumbered_labels
 from widemargin.search.faster import holds_our_svm
@@ -305,7 +305,7 @@ def _checked(original: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     chosen = {
         name: value for name, value in arguments.items() if value is not defaults.get(name, ...)
     }
-    validate_parameter_constraints(original._skl_parameter_constraints, chosen, original.__name__)
+    check_arguments(original, chosen)
     return arguments
 
 
