@@ -7,6 +7,7 @@ nav:
   - Installing: installing.md
   - Choosing and tuning a model: choosing.md
   - Loops of fits: loops.md
+  - Why, and how sure: explaining.md
   - Worked examples: examples.md
   - Migrating: migrating.md
   - Deploying: deploying.md

@@ -36,6 +36,8 @@ HARDSHIPS = "heavy tails", "high degree", "near copies", "many classes", None
 FIRST_FURTHER_CASE = 20_000
 FURTHER_KERNELS = "tanimoto", "chi2", "intersection", "combined", "rbf", "poly", "linear"
 FURTHER_FORMULATIONS = *FORMULATIONS, "SVDD", "budgeted SVC", "budgeted SVR"
+# From this seed on, every case is a quantile regression, with any of those kernels.
+FIRST_QUANTILE_CASE = 24_000
 # A fit that takes this long counts as hanging. scikit-learn gets a limit on its steps instead.
 MOST_SECONDS, PEER_STEPS = 60, 1_000_000
 # Objectives that differ by less than this share count as equal.
@@ -78,6 +80,9 @@ def make_case(seed):
     formulation, kernel = FORMULATIONS[seed % 7], KERNELS[seed // 7 % 7]
     if seed >= FIRST_FURTHER_CASE:
         formulation, kernel = FURTHER_FORMULATIONS[seed % 10], FURTHER_KERNELS[seed // 10 % 7]
+    if seed >= FIRST_QUANTILE_CASE:
+        formulation = ("QuantileSVR", "listed QuantileSVR", "budgeted QuantileSVR")[seed % 3]
+        kernel = (FURTHER_KERNELS if seed % 3 == 2 or seed % 2 else KERNELS)[seed // 6 % 7]
     hardship = HARDSHIPS[seed // 49 % len(HARDSHIPS)] if seed >= PLAIN_CASES else None
     X, y, weights = make_data(rng, formulation.endswith(("SVR", "tube")), hardship)
     standardised = rng.random() < 0.4
@@ -135,6 +140,10 @@ def make_data(rng, regression, hardship):
 def make_model(rng, formulation, kernel):
     C, nu, epsilon = 10 ** rng.uniform(-6, 10), rng.uniform(0.02, 1), rng.choice([0, 0.1, 0.5])
     common = {"kernel": kernel, "degree": int(rng.integers(2, 4)), "coef0": rng.choice([0, 1])}
+    if formulation.endswith("QuantileSVR"):
+        quantiles = rng.choice([0.001, 0.05, 0.3, 0.5, 0.9, 0.99], 3).tolist()
+        quantile = quantiles if formulation.startswith("listed") else quantiles[0]
+        return wm.QuantileSVR(quantile=quantile, C=C, epsilon=epsilon, **common)
     return {
         "SVC": wm.SVC(C=C),
         "NuSVC": wm.NuSVC(nu=nu),
@@ -207,7 +216,7 @@ def run_case(seed):
     return result, seconds, bool(case.is_easy), excess
 
 
-def main(count=24_000, first=0):
+def main(count=26_000, first=0):
     everything, easy, slowest, n_compared, n_worse = Counter(), Counter(), 0.0, 0, 0
     runs = Parallel(-1, return_as="generator")(map(delayed(run_case), range(first, count)))
     for seed, (result, seconds, is_easy, excess) in enumerate(runs, first):

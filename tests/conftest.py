@@ -7,6 +7,7 @@ KERNEL_SVMS = {
     "NuSVC": lambda **options: wm.NuSVC(**{"nu": 0.6, **options}),
     "SVR": wm.SVR,
     "NuSVR": wm.NuSVR,
+    "QuantileSVR": lambda **options: wm.QuantileSVR(quantile=0.7, **options),
     "OneClassSVM": wm.OneClassSVM,
 }
 

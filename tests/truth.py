@@ -7,6 +7,7 @@ import clarabel
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.special import comb
 from sklearn.metrics.pairwise import chi2_kernel, cosine_similarity
 
 DATA = Path(os.environ.get("WIDEMARGIN_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -134,3 +135,25 @@ def noisy_labels(seed, rows, outputs=3, features=4):
     """An indicator matrix, whose labels are on a half to a quarter of the rows."""
     X, Y = noisy_targets(seed, rows, outputs, features)
     return X, (Y.argsort(axis=0).argsort(axis=0) >= rows * np.linspace(0.5, 0.75, outputs)) * 1
+
+
+def brute_force_shapley(function, X, background):
+    """The values of each row of X from all sets of its columns, and the mean of f."""
+    n = X.shape[1]
+    members = (np.arange(2**n)[:, None] >> np.arange(n) & 1) == 1
+    # A set's worth counts for each of its members, and against each of the other columns.
+    others = members.sum(axis=1, keepdims=True) - members
+    shares = np.where(members, 1, -1) / (n * comb(n - 1, others))
+    values = []
+    for x in X:
+        f = np.asarray(function(np.where(members[:, None], x, background).reshape(-1, n)))
+        worth = f.reshape(2**n, len(background), *f.shape[1:]).mean(axis=1)
+        values.append(shares.T @ worth)
+    return np.array(values), worth[0]
+
+
+def ring(seed, rows):
+    """A noisy closed curve in six features, around an empty middle."""
+    rng = np.random.default_rng(seed)
+    angles = rng.uniform(0, 2 * np.pi, (rows, 1)) * [1, 2, 3]
+    return np.hstack([np.cos(angles), np.sin(angles)]) + 0.15 * rng.normal(size=(rows, 6))

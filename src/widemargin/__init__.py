@@ -11,6 +11,7 @@ __version__ = "0.2.0"
 _NAMES = {
     "app.io.options": "ReadOptions",
     "app.report.boundary": "plot_boundary",
+    "app.report.effects": "plot_effects",
     "app.report.page": "write_report",
     "app.report.plots": (
         "plot_calibration plot_confusion plot_importance plot_margins plot_residuals plot_search"
@@ -18,8 +19,9 @@ _NAMES = {
     "app.workflow.applying": "evaluate predict_file verify_file",
     "app.workflow.converting": "convert_data",
     "app.workflow.dataset": "Dataset read_dataset",
+    "app.workflow.facts": "describe",
     "app.workflow.metrics": "Evaluation",
-    "app.workflow.model": "TableModel describe",
+    "app.workflow.model": "TableModel",
     "app.workflow.training": "Training train",
     "core.certificate": "Certificate",
     "core.errors": "DataError ModelFileError NotSeparableError TooLargeError",
@@ -31,7 +33,9 @@ _NAMES = {
     "estimators.least_squares": "BasisRegressor KernelRegressor",
     "estimators.linear": "LinearSVC LinearSVR l1_min_c",
     "estimators.outliers": "SVDD OneClassSVM",
+    "estimators.quantiles": "QuantileSVR",
     "estimators.regressors": "SVR NuSVR",
+    "explaining.shapley": "ShapleyValues shapley_values",
     "installation": "show_versions",
     "interop.converting": "from_sklearn to_sklearn",
     "interop.patching": "patch_sklearn unpatch_sklearn",

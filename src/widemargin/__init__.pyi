@@ -2,6 +2,7 @@
 
 from .app.io.options import ReadOptions
 from .app.report.boundary import plot_boundary
+from .app.report.effects import plot_effects
 from .app.report.page import write_report
 from .app.report.plots import (
     plot_calibration,
@@ -14,8 +15,9 @@ from .app.report.plots import (
 from .app.workflow.applying import evaluate, predict_file, verify_file
 from .app.workflow.converting import convert_data
 from .app.workflow.dataset import Dataset, read_dataset
+from .app.workflow.facts import describe
 from .app.workflow.metrics import Evaluation
-from .app.workflow.model import TableModel, describe
+from .app.workflow.model import TableModel
 from .app.workflow.training import Training, train
 from .core.certificate import Certificate
 from .core.errors import DataError, ModelFileError, NotSeparableError, TooLargeError
@@ -27,7 +29,9 @@ from .estimators.classifiers import SVC, NuSVC
 from .estimators.least_squares import BasisRegressor, KernelRegressor
 from .estimators.linear import LinearSVC, LinearSVR, l1_min_c
 from .estimators.outliers import SVDD, OneClassSVM
+from .estimators.quantiles import QuantileSVR
 from .estimators.regressors import SVR, NuSVR
+from .explaining.shapley import ShapleyValues, shapley_values
 from .installation import show_versions
 from .interop.converting import from_sklearn, to_sklearn
 from .interop.patching import patch_sklearn, unpatch_sklearn
@@ -77,9 +81,11 @@ __all__ = [
     "OneClassSVM",
     "OneVsRestClassifier",
     "PolynomialBasis",
+    "QuantileSVR",
     "RandomizedSearchCV",
     "ReadOptions",
     "SearchCV",
+    "ShapleyValues",
     "TableModel",
     "TooLargeError",
     "Training",
@@ -100,6 +106,7 @@ __all__ = [
     "plot_boundary",
     "plot_calibration",
     "plot_confusion",
+    "plot_effects",
     "plot_importance",
     "plot_margins",
     "plot_residuals",
@@ -108,6 +115,7 @@ __all__ = [
     "read_dataset",
     "save",
     "searchlight",
+    "shapley_values",
     "show_versions",
     "to_sklearn",
     "train",

@@ -39,6 +39,7 @@ def expected_failures(estimator):
         wm.NuSVC(nu=0.3),
         wm.SVR(),
         wm.NuSVR(),
+        wm.QuantileSVR(),
         wm.OneClassSVM(),
         wm.SVDD(),
         wm.SVC(kernel=wm.ColumnKernel() + wm.ColumnKernel("linear", [0])),

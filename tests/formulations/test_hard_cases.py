@@ -218,7 +218,7 @@ def test_a_one_class_row_under_its_bound_is_an_inlier(kernel, rows):
     assert wm.verify(model, X).optimal
 
 
-@pytest.mark.parametrize("first", [*range(0, 392, 49), 20_000, 20_049])
+@pytest.mark.parametrize("first", [*range(0, 392, 49), 20_000, 20_049, 24_000])
 def test_a_slice_of_the_sweep(first):
     for seed in range(first, first + 49):
         case = sweep.make_case(seed)

@@ -105,6 +105,17 @@ def test_nu_svr(kernel, seed, nu):
     assert_optimum(model, expected, X, y, weights)
 
 
+@pytest.mark.parametrize(("quantile", "epsilon"), [(0.9, 0), (0.2, 0.3)])
+def test_quantile_svr(kernel, seed, quantile, epsilon):
+    X, y = noisy_curve(seed, 50)
+    options, X, K, weights, C = set_up(kernel, seed, X)
+    model = wm.QuantileSVR(quantile=quantile, C=C, epsilon=epsilon, **options).fit(X, y, weights)
+    signs, twice = np.repeat([1.0, -1.0], len(y)), np.block([[K, -K], [-K, K]])
+    limits = np.outer([quantile, 1 - quantile], C * weights).ravel()
+    expected = dual_optimum(twice, signs * np.tile(y, 2) - epsilon, limits, [signs], [0])[1]
+    assert_optimum(model, expected, X, y, weights)
+
+
 def test_hard_tube(kernel, seed):
     X, _ = noisy_curve(seed, 40)
     y = X @ [1, -1, 0.5, 0] + np.random.default_rng(seed).uniform(-0.2, 0.2, 40)

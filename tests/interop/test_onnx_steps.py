@@ -117,6 +117,7 @@ CASES = [
     *classifying(WITH_ODDS, wm.SVC(break_ties=True), wm.SVC(decision_function_shape="ovo")),
     *classifying(wm.LinearSVC(multi_class="crammer_singer"), wm.LinearSVC(fit_intercept=False)),
     *((model, curve) for model in (wm.SVR(), wm.NuSVR(), wm.LinearSVR(), wm.SVR(epsilon=9))),
+    (wm.QuantileSVR(quantile=0.8), curve),
     *((model, curve) for model in (wm.SVR(budget=20), wm.OneClassSVM(), wm.SVDD())),
     *((scikit_learns(name), lambda: classes(3)) for name in SVM_NAMES),
     *before_svc(

@@ -209,7 +209,11 @@ CASES = {
         selection.GridSearchCV(
             make_pipeline("passthrough", wm.SVC()),
             {"passthrough": [preprocessing.StandardScaler(), "passthrough"]},
-            scoring={"kappa": metrics.make_scorer(metrics.cohen_kappa_score), "auc": "roc_auc"},
+            scoring={
+                "kappa": metrics.make_scorer(metrics.cohen_kappa_score),
+                "hamming": metrics.make_scorer(metrics.hamming_loss),
+                "auc": "roc_auc",
+            },
             refit="kappa",
             cv=2,
         ),

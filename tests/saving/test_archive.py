@@ -30,6 +30,7 @@ MODELS = [
     wm.SVR(kernel="laplacian"),
     wm.SVR(epsilon=9),
     wm.NuSVR(kernel="sigmoid", gamma=0.01),
+    wm.QuantileSVR(quantile=0.9),
     wm.OneClassSVM(kernel="linear"),
     wm.LinearSVC(),
     wm.LinearSVR(fit_intercept=False),

@@ -13,7 +13,14 @@ y = (X[:, :6].sum(axis=1) > 0).astype(int) + (X[:, 6:12].sum(axis=1) > 0.5)
 MODELS = [
     *(wm.SVC(kernel=name) for name in KERNELS),
     *(wm.SVC(probability=True), wm.SVC(C=1e5), wm.NuSVC(nu=0.2), wm.OneClassSVM(), wm.SVDD()),
-    *(wm.SVR(), wm.NuSVR(), wm.LinearSVR(), wm.LinearSVC(), wm.LinearSVC(loss="hinge")),
+    *(
+        wm.SVR(),
+        wm.NuSVR(),
+        wm.QuantileSVR(),
+        wm.LinearSVR(),
+        wm.LinearSVC(),
+        wm.LinearSVC(loss="hinge"),
+    ),
     *(wm.LinearSVC(penalty="l1"), wm.LinearSVC(multi_class="crammer_singer")),
 ]
 

@@ -15,7 +15,7 @@ class EvaluatedProblem(NamedTuple):
     """One decision function on the `rows` of X that it was fitted to.
 
     `unit` has the constraints of a classifier with C = 1. Each formulation's derive from them.
-    `targets` has a regressor's y for those rows.
+    `targets` has a regressor's y for those rows. `column` is its place among several outputs.
     """
 
     function: NaiveFunction
@@ -23,6 +23,7 @@ class EvaluatedProblem(NamedTuple):
     rows: Indices
     targets: Floats
     unit: MarginConstraints
+    column: int | None
 
 
 class NaiveFormulation(NamedTuple):
@@ -62,6 +63,13 @@ def _epsilon_svr(model: Any, problem: EvaluatedProblem) -> MarginConstraints:
     """f >= y - ε - slack and -f >= -y - ε - slack: two constraints for each row."""
     tube = _tube_of_no_width(model.C, problem)
     return replace(tube, target=tube.target - model.epsilon)
+
+
+def _quantile_svr(model: Any, problem: EvaluatedProblem) -> MarginConstraints:
+    """As ε-SVR, where the first constraint's slack costs C τ, and the second's C (1 - τ)."""
+    tube = _epsilon_svr(model, problem)
+    quantile = model.quantiles_[problem.column or 0] if np.ndim(model.quantile) else model.quantile
+    return replace(tube, upper=tube.upper * np.where(tube.y > 0, quantile, 1 - quantile))
 
 
 def _nu_svr(model: Any, problem: EvaluatedProblem) -> MarginConstraints:
@@ -110,6 +118,7 @@ NAIVE_FORMULATIONS = {
     "one_class": NaiveFormulation(_one_class),
     "epsilon_svr": NaiveFormulation(_epsilon_svr),
     "nu_svr": NaiveFormulation(_nu_svr),
+    "quantile_svr": NaiveFormulation(_quantile_svr),
     "sphere": NaiveFormulation(_sphere, is_sphere=True),
 }
 

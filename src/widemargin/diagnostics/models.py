@@ -65,8 +65,7 @@ def final_step(model: Any, X: Any) -> tuple[Any, Any]:
             f"Expected a fitted support vector machine, and got {type(model).__name__}."
         )
     check_is_fitted(model)
-    has_support_vectors = hasattr(model, "dual_coef_") and hasattr(model, "support_")
-    if not (has_support_vectors or hasattr(model, "coef_")):
+    if not (hasattr(model, "dual_coef_") or hasattr(model, "coef_")):
         raise TypeError(
             f"{type(model).__name__} is not a support vector machine or a linear model."
         )

@@ -106,7 +106,7 @@ def _checked_weights(sample_weight: Any, n_samples: int) -> Floats:
 
 def _checked_targets(model: Any, y: Any, n_samples: int) -> Any:
     """Return positions in `classes_`, float targets, or zeros for a one-class model."""
-    if hasattr(model, "n_outputs_"):
+    if hasattr(model, "n_outputs_") and not hasattr(model, "quantiles_"):
         return checked_columns(model, y, n_samples)
     if is_classifier(model):
         return class_numbers(model.classes_, y, n_samples)
@@ -114,7 +114,8 @@ def _checked_targets(model: Any, y: Any, n_samples: int) -> Any:
         return np.zeros(n_samples)
     if np.size(y) != n_samples:
         raise ValueError(f"X has {n_samples} rows and y has {np.size(y)}.")
-    return np.asarray(y, np.float64).ravel()
+    y = np.asarray(y, np.float64).ravel()
+    return np.tile(y[:, None], model.n_outputs_) if hasattr(model, "n_outputs_") else y
 
 
 def _support_rows(model: Any, X: Any, weights: Floats) -> Indices:
@@ -165,7 +166,7 @@ def _evaluated(
     rows, signs = rows[relevant], signs[relevant]
     f, errors = output.function.scores(X, rows)
     unit = MarginConstraints(signs, np.ones(len(rows)), f, errors, a[rows] * signs, weights[rows])
-    return EvaluatedProblem(output.function, X, rows, targets[rows], unit)
+    return EvaluatedProblem(output.function, X, rows, targets[rows], unit, output.column)
 
 
 def _squared_norm(problem: EvaluatedProblem) -> float:

@@ -6,6 +6,7 @@ classifiers             `SVC` and `NuSVC`
 classifier_base         what those two share
 class_order             the sorted classes of an imported model, and its file's order
 regressors, outliers    `SVR`, `NuSVR`, `OneClassSVM` and `SVDD`
+quantiles               `QuantileSVR`
 linear, linear_base     `LinearSVC` and `LinearSVR`, and what they share
 table                   the protocol by which a loop of fits shares their work
 joint                   the answers of several fitted SVMs, from one kernel

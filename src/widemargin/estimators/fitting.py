@@ -42,7 +42,7 @@ STALE = frozenset(
     """
     best_estimator_ best_index_ best_params_ best_score_ certificate_ feature_names_in_ first_index_
     kernel_ learning_rate_ loss_curve_ n_features_in_ n_outputs_ probA_ probB_ prob_density_marks_
-    refit_time_ _kept_products
+    quantiles_ refit_time_ _kept_products
     """.split()  # noqa: SIM905
 )
 

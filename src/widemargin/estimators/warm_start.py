@@ -47,11 +47,11 @@ def resumed(
     svm._fingerprint = fingerprint(data.shape, X, targets)
     if not earlier:
         return context
-    by_subset = hasattr(svm, "n_outputs_")
+    by_subset = targets is not None and targets.ndim == 2
     kernel, kept = svm._kernel(), earlier.get("_kept_products")
     # The linear kernel's products depend on an origin, which moves with the rows. They are cheap.
     keeps_products = isinstance(kernel, Kernel) and not kernel.is_linear and X is not None
-    keeps_products &= not by_subset
+    keeps_products &= not hasattr(svm, "n_outputs_")
     context = context._replace(keeps_products=keeps_products)
     has_same_classes = np.array_equal(earlier.get("classes_", 0), vars(svm).get("classes_", 0))
     if not (has_same_classes and starts_with(earlier.get("_fingerprint"), data.shape, X, targets)):

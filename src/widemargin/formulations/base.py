@@ -25,11 +25,15 @@ CENTRE_SAMPLES = 32
 
 
 class Hyperparameters(NamedTuple):
-    """A formulation reads those that it has. An infinite C allows no slack."""
+    """A formulation reads those that it has. An infinite C allows no slack.
+
+    `quantile` is 0 in a formulation that has none.
+    """
 
     C: float = 1.0
     nu: float = 0.0
     epsilon: float = 0.0
+    quantile: float = 0.0
 
 
 @record

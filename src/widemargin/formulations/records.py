@@ -13,7 +13,12 @@ from widemargin.core.jit import one_of
 from widemargin.formulations.base import Fit, Hyperparameters, TrainingSet
 from widemargin.formulations.classification import fit_c_svc, fit_nu_svc
 from widemargin.formulations.one_class import fit_one_class, fit_sphere
-from widemargin.formulations.regression import fit_epsilon_svr, fit_nu_svr, no_tube_error
+from widemargin.formulations.regression import (
+    fit_epsilon_svr,
+    fit_nu_svr,
+    fit_quantile_svr,
+    no_tube_error,
+)
 from widemargin.solvers.qp.options import QPSettings
 from widemargin.solvers.qp.problem import WarmStart
 
@@ -143,6 +148,9 @@ FORMULATIONS = [
         refuse_unsolvable=_refuse_conflicting_targets,
     ),
     NU_SVR := Formulation("nu_svr", fit_nu_svr, path_parameter="C", variables_per_sample=2),
+    QUANTILE_SVR := Formulation(
+        "quantile_svr", fit_quantile_svr, path_parameter="C", variables_per_sample=2
+    ),
     SPHERE := Formulation(
         "sphere",
         fit_sphere,

@@ -54,6 +54,21 @@ def fit_nu_svr(
     return model, next_warm_start(problem, solution, start)
 
 
+@unit
+def fit_quantile_svr(
+    hyper: Hyperparameters, data: TrainingSet, settings: QPSettings, start: WarmStart
+) -> Fit:
+    """ε-SVR in which an error above the tube costs C τ, and one below it C (1 - τ)."""
+    size, problem = len(data.y), tube_problem(data, hyper.C, hyper.epsilon, data.weights)
+    above, below = hyper.C * hyper.quantile, hyper.C * (1 - hyper.quantile)
+    for at in range(size):
+        problem.high[at] = above * data.weights[at]
+        problem.low[size + at] = -below * data.weights[at]
+    solution = solve_with_c(problem, data.matrix, settings, start)
+    model = tube_model(data, problem, solution, max(above, below))
+    return model, next_warm_start(problem, solution, start)
+
+
 @subroutine
 def tube_problem(data: TrainingSet, C: float, epsilon: float, weights: Floats) -> Problem:
     """ε-SVR: min |w|^2 / 2 + C sum(weight * max(0, |y - f(x)| - ε)).

@@ -126,7 +126,7 @@ def _as_theirs(ours: Any) -> Any:
         return as_holder(ours, _as_theirs)
     if hasattr(ours, "predict_proba") and not hasattr(cls, "predict_proba"):
         raise ValueError(
-            "scikit-learn's LinearSVC has no probabilities. Drop them with "
+            "scikit-learn has no probabilities for a LinearSVC. Drop them with "
             "set_params(probability=False), or export the model as ONNX."
         )
     theirs = _with_parameters(cls, _their_parameters(ours))

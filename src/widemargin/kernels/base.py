@@ -123,6 +123,8 @@ class Kernel(ABC):
     # Whether rows on a lattice become integers. The tiles must then scale a dot product of the rows
     # as they are.
     takes_integers: ClassVar[bool] = False
+    # "sum" or "product", if K(x, z) is that over the features of a function of x_k and z_k alone.
+    over_features: ClassVar[str | None] = None
 
     @property
     @abstractmethod

@@ -1,7 +1,7 @@
 """The built-in kernels. To add one, write its record and list it in `KERNELS`."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -59,6 +59,7 @@ class Linear(_DotProductKernel):
     parameters = ()
     is_definite = True
     is_linear = True
+    over_features: ClassVar[str | None] = "sum"
 
     def from_measure(self, block: MeasuredBlock) -> Any:
         return block.values
@@ -85,6 +86,7 @@ class Cosine(Linear):
 
     name = "cosine"
     is_linear = False
+    over_features = None
 
     def transformed(self, rows: Rows) -> Rows:
         """The L1 norm is divided out first, so that no square overflows or underflows."""
@@ -170,6 +172,7 @@ class _DistanceKernel(Kernel):
     allows_centring = True
     is_local = True
     is_definite = True
+    over_features = "product"
 
     def from_measure(self, block: MeasuredBlock) -> Any:
         values, xp = block.values, block.xp

@@ -14,10 +14,12 @@ from widemargin.interop.private_state import PRIVATE_CLASSES, named_metrics
 CLASSES_BY_MODULE = {
     "widemargin": """
         BasisRegressor Certificate ColumnKernel GaussianBasis KernelProduct KernelRegressor
-        KernelSum LinearSVC LinearSVR NuSVC NuSVR OneClassSVM PolynomialBasis SearchCV SVC SVDD SVR
+        KernelSum LinearSVC LinearSVR NuSVC NuSVR OneClassSVM PolynomialBasis QuantileSVR SearchCV
+        SVC SVDD SVR
     """,
     "widemargin.app.io.values": "Habits",
     "widemargin.app.workflow.encoder": "Encoder",
+    "widemargin.app.workflow.intervals": "ErrorBand",
     "widemargin.app.workflow.model": "TableModel",
     "widemargin.app.workflow.schema": "Column Schema",
     "sklearn.calibration": "CalibratedClassifierCV",

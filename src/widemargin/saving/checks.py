@@ -71,6 +71,8 @@ def _check_estimator(value: Any, state: dict[str, Any]) -> None:
         order, n_classes = value.class_order_, len(value.classes_)
         is_order = _are_indices(order, n_classes, n_classes) and len(set(order)) == n_classes
         require(is_order and len(set(value.classes_)) == n_classes, "the list of labels")
+    if hasattr(value, "quantiles_") and isinstance(value, SupportVectorMachine):
+        require(_are_floats(value.quantiles_, len(value.intercept_)), "quantiles_")
     if isinstance(value, SupportVectorMachine | LinearEstimator) and hasattr(value, "n_outputs_"):
         _check_many_outputs(value)
     elif isinstance(value, SupportVectorMachine):

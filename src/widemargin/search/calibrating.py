@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import type_of_target
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.dask_rows import is_dask_collection
 from widemargin.estimators.table import Split
+from widemargin.estimators.validation import sample_weights
 from widemargin.operators.levels import NO_INDICES
 from widemargin.search.answering import AnsweringContext
 from widemargin.search.faster import faster, holds_our_svm
@@ -41,8 +42,8 @@ class CalibratedClassifierCV(calibration.CalibratedClassifierCV):  # type: ignor
             return NotImplemented
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         results = _results(self, X, y, splits, fit_params | weights)
-        is_plain = self.method == "sigmoid" and sample_weight is None
-        fitted = is_plain and _with_our_sigmoids(self, np.asarray(y), splits, results)
+        by_row = np.asarray(y), sample_weights(sample_weight, len(y))
+        fitted = _with_our_sigmoids(self, *by_row, splits, results)
         fitted = fitted or _replayed(self, y, sample_weight, splits, results)
         self.classes_, self.calibrated_classifiers_ = np.unique(y), fitted
         for name in ("n_features_in_", "feature_names_in_"):
@@ -83,11 +84,16 @@ def _results(wrapper: Any, X: Any, y: Any, splits: list[Split], params: Paramete
     return by_rows
 
 
-def _with_our_sigmoids(wrapper: Any, y: Array, splits: list[Split], results: Results) -> list[Any]:
-    """The calibrated classifiers; or none, if the folds are unusual in any way.
+def _with_our_sigmoids(
+    wrapper: Any, y: Array, weights: Floats, splits: list[Split], results: Results
+) -> list[Any]:
+    """The calibrated classifiers; or none, for another method or for unusual folds.
 
-    scikit-learn minimises the same loss, but takes as long for that as we do for the SVMs.
+    scikit-learn's sigmoids take as long as our SVMs. They minimise the same loss as ours, unless a
+    weight is between 0 and 1.
     """
+    if wrapper.method != "sigmoid" or weights[weights < 1].any():
+        return []
     classes, rows = np.unique(y), np.arange(len(y))
     folds = []
     for train, test, _ in splits:
@@ -100,19 +106,21 @@ def _with_our_sigmoids(wrapper: Any, y: Array, splits: list[Split], results: Res
         if not np.array_equal(np.sort(tests), rows):
             return []
         folds = [(results[rows.tobytes()]["estimator"], tests, f)]
-    fitted = []
+    fitted, labels = [], classes[1:] if len(classes) == 2 else classes
     for estimator, test, f in folds:
-        if not (sigmoids := _sigmoids(f, y[test], classes[1:] if len(classes) == 2 else classes)):
+        if not (sigmoids := _sigmoids(f, y[test], weights[test], labels)):
             return []
         parts = {"classes": classes, "method": "sigmoid"}
         fitted.append(calibration._CalibratedClassifier(estimator, sigmoids, **parts))
     return fitted
 
 
-def _sigmoids(f: Floats, y: Array, labels: Array) -> list[Any]:
+def _sigmoids(f: Floats, y: Array, weights: Floats, labels: Array) -> list[Any]:
     """One for each label, from its column of f. None at all if one would not rise, as ours must."""
-    sigmoids, weights = [], np.ones(len(y))
-    for column, label in zip(f.T, labels, strict=True) if f.shape[1] == len(labels) else ():
+    if f.shape[1] != len(labels) or not weights.any():
+        return []
+    sigmoids = []
+    for column, label in zip(f.T, labels, strict=True):
         sigmoid = calibration._SigmoidCalibration()
         sigmoid.a_, sigmoid.b_ = np.array(sigmoid_of(column, y == label, weights))
         sigmoids.append(sigmoid)

@@ -73,7 +73,7 @@ def axes_for(context: CrossValidationContext, deciding: Callable[[Any], Any]) ->
     record = KERNELS.get(str(known.get("kernel")))
     if record and "gamma" in record.parameters:
         axes.append(_gamma_axis(f"{prefix}gamma", record().measure, seen.X))
-    if "epsilon" in known:
+    if "epsilon" in known and "quantile" not in known:  # where it would bias the quantile
         axes.append(Axis(f"{prefix}epsilon", 0.1 * spread, (0, 0), (-4, 3)))
     return axes
 

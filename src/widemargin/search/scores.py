@@ -11,6 +11,7 @@ n_rows, ...), with one segment after another, and scores have shape (n_values, n
 import math
 from collections.abc import Callable
 from functools import partial
+from inspect import unwrap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics._scorer import _PassthroughScorer, _Scorer
 
 from widemargin.core.arrays import EPS, Array, Floats, Indices, Mask
+from widemargin.estimators.scoring import ScoreMixin
 
 
 class Truth(NamedTuple):
@@ -78,7 +80,7 @@ class CommonScore(NamedTuple):
 def common_score(scorer: Any, svm: Any) -> CommonScore | None:
     """How to compute this scorer's scores of the SVM at once, if it is a common one."""
     known = OF_CLASSIFIERS if is_classifier(svm) else OF_REGRESSORS if is_regressor(svm) else {}
-    if type(scorer) is _PassthroughScorer and known:
+    if type(scorer) is _PassthroughScorer and known and unwrap(type(svm).score) is ScoreMixin.score:
         return CommonScore("predict", _accuracy if known is OF_CLASSIFIERS else _r2)
     if type(scorer) is not _Scorer or scorer._score_func not in known:
         return None

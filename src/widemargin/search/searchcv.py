@@ -13,6 +13,7 @@ from widemargin.core.public import public
 from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing
 from widemargin.estimators.parameters import check_parameters
 from widemargin.search.callbacks import callbacks_of
+from widemargin.search.contrast import kernel_contrast, lacks_a_score, refuse_other_choices
 from widemargin.search.faster import faster, holds_our_svm
 from widemargin.search.folds import (
     CellResult,
@@ -22,6 +23,7 @@ from widemargin.search.folds import (
 )
 from widemargin.search.grids import Axis, axes_for, search_coarse_to_fine
 from widemargin.search.searching import SearchRun, scorers_of
+from widemargin.search.wrappers import innermost
 
 
 @public
@@ -33,6 +35,9 @@ class SearchCV(Persistent, _search.BaseSearchCV):  # type: ignore[misc]
     Every cell is still solved to `tol`. Any other estimator gets ordinary fits, and so does a
     search with scikit-learn's callbacks.
     Where there is a current Dask `distributed` client, the work is spread over its workers.
+
+    A `OneClassSVM` or an `SVDD` needs no labels and no `scoring`. The score is then the variance of
+    the held-out rows' kernel values over their mean, which chooses gamma.
 
     Parameters
     ----------
@@ -106,13 +111,16 @@ class SearchCV(Persistent, _search.BaseSearchCV):  # type: ignore[misc]
         """Search, and refit the best cell on all rows. `params` may have `groups` and weights."""
         with all_or_nothing(self):
             data = arguments_in_memory(X, y, params)
+            cells = None if self.param_grid is None else self._cells(self.param_grid)
+            if self._goes_by_contrast:
+                refuse_other_choices(innermost(self.estimator)[1], cells or [])
             with callbacks_of(self) as callbacks:
                 run = SearchRun(self, data, callbacks, self.max_time, bool(self.verbose))
-                if self.param_grid is None:
+                if cells is None:
                     axes = self._axes(run.context)
                     search_coarse_to_fine(axes, lambda grid: [*map(self._mean, run.evaluate(grid))])
                 else:
-                    run.evaluate(self._cells(self.param_grid))
+                    run.evaluate(cells)
                 run.finish()
         return self
 
@@ -120,6 +128,13 @@ class SearchCV(Persistent, _search.BaseSearchCV):  # type: ignore[misc]
         """The search's own score of the best estimator, on these rows."""
         X, y, params = arguments_in_memory(X, y, params)
         return super().score(X, y, **params)
+
+    @property
+    def _goes_by_contrast(self) -> bool:
+        return self.scoring is None and lacks_a_score(self.estimator)
+
+    def _get_scorers(self) -> Any:
+        return (kernel_contrast, "score") if self._goes_by_contrast else super()._get_scorers()
 
     def _cells(self, grid: Parameters | list[Parameters]) -> list[Parameters]:
         parts = grid if isinstance(grid, list) else [grid]

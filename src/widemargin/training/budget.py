@@ -79,10 +79,13 @@ def budgeted_regressor(
 ) -> KernelModel:
     targets = Targets(np.broadcast_to(np.intp(0), len(y)), 1, y, weights, hyper.C, float(y.std()))
     landmarks = choose_landmarks(source, targets, budget, context.stopping)
-    span = _span(source, np.arange(len(y)), targets, context.stopping, landmarks[0])
+    rows, signs = np.arange(len(y)), np.full(len(y), EITHER, np.uint8)
     mean = float(np.average(y, weights=weights))
+    if hyper.quantile:  # each row comes twice: with its cost above f, and with its cost below
+        rows, signs = np.tile(rows, 2), np.array([POSITIVE, NEGATIVE], np.uint8).repeat(len(y))
+        y, weights = y[rows], np.outer([hyper.quantile, 1 - hyper.quantile], weights).ravel()
+    span = _span(source, rows, targets, context.stopping, landmarks[0])
     width = max(FIRST_WIDTH * targets.spread, context.stopping.tol)
-    signs = np.full(len(y), EITHER, np.uint8)
     loss = SmoothedLoss(signs, weights, hyper.C, hyper.epsilon, width)
     solution = solve_in_span(span, loss, y - mean, _stopping(context, 0, 1))
     solution = solution._replace(intercept=solution.intercept + mean)

@@ -158,7 +158,7 @@ def _held_out_values(
 
     The folds of a ν-SVC use the C that its ν stands for, which is feasible on any samples.
     """
-    arena, hyper = data.arena, Hyperparameters(model.C, 0.0, 0.0)
+    arena, hyper = data.arena, Hyperparameters(model.C, 0.0, 0.0, 0.0)
     f = new_floats(arena, len(folds))
     for fold in range(CALIBRATION_FOLDS):
         if settings.clock.is_out_of_time:

@@ -41,11 +41,12 @@ def solve_outputs(table: SubsetTable, context: FitContext) -> KernelModel:
         failure = may_lack_solution and (_refused_column(table) or _failed_column(table, context))
         raise _naming_column(*failure) if failure else error from None
     models = [solved.model(0, subset) for subset in range(len(table.subsets))]
-    model = _gathered(models, table.n_rows)
+    model = gathered(models, table.n_rows)
     return _with_sides_swapped(model) if table.labels else model
 
 
-def _gathered(models: list[KernelModel], n_rows: int) -> KernelModel:
+def gathered(models: list[KernelModel], n_rows: int) -> KernelModel:
+    """One model whose outputs are these models of the same rows."""
     support = union(n_rows, *(model.support for model in models))
     position_of, dual_coef = np.empty(n_rows, np.intp), np.zeros((len(models), len(support)))
     position_of[support] = np.arange(len(support))

@@ -108,7 +108,7 @@ def _run_path(
     )
     for number in range(len(path.values)):
         start, row = mark(arena), path.values[number]
-        hyper = Hyperparameters(row[0], row[1], row[2])
+        hyper = Hyperparameters(row[0], row[1], row[2], row[3])
         # For `SVC`, this calls `formulations.classification.fit_c_svc`.
         model, warm_start = fit_formulation(path.formulation, hyper, data, settings, warm_start)
         warm_start = moved_into(memory, warm_start)

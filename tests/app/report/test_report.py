@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import widemargin as wm
-from tests.truth import noisy_classes
+from tests.truth import noisy_classes, noisy_curve
 
 LABELS = ["$x^$", "<script>", "_猫"]
 
@@ -45,6 +45,67 @@ def test_the_boundary_and_the_margins_are_where_the_model_has_them():
     ]
     np.testing.assert_allclose([line.mean() for line in lines], [0, 2, 4], atol=1e-6)
     assert set(ax.collections[-1].get_offsets()[:, 0]) == {0, 4}
+
+
+@pytest.mark.parametrize(
+    "model", [wm.SVR(epsilon=0.4), wm.NuSVR(), svm.SVR(), wm.LinearSVR(epsilon=0.3)]
+)
+@pytest.mark.parametrize("n_features", [1, 3])
+def test_a_regressions_support_vectors_are_the_rows_outside_its_tube(model, n_features):
+    X, y = noisy_curve(0, 80, n_features)
+    ax = wm.plot_boundary(model.fit(X, y), X, y, ax=Figure().subplots())
+    _, rings, tube = ax.collections
+    (x, f), errors = ax.lines[0].get_data(), np.abs(y - model.predict(X))
+    np.testing.assert_allclose(f, model.predict(x[:, None]) if n_features == 1 else x)
+    half_width = tube.get_paths()[0].vertices[:, 1].max() - f.max()
+    is_ringed = np.isin(y, rings.get_offsets()[:, 1])
+    assert errors[~is_ringed].max() - 0.01 < half_width < errors[is_ringed].min() + 0.01
+
+
+def test_quantiles_are_curves_and_a_regression_needs_its_targets():
+    X, y = noisy_curve(0, 80, 1)
+    model = wm.QuantileSVR(quantile=[0.1, 0.9]).fit(X, y)
+    lower, upper = wm.plot_boundary(model, X, y, ax=Figure().subplots()).lines
+    assert (lower.get_ydata() < upper.get_ydata()).all()
+    with pytest.raises(ValueError, match="Pass a y"):
+        wm.plot_boundary(model, X, ax=Figure().subplots())
+
+
+@pytest.mark.parametrize("grid", [{"C": [10, 0.1, 1]}, {"gamma": [10, 0.1, 1], "tol": [1e-3, 1]}])
+def test_a_search_over_one_parameter_is_a_curve(grid):
+    search = wm.SearchCV(wm.SVC(), grid).fit(*noisy_classes(0, 60))
+    ax = wm.plot_search(search, ax=Figure().subplots())
+    best = search.cv_results_["mean_test_score"].reshape(3, -1).max(axis=1)
+    np.testing.assert_allclose(ax.lines[0].get_xydata().T, [[0.1, 1, 10], best[[1, 2, 0]]])
+    assert (ax.get_xlabel(), ax.get_xscale()) == (next(iter(grid)), "log")
+
+
+def test_effects_show_their_direction():
+    rng = np.random.default_rng(0)
+    table = {"up": rng.normal(size=90), "town": rng.choice(["$low", "mid", "high"], 90)}
+    table["y"] = 3 * table["up"] + (table["town"] == "high") - 1.0 * (table["town"] == "$low")
+    result = wm.shapley_values(wm.train(wm.read_dataset(table), folds=0).model, table)
+    ax = wm.plot_effects(result, ax=Figure().subplots())
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["town", "up"]
+    colours = ax.collections[1].get_facecolors()
+    assert (
+        np.corrcoef(ax.collections[1].get_offsets()[:, 0], colours[:, 0] - colours[:, 2])[0, 1]
+        > 0.9
+    )
+    assert {text.get_text(): text.get_position()[0] > 0 for text in ax.texts} == {
+        r"\$low": False,
+        "high": True,
+    }
+
+
+def test_shaps_plots_take_the_result():
+    shap, pyplot = map(pytest.importorskip, ["shap", "matplotlib.pyplot"])
+    X, y = noisy_classes(0, 40, classes=3)
+    explanation = shap.Explanation(**vars(wm.shapley_values(wm.SVC().fit(X, y), X, X)))
+    assert shap.plots.beeswarm(explanation[:, :, 0], show=False).collections
+    pyplot.figure()
+    assert shap.plots.waterfall(explanation[0, :, "0 vs 2"], show=False).figure.axes[0].patches
+    pyplot.close("all")
 
 
 def test_the_heat_map_and_the_confusion_matrix_hold_the_figures():

@@ -184,7 +184,7 @@ def test_an_estimator_of_an_indicator_matrix_lists_its_columns():
     assert wm.evaluate(svm, "t", metric="exact-match").score == svm.score(X, Y[:, :2])
     assert wm.verify_file(svm, "t").optimal
     assert "Outputs: '0', '1'." in run("inspect", "m").out
-    with pytest.raises(ValueError, match="For several labels, fit one of them alone"):
+    with pytest.raises(ValueError, match="For several labels or targets, fit one alone"):
         wm.plot_boundary(svm, X, ax=Figure().subplots())
 
 

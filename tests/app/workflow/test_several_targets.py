@@ -224,12 +224,13 @@ def test_the_report_has_the_tables_and_text_stays_text(name):
     assert "<td>&lt;script&gt;</td>" in page
     images = dict(re.findall(r'alt="([^"]+)" src="data:image/svg\+xml;base64,([^"]+)"', page))
     assert (
-        list(images)
+        list(images)[:-2]
         == {
             "numbers": ["Residuals: &lt;script&gt;", "Residuals: $a^$: b", "Columns"],
             "words": ["Precision and recall of all labels", "Calibration", "Columns"],
         }[name]
     )
+    assert re.fullmatch("Effects: towards (a higher )?&lt;script&gt;", list(images)[-2])
     assert all(b"<svg" in base64.b64decode(image) for image in images.values())
 
 

@@ -5,7 +5,7 @@ from sklearn import metrics
 
 import widemargin as wm
 from tests.tables import as_text, rows, write
-from tests.truth import DATA, needs_data, noisy_classes, noisy_curve
+from tests.truth import DATA, needs_data, noisy_classes, noisy_curve, ring
 from widemargin.app.workflow.encoder import Encoder
 
 
@@ -101,13 +101,27 @@ def test_importance_finds_the_columns_that_matter_and_a_leak_is_named():
     assert [warning.split("'")[1] for warning in leaky.warnings] == ["later"]
 
 
-def test_one_class_reports_its_false_alarms_and_cannot_be_tuned():
+def test_one_class_reports_its_false_alarms():
     data = wm.read_dataset(frame(*noisy_curve(0, 1500, 2)), task="one-class")
     result = wm.train(data)
     assert result.model.machine.nu == 0.05
     assert 0.04 < result.evaluation.score < 0.09
-    with pytest.raises(ValueError, match="Tuning needs labels"):
-        wm.train(data, tune=True)
+
+
+@pytest.mark.parametrize("kind", [wm.OneClassSVM, wm.SVDD])
+def test_tuning_one_class_finds_the_hole_in_a_ring_and_keeps_the_false_alarms(kind, tmp_path):
+    known, new = (dict(zip("abcdef", ring(seed, 500 * 4**seed).T, strict=True)) for seed in (0, 1))
+    data = wm.read_dataset(known | {"w": np.arange(500) % 3}, task="one-class", weight="w")
+    model = wm.train(data, kind(nu=0.05), tune=True, folds=0).model
+    wm.save(model, tmp_path / "model")
+    model = wm.load(tmp_path / "model")
+    assert 0.02 < (model.predict(new) < 0).mean() < 0.07
+    assert (model.estimator.predict(ring(1, 2000)) < 0).mean() > 0.12
+    assert model.predict(dict.fromkeys("abcdef", 0.0)).tolist() == [-1]
+    assert "for new rows" in str(wm.train(data, tune=True, folds=2))
+    for parameters, words in ({"gamma": 1}, "only gamma"), ({"kernel": "linear"}, "is 'linear'"):
+        with pytest.raises(ValueError, match=words):
+            wm.train(data, parameters, tune=True)
 
 
 def test_labels_that_do_not_match_are_shown_and_never_scored(tmp_path):

@@ -77,6 +77,13 @@ def predict(
         bool,
         option("Add the decision value, for two classes or one, or for each label.", "--scores"),
     ] = False,
+    explain: Annotated[
+        bool, option("Add the three columns that move each prediction most.", "--explain")
+    ] = False,
+    background: Annotated[
+        str | None,
+        option("Ordinary rows for --explain to compare with. Default: training rows."),
+    ] = None,
     raw: Raw = False,
     as_json: AsJson = False,
     device: Device = None,
@@ -85,15 +92,18 @@ def predict(
     """Write a prediction for each row. Columns are matched by name.
 
     widemargin predict penguins.model new.csv --keep id -o predictions.csv
+
+    widemargin predict penguins.model new.csv --explain
     """
-    check_outputs([output], [model, data])
+    check_outputs([output], [model, data, background])
     if as_json and output == "-":
         raise ValueError("--json takes standard output, so the predictions need -o FILE.")
     loaded = _load_for(device, model)
     with spinner("Predicting", shown=output != "-"):
         notes = widemargin.predict_file(
-            loaded, data, output, keep=keep or (), scores=scores, raw=raw, options=options
-        )
+            loaded, data, output, keep=keep or (), scores=scores, explain=explain,
+            background=background, raw=raw, options=options,
+        )  # fmt: skip
     _print_notes(notes, output, as_json)
 
 

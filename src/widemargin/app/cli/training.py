@@ -188,6 +188,13 @@ def train(
             panel=MODEL_PANEL,
         ),
     ] = None,
+    interval: Annotated[
+        float | None,
+        option(
+            "For a regression, also predict bounds that cover this share of rows, such as 0.9.",
+            panel=MODEL_PANEL,
+        ),
+    ] = None,
     budget: Annotated[
         int | None,
         option(
@@ -216,7 +223,7 @@ def train(
 
     widemargin train visits.csv --target diagnosis --group patient
 
-    widemargin train sales.csv --target units --time date
+    widemargin train sales.csv --target units --time date --interval 0.9
 
     widemargin train houses.csv --target heating --target cooling
 
@@ -254,6 +261,7 @@ def train(
             fixed=given,
             metric=metric,
             threshold=_number_or_word(threshold),
+            interval=interval,
             scale=scale,
             class_weight=factors,
             copies=copies,

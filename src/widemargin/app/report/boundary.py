@@ -16,7 +16,9 @@ from sklearn.base import is_regressor
 from sklearn.decomposition import PCA
 
 from widemargin.app.report.plots import MAX_PLOT_LABELS, axes_or_new, plot_label, sample_rows
+from widemargin.app.report.tube import draw_tube, tube_half_width
 from widemargin.app.workflow.model import without_names
+from widemargin.app.workflow.outputs import count_outputs
 from widemargin.core.arrays import Floats, Indices
 from widemargin.core.dask_rows import in_memory
 from widemargin.core.public import public
@@ -37,12 +39,12 @@ def plot_boundary(
     labels: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot the regions of a classifier or a one-class model, its margins and support vectors.
+    """Plot a model with its support vectors: its regions and margins, or a regression's tube.
 
     The model is ours or scikit-learn's, alone or at the end of a pipeline. X and y are the
     training data. With more than two features the plot is a slice through their mean, onto which
     the rows are projected, so a row may lie in another class's region and still be classified
-    correctly.
+    correctly. A regression on one feature is a curve. On more, y is drawn over the prediction.
 
     `labels` has names for the classes, in the order of `classes_`.
     """
@@ -50,11 +52,17 @@ def plot_boundary(
     estimator, X = final_step(model, X)
     if not can_draw_boundary(estimator):
         raise ValueError(
-            "A boundary can be drawn for a classifier or a one-class model with a built-in kernel "
-            f"and 2 to {MAX_BOUNDARY_FEATURES} features. For several labels, fit one of them alone."
+            f"A boundary can be drawn for a built-in kernel and 2 to {MAX_BOUNDARY_FEATURES} "
+            "features, and a tube for any number. For several labels or targets, fit one alone."
         )
     estimator = without_names(estimator)
     rows = sample_rows(X.shape[0])
+    if is_regressor(estimator):
+        if y is None or np.size(y) != X.shape[0]:
+            raise ValueError("A regression is drawn with its targets. Pass a y for each row of X.")
+        y, is_support = np.ravel(y).astype(np.float64), np.isin(rows, _support_rows(estimator))
+        draw_tube(ax, estimator, X[rows], y[rows], is_support, tube_half_width(estimator, X, y))
+        return ax
     points = dense(X[rows]) if sp.issparse(X) else X[rows]
     plane = PCA(2, random_state=0).fit(points) if X.shape[1] > 2 else None
     points = plane.transform(points) if plane else points
@@ -81,21 +89,20 @@ def plot_boundary(
 
 
 def can_draw_boundary(estimator: Any) -> bool:
-    """Whether this is a classifier or a one-class model that can be evaluated on a grid."""
+    """Whether this is a model of one column of y that can be evaluated on a grid."""
     kernel = getattr(estimator, "kernel", "linear")
     has_features = isinstance(kernel, str) and kernel != "precomputed"
-    return (
-        has_features
-        and not (is_regressor(estimator) or hasattr(estimator, "n_outputs_"))
-        and 2 <= estimator.n_features_in_ <= MAX_BOUNDARY_FEATURES
-    )
+    has_one_y = count_outputs(estimator) == 1 or hasattr(estimator, "quantiles_")
+    if not (has_features and has_one_y):
+        return False
+    return bool(is_regressor(estimator) or 2 <= estimator.n_features_in_ <= MAX_BOUNDARY_FEATURES)
 
 
 def _support_rows(estimator: Any) -> Indices:
     """Return the training rows that are support vectors. A linear SVM has them in `dual_coef_`."""
     if hasattr(estimator, "support_"):
         return np.asarray(estimator.support_)
-    return np.asarray(estimator.dual_coef_.indices if hasattr(estimator, "dual_coef_") else [])
+    return np.asarray(getattr(getattr(estimator, "dual_coef_", None), "indices", []))
 
 
 def _draw_regions(

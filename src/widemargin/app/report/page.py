@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 
@@ -14,21 +15,28 @@ from matplotlib.figure import Figure
 
 from widemargin.app.report import plots
 from widemargin.app.report.boundary import can_draw_boundary, plot_boundary
+from widemargin.app.report.effects import plot_effects
 from widemargin.app.workflow.description import description_lines, score_tables
+from widemargin.app.workflow.effects import Effects
+from widemargin.app.workflow.facts import describe
 from widemargin.app.workflow.metrics import Evaluation
-from widemargin.app.workflow.model import TableModel, describe
-from widemargin.app.workflow.targets import MULTI_LABEL, REGRESSION
+from widemargin.app.workflow.model import TableModel
+from widemargin.app.workflow.targets import MULTI_LABEL, ONE_CLASS, REGRESSION
 from widemargin.app.workflow.training import Training
 from widemargin.core.public import public
 from widemargin.core.streams import PathLike, text_output
 from widemargin.core.text import listed, printable
 from widemargin.diagnostics.models import named_kernel
+from widemargin.explaining.functions import work_per_row
 
 # A plot's title, and a function that draws it on `ax`.
 Picture = tuple[str, Callable[..., object]]
 # Margins are computed pair by pair, which past this many classes takes longer than the fit.
 MAX_CLASSES_FOR_MARGINS = 30
 MAX_PLOTTED_TARGETS = 8
+# The picture of effects has up to so many rows, within this work, which is about 4 s on one core.
+MIN_EXPLAINED_ROWS, MAX_EXPLAINED_ROWS, EXPLAINING_WORK = 10, 300, 4 * 10**9
+MAX_EXPLAINED_COLUMNS = 2000
 # By the part of a plot's title before any colon.
 CAPTIONS = {
     "Precision and recall of all labels": "Every label of the held-out rows, as one threshold "
@@ -40,7 +48,11 @@ CAPTIONS = {
     "Calibration": "Held-out rows. On the dashed line, a probability means what it says. "
     "Larger dots have more rows.",
     "Columns": "On held-out rows. Correlated columns can both look unimportant.",
-    "Search": "Cross-validated scores. White cells were not tried, and the star is the best.",
+    "Intervals": "A sample of the held-out rows. A red one lies outside its interval.",
+    "Effects": "Each dot is a training row. It lies to the right where the column's value moves "
+    "the model that way, compared with ordinary rows, and to the left where it does the opposite.",
+    "Search": "Cross-validated scores. The star is the best. In a map, white cells were not tried.",
+    "Tube": "Training rows, after scaling. An error inside the tube costs nothing.",
     "Boundary": "Training rows, after scaling. Dashed lines are the margins. In a projection "
     "the regions are a slice, so a row may lie in another class's region and still be "
     "classified correctly.",
@@ -77,6 +89,8 @@ def _held_out_pictures(evaluation: Evaluation, model: TableModel) -> Iterator[Pi
         yield "Confusion", partial(plots.plot_confusion, y, answers.predictions, labels=labels)
     elif model.task == REGRESSION:
         yield "Residuals", partial(plots.plot_residuals, y, answers.predictions)
+    if answers.bounds is not None:
+        yield "Intervals", partial(plots.draw_intervals, y, answers.predictions, answers.bounds)
     if len(labels) == 2 and len(np.unique(y)) == 2:
         scored = y, answers.scores, evaluation.weights
         yield "ROC curve", partial(plots.draw_roc_curve, *scored)
@@ -90,7 +104,7 @@ def _held_out_pictures(evaluation: Evaluation, model: TableModel) -> Iterator[Pi
 
 def _pictures_of_outputs(evaluation: Evaluation, model: TableModel) -> Iterator[Picture]:
     """Each target has a plot, in its own units. Labels share theirs."""
-    y, (predictions, scores, probabilities) = evaluation.y, evaluation.answers
+    y, (predictions, scores, probabilities, _) = evaluation.y, evaluation.answers
     if model.task != MULTI_LABEL:
         for k, name in enumerate(model.schema.output_names[:MAX_PLOTTED_TARGETS]):
             yield f"Residuals: {name}", partial(plots.plot_residuals, y[:, k], predictions[:, k])
@@ -110,9 +124,13 @@ def _pictures(training: Training) -> Iterator[Picture]:
         yield from held_out(training.evaluation, model)
     if training.importance:
         yield "Columns", partial(plots.plot_importance, training.importance)
+    yield from _pictures_of_effects(training)
     if training.search:
         yield "Search", partial(plots.plot_search, training.search)
-    if can_draw_boundary(model.machine):
+    if can_draw_boundary(model.machine) and model.task == REGRESSION and data.y is not None:
+        scaled = (data.y - model.target_centre) / model.target_spread
+        yield "Tube", partial(plot_boundary, model.estimator, data.X, scaled)
+    elif can_draw_boundary(model.machine):
         deciding = model.shifted_estimator
         yield "Boundary", partial(plot_boundary, deciding, data.X, data.y, labels=labels)
     # Such an indefinite kernel has no feature space in which to measure margins.
@@ -122,6 +140,29 @@ def _pictures(training: Training) -> Iterator[Picture]:
         rows = plots.sample_rows(len(data.y))
         X, y = data.X[rows], data.y[rows]
         yield "Margins", partial(plots.plot_margins, model.shifted_estimator, X, y)
+
+
+def _pictures_of_effects(training: Training) -> Iterator[Picture]:
+    """One for each class, target or label, of as many rows as take a few seconds."""
+    model, X = training.model, training.data.X
+    if model.background is None or X.shape[1] > MAX_EXPLAINED_COLUMNS:
+        return
+    count = min(
+        MAX_EXPLAINED_ROWS, EXPLAINING_WORK // work_per_row(model.machine, model.background)
+    )
+    if count < min(MIN_EXPLAINED_ROWS, X.shape[0]):
+        return
+    effects, rows = Effects(model), np.random.default_rng(0).permutation(X.shape[0])[:count]
+    result = effects.shapley_values(X[rows])
+    if len(model.labels) > 2:
+        result = replace(result, values=result.values @ effects.towards_classes())
+    towards = {ONE_CLASS: ["ordinary"], MULTI_LABEL: model.schema.output_names}.get(model.task)
+    if model.task == REGRESSION:
+        towards = [f"a higher {name}" for name in model.schema.target_names]
+    labels = model.labels[1:] if len(model.labels) == 2 else model.labels
+    towards = towards or [f"{model.schema.target} = {label}" for label in labels]
+    for output, name in enumerate(towards[:MAX_PLOTTED_TARGETS]):
+        yield f"Effects: towards {name}", partial(plot_effects, result, output=output)
 
 
 def _as_image(draw: Callable[..., object]) -> str:

@@ -19,7 +19,7 @@ from widemargin.core.text import shortened
 from widemargin.diagnostics.geometry import margins
 
 BLUE, GREY, RED = "#1f5fa8", "#777777", "#c23b22"
-MAX_PLOT_POINTS = 3000
+MAX_PLOT_POINTS, MAX_PLOTTED_INTERVALS = 3000, 300
 # More names than this would overlap on an axis or in a legend.
 MAX_PLOT_LABELS = 25
 
@@ -59,7 +59,8 @@ def plot_margins(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
 def plot_search(search: Any, *, ax: Axes | None = None) -> Axes:
     """Plot a heat map of a fitted search's mean score, over C (or ν, or alpha) and gamma.
 
-    Where other parameters vary too, each cell shows the best of their scores.
+    If only one of the two varies, it is a curve, with the standard deviation over the folds. Where
+    other parameters vary too, each point shows the best of their scores.
     """
     ax = axes_or_new(ax)
     results = search.cv_results_
@@ -71,6 +72,11 @@ def plot_search(search: Any, *, ax: Axes | None = None) -> Axes:
     rows, row_labels = _grid_axis(candidates, penalty)
     columns, column_labels = _grid_axis(candidates, "gamma")
     key = f"mean_test_{search.refit}" if search.multimetric_ else "mean_test_score"
+    if 1 in (len(row_labels), len(column_labels)):
+        name = penalty if len(column_labels) == 1 else "gamma"
+        _draw_score_curve(ax, [each.get(name, "") for each in candidates], search, key)
+        ax.set(xlabel=name, ylabel="mean score")
+        return ax
     grid = np.full((len(row_labels), len(column_labels)), np.nan)
     np.fmax.at(grid, (rows, columns), results[key])
     # The worst cells would take up the whole colour scale.
@@ -79,8 +85,25 @@ def plot_search(search: Any, *, ax: Axes | None = None) -> Axes:
     ax.plot(columns[search.best_index_], rows[search.best_index_], "*", color=RED, markersize=14)
     ax.set_yticks(range(len(row_labels)), row_labels)
     ax.set_xticks(range(len(column_labels)), column_labels, rotation=45, ha="right")
-    ax.set(ylabel=penalty, xlabel="gamma" if any(column_labels) else "")
+    ax.set(ylabel=penalty, xlabel="gamma")
     return ax
+
+
+def _draw_score_curve(ax: Axes, values: list[Any], search: Any, key: str) -> None:
+    """`values` has each candidate's parameter, and `key` names the mean scores in `cv_results_`."""
+    means, spreads = (search.cv_results_[key.replace("mean", each, 1)] for each in ("mean", "std"))
+    levels, labels = _grid_axis([{"": value} for value in values], "")
+    order = np.lexsort([-np.nan_to_num(means, nan=-np.inf), levels])
+    best = order[np.unique(np.array(levels)[order], return_index=True)[1]]
+    is_numeric = all(not isinstance(value, str) and 0 < value < np.inf for value in values)
+    x = np.array(values if is_numeric else levels)
+    ax.plot(x[best], means[best], "o-", color=BLUE, markersize=4)
+    ax.fill_between(x[best], *(means + [[-1], [1]] * spreads)[:, best], color=BLUE, alpha=0.15)
+    ax.plot(x[search.best_index_], means[search.best_index_], "*", color=RED, markersize=14)
+    if is_numeric:
+        ax.set_xscale("log")
+    else:
+        ax.set_xticks(range(len(labels)), labels)
 
 
 def _grid_axis(candidates: list[dict[str, Any]], name: str) -> tuple[list[int], list[str]]:
@@ -144,6 +167,15 @@ def plot_calibration(happened: Any, probabilities: Any, *, ax: Axes | None = Non
     ax.scatter(predicted, observed, s=4 + 300 * np.sqrt(counts / counts.sum()), color=BLUE)
     ax.set(xlabel="predicted probability", ylabel="observed frequency")
     return ax
+
+
+def draw_intervals(y: Any, predictions: Any, bounds: Any, *, ax: Axes) -> None:
+    """Draw each row's target and its interval, over its prediction."""
+    rows = np.random.default_rng(0).permutation(len(y))[:MAX_PLOTTED_INTERVALS]
+    x, y, (lower, upper) = predictions[rows], y[rows], bounds[rows].T
+    ax.vlines(x, lower, upper, color=BLUE, alpha=0.25, linewidth=1)
+    ax.scatter(x, y, s=9, color=np.where((lower <= y) & (y <= upper), BLUE, RED), linewidths=0)
+    ax.set(xlabel="prediction", ylabel="true value, and the interval")
 
 
 def draw_roc_curve(y: Any, scores: Any, weights: Any, *, ax: Axes) -> None:

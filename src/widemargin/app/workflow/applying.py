@@ -1,6 +1,6 @@
 """Applies a fitted model to a file: `evaluate`, `verify_file` and `predict_file`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from widemargin.app.workflow.matching import SchemaMatcher
 from widemargin.app.workflow.metrics import Evaluation, baseline_of, checked_metric
 from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.output_scores import ScoredRows, evaluation_for
-from widemargin.app.workflow.outputs import as_written, label_events
+from widemargin.app.workflow.prediction_table import PredictionTable
+from widemargin.app.workflow.reasons import Reasons
 from widemargin.app.workflow.schema import (
     PRECOMPUTED_INDEX,
     column_index,
@@ -28,9 +29,11 @@ from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.core.errors import DataError
 from widemargin.core.public import public
 from widemargin.core.streams import PathLike
-from widemargin.core.text import counted, listed, number_text, quoted
+from widemargin.core.text import counted, listed, quoted
 from widemargin.diagnostics.conditions import Verification
 from widemargin.diagnostics.proof import verify
+
+MOST_BACKGROUND_ROWS = 1000
 
 
 class LabelledRows(NamedTuple):
@@ -155,6 +158,8 @@ def predict_file(
     *,
     keep: Sequence[str] = (),
     scores: bool = False,
+    explain: bool = False,
+    background: Any = None,
     raw: bool = False,
     options: ReadOptions | None = None,
 ) -> list[str]:
@@ -163,19 +168,24 @@ def predict_file(
     A file is processed a chunk at a time, so memory does not grow with its rows.
 
     The output has the source's separator and decimal mark. Its columns are the prediction, any
-    probabilities, the decision value if `scores`, and the source's columns named in `keep`.
+    interval or probabilities, the decision value if `scores`, the three largest Shapley values if
+    `explain`, and the source's columns named in `keep`. `background` is a file or a data frame of
+    ordinary rows for those values, in the place of the model's own.
     Several targets have a column each, and several labels a probability and a decision value each.
     Unless `raw`, text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
     model = TableModel.around(model)
     options = options or ReadOptions()
+    if background is not None and not explain:
+        raise ValueError("A background is what --explain compares with. Pass that too.")
+    reasons = Reasons(model, _background_rows(model, background, options)) if explain else None
     with (
         open_data(source, options, model.schema.expected) as reader,
         table_output(output, reader.separator, raw) as write,
     ):
         matcher = SchemaMatcher(model.schema, reader, options)
         kept = list(dict.fromkeys(column_index(reader.file, matcher.names, name) for name in keep))
-        table = _PredictionTable(model, matcher, scores, kept)
+        table = PredictionTable(model, matcher, scores, reasons, kept)
         for chunk in reader.chunks:
             write(table.rows_for(chunk))
         if not table.n_predicted:
@@ -184,87 +194,12 @@ def predict_file(
     if table.n_empty:
         empty_rows = counted(table.n_empty, "row")
         notes.append(f"{empty_rows} of separators alone kept in place, with no prediction.")
-    return notes
+    return [*notes, reasons.note()] if reasons else notes
 
 
-class _PredictionTable:
-    """Makes the output rows of `predict_file`. `kept` has the indices of input columns to copy.
-
-    An empty row between rows of data gives an empty row, so that the output lines up with the
-    input. Empty rows before the first row of data and after the last are dropped.
-    """
-
-    def __init__(
-        self, model: TableModel, matcher: SchemaMatcher, scores: bool, kept: list[int]
-    ) -> None:
-        if scores and model.task not in (ONE_CLASS, MULTI_LABEL) and len(model.labels) != 2:
-            raise ValueError(
-                "A row has one decision value only where there are two classes or one."
-            )
-        self._model = model
-        self._matcher = matcher
-        self._kept = kept
-        self._with_probabilities = hasattr(model.estimator, "predict_proba")
-        self._with_scores = scores
-        self.n_predicted = self.n_empty = self._n_pending_empty = 0
-
-    def rows_for(self, chunk: Chunk) -> Iterator[Sequence[str]]:
-        """Yield the output for one chunk, with the header before the first prediction."""
-        has_data = chunk.has_data()
-        columns = self._columns(chunk.filter(has_data)) if has_data.any() else []
-        rows = zip(*columns, strict=True)
-        for is_data in has_data.tolist():
-            if not is_data:
-                self._n_pending_empty += bool(self.n_predicted)
-                continue
-            if not self.n_predicted:
-                yield self._header()
-            row = next(rows)
-            yield from [[""] * len(row)] * self._n_pending_empty
-            self.n_empty += self._n_pending_empty
-            self._n_pending_empty = 0
-            self.n_predicted += 1
-            yield row
-
-    def _header(self) -> list[str]:
-        model = self._model
-        header = ["inlier"] if model.task == ONE_CLASS else model.schema.target_names
-        events = label_events(model.schema) if model.task == MULTI_LABEL else []
-        if self._with_probabilities:
-            header += [f"P({label})" for label in events or model.labels]
-        if self._with_scores:
-            only = "decision value" if header[0] == "score" else "score"
-            header += [f"score({event})" for event in events] or [only]
-        for name in (self._matcher.names[index] for index in self._kept):
-            while name in header:  # a table with two columns of one name cannot be read
-                name += " (given)"
-            header.append(name)
-        return header
-
-    def _predicted_columns(self, predictions: Array) -> tuple[list[list[str]], list[Floats]]:
-        """Those of text, and those of numbers."""
-        model = self._model
-        if model.labels:
-            return [[model.labels[code] for code in predictions.tolist()]], []
-        if model.task == MULTI_LABEL:
-            written = as_written(model.schema, predictions)
-            return written.reshape(len(written), -1).T.tolist(), []
-        if predictions.size > len(predictions) and not model.schema.outputs:  # up to format 2
-            raise ValueError("This model has several targets. Predict with it from Python.")
-        return [], list(predictions.reshape(len(predictions), -1).T)
-
-    def _columns(self, chunk: Chunk) -> list[list[str]]:
-        """Predict the chunk, and return the output as columns of text."""
-        model = self._model
-        X = self._matcher.features(chunk, model.takes_any_width)
-        predictions, _, probabilities = model.answers(X, with_scores=self._with_probabilities)
-        columns, numbers = self._predicted_columns(predictions)
-        if probabilities is not None:
-            numbers += list(probabilities.T)
-        if self._with_scores:
-            numbers += list(model._decision_values(X).reshape(len(predictions), -1).T)
-        parser = self._matcher.parser
-        mark = parser.output_mark()
-        columns += [[number_text(value, mark) for value in each.tolist()] for each in numbers]
-        kept = (parser.with_own_mark(chunk.columns[index]) for index in self._kept)
-        return columns + [text.to_pylist() for text in kept]
+def _background_rows(model: TableModel, source: Any, options: ReadOptions) -> Matrix | None:
+    """A long file is sampled, since the time grows with its rows."""
+    if source is None:
+        return None
+    X = model._read(source, options)[:, : model.schema.width]
+    return X[np.sort(np.random.default_rng(0).permutation(X.shape[0])[:MOST_BACKGROUND_ROWS])]

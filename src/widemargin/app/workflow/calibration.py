@@ -1,4 +1,4 @@
-"""Sets a classifier's probabilities and its boundary, from decision values on held-out rows."""
+"""Sets a model's probabilities and its boundary, from decision values on held-out rows."""
 
 import copy
 from itertools import combinations
@@ -9,6 +9,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.diagnostics.models import final_step
+from widemargin.estimators.outliers import SVDD
 from widemargin.training.platt import fit_sigmoid
 
 # A decision function, named by the class on its positive side and that on its negative side. None
@@ -18,6 +19,8 @@ Sides = tuple[int, int | None]
 HeldOutValues = dict[Sides, Floats]
 # A boundary stays where it is unless each side has this many held-out rows.
 FEWEST_ROWS_TO_SHIFT = 5
+# A row that is this far from all support vectors stays an outlier, wherever the boundary moves.
+LEAST_CLOSENESS = 1e-12
 
 
 def _functions(svm: Any) -> list[Sides]:
@@ -80,6 +83,24 @@ def balancing_shifts(svm: Any, folds: list[HeldOutValues]) -> Floats:
             slope, offset = fit_sigmoid(f, n_positive, weights)
         shifts.append(-offset / slope if slope else 0.0)
     return np.array(shifts)
+
+
+def closeness(svm: Any, X: Matrix) -> Floats:
+    """sum(a K(x, z)) / sum(a), which is comparable among one-class models of different rows."""
+    return np.asarray((svm._decision_values(X)[:, 0] - svm.intercept_) / svm.dual_coef_.sum())
+
+
+def alarm_shift(svm: Any, held_out: Floats, weights: Floats | None) -> Floats:
+    """The shift that leaves a share ν of these values of `closeness` outside, where K(x, x) = 1.
+
+    A narrow kernel ranks rows well, but draws its boundary so tightly around the training rows that
+    far more than ν of new ones fall outside.
+    """
+    least = np.quantile(held_out, svm.nu, method="inverted_cdf", weights=weights)
+    least = max(least, LEAST_CLOSENESS)
+    # A sphere's boundary is not at 0, but where its expansion is sum(a) K(x, x) / 2.
+    boundary = 0.5 if isinstance(svm, SVDD) else 0.0
+    return np.asarray(svm.intercept_ + (least - boundary) * svm.dual_coef_.sum())
 
 
 class RankingScorer:

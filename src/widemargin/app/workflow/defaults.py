@@ -15,6 +15,7 @@ from widemargin.estimators.classifiers import SVC
 from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.estimators.outliers import OneClassSVM
 from widemargin.estimators.regressors import SVR
+from widemargin.search.contrast import refuse_other_choices
 
 DEFAULT_ONE_CLASS_NU = 0.05
 # A class is rare if the commonest is more than this many times as large.
@@ -102,3 +103,17 @@ def linear_rival(plan: TrainingPlan, fixed: frozenset[str]) -> Any:
         return clone(plan.estimator).set_params(kernel="linear")
     shared = fixed | {"class_weight", "random_state", "verbose"}
     return linear.set_params(**{name: own[name] for name in shared if name in own})
+
+
+def tuning_without_labels(
+    plan: TrainingPlan, fixed: frozenset[str], notes: list[str]
+) -> TrainingPlan:
+    """For one class, tuning chooses gamma, and then keeps the false alarms at ν."""
+    refuse_other_choices(plan.estimator, [])
+    if "gamma" in fixed:
+        raise ValueError("For one class, --tune chooses only gamma. Leave out --gamma or --tune.")
+    notes.append(
+        "Without labels, tuning chose the gamma whose kernel values vary most for their mean. "
+        f"Held-out folds place the boundary, to flag a share {plan.estimator.nu:g} of new rows."
+    )
+    return replace(plan, keeps_alarm_rate=True)

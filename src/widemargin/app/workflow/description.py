@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from widemargin.app.workflow.kernel_text import kernel_text
 from widemargin.app.workflow.metrics import METRICS, score_sentence
 from widemargin.app.workflow.schema import Column
+from widemargin.app.workflow.targets import ONE_CLASS
 from widemargin.core.certificate import Certificate
 from widemargin.kernels.records import KERNELS
 
@@ -16,6 +17,7 @@ SHOWN_PARAMETERS = (
     "nu",
     "alpha",
     "epsilon",
+    "quantile",
     "loss",
     "penalty",
     "class_weight",
@@ -107,8 +109,35 @@ def score_tables(figures: dict[str, Any]) -> list[ScoreTable]:
             for row in figures["targets"]
         ]
         header = ["target", "R²", "MAE", "RMSE", "RMSE of the mean"]
+        if "interval" in figures:
+            header += ["interval's coverage", "its width"]
+            for row, own in zip(rows, figures["targets"], strict=True):
+                row += [own["coverage"], f"{own['width']:.4g}"]
         tables.append(ScoreTable("By target", header, rows))
     return tables
+
+
+def facts_of(table: Any) -> dict[str, Any]:
+    """The result of `describe`, for a `TableModel`."""
+    svm, label_of = table.machine, dict(zip(table.classes.tolist(), table.labels, strict=True))
+    return {
+        **({"alert": table.summary["alert"]} if "alert" in table.summary else {}),  # to come first
+        "estimator": type(svm).__name__,
+        "parameters": shown_parameters(svm, label_of, table.schema.output_names),
+        "task": table.task,
+        "target": table.schema.target,
+        **({"targets": column_facts(table.schema.outputs)} if table.schema.outputs else {}),
+        "labels": table.labels,
+        "features": table.schema.width,
+        "columns": column_facts(table.schema.columns),
+        "support_vectors": len(svm.support_) if hasattr(svm, "support_") else None,
+        "threshold": table.threshold,
+        **({} if table.coverage is None else {"interval": table.coverage}),
+        **({} if table.shifts is None else {"shifts": table.shifts.tolist()}),
+        "certificate": certificate_figures(svm.certificate_),
+        "verdict": certificate_sentence(svm.certificate_),
+        **{name: value for name, value in table.summary.items() if name != "trivial"},
+    }
 
 
 def description_lines(facts: dict[str, Any]) -> list[str]:
@@ -124,7 +153,10 @@ def description_lines(facts: dict[str, Any]) -> list[str]:
         model += f" and the threshold {facts['threshold']:.4g}"
     if any(shifts := facts.get("shifts", ())):
         moved = f"boundary moved to f = {shifts[0]:.4g}" if len(shifts) == 1 else "boundaries moved"
-        model += f", and its {moved} for balanced accuracy"
+        is_for_alarms = facts["task"] == ONE_CLASS
+        model += f", and its {moved} for {'new rows' if is_for_alarms else 'balanced accuracy'}"
+    if "interval" in facts:
+        model += f". It also gives {100 * facts['interval']:g}% intervals"
     score = [str(facts["alert"])] if "alert" in facts else []
     score += [score_sentence(facts["evaluation"])] if "evaluation" in facts else []
     score += [str(facts["split"])] if "split" in facts else []

@@ -136,6 +136,15 @@ class Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """`categories_`, also for format 1."""
         return getattr(self, "categories_", None) or [np.arange(n) for n in self.sizes if n]
 
+    def _source_columns(self) -> Indices:
+        """For each output, the column that it is made from."""
+        if hasattr(self, "scaled_"):
+            return np.arange(self.n_features_in_)
+        n_words = [len(self.vectorisers_[at].vocabulary_) for at in range(len(self.texts))]
+        one_hot = np.flatnonzero(self.sizes).repeat(list(map(len, self.kept_categories)))
+        words = np.array(self.texts, np.intp).repeat(n_words)
+        return np.concatenate([np.flatnonzero(self.is_number), one_hot, self.gappy_, words])
+
     def transform(self, X: Matrix) -> Matrix:
         if hasattr(self, "scaled_"):
             return self._transform_sparse(X)

@@ -57,7 +57,7 @@ def split(
             what, cure = "distinct rows", "Add rows"
         raise DataError(
             f"There are too few {what} to hold any out, and still train on two classes or "
-            f"two rows. {cure}. Each of scoring, --tune, --probability and "
+            f"two rows. {cure}. Each of scoring, --tune, --probability, --interval and "
             "--threshold auto splits the rows again, so leave some out; --folds 0 only fits."
         )
     return usable

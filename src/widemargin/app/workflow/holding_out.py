@@ -168,7 +168,9 @@ class HeldOutFits:
         annotations = Annotations(*_joined([rows.annotations for rows in self._held_out]))
         data, y = self._data, np.concatenate([rows.y for rows in self._held_out])
         baselines = baseline if data.times is None else self._earlier_baselines()
-        unfitted = TableModel(data.schema, self._plan.estimator, data.labels)
+        unfitted = TableModel(
+            data.schema, self._plan.estimator, data.labels, coverage=self._plan.coverage
+        )
         rows = ScoredRows(y, Answers(*answers), annotations, self._unknown_labels, self._method)
         return evaluation_for(unfitted, self._plan.metric, rows, baselines)
 

@@ -38,6 +38,8 @@ class Answers(NamedTuple):
         For two classes or one: the decision value, or the positive class's probability if the
         model has probabilities. A threshold applies to this.
     probabilities : array of shape (n_samples, n_classes) or None
+    bounds : array of shape (n_samples, 2) or None
+        The lower and the upper end of a regression's interval.
 
     For several targets or labels, each of these has a column for each. A label is 0 or 1.
     """
@@ -45,6 +47,7 @@ class Answers(NamedTuple):
     predictions: Array
     scores: Floats | None = None
     probabilities: Floats | None = None
+    bounds: Floats | None = None
 
 
 class Metric(NamedTuple):
@@ -210,6 +213,11 @@ class Evaluation:
     targets : list of dict or None
         For several regression targets: each one's R², its errors in its own units, and the root
         mean squared error of its mean. `score` is the mean of their R².
+    mae, rmse : float or None
+        For one regression target: the mean absolute and the root mean squared error, in its units.
+    interval : dict or None
+        The `level` that the intervals were trained for, their `coverage` of these rows, and their
+        mean `width`. Several targets have their own coverage and width in `targets`.
     """
 
     metric: str
@@ -225,13 +233,17 @@ class Evaluation:
     alert: str | None = None
     scores: list[dict[str, Any]] | None = None
     targets: list[dict[str, Any]] | None = None
+    mae: float | None = None
+    rmse: float | None = None
+    interval: dict[str, float] | None = None
 
     def as_dict(self) -> dict[str, Any]:
         names = "metric", "score", "spread", "baseline", "method", "classes"
-        tables = {name: rows for name in ("scores", "targets") if (rows := getattr(self, name))}
+        optional = "scores", "targets", "mae", "rmse", "interval"
+        more = {name: own for name in optional if (own := getattr(self, name)) is not None}
         alert = {"alert": self.alert} if self.alert else {}
         figures = {name: getattr(self, name) for name in names}
-        return {**alert, **figures, **tables, "rows": len(self.y)}
+        return {**alert, **figures, **more, "rows": len(self.y)}
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self.alert, score_sentence(self.as_dict())]))
@@ -251,8 +263,21 @@ def score_sentence(figures: dict[str, Any]) -> str:
     baseline_score = round(figures["baseline"], 4) + 0.0  # adding 0 turns -0 into 0
     return (
         f"{title} {figures['score']:.4g} ± {figures['spread']:.2g} on {figures['rows']:,} rows "
-        f"{figures['method']}. {baseline} {baseline_score:.4g}."
+        f"{figures['method']}. {baseline} {baseline_score:.4g}.{_errors_sentence(figures)}"
     )
+
+
+def _errors_sentence(figures: dict[str, Any]) -> str:
+    """What there is to say of a regression's errors and intervals, after a space."""
+    text = ""
+    if "mae" in figures:
+        errors = f"MAE is {figures['mae']:.4g} and RMSE {figures['rmse']:.4g}"
+        text = f" In the target's units, {errors}."
+    if interval := figures.get("interval"):
+        width = f", and are {interval['width']:.4g} wide on average" if "width" in interval else ""
+        level = f"{100 * interval['level']:g}%"
+        text += f" The {level} intervals cover {interval['coverage']:.1%} of the rows{width}."
+    return text
 
 
 def evaluation_of(

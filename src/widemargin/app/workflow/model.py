@@ -6,21 +6,16 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from widemargin.app.io.chunks import LABEL_COLUMN
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
 from widemargin.app.workflow.calibration import with_shifts
-from widemargin.app.workflow.description import (
-    certificate_figures,
-    certificate_sentence,
-    column_facts,
-    description_lines,
-    shown_parameters,
-)
+from widemargin.app.workflow.description import description_lines, facts_of
+from widemargin.app.workflow.effects import Effects
+from widemargin.app.workflow.intervals import ErrorBand, bounds_of
 from widemargin.app.workflow.matching import SchemaMatcher
 from widemargin.app.workflow.metrics import Answers
 from widemargin.app.workflow.outputs import (
@@ -39,12 +34,15 @@ from widemargin.core.persistence import Persistent
 from widemargin.core.public import public
 from widemargin.core.text import number_text
 from widemargin.estimators.svm import SupportVectorMachine
+from widemargin.explaining.shapley import ShapleyValues
+from widemargin.interop.parts import is_scikit_learns_svm
 from widemargin.saving.allowed import class_named
 from widemargin.saving.checks import require
 from widemargin.saving.libsvm import LOSES_PREPROCESSING, LibsvmExport
 from widemargin.saving.libsvm_rows import with_n_columns
 
 HOLDS_ONE_OUTPUT = "it holds one target or label. Train a model for each, or convert to ONNX"
+LOSES_INTERVALS = "its intervals would be lost. Train it without --interval"
 
 
 @public
@@ -67,7 +65,10 @@ class TableModel(Persistent):
         The held-out scores, and the notes of its training.
     shifts : array or None
         What the model subtracts from each of the SVM's decision functions, to move the boundaries
-        for a rare class. `estimator` is without them, so that it stays the optimum of its problem.
+        for a rare class or a tuned one-class model. `estimator` is without them, so that it stays
+        the optimum of its problem.
+    coverage : float or None
+        The share of rows that `predict_interval` is to cover, if it was trained for that.
     """
 
     schema: Schema
@@ -81,6 +82,11 @@ class TableModel(Persistent):
     threshold: float | None = None
     summary: dict[str, Any] = field(default_factory=dict)
     shifts: Floats | None = None
+    coverage: float | None = None
+    # One for each target, if there is a `coverage`.
+    intervals: list[ErrorBand] | None = None
+    # Ordinary rows as the SVM gets them, with which Shapley values compare a row by default.
+    background: Matrix | None = field(default=None, repr=False)
 
     _derived_attributes = ("_plain_records", "_shifted")
 
@@ -93,7 +99,7 @@ class TableModel(Persistent):
         if not hasattr(model, "predict"):
             raise ValueError(f"This {type(model).__name__} cannot predict.")
         machine = model[-1] if isinstance(model, Pipeline) else model
-        if _is_scikit_learns_svm(machine):
+        if is_scikit_learns_svm(machine):
             from widemargin.interop.converting import from_sklearn  # which few callers need
 
             return cls.around(from_sklearn(model))
@@ -174,16 +180,51 @@ class TableModel(Persistent):
         row: a label as text, a regression value, or for one class 1 or -1. Several targets have a
         column each. Labels that the training file listed come as such lists: "1,3".
         """
+        if (X := self._rows_of(source, options)) is None:
+            return self._as_written(self._no_predictions())
+        return self._as_written(self.answers(X).predictions)
+
+    def predict_interval(self, source: Any, options: ReadOptions | None = None) -> Floats:
+        """For the rows that `predict` takes: its shape, and a last axis of (lower, upper)."""
+        if not self.intervals:
+            raise ValueError("This model has no intervals. Train a regression with interval=0.9.")
+        if (X := self._rows_of(source, options)) is None:
+            return np.empty((*self._no_predictions().shape, 2))
+        return bounds_of(self.intervals, X, self.answers(X).predictions)
+
+    def _shapley_values(self, source: Any, background: Any) -> ShapleyValues:
+        """Each of the two is a source for `predict`, or a `Dataset` of the model's own columns."""
+        if background is not None:
+            background = self._rows_to_explain(background)[:, : self.schema.width]
+        return Effects(self, background).shapley_values(self._rows_to_explain(source))
+
+    def _rows_to_explain(self, source: Any) -> Matrix:
+        if not hasattr(source, "needs_encoding"):
+            X = self._rows_of(source, None)
+        elif (source.schema.columns, source.X.shape[1]) == (self.schema.columns, self.schema.width):
+            X = source.X
+        else:
+            raise ValueError(
+                "This Dataset has other columns than the model. Pass its file instead."
+            )
+        if X is None:
+            raise ValueError("Shapley values need one row or more, in X and in the background.")
+        return X
+
+    def _rows_of(self, source: Any, options: ReadOptions | None) -> Matrix | None:
+        """In the form of a `Dataset`'s X. None for an empty list."""
         if isinstance(source, list | tuple) and any(isinstance(row, str) for row in source):
             raise TypeError(f"Pass each row as a dict, such as {{{self.schema.names[0]!r}: ...}}.")
-        records = as_records(source)
-        if records == []:
-            shape = (0, len(self.schema.outputs)) if self.schema.outputs else (0,)
-            return self._as_written(np.empty(shape, np.intp if self.labels else np.float64))
+        if (records := as_records(source)) == []:
+            return None
         X = self._plain_records.features(records) if records and options is None else None
         if X is None:
             X = self._read(as_columns(records) if records else source, options or ReadOptions())
-        return self._as_written(self.answers(X).predictions)
+        return X
+
+    def _no_predictions(self) -> Array:
+        shape = (0, len(self.schema.outputs)) if self.schema.outputs else (0,)
+        return np.empty(shape, np.intp if self.labels else np.float64)
 
     def _as_written(self, predictions: Array) -> Array:
         if self.schema.outputs:
@@ -200,10 +241,12 @@ class TableModel(Persistent):
             return matcher.features(reader.read_all(), self.takes_any_width)
 
     def answers(self, X: Matrix, with_scores: bool = False) -> Answers:
-        """Predict rows in the form of a `Dataset`'s X, with scores and probabilities if asked."""
+        """Predict rows in the form of a `Dataset`'s X, with all else that it gives if asked."""
         estimator = self._for_width(X.shape[1])
         if self.task == REGRESSION:
-            return Answers(estimator.predict(X) * self.target_spread + self.target_centre)
+            f = estimator.predict(X) * self.target_spread + self.target_centre
+            intervals = self.intervals if with_scores else None
+            return Answers(f, bounds=bounds_of(intervals, X, f) if intervals else None)
         if self.task == MULTI_LABEL:
             return label_answers(estimator, X, with_scores)
         if self.task == ONE_CLASS:
@@ -258,6 +301,8 @@ class TableModel(Persistent):
             obstacles.append(LOSES_PREPROCESSING)
         if self.threshold is not None:
             obstacles.append("its threshold would be lost")
+        if self.intervals:
+            obstacles.append(LOSES_INTERVALS)
         return LibsvmExport(self.shifted_estimator, self.labels, self.schema.first_index, obstacles)
 
     def _onnx_export(self) -> bytes:
@@ -267,6 +312,8 @@ class TableModel(Persistent):
 
         if type(self) is not TableModel:
             raise refusal(f"{type(self).__name__} is a subclass, whose own code would be lost")
+        if self.intervals:
+            raise refusal(LOSES_INTERVALS)
         schema, estimator = self.schema, self.shifted_estimator
         if self.task == REGRESSION:
             return exporting.regressor_file(
@@ -316,11 +363,17 @@ class TableModel(Persistent):
             svm = self.machine
             n_functions = len(svm.intercept_ if hasattr(svm, "support_") else svm.coef_)
             is_whole = np.shape(self.shifts) == (n_functions,) and np.isfinite(self.shifts).all()
-            require(is_whole and bool(self.labels), "a shift of the boundary")
+            require(is_whole and (self.labels or self.task == ONE_CLASS), "a shift of the boundary")
+        if self.intervals or self.coverage is not None:
+            kinds = list(map(type, self.intervals or ()))
+            has_each = kinds == [ErrorBand] * len(schema.target_names) and self.task == REGRESSION
+            require(has_each and 0 < (self.coverage or 0) < 1, "an interval")
+        if self.background is not None:
+            require(self.background.shape[1:] == (self.machine.n_features_in_,), "the background")
         # Whatever else is wrong shows in one prediction, or in the description.
         if not schema.sparse:
-            self._on_processor().answers(schema.blank_rows(1))
-        description_lines(describe(self))
+            self._on_processor().answers(schema.blank_rows(1), with_scores=bool(self.intervals))
+        description_lines(facts_of(self))
 
     def _on_processor(self) -> "TableModel":
         """A copy that needs no GPU, which the machine that loads a model may lack."""
@@ -329,53 +382,6 @@ class TableModel(Persistent):
         if hasattr(copied.machine, "device"):
             copied.machine.device = None
         return copied
-
-
-@public
-def describe(model: Any) -> dict[str, Any]:
-    """Return a fitted model's parameters, columns, certificate and scores, as a dict for JSON.
-
-    The model is a `TableModel`, or an SVM, ours or scikit-learn's, alone or in a pipeline.
-    """
-    table = _as_table(model)
-    svm, label_of = table.machine, dict(zip(table.classes.tolist(), table.labels, strict=True))
-    return {
-        **({"alert": table.summary["alert"]} if "alert" in table.summary else {}),  # to come first
-        "estimator": type(svm).__name__,
-        "parameters": shown_parameters(svm, label_of, table.schema.output_names),
-        "task": table.task,
-        "target": table.schema.target,
-        **({"targets": column_facts(table.schema.outputs)} if table.schema.outputs else {}),
-        "labels": table.labels,
-        "features": table.schema.width,
-        "columns": column_facts(table.schema.columns),
-        "support_vectors": len(svm.support_) if hasattr(svm, "support_") else None,
-        "threshold": table.threshold,
-        **({} if table.shifts is None else {"shifts": table.shifts.tolist()}),
-        "certificate": certificate_figures(svm.certificate_),
-        "verdict": certificate_sentence(svm.certificate_),
-        **{name: value for name, value in table.summary.items() if name != "trivial"},
-    }
-
-
-def _as_table(model: Any) -> TableModel:
-    if isinstance(model, TableModel):
-        return model
-    model = getattr(model, "best_estimator_", model)
-    svm = model[-1] if isinstance(model, Pipeline) else model
-    if isinstance(svm, BaseEstimator):
-        check_is_fitted(svm)
-    is_svm = hasattr(svm, "certificate_") or _is_scikit_learns_svm(svm)
-    if not (is_svm and hasattr(model, "n_features_in_")):
-        raise ValueError(
-            "Only an SVM can be described, alone or at the end of a pipeline that takes numbers. "
-            f"Take the SVM out of this {type(model).__name__}, and describe it from Python."
-        )
-    return TableModel.around(model)
-
-
-def _is_scikit_learns_svm(estimator: Any) -> bool:
-    return type(estimator).__module__.startswith("sklearn.svm.")
 
 
 def without_names(estimator: Any) -> Any:

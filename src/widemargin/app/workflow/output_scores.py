@@ -1,8 +1,9 @@
-"""Scores several targets or labels: by one metric, as `metrics.py` does, and in tables."""
+"""Scores any model by one metric, as `metrics.py` does, and adds what suits its outputs."""
 
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from statistics import mean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from widemargin.app.workflow.metrics import (
     score_of,
 )
 from widemargin.app.workflow.model import TableModel
-from widemargin.app.workflow.targets import MULTI_LABEL
+from widemargin.app.workflow.targets import MULTI_LABEL, REGRESSION
 from widemargin.core.arrays import Array, Floats, Indices
 
 
@@ -42,9 +43,16 @@ def evaluation_for(
     if model.task == MULTI_LABEL:
         return _evaluation_of_labels(metric, rows, model.schema.output_names)
     found = evaluation_of(metric, y, answers, annotations, model.labels, baseline, method)
+    if model.task != REGRESSION:
+        return found
+    table = _target_table(rows, model.schema.target_names, baseline)
+    if model.coverage:
+        interval = {"level": model.coverage, "coverage": mean(own["coverage"] for own in table)}
+        width = {} if model.schema.outputs else {"width": table[0]["width"]}
+        found = replace(found, interval=interval | width)
     if model.schema.outputs:
-        return replace(found, targets=_target_table(rows, model.schema.output_names, baseline))
-    return found
+        return replace(found, targets=table)
+    return replace(found, mae=table[0]["mae"], rmse=table[0]["rmse"])
 
 
 def _target_table(
@@ -60,7 +68,19 @@ def _target_table(
         mae=metrics.mean_absolute_error(y, answers.predictions, **each),
         rmse=metrics.root_mean_squared_error(y, answers.predictions, **each),
         baseline_rmse=metrics.root_mean_squared_error(y, np.full(y.shape, baseline), **each),
+        **(
+            {}
+            if answers.bounds is None
+            else _interval_scores(y, answers.bounds, annotations.weights)
+        ),
     )
+
+
+def _interval_scores(y: Floats, bounds: Floats, weights: Floats | None) -> dict[str, Floats]:
+    """Each target's share of rows within their bounds, and the mean distance between those."""
+    y, (lower, upper) = y.reshape(len(y), -1), np.moveaxis(bounds.reshape(len(y), -1, 2), 2, 0)
+    by_row: dict[str, Array] = {"coverage": (lower <= y) & (y <= upper), "width": upper - lower}
+    return {name: np.average(own, axis=0, weights=weights) for name, own in by_row.items()}
 
 
 def _evaluation_of_labels(metric: str, rows: ScoredRows, names: list[str]) -> Evaluation:
@@ -93,7 +113,7 @@ def _never_giving(answers: Answers, n_more: int) -> Answers:
             None if values is None else np.pad(values, ((0, 0), (0, n_more)), constant_values=fill)
         )
 
-    predictions, scores, probabilities = answers
+    predictions, scores, probabilities, _ = answers
     least = -1.0 if probabilities is None else 0.0
     return Answers(padded(predictions, 0) > 0, padded(scores, least), padded(probabilities, 0))
 

@@ -36,7 +36,8 @@ def with_numbered_outputs(schema: Schema, machine: Any) -> Schema:
     numbers = range(count_outputs(machine))
     if is_classifier(machine):
         return replace(schema, outputs=[listed_label(str(k)) for k in numbers])
-    targets = [f"target {k + 1}" for k in numbers]
+    targets = [f"quantile {quantile:g}" for quantile in getattr(machine, "quantiles_", ())]
+    targets = targets or [f"target {k + 1}" for k in numbers]
     file_names = [*(column.name for column in schema.columns), *targets]
     return replace(schema, target=None, outputs=list(map(Column, targets)), file_names=file_names)
 

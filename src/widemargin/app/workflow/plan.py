@@ -19,7 +19,9 @@ from sklearn.pipeline import Pipeline
 from widemargin.app.workflow.calibration import (
     HeldOutValues,
     RankingScorer,
+    alarm_shift,
     balancing_shifts,
+    closeness,
     held_out_values,
     set_sigmoids,
 )
@@ -27,11 +29,18 @@ from widemargin.app.workflow.copies import Copies
 from widemargin.app.workflow.dataset import Dataset
 from widemargin.app.workflow.encoder import Encoder
 from widemargin.app.workflow.folds import Fold, random_folds, rarest_labels, split
+from widemargin.app.workflow.intervals import (
+    ErrorBand,
+    HeldOutErrors,
+    fit_interval,
+    refuse_too_few_rows,
+    rows_needed,
+)
 from widemargin.app.workflow.kernel_text import columns_of_counts
 from widemargin.app.workflow.metrics import METRICS, Answers, score_of
 from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
-from widemargin.app.workflow.targets import CLASSIFIER_TASKS, REGRESSION
+from widemargin.app.workflow.targets import CLASSIFIER_TASKS, ONE_CLASS, REGRESSION
 from widemargin.app.workflow.tuning import Choices, Tuning, tuned
 from widemargin.backends.selection import default_backend
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
@@ -48,6 +57,8 @@ N_THRESHOLD_QUANTILES = 200
 ENOUGH_ROWS_TO_SHIFT = 200
 # With a smaller share of repeated rows, it hardly matters to probabilities how those are split.
 NEGLIGIBLE_REPEATS = 0.02
+# So many held-out errors fix an interval's coverage to half a percent, and are quick to fit.
+MOST_INTERVAL_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,8 @@ class TrainingPlan:
     """The arguments of `train`, and the fits that follow from them.
 
     `estimator` is unfitted and has no preprocessing. `choices` is None without tuning.
-    `shifts_boundary` asks for `balancing_shifts`. In the methods, `rows` are indices into `data.X`.
+    `shifts_boundary` asks for `balancing_shifts`, `keeps_alarm_rate` for `alarm_shift`, and
+    `coverage` for intervals. In the methods, `rows` are indices into `data.X`.
     """
 
     data: Dataset
@@ -68,6 +80,8 @@ class TrainingPlan:
     copies: Copies
     seed: int
     verbose: bool
+    coverage: float | None = None
+    keeps_alarm_rate: bool = False
 
     def features(self, rows: Indices, training_rows: Indices) -> Matrix:
         """Return these rows of X, for a model of the training rows."""
@@ -78,10 +92,13 @@ class TrainingPlan:
         """A precomputed kernel keeps only the training rows' columns."""
         return X[:, training_rows] if self.data.schema.first_index == PRECOMPUTED_INDEX else X
 
-    def folds(self, rows: Indices, n_folds: int = HOLD_OUT_FOLDS) -> list[Fold]:
+    def folds(
+        self, rows: Indices, n_folds: int = HOLD_OUT_FOLDS, keeps_to_time: bool = True
+    ) -> list[Fold]:
         """Return (train, test) that respect groups, times and copies, as positions in `rows`."""
         ties = None if self.copies.ties is None else self.copies.ties[rows]
         annotations = self.data.annotations.take(rows)
+        annotations = annotations if keeps_to_time else annotations._replace(times=None)
         return split(self.classes(rows), annotations, n_folds, self.seed, ties)
 
     def classes(self, rows: Indices) -> Indices:
@@ -119,10 +136,55 @@ class TrainingPlan:
             set_sigmoids(model.machine, held_out)
         if self.shifts_boundary and held_out:
             model.shifts = balancing_shifts(model.machine, held_out)
+        if self.keeps_alarm_rate:
+            model.shifts = self._alarm_shift(model.machine, rows)
         model.threshold = (
             self._best_threshold(rows) if isinstance(self.threshold, str) else self.threshold
         )
+        if self.coverage:
+            model.coverage, model.intervals = self.coverage, self._intervals(rows, self.coverage)
         return model
+
+    def _alarm_shift(self, svm: Any, rows: Indices) -> Floats:
+        """The shift with which a one-class model flags a share ν of held-out rows."""
+        plain, tests, scores = replace(self, keeps_alarm_rate=False), [], []
+        for train, test in self.folds(rows):
+            model = plain.fit_without_tuning(rows[train])
+            scores.append(closeness(*final_step(model.estimator, self.data.X[rows[test]])))
+            tests.append(rows[test])
+        return alarm_shift(svm, np.concatenate(scores), self._weights(np.concatenate(tests)))
+
+    def _intervals(self, rows: Indices, coverage: float) -> list[ErrorBand]:
+        """One for each target, from the errors of models that are fitted on the plan's folds."""
+        data, most_rows = self.data, max(MOST_INTERVAL_ROWS, 10 * rows_needed(coverage))
+        assert data.y is not None
+        held_out, predictions = self._held_out_predictions(rows, most_rows)
+        some = np.random.default_rng(self.seed).permutation(len(held_out))[:most_rows]
+        held_out, predictions = held_out[some], predictions[some].reshape(len(some), -1)
+        refuse_too_few_rows(coverage, len(held_out))
+        # To split by both groups and times once more would leave hardly any rows.
+        folds = self.folds(held_out, keeps_to_time=data.groups is None)
+        weights = np.ones(len(some)) if data.weights is None else data.weights[held_out]
+        X, errors = data.X[held_out], data.y[held_out].reshape(len(some), -1) - predictions
+        running = {"n_jobs": self.estimator.n_jobs, "max_time": self.estimator.max_time}
+        return [
+            fit_interval(HeldOutErrors(X, *own, weights), folds, data.schema, coverage, **running)
+            for own in zip(predictions.T, errors.T, strict=True)
+        ]
+
+    def _held_out_predictions(self, rows: Indices, enough: int) -> tuple[Indices, Floats]:
+        """Rows of some weight, and their predictions. Of independent ones, it stops at `enough`."""
+        plain, tests, predictions = replace(self, coverage=None), [], []
+        are_independent = self.data.groups is None and self.data.times is None
+        for train, test in self.folds(rows):
+            X = self.features(rows[test], rows[train])
+            predictions.append(plain.fit_without_tuning(rows[train]).answers(X).predictions)
+            tests.append(rows[test])
+            if are_independent and sum(map(len, tests)) >= enough:
+                break
+        held_out = np.concatenate(tests)
+        kept = slice(None) if self.data.weights is None else self.data.weights[held_out] > 0
+        return held_out[kept], np.concatenate(predictions)[kept]
 
     def _held_out_values(self, rows: Indices) -> list[HeldOutValues]:
         """Those of the plan's own folds, if the boundary or the probabilities need them.
@@ -174,6 +236,8 @@ class TrainingPlan:
             n_folds = math.ceil(len(rows) / MAX_TUNING_ROWS) * HOLD_OUT_FOLDS
             folds = random_folds(self.classes(rows), n_folds, self.seed)
             rows = rows[np.sort(np.concatenate([test for _, test in folds[:HOLD_OUT_FOLDS]]))]
+        if self.data.task == ONE_CLASS and self.data.weights is not None:
+            rows = rows[self.data.weights[rows] > 0]  # the search takes no other account of them
         folds = self.folds(rows)
 
         def search(estimator: Any, fixed: frozenset[str]) -> SearchCV:
@@ -197,6 +261,8 @@ class TrainingPlan:
         metric, weights = METRICS[self._tuning_metric], self._weights(rows)
         scoring = metric.scoring or make_scorer(metric.function, greater_is_better=metric.sign > 0)
         scorer = get_scorer(scoring) if self._tuning_metric == self.metric else RankingScorer()
+        if self.data.task == ONE_CLASS:  # `SearchCV` has a score that needs no labels
+            scoring = scorer = weights = None
         search = SearchCV(model.estimator, scoring=scorer, **options)
         search._fixed = fixed
         search.n_jobs = self.estimator.n_jobs

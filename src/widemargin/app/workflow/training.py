@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,8 @@ from widemargin.app.workflow.alerts import (
     unscored_alert,
     weight_warnings,
 )
-from widemargin.app.workflow.copies import Copies, find_copies
+from widemargin.app.workflow.arguments import check_arguments, check_interval, check_splitting
+from widemargin.app.workflow.copies import find_copies
 from widemargin.app.workflow.dataset import Dataset
 from widemargin.app.workflow.defaults import (
     RARE_CLASS_RATIO,
@@ -26,9 +26,11 @@ from widemargin.app.workflow.defaults import (
     default_estimator,
     linear_rival,
     serving_rare_classes,
+    tuning_without_labels,
 )
 from widemargin.app.workflow.description import description_lines
-from widemargin.app.workflow.encoder import SCALINGS
+from widemargin.app.workflow.effects import default_background
+from widemargin.app.workflow.facts import describe
 from widemargin.app.workflow.folds import split_sentence
 from widemargin.app.workflow.holding_out import HeldOutFits
 from widemargin.app.workflow.importance import leak_warnings
@@ -37,7 +39,7 @@ from widemargin.app.workflow.metrics import (
     baseline_of,
     checked_metric,
 )
-from widemargin.app.workflow.model import TableModel, describe
+from widemargin.app.workflow.model import TableModel
 from widemargin.app.workflow.outputs import naming_outputs
 from widemargin.app.workflow.plan import TrainingPlan
 from widemargin.app.workflow.schema import PRECOMPUTED_INDEX
@@ -48,7 +50,6 @@ from widemargin.app.workflow.targets import (
     REGRESSION,
     class_factors,
     label_factors,
-    task_of,
 )
 from widemargin.app.workflow.text import telling_words, telling_words_of_outputs
 from widemargin.app.workflow.tuning import Choices
@@ -58,8 +59,6 @@ from widemargin.core.text import counted, listed, quoted
 from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.kernels.records import KERNELS
 from widemargin.search.searchcv import SearchCV
-
-MIN_TRAINING_ROWS = 4
 
 
 @public
@@ -107,6 +106,7 @@ def train(
     fixed: Collection[str] = (),
     metric: str | None = None,
     threshold: float | str | None = None,
+    interval: float | None = None,
     scale: str = "standard",
     class_weight: Mapping[Any, float] | str | None = None,
     copies: str = "auto",
@@ -129,12 +129,15 @@ def train(
         free text it is linear. A dict has parameters for the default, which tuning leaves alone.
     tune : bool
         Whether to search for C or ν, gamma, epsilon and class weights, other than those named in
-        `fixed`. Unless you give an estimator or a kernel, a linear model competes too.
+        `fixed`. Unless you give an estimator or a kernel, a linear model competes too. For one
+        class it chooses gamma, and held-out folds place the boundary.
     metric : str, optional
         To tune by and to report. The default is accuracy, balanced accuracy where a class is rare,
         micro F1 for a multi-label model, or R².
     threshold : float or "auto", optional
         For two classes. See `TableModel`. "auto" chooses it by the metric, on held-out folds.
+    interval : float, optional
+        For a regression: the share of new rows, such as 0.9, that `predict_interval` is to cover.
     scale : {"standard", "range", "none"}
         Features to mean 0 and variance 1, to [-1, 1], or as they are. All but "none" also
         standardise a regression target, so C and epsilon are in its standard deviations.
@@ -160,9 +163,10 @@ def train(
     may_be_linear = estimator is None or isinstance(estimator, Mapping)
     estimator = _prepared_estimator(data, estimator, class_weight, seed, verbose)
     scale = "none" if data.schema.first_index == PRECOMPUTED_INDEX else scale
-    _check_arguments(data, estimator, tune, threshold, scale)
+    check_arguments(data, estimator, threshold, scale)
+    check_interval(data, interval)
     repeats = find_copies(data, getattr(estimator, "kernel", None), copies)
-    _check_splitting(data, repeats, folds, test, needs_splits=tune or threshold == "auto")
+    check_splitting(data, repeats, folds, test, tune or threshold == "auto" or bool(interval))
     notes = [*data.notes, _task_sentence(data)]
     record = KERNELS.get(str(getattr(estimator, "kernel", None)))
     if record and record.takes_counts and scale == "standard":
@@ -173,16 +177,18 @@ def train(
         notes.append("A class is rare, so the metric is balanced accuracy; --metric changes that.")
     metric = checked_metric(metric, data.task, len(data.labels), bool(data.schema.outputs))
     plan = TrainingPlan(
-        data, estimator, scale, metric, None, threshold, False, repeats, seed, verbose
+        data, estimator, scale, metric, None, threshold, False, repeats, seed, verbose, interval
     )
     has_weights = class_weight is not None or getattr(estimator, "class_weight", None) is not None
     may_weigh = data.task in CLASSIFIER_TASKS and not has_weights and "class_weight" not in fixed
     plan = serving_rare_classes(plan, notes) if may_weigh else plan
     if tune:
-        rival = linear_rival(plan, fixed) if may_be_linear else None
+        rival = linear_rival(plan, fixed) if may_be_linear and data.y is not None else None
         # A shift does the work of other weights, and is reliable only from balanced ones.
         is_uneven = class_imbalance(data) > UNEVEN_CLASS_RATIO and not plan.shifts_boundary
         plan = replace(plan, choices=Choices(fixed, rival, may_weigh and is_uneven))
+    if tune and data.task == ONE_CLASS:
+        plan = tuning_without_labels(plan, fixed, notes)
     try:
         return _carried_out(plan, folds, test, options, notes)
     except ValueError as error:
@@ -227,6 +233,7 @@ def _carried_out(
         "notes": notes,
         "warnings": messages,
     }
+    model.background = default_background(model, data.X, data.weights, plan.seed)
     search = tuning.search if tuning else None
     return Training(model, evaluation, importance, search, notes, messages, data, alert)
 
@@ -284,71 +291,3 @@ def _task_sentence(data: Dataset) -> str:
     classes = f"{len(data.labels)} classes: {listed(data.labels)}"
     positive = f" The positive one is {quoted(data.labels[1])}." if len(data.labels) == 2 else ""
     return f"Classification of {target} from {features}; {classes}.{positive}"
-
-
-def _check_arguments(data: Dataset, estimator: Any, tune: bool, threshold: Any, scale: str) -> None:
-    """Raise, before any fit, if the arguments of `train` do not suit the data or each other."""
-    task = task_of(estimator, bool(data.schema.outputs))
-    if task != data.task:
-        raise ValueError(
-            f"{type(estimator).__name__} is for {task}, and the data was read for {data.task}."
-        )
-    if tune and task == ONE_CLASS:
-        raise ValueError(
-            "Tuning needs labels to score by, and one-class data has none. Set nu and gamma."
-        )
-    if data.schema.outputs:
-        _refuse_what_needs_one_target(estimator, threshold, task)
-    if threshold is not None and len(data.labels) != 2:
-        raise ValueError("A threshold is for two classes.")
-    if threshold not in (None, "auto") and (
-        isinstance(threshold, str) or not np.isfinite(threshold)
-    ):
-        raise ValueError('The threshold must be a number or "auto".')
-    if scale not in SCALINGS:
-        raise ValueError(f"scale must be one of {', '.join(SCALINGS)}.")
-    if (
-        getattr(estimator, "kernel", "") == "precomputed"
-        and data.schema.first_index != PRECOMPUTED_INDEX
-    ):
-        raise DataError(
-            "A precomputed kernel needs a LIBSVM file with its rows' serial numbers at index 0."
-        )
-
-
-def _refuse_what_needs_one_target(estimator: Any, threshold: Any, task: str) -> None:
-    if getattr(estimator, "budget", None) is not None:
-        raise ValueError(
-            "A budget chooses its support vectors for one target or label, and there are several. "
-            "Leave --budget out, or train a model for each."
-        )
-    if threshold is not None and task == MULTI_LABEL:
-        raise ValueError(
-            "A threshold is for one target of two classes, and there are several labels. Leave "
-            "--threshold out; `predict --scores` gives each label's decision value, to cut at will."
-        )
-
-
-def _check_splitting(
-    data: Dataset, copies: Copies, folds: int | None, test: Any, needs_splits: bool
-) -> None:
-    if folds is not None and not (isinstance(folds, Integral) and (folds == 0 or folds > 1)):
-        raise ValueError("--folds must be 2 or more, or 0 to fit without scoring.")
-    if folds is not None and test is not None:
-        raise ValueError("--test and --folds are two ways to score. Pass one of them.")
-    if folds == 0 and not needs_splits:
-        return
-    counts = np.bincount(data.y) if data.labels and data.y is not None else np.array([2, 2])
-    if data.X.shape[0] < MIN_TRAINING_ROWS or np.count_nonzero(counts > 1) < 2:
-        raise DataError(
-            f"Scoring on held-out rows needs at least {MIN_TRAINING_ROWS} rows, and for "
-            "classification two classes with two rows each. Add rows, or check the --target."
-        )
-    if copies.ties is not None and data.y is not None and data.labels and test is None:
-        records = np.unique(copies.ties * len(data.labels) + data.y)
-        if np.count_nonzero(np.bincount(records % len(data.labels)) > 1) < 2:
-            raise DataError(
-                "Scoring on held-out rows needs two classes with two distinct rows each, and here "
-                "the rows of a class are all copies of one. Add rows; or, if new rows will repeat "
-                "the known ones, pass --copies apart."
-            )

@@ -22,6 +22,7 @@ from widemargin.interop.onnx_export.outputs import (
     probability_values,
 )
 from widemargin.interop.onnx_export.walk import Walk
+from widemargin.interop.parts import selected_positions
 
 # A scaler is known by its inverse at 0 and here. At 1, a large centre would hide its factor.
 FAR = 2.0**60
@@ -53,21 +54,11 @@ def feature_union(walk: Walk, step: Any, x: Columns) -> Columns:
 
 
 def column_transformer(walk: Walk, step: Any, x: Columns) -> Columns:
-    names = {name: at for at, name in enumerate(getattr(step, "feature_names_in_", []))}
     branches = [
-        (name, each, x.take(_positions(selection, names, x.width)))
+        (name, each, x.take(selected_positions(step, selection)))
         for name, each, selection in step.transformers_
     ]
     return _union(walk, step, branches)
-
-
-def _positions(selection: Any, names: dict[str, int], width: int) -> Any:
-    """The column numbers that a `ColumnTransformer` means by names, numbers, a mask or a slice."""
-    if not isinstance(selection, slice):
-        selection = [names.get(each, each) for each in np.atleast_1d(selection).tolist()]
-    elif isinstance(selection.start, str) or isinstance(selection.stop, str):
-        selection = slice(names.get(selection.start), names.get(selection.stop, width) + 1)
-    return np.arange(width)[selection]
 
 
 def _union(walk: Walk, step: Any, branches: list[tuple[str, Any, Columns]]) -> Columns:

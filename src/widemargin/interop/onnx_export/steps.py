@@ -30,6 +30,7 @@ from sklearn.model_selection import _search_successive_halving as halving
 from widemargin.estimators.classifiers import SVC, NuSVC
 from widemargin.estimators.linear import LinearSVC, LinearSVR
 from widemargin.estimators.outliers import SVDD, OneClassSVM
+from widemargin.estimators.quantiles import QuantileSVR
 from widemargin.estimators.regressors import SVR, NuSVR
 from widemargin.estimators.subclassing import SVM_MODULE
 from widemargin.interop.converting import from_sklearn
@@ -68,7 +69,7 @@ SELECTORS = """
 
 STEPS: dict[type, Step] = {
     **dict.fromkeys([SVC, NuSVC], Step(svms.kernel_classifier)),
-    **dict.fromkeys([SVR, NuSVR], Step(svms.kernel_regressor)),
+    **dict.fromkeys([SVR, NuSVR, QuantileSVR], Step(svms.kernel_regressor)),
     **dict.fromkeys([OneClassSVM, SVDD], Step(svms.novelty_detector)),
     LinearSVC: Step(svms.linear_classifier),
     LinearSVR: Step(svms.linear_regressor),

@@ -156,6 +156,8 @@ def _probabilities(svm: Any, f: Values) -> Values | None:
 
 
 def kernel_regressor(svm: Any, x: Columns) -> Results:
+    if hasattr(svm, "quantiles_"):
+        raise refusal("a QuantileSVR of a list of quantiles sorts them. Export each one alone")
     return Results(KernelMachine(svm, x).values())
 
 

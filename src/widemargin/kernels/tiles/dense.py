@@ -222,12 +222,12 @@ def _micro_kernel(
     tiny = np.finfo(values.dtype).tiny
     for feature in range(features[0], features[1]):
         x = load(packed[0], packed[1] + feature * lanes(values, TILE_REGISTERS), TILE_REGISTERS)
-        a = _accumulate(combine, x, element(values, starts[0] + feature), a, tiny)
-        b = _accumulate(combine, x, element(values, starts[1] + feature), b, tiny)
-        c = _accumulate(combine, x, element(values, starts[2] + feature), c, tiny)
-        d = _accumulate(combine, x, element(values, starts[3] + feature), d, tiny)
-        e = _accumulate(combine, x, element(values, starts[4] + feature), e, tiny)
-        f = _accumulate(combine, x, element(values, starts[5] + feature), f, tiny)
+        a = accumulate(combine, x, element(values, starts[0] + feature), a, tiny)
+        b = accumulate(combine, x, element(values, starts[1] + feature), b, tiny)
+        c = accumulate(combine, x, element(values, starts[2] + feature), c, tiny)
+        d = accumulate(combine, x, element(values, starts[3] + feature), d, tiny)
+        e = accumulate(combine, x, element(values, starts[4] + feature), e, tiny)
+        f = accumulate(combine, x, element(values, starts[5] + feature), f, tiny)
     return a, b, c, d, e, f
 
 
@@ -240,7 +240,7 @@ def _as_floats(sums: Any) -> Any:
 
 
 @inlined
-def _accumulate(combine: int, x: Any, z: float, sums: Any, tiny: float) -> Any:
+def accumulate(combine: int, x: Any, z: float, sums: Any, tiny: float) -> Any:
     """Return sums + combine(x, z), for one feature of a vector of rows x and of one column z.
 
     `tiny` is the least normal number, which keeps a denominator above 0.
