@@ -93,7 +93,7 @@ def _of_branch(step: Any, sources: Indices, name: str, branch: Any, selection: A
         return sources[:0]
     own = sources[selected_positions(step, selection)]
     if (own == own[0]).all():
-        return own[:1].repeat(outputs.stop - outputs.start)
+        return np.full(outputs.stop - outputs.start, own[0], np.intp)
     return sources_after(branch, own)
 
 
