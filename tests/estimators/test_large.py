@@ -10,7 +10,7 @@ from widemargin.backends import local
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_memory_map_fits_and_is_predicted_in_blocks(tmp_path, monkeypatch, dtype):
-    X, y = noisy_classes(0, 100_000, features=20)
+    X, y = noisy_classes(0, 400_000, features=20)
     np.save(tmp_path / "X.npy", X.astype(dtype))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     model = wm.SVC().fit(mapped[:300], y[:300])

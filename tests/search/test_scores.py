@@ -68,7 +68,7 @@ def scikit_learns_score(scorer, model, rows, y, weights):
     try:
         with warnings.catch_warnings(action="error"):
             return scorer(model, rows, y[rows], sample_weight=weights[rows])
-    except (ValueError, Warning):
+    except (ValueError, IndexError, ZeroDivisionError, Warning):  # by its version
         return np.nan
 
 

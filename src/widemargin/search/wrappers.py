@@ -20,6 +20,8 @@ from sklearn.utils import get_tags
 from widemargin.core.arrays import Array
 
 SCALERS = MaxAbsScaler, MinMaxScaler, Normalizer, RobustScaler, StandardScaler
+# It is None up to scikit-learn 1.9, and then names a parameter of `fit`.
+DEFAULT_TRANSFORM_INPUT = Pipeline([]).transform_input
 
 
 def innermost(estimator: Any) -> tuple[str, Any]:
@@ -110,7 +112,8 @@ def _is_plain_pipeline(estimator: Any) -> bool:
     """Whether it only scales and then fits. Its own `fit` takes several times as long as that."""
     return (
         type(estimator) is Pipeline
-        and not (estimator.memory or estimator.verbose or estimator.transform_input)
+        and not (estimator.memory or estimator.verbose)
+        and estimator.transform_input == DEFAULT_TRANSFORM_INPUT
         and not innermost(estimator.steps[-1][1])[0]
         and all(type(step) in SCALERS for _, step in estimator.steps[:-1])
         and len({name for name, _ in estimator.steps if "__" not in name}) == len(estimator)
