@@ -23,7 +23,7 @@ def library_for(entry: Unit) -> Path:
     if not library.exists():
         if not all(file.path.exists() for file in files):
             _announce_compilation()
-        link([file.build() for file in files], library, THIS_MACHINE)
+        link([file.build() for file in files], library, THIS_MACHINE, strip=False)
     return library
 
 

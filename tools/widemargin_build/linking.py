@@ -16,12 +16,16 @@ from widemargin_build.targets import PYTHON_FUNCTIONS, Platform
 WINDOWS_MACHINES = {"x86_64": "i386:x86-64", "aarch64": "arm64"}
 
 
-def link(objects: list[Path], library: Path, platform: Platform) -> None:
-    """The library appears whole or not at all. CPython's functions are found when it is loaded."""
+def link(objects: list[Path], library: Path, platform: Platform, strip: bool = True) -> None:
+    """The library appears whole or not at all. CPython's functions are found when it is loaded.
+
+    Without `strip` it keeps the names of its functions, for a profiler to show.
+    """
     library.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=library.parent) as name:
         folder = Path(name).resolve()
-        options = ["-dynamic", "-lc", "-OReleaseFast", "-fstrip", "-fno-ubsan-rt"]
+        options = ["-dynamic", "-lc", "-OReleaseFast", "-fno-ubsan-rt"]
+        options += ["-fstrip" if strip else "-fno-strip"]
         if platform.system == "windows":
             options += [_python_import_library(folder, platform)]
         else:  # building Zig's own run-time library takes seconds, and only Windows needs it
