@@ -1,15 +1,17 @@
-"""LinearSVC against scikit-learn's and multi-core LIBLINEAR: `python -m benchmarks.linear DATA`.
+"""LinearSVC against four other libraries: `python -m benchmarks.linear DATA [NAME ...]`.
 
-The peers run at their defaults, each by every solver that it has for the loss. Ours solves the
-same problem, with the intercept penalised, at the loosest tol that ends at or below the objective
-of the faster peer.
+The peers run at their defaults, each by every solver that it has for the loss. rehline and snapml
+run on the hinge loss. Ours solves the same problem, with the intercept penalised. Against each peer
+it gets the loosest tol that ends at or below that peer's objective, and the lowest ratio counts.
 """
 
 import sys
 import warnings
+from functools import cache, partial
 
 import numpy as np
 import scipy.sparse as sp
+from joblib import cpu_count
 
 from benchmarks.tables import print_header, print_row, summary
 from benchmarks.timing import best_time, in_own_process
@@ -56,7 +58,6 @@ def scikit_learn(folder, name, loss):
 
 def liblinear(folder, name, loss):
     """Converting the data to its own format is not timed."""
-    from joblib import cpu_count
     from liblinear.liblinearutil import problem, train
 
     (X, y, C), results = load(folder, name), []
@@ -71,38 +72,75 @@ def liblinear(folder, name, loss):
     return min(results)
 
 
-def ours(folder, name, loss, goal):
-    """Seconds to the goal, to the default tol, and to that with a free intercept; the optimum."""
+def rehline(folder, name, loss):
+    from rehline import plq_Ridge_Classifier
+
+    if loss != "hinge":
+        return None
+    warnings.simplefilter("ignore")
+    X, y, C = load(folder, name)
+    model = plq_Ridge_Classifier({"name": "svm"}, C=C, n_jobs=cpu_count())
+    seconds = best_time(partial(model.fit, X, y))[0]
+    return seconds, objective(X, y, C, loss, np.atleast_2d(model.coef_), model.intercept_)
+
+
+def snapml(folder, name, loss):
+    """On one core or on all, whichever is faster."""
+    from snapml import SupportVectorMachine
+
+    if loss != "hinge":
+        return None
+    (X, y, C), results = load(folder, name), []
+    codes = np.unique(y, return_inverse=True)[1]
+    for n_jobs in (1, cpu_count()):
+        model = SupportVectorMachine(regularizer=1 / C, fit_intercept=True, n_jobs=n_jobs)
+        seconds = best_time(partial(model.fit, X, codes))[0]
+        w, b = (np.asarray(each, np.float64) for each in (model.coef_, model.intercept_))
+        results.append((seconds, objective(X, y, C, loss, w.reshape(len(b), -1), b)))
+    return min(results)
+
+
+PEERS = {"scikit-learn": scikit_learn, "LIBLINEAR": liblinear, "rehline": rehline, "snapml": snapml}
+
+
+def ours(folder, name, loss, goals):
+    """Seconds to each goal; seconds at the defaults, with a free intercept; and the optimum."""
     from widemargin import LinearSVC
 
     X, y, C = load(folder, name)
 
-    def fit(**options):
-        return LinearSVC(C=C, loss=loss, **{"intercept_scaling": 1, **options}).fit(X, y)
+    def fit(tol):
+        return LinearSVC(C=C, loss=loss, intercept_scaling=1, tol=tol).fit(X, y)
 
-    def reached(model):
+    @cache
+    def reached(tol):
+        model = fit(tol)
         return objective(X, y, C, loss, model.coef_, model.intercept_)
 
-    tol = next(tol for tol in TOLERANCES if reached(fit(tol=tol)) <= goal)
-    variants = {"tol": tol}, {}, {"intercept_scaling": None}
-    return [best_time(lambda v=variant: fit(**v))[0] for variant in variants], reached(
-        fit(tol=1e-6)
-    )
+    tolerances = [next(tol for tol in TOLERANCES if reached(tol) <= goal) for goal in goals]
+    seconds = {tol: best_time(partial(fit, tol))[0] for tol in set(tolerances)}
+    by_default = best_time(partial(LinearSVC(C=C, loss=loss).fit, X, y))[0]
+    return [seconds[tol] for tol in tolerances], by_default, reached(1e-6)
 
 
 def compare(folder, name, loss):
-    peers = [in_own_process(peer, folder, name, loss) for peer in (scikit_learn, liblinear)]
-    seconds, goal = min(peers)
-    times, optimum = in_own_process(ours, folder, name, loss, goal)
-    cells = [f"{time:.3g} ({value / optimum - 1:+.0e})" for time, value in peers]
-    cells += [f"{times[0]:.3g}", f"{seconds / times[0]:.1f}", *(f"{t:.3g}" for t in times[1:])]
-    print_row([name, loss.replace("_", " "), *cells])
-    return seconds / times[0]
+    """Print a row, and return its lowest ratio."""
+    results = {title: in_own_process(peer, folder, name, loss) for title, peer in PEERS.items()}
+    results = {title: result for title, result in results.items() if result}
+    goals = [value for _, value in results.values()]
+    times, by_default, optimum = in_own_process(ours, folder, name, loss, goals)
+    ratios, cells = [], dict.fromkeys(PEERS, "")
+    for (title, (seconds, value)), own in zip(results.items(), times, strict=True):
+        ratios.append(seconds / own)
+        cells[title] = f"{seconds:.3g} ({value / optimum - 1:+.0e}): {ratios[-1]:.1f}"
+    figures = f"{min(ratios):.1f}", f"{by_default:.3g}"
+    print_row([name, loss.replace("_", " "), *cells.values(), *figures])
+    return min(ratios)
 
 
 def main(folder, *names):
-    peers = "scikit-learn, s (excess)", "LIBLINEAR, s (excess)"
-    print_header(["data", "loss", *peers, "ours, s", "ratio", "to 1e-4, s", "free intercept, s"])
+    peers = (f"{title}, s (excess): ratio" for title in PEERS)
+    print_header(["data", "loss", *peers, "lowest ratio", "ours by default, s"])
     cases = [(name, loss) for name in names or WORKLOADS for loss in LIBLINEAR_SOLVERS]
     print(f"\nGeometric mean: {summary([compare(folder, *case) for case in cases])}")
 

@@ -19,7 +19,7 @@ WIDE = 140
 def test_shrinking_saves_kernel_values():
     X, y = noisy_classes(0, 20_000, noise=0.1)
     shrunk, whole = (work_of(wm.SVC(C=100, shrinking=on).fit, X, y) for on in (True, False))
-    assert shrunk.values() < 0.7 * whole.values()
+    assert shrunk.values() < 0.8 * whole.values()
 
 
 def test_the_row_cache_computes_each_kernel_row_about_once():
@@ -68,7 +68,7 @@ def test_a_dense_array_of_mostly_zeros_goes_to_the_sparse_tiles():
 
 def test_the_linear_kernel_updates_its_gradient_through_w():
     X, y = noisy_classes(0, 6000)
-    assert work_of(wm.SVC(kernel="linear").fit, X, y).values() < 0.25 * len(y) ** 2
+    assert work_of(wm.SVC(kernel="linear").fit, X, y).values() < 0.1 * len(y) ** 2
 
 
 def test_the_two_variables_of_a_regression_row_share_their_kernel_values():

@@ -2,9 +2,18 @@ import numpy as np
 import pytest
 
 from widemargin.core import simd
-from widemargin.core.arrays import Indices, Reals
+from widemargin.core.arrays import Floats, Indices, Reals
 from widemargin.core.jit import compiled
-from widemargin.core.simd import exp2, lanes, load, store, transpose
+from widemargin.core.simd import (
+    add_to_doubles,
+    exp2,
+    lanes,
+    lanes_of,
+    load,
+    load_like,
+    store,
+    transpose,
+)
 
 
 @compiled
@@ -41,3 +50,17 @@ def test_transpose_gathers_rows_from_anywhere(dtype):
     starts = np.random.default_rng(0).permutation(300)[:side]
     transposed(source, starts, out, side)
     np.testing.assert_array_equal(out.reshape(side, side), starts + 1 + np.arange(side)[:, None])
+
+
+@compiled
+def added_twice(x: Reals, sums: Floats):
+    one = load(x, 0, 1)
+    for at in range(0, len(x), lanes_of(one)):
+        add_to_doubles(sums, at, load_like(x, at, one) * 2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_vector_of_either_precision_is_added_in_float64(dtype):
+    x, sums = np.arange(64, dtype=dtype), np.full(64, 1e-12)
+    added_twice(x, sums)
+    np.testing.assert_array_equal(sums, 1e-12 + 2 * np.arange(64))

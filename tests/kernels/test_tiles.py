@@ -50,10 +50,10 @@ UNIMPLEMENTED = [
 DOT = TileFormula(PRODUCT, POWER, 1.0, 1)
 
 
-def operand(X, sparse=False):
+def operand(X, sparse=False, dtype=np.float64):
     rows = RowFormat(sparse).rows(X)
-    padded = np.ascontiguousarray(np.append(rows.values, np.zeros(SQUARE_BYTES)), np.float64)
-    terms = np.linspace(-0.5, 0.5, rows.n_samples)
+    padded = np.ascontiguousarray(np.append(rows.values, np.zeros(SQUARE_BYTES)), dtype)
+    terms = np.linspace(-0.5, 0.5, rows.n_samples, dtype=dtype)
     return Operand(rows._replace(values=padded), terms, np.arange(rows.n_samples))
 
 
@@ -108,7 +108,7 @@ def test_the_compiled_code_does_not_fall_through_to_another_formula(combine, lin
 
 @compiled
 def panel_size_for(arena: Arena, rows: Annotated[Operand, np.float64]) -> int:
-    return len(new_scratch(arena, rows, 1).panel)
+    return len(new_scratch(arena, rows, 1, 1).panel)
 
 
 def test_a_sparse_panel_has_room_only_for_the_features_that_its_rows_can_use():
@@ -124,3 +124,28 @@ def test_a_large_product_is_cut_into_calls_that_let_ctrl_c_through(sweeps):
     panels = [end - first for first, end in sweeps]
     assert sum(panels) * panel_size == n_samples
     assert max(panels) * panel_size * n_samples * n_features <= WORK_PER_CALL
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_features", [3, 9, 37, 1100])
+def test_a_few_rows_get_the_very_products_that_they_get_among_many(dtype, n_features):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(100, n_features)).astype(dtype), rng.normal(size=(100, 1))
+    rows = operand(X, dtype=dtype)
+    evaluator = Evaluator(DOT, rows.rows)
+    whole = evaluator.matmat(rows, rows, weights, threads=1)
+    expected = (X.astype(np.float64) @ X.T + rows.terms[:, None] + rows.terms) @ weights
+    np.testing.assert_allclose(whole, expected, atol=1e3 * np.finfo(dtype).eps * n_features)
+    for count in (1, 2, 4, 8, 16, 17):
+        few = rows._replace(chosen=rows.chosen[-count:])
+        np.testing.assert_array_equal(evaluator.matmat(few, rows, weights, 1), whole[-count:])
+
+
+@pytest.mark.parametrize("size", [1e-60, 1.0, 1e60])
+def test_float32_products_take_weights_beyond_the_range_of_float32(size):
+    rng = np.random.default_rng(0)
+    X, weights = 1 + rng.random((70, 5)), size * rng.random((70, 1))
+    rows = operand(X, dtype=np.float32)
+    products = Evaluator(DOT, rows.rows).matmat(rows, rows, weights, threads=1)
+    K = X @ X.T + rows.terms[:, None] + rows.terms
+    np.testing.assert_allclose(products, K @ weights, rtol=1e-6)

@@ -195,8 +195,8 @@ def test_a_kernel_of_low_rank_is_factored_and_another_is_not():
 
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("precision", [Precision.SINGLE, Precision.DOUBLE])
-def test_the_gram_matrix_of_very_wide_rows_is_right_and_not_made_by_the_tiles(name, precision):
-    data, chosen = rng.normal(size=(30, 2100)) / 45, rng.permutation(30)[:27]
+def test_the_gram_matrix_of_very_wide_rows_is_right_and_made_in_parts(name, precision):
+    data, chosen = rng.normal(size=(30, 20_001)) / 141, rng.permutation(30)[:27]
     operator, K = computed(name, precision, data=data)
     with counted_work() as work:
         block, positions = operator.restrict(chosen).gram(BlockBuffer())
@@ -204,7 +204,8 @@ def test_the_gram_matrix_of_very_wide_rows_is_right_and_not_made_by_the_tiles(na
     np.testing.assert_allclose(
         block[np.ix_(positions, positions)], expected, atol=atol * max(expected.max(), 1)
     )
-    assert bool(work) == (name in ("laplacian", "chi2", "intersection"))
+    is_in_parts = max(sweep.column_bytes for sweep in work) <= 2**20
+    assert is_in_parts == (name not in ("laplacian", "chi2", "intersection"))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -10,11 +10,12 @@ import scipy.sparse as sp
 from sklearn import svm
 
 import widemargin as wm
+from tests.solvers.calls import recorded_calls
 from tests.work import work_of
 from widemargin.kernels.evaluator import Evaluator
 from widemargin.kernels.records import RBF, Linear, Polynomial
 from widemargin.kernels.tiles.sweep import SparseWeights
-from widemargin.prediction import levels
+from widemargin.prediction import expansion, levels
 from widemargin.prediction.decision import DecisionFunction
 from widemargin.prediction.tournament import ClassPairs, sure_winners
 from widemargin.prediction.voting import UNDECIDED, most_voted, one_vs_rest
@@ -149,3 +150,17 @@ def test_verify_reads_the_parameters_once_for_all_pairs():
     with mock.patch.object(model, "get_params", wraps=model.get_params) as read:
         assert wm.verify(model, X, y).optimal
     assert read.call_count <= 2
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_a_linear_kernel_votes_from_few_pairs_as_it_would_from_all(offset):
+    rng, y = np.random.default_rng(0), np.arange(180) % 60
+    X = offset + rng.integers(3, size=(len(y), 6))  # so that many values are 0 but for rounding
+    model = wm.SVC(kernel="linear", decision_function_shape="ovo").fit(X, y)
+    rows = np.vstack([X, offset + 20 * rng.normal(size=(300, 6))])
+    np.testing.assert_array_equal(
+        model.predict(rows), most_voted(model.decision_function(rows), 60)
+    )
+    with recorded_calls(expansion, "affine_map") as all_pairs:
+        model.predict(rows[-20:])
+    assert not all_pairs

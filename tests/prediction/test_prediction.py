@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.metrics.pairwise import rbf_kernel
 
+import widemargin as wm
+from tests.solvers.calls import recorded_calls
 from tests.truth import naive_decision, noisy_classes
 from widemargin import SVC
+from widemargin.kernels.evaluator import Evaluator
 from widemargin.prediction import expansion
 
 
@@ -85,3 +89,14 @@ def test_very_wide_sparse_data_equals_its_used_columns(kernel):
         for rows in (narrow, wide)
     ]
     np.testing.assert_allclose(*values, atol=1e-9)
+
+
+def test_sparse_support_vectors_of_many_unused_features_are_squeezed():
+    rng = np.random.default_rng(0)
+    X = sp.random_array((40, 2**18), density=5e-5, format="csr", rng=rng)
+    model = wm.SVC(gamma=0.1).fit(X[:30], np.arange(30) % 2)
+    with recorded_calls(Evaluator, "_sweep") as sweeps:
+        f = model.decision_function(X)
+    assert max(rows.rows.n_features for _, rows, *_ in sweeps) < 1000
+    K = rbf_kernel(X, model.support_vectors_, gamma=0.1)
+    np.testing.assert_allclose(f, (K @ model.dual_coef_.T).ravel() + model.intercept_, atol=1e-12)

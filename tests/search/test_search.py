@@ -45,11 +45,13 @@ def support_count(model, X, y):
 
 
 PIPE = make_pipeline(StandardScaler(), wm.SVC())
+# A search stops at `tol`, and in some folds a row is within the usual one of the boundary.
+EXACT = wm.SVC(tol=1e-6)
 # Each is an estimator, a grid, data, the search's arguments and those of its fit.
 SHARED = {
-    "plain": (wm.SVC(), GRID, (X, Y), {"return_train_score": True}, {}),
+    "plain": (EXACT, GRID, (X, Y), {"return_train_score": True}, {}),
     "classes": (wm.SVC(class_weight="balanced"), GRID, (X3, np.array(list("abc"))[Y3]), {}, {}),
-    "weights": (wm.SVC(), GRID, (X, Y), {}, {"sample_weight": WEIGHTS}),
+    "weights": (EXACT, GRID, (X, Y), {}, {"sample_weight": WEIGHTS}),
     "sparse": (wm.SVC(), GRID, (sp.csr_array(X * (X > 0.7)), Y), {}, {}),
     "frame": (
         PIPE,
@@ -246,7 +248,8 @@ def test_it_nests_and_routes_metadata():
     ]
     np.testing.assert_allclose(*scores)
     with config_context(enable_metadata_routing=True):
-        machine = wm.SVC().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        machine = clone(EXACT).set_fit_request(sample_weight=True)
+        machine.set_score_request(sample_weight=True)
         pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), machine)
         # scikit-learn 1.7 cannot route weights to a pipeline's own `score`.
         scorer = get_scorer("accuracy").set_score_request(sample_weight=True)

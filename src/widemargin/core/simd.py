@@ -55,6 +55,16 @@ def load(array: Array, index: int, registers: int) -> Vector:
 
 
 @intrinsic
+def lanes_of(vector: Vector) -> int:
+    """Return how many lanes the vector has."""
+
+
+@intrinsic
+def load_like(array: Array, index: int, vector: Vector) -> Vector:
+    """Like `load`, with as many lanes as `vector` has. So a function can serve several widths."""
+
+
+@intrinsic
 def load_double(array: Array, index: int, registers: int) -> Vector:
     """Like `load`, but convert to float64: as many elements as fill the registers then."""
 
@@ -62,6 +72,11 @@ def load_double(array: Array, index: int, registers: int) -> Vector:
 @intrinsic
 def store(array: Array, index: int, vector: Vector) -> None:
     """Write a vector to consecutive elements of a contiguous array, from a flat index on."""
+
+
+@intrinsic
+def add_to_doubles(array: Array, index: int, vector: Vector) -> None:
+    """Add a vector of either precision to consecutive elements of a float64 array."""
 
 
 @intrinsic

@@ -29,7 +29,7 @@ SPARSE_BELOW_DENSITY = 0.3
 # The density and the centre of the data affect only speed and rounding, so this many rows are
 # enough to estimate them.
 SAMPLED_ROWS = 256
-# For the density of wide data, as many rows as hold this many entries, down to this few.
+# Of wide dense rows, as many as hold this many entries, down to this few.
 SAMPLED_ENTRIES, FEWEST_SAMPLED_ROWS = 2**18, 16
 # The sparse tiles keep a lookup table with an entry per feature. With more features than this,
 # those that no training row uses are squeezed out.
@@ -74,7 +74,7 @@ class Rows(NamedTuple):
 
     def sample(self) -> "Rows":
         """Return at most SAMPLED_ROWS evenly spaced rows."""
-        step = len(self.starts) // SAMPLED_ROWS + 1
+        step = sampling_step(len(self.starts), 1 if self.sparse else self.n_features)
         return self if step == 1 else self.take(slice(None, None, step))
 
     def to_matrix(self) -> Matrix:
@@ -105,15 +105,19 @@ class RowFormat(NamedTuple):
     used_columns: Array | None = None
 
     @classmethod
-    def for_matrix(cls, matrix: Matrix) -> "RowFormat":
-        """Choose the format for a matrix by its density, whether its type is dense or sparse."""
+    def for_matrix(
+        cls, matrix: Matrix, most_features: int = MAX_FEATURES_UNSQUEEZED
+    ) -> "RowFormat":
+        """Choose the format for a matrix by its density, whether its type is dense or sparse.
+
+        Sparse rows with more than `most_features` are squeezed.
+        """
         n_samples, n_features = matrix.shape
         if isinstance(matrix, np.ndarray):
-            n_sampled = max(SAMPLED_ENTRIES // max(n_features, 1), FEWEST_SAMPLED_ROWS)
-            sample = matrix[:: n_samples // min(n_sampled, SAMPLED_ROWS) + 1]
+            sample = matrix[:: sampling_step(n_samples, n_features)]
             return cls(int(np.count_nonzero(sample != 0)) < SPARSE_BELOW_DENSITY * sample.size)
         sparse = bool(matrix.nnz / max(n_samples * n_features, 1) < SPARSE_BELOW_DENSITY)
-        squeeze = sparse and n_features > MAX_FEATURES_UNSQUEEZED
+        squeeze = sparse and n_features > most_features
         return cls(sparse, np.unique(matrix.indices) if squeeze else None)
 
     def rows(self, matrix: Matrix, threads: int = 1) -> Rows:
@@ -127,6 +131,12 @@ class RowFormat(NamedTuple):
         else:
             rows = _dense_rows(matrix.toarray())
         return rows if self.used_columns is None else _squeezed(rows, self.used_columns)
+
+
+def sampling_step(n_samples: int, n_features: int) -> int:
+    """Return the distance between the rows of a sample."""
+    n_sampled = max(SAMPLED_ENTRIES // (n_features or 1), FEWEST_SAMPLED_ROWS)
+    return n_samples // min(n_sampled, SAMPLED_ROWS) + 1
 
 
 def for_row_ranges(

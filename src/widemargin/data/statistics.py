@@ -50,7 +50,11 @@ def centre_of_full_columns(rows: Rows) -> Floats:
 
 def first_duplicates(rows: Rows, threads: int) -> Indices:
     """Return, for each row, the first row with the same entries, which may be itself."""
-    hashes, n_samples = row_hashes(rows, threads), rows.n_samples
+    return _first_equal(rows, row_hashes(rows, threads))
+
+
+def _first_equal(rows: Rows, hashes: UInt64s) -> Indices:
+    n_samples = len(hashes)
     table, first = np.empty(2 << n_samples.bit_length(), np.intp), np.empty(n_samples, np.intp)
     _find_first_duplicates(rows, hashes, table, first)
     return first
@@ -60,8 +64,9 @@ def count_near_copies(rows: Rows, spacing: float, threads: int) -> Floats:
     """Return, for each row, how many rows round to the same point of a grid, itself included."""
     hashes = np.empty(rows.n_samples, np.uint64)
     for_row_ranges(_hash_grid_points, rows, 1 / spacing, hashes, threads=threads)
-    _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
-    return np.asarray(sizes[groups], np.float64)
+    no_entries = rows._replace(ends=rows.starts)  # so that their hashes alone tell rows apart
+    first = _first_equal(no_entries, hashes)
+    return np.asarray(np.bincount(first)[first], np.float64)
 
 
 def row_hashes(rows: Rows, threads: int) -> UInt64s:

@@ -21,6 +21,7 @@ from widemargin.core.persistence import Persistent
 from widemargin.core.progress import ignore_progress, progress_bar
 from widemargin.core.resources import cache_bytes, thread_count
 from widemargin.core.threads import parallel_map
+from widemargin.data.rows import sampling_step
 from widemargin.diagnostics.functions import dense
 from widemargin.estimators.fitting import (
     POSITIVE,
@@ -53,7 +54,6 @@ from widemargin.training.linear_outputs import ColumnLosses, fit_columns
 
 # The private attributes that are saved. An imported model has neither.
 KEPT = "fingerprint", "feature_sizes"
-SIZED_ROWS = 256
 
 
 class LinearEstimator(Persistent, BaseEstimator, TableEstimator):  # type: ignore[misc]
@@ -200,7 +200,7 @@ def _sampled_sizes(X: Matrix) -> Floats:
     For sparse X it is one number for all features, of which there may be billions.
     """
     values = X if isinstance(X, np.ndarray) else X.data[:, None]
-    return np.asarray(np.abs(values[:: len(values) // SIZED_ROWS + 1]).max(axis=0, initial=0.0))
+    return np.asarray(np.abs(values[:: sampling_step(*values.shape)]).max(axis=0, initial=0.0))
 
 
 def _warm_start_from(fitted: dict[str, Any]) -> LinearWarmStart:

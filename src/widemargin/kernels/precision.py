@@ -29,6 +29,7 @@ from widemargin.kernels.tiles.shapes import (
     BYTE_PRODUCT,
     COMMON_BITS,
     PAIR_PRODUCT,
+    SHORT_SUM_ERROR,
     Operand,
     TileFormula,
 )
@@ -118,7 +119,16 @@ class EvaluationPlan:
         root = np.sqrt(rows.ends - rows.starts) if rows.sparse else math.sqrt(rows.n_features)
         summation = LATTICE_SUMMATION if self.step else 1 + root / 4
         inputs = RoundingInputs(norms, summation, self.is_expanded, terms.itemsize == 4)
-        return PreparedRows(self, norms, self.kernel.sensitivity(inputs), source, rows, terms)
+        sensitivity = self.kernel.sensitivity(inputs)
+        if self.precision is Precision.SINGLE:
+            sensitivity = self._with_short_sums(sensitivity, norms)
+        return PreparedRows(self, norms, sensitivity, source, rows, terms)
+
+    def _with_short_sums(self, sensitivity: Floats, norms: Floats) -> Floats:
+        """Add the error of a product's float32 sums. Each |K(x, z)|^2 <= K(x, x) K(z, z)."""
+        if self.kernel.is_local:
+            return sensitivity + SHORT_SUM_ERROR
+        return np.sqrt(sensitivity**2 + SHORT_SUM_ERROR * np.abs(self.kernel.diagonal(norms)))
 
     def _for_tiles(self, source: Rows, threads: int) -> tuple[Rows, Floats, Array]:
         """The centred and rounded rows, their norms, and their terms in the tile formula."""
@@ -144,8 +154,8 @@ class EvaluationPlan:
         # Differences need no centring, and subtracting the centre would round the rows.
         shift = NO_CENTRE if self.precision is Precision.DIRECT else self.centre
         is_l1 = self.kernel.measure.has_l1_norm
-        # Packing reads whole squares, and so past the last row unless the features fill them.
-        if dtype == np.float64 and not len(shift) and not 8 * n_features % SQUARE_BYTES:
+        # Packing reads whole squares, and so past the last row if that is shorter than a side.
+        if dtype == np.float64 and not len(shift) and 8 * n_features >= SQUARE_BYTES:
             return source, row_norms(source, NO_CENTRE, is_l1, threads)
         values, norms = np.empty(n_samples * n_features + SQUARE_BYTES, dtype), np.empty(n_samples)
         for_row_ranges(_subtract, source, shift, is_l1, values, norms, threads=threads)

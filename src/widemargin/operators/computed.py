@@ -1,25 +1,32 @@
 """A built-in kernel on dense or sparse rows, computed by the tiles whenever it is asked for."""
 
 import copy
+from functools import partial, reduce
+from itertools import pairwise
 
 import numpy as np
 
 from widemargin.core.arrays import Array, Floats, Indices
 from widemargin.core.lazy import Memo
-from widemargin.core.threads import WORK_PER_CALL, one_blas_thread, parallel_map
+from widemargin.core.threads import parallel_map
+from widemargin.data.rows import consecutive_rows
 from widemargin.kernels.evaluator import LINK_WORK, Evaluator
 from widemargin.kernels.precision import PreparedRows
 from widemargin.kernels.tiles.links import link_block
-from widemargin.kernels.tiles.shapes import PRODUCT
-from widemargin.operators.base import BlockBuffer, Operator, error_growth
+from widemargin.kernels.tiles.shapes import POWER, PRODUCT, Operand, TileFormula
+from widemargin.operators.base import BlockBuffer, Operator, empty_block, error_growth
 from widemargin.operators.levels import Level
 
 # Rows count as very wide with this many features for each sample.
 WIDE_ROWS = 8
-# BLAS takes the rows as they lie in memory, so it is used only if few of them are left out.
+# Their dot products are made as they lie in memory, so only if few of them are left out.
 MOST_ROWS_PER_SAMPLE = 1.25
-# The parts of the features that are multiplied side by side.
-FEATURE_PARTS = 8
+# The features are taken in parts, of which all the rows fit in this many bytes of the processor's
+# cache. But a row's part has at least the second figure, to repay adding up the parts' results.
+PART_BYTES, SHORTEST_PART_BYTES = 2**20, 2**13
+# Up to this many samples there are too few panels for threads. They then make this many sums.
+FEW_SAMPLES, SEPARATE_SUMS = 512, 4
+DOT_PRODUCTS = TileFormula(PRODUCT, POWER, 1.0, 1)
 
 
 class ComputedOperator(Operator):
@@ -83,9 +90,9 @@ class ComputedOperator(Operator):
         return block, positions
 
     def _wide_matrix(self) -> Array | None:
-        """The rows as they lie in memory, if their dot products are better made by BLAS.
+        """The rows as they lie in memory, if their dot products are better made in parts.
 
-        The tiles read all rows again for each panel, and for very wide rows that is the whole cost.
+        Each panel reads all rows again, and very wide ones do not stay in the processor's cache.
         """
         rows = self.prepared.rows
         if self._memo:
@@ -110,14 +117,29 @@ class ComputedOperator(Operator):
 
 
 def _dot_products(matrix: Array, threads: int) -> Array:
-    """matrix @ matrix.T. The parts are fixed by the shape, so threads do not change the sums."""
+    """matrix @ matrix.T in float64, summed over parts of the features.
+
+    The parts are fixed by the shape, so threads do not change the sums.
+    """
     n_samples, n_features = matrix.shape
-    step = min(-(-n_features // FEATURE_PARTS), max(256, int(2 * WORK_PER_CALL / n_samples**2)))
-    parts = [matrix[:, first : first + step] for first in range(0, n_features, step)]
-    total = np.zeros((n_samples, n_samples))
-    with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
-        for first in range(0, len(parts), FEATURE_PARTS):
-            some = parts[first : first + FEATURE_PARTS]
-            for products in parallel_map(lambda part: part @ part.T, some, threads, lambda: None):
-                total += products
+    step = max(PART_BYTES // n_samples, SHORTEST_PART_BYTES) // matrix.itemsize
+    n_parts = -(-n_features // step)
+    spans = list(pairwise(n_features * part // n_parts for part in range(n_parts + 1)))
+    n_sums = min(n_parts, SEPARATE_SUMS) if n_samples <= FEW_SAMPLES else 1
+    add_up = partial(_sum_of_parts, matrix, max(threads // n_sums, 1))
+    sums = parallel_map(add_up, [spans[k::n_sums] for k in range(n_sums)], threads, lambda: None)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(reduce(np.add, sums))
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _sum_of_parts(matrix: Array, threads: int, spans: list[tuple[int, int]]) -> Floats:
+    """The dot products of the rows over these ranges of features."""
+    size, rows = len(matrix), consecutive_rows(matrix.ravel(), *matrix.shape)
+    block, total = empty_block(size, size, matrix.dtype), np.zeros((size, size))
+    for first, last in spans:
+        part = rows._replace(starts=rows.starts + first, n_features=last - first)
+        operand = Operand(part, np.zeros(size, matrix.dtype), np.arange(size))
+        Evaluator(DOT_PRODUCTS, part).fill(block, operand, operand, threads)
+        total += block[:size, :size]
     return total

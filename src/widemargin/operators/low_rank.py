@@ -24,7 +24,7 @@ from widemargin.operators.base import Operator
 # first is for an operator that has a factor of its own, and the second for one from Cholesky.
 MAX_GIVEN_RANK, MAX_CHOLESKY_RANK = 2048, 384
 # The rank is estimated on this many samples. All of them are taken to need this many times more.
-RANK_SAMPLE, RANK_MARGIN = 512, 1.5
+RANK_SAMPLE, RANK_MARGIN = 400, 1.5
 # A factor is exact when it leaves this share of the largest diagonal entry: K's own rounding.
 EXACT_RESIDUAL = 1e-13
 # One that leaves this share still gives a start that Newton steps can finish from.
@@ -33,10 +33,9 @@ USEFUL_RESIDUAL = 1e-8
 DEPENDENT_RESIDUAL = 1e-12
 # Columns of K for one thread's task. It is fixed, so that threads do not change the result.
 COLUMNS_PER_TASK = 2048
-# Definiteness is tested on this many samples, and forgives the rounding of a float32 matrix.
-DEFINITENESS_SAMPLE, DEFINITENESS_SLACK = 512, 1e-6
-# Up to this order, the test's factorisation is compiled code of our own.
-LARGEST_OWN_CHOLESKY = 160
+# Definiteness is tested on a sample whose factorisation costs about as much as reading K once, and
+# whose size is in this range. The test forgives the rounding of a float32 matrix.
+DEFINITENESS_SAMPLES, DEFINITENESS_SLACK = (64, 512), 1e-6
 
 # Writes L^-1 times its first argument into its second, for the Cholesky factor L of some pivots.
 TriangularSolve = Callable[[Floats, Floats], object]
@@ -188,8 +187,9 @@ def estimate_rank(operator: Operator, memory: int) -> int | None:
         sample = sample.at_higher_precision() or sample
     rows = np.arange(sample.size)
     block = sample.block(rows, rows)
-    with one_blas_thread():
-        rank = scipy.linalg.lapack.dpstrf(block, USEFUL_RESIDUAL * block.diagonal().max())[2]
+    residual = USEFUL_RESIDUAL * block.diagonal().max()
+    with one_blas_thread():  # the lower factor takes half the time of the upper
+        rank = scipy.linalg.lapack.dpstrf(block, residual, lower=True)[2]
     return int(rank) if 0 < RANK_MARGIN * rank <= min(fitting, MAX_CHOLESKY_RANK) else None
 
 
@@ -214,16 +214,13 @@ def looks_definite(operator: Operator, support: Indices) -> bool:
     """Whether a'Ka is not clearly negative for any a with sum(a) = 0, on a sample of these rows."""
     if operator.definite is not None:
         return operator.definite
-    rows = support[:: len(support) // DEFINITENESS_SAMPLE + 1]
+    fewest, most = DEFINITENESS_SAMPLES
+    size = min(max(int(math.cbrt(3 * operator.size**2)), fewest), most, len(support))
+    rows = support[np.arange(size) * len(support) // (size or 1)]
     if len(rows) < 2:
         return True
     block = np.array(operator.block(rows, rows), np.float64, order="C")
-    if not with_arena(_project_and_shift, block):
-        return True
-    if len(rows) <= LARGEST_OWN_CHOLESKY:
-        return _has_cholesky_factor(block)
-    with one_blas_thread():
-        return not scipy.linalg.lapack.dpotrf(block.T, overwrite_a=True)[1]
+    return not with_arena(_project_and_shift, block) or _has_cholesky_factor(block)
 
 
 @compiled
@@ -249,7 +246,7 @@ def _project_and_shift(arena: Arena, block: Floats2D) -> bool:
 
 @compiled
 def _has_cholesky_factor(block: Floats2D) -> bool:
-    """Factorise in place, in the upper triangle. For a small matrix LAPACK's set-up costs more."""
+    """Factorise in place, in the upper triangle. At these sizes LAPACK's is no faster."""
     size = len(block)
     for row in range(size):
         if not block[row, row] > 0:

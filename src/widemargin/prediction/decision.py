@@ -10,6 +10,7 @@ from widemargin.core.arrays import EPS, Floats, Indices, Matrix
 from widemargin.core.lazy import cached_property
 from widemargin.data.products import compensated_row_sums, project, row_norms
 from widemargin.data.rows import RowFormat, Rows, select_columns
+from widemargin.data.statistics import centre
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.combined import CombinedKernel, combine
 from widemargin.kernels.evaluator import weight_matrix
@@ -145,6 +146,8 @@ class DecisionFunction:
         rows = RowFormat(sp.issparse(vectors)).rows(vectors)
         if not (self.weights_sum_to_zero and _sum_to_zero(self.weights)):
             return rows, np.empty(0)
+        if not rows.sparse and rows.n_samples:
+            return rows, centre(rows)
         return rows, np.asarray(vectors.sum(axis=0)).ravel() / max(rows.n_samples, 1)
 
 

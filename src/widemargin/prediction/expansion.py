@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.core.arrays import Array, Floats, Indices, Matrix
+from widemargin.core.arrays import EPS, Array, Floats, Indices, Matrix
+from widemargin.core.lazy import cached_property
 from widemargin.data.checks import all_finite
-from widemargin.data.products import affine_map
+from widemargin.data.products import affine_map, row_norms
 from widemargin.data.rows import MAX_FEATURES_UNSQUEEZED, RowFormat, select_columns
+from widemargin.kernels.precision import NO_CENTRE
 from widemargin.kernels.tiles.sweep import SparseWeights
 from widemargin.operators.callable import KernelFunction, kernel_blocks
 from widemargin.prediction.products import block_products
-from widemargin.prediction.voting import most_voted
+from widemargin.prediction.tournament import ClassPairs, sure_winners
+from widemargin.prediction.voting import UNDECIDED, most_voted
 
 # Rows are predicted in batches of about this many entries, in and out, to bound the memory.
 ENTRIES_PER_BATCH = 2**21
@@ -25,6 +28,8 @@ ENTRIES_PER_BATCH = 2**21
 SMALLEST_BATCH = 256
 # But with many classes it has fewer, down to this number, to keep the results within that bound.
 SMALLEST_BATCH_OF_MANY_OUTPUTS = 32
+# With fewer classes, SIMD computes all pairs of a linear kernel faster than a tournament does some.
+FEWEST_CLASSES_FOR_TOURNAMENT = 48
 DENSE, SPARSE = RowFormat(sparse=False), RowFormat(sparse=True)
 
 
@@ -158,6 +163,30 @@ class LinearExpansion(Expansion):
     def values(self, X: Matrix, threads: int) -> Floats:
         """One batch is enough, because nothing but the result takes memory."""
         return self._finite_values(X, slice(0, X.shape[0]), threads)
+
+    def classify(self, X: Matrix, n_classes: int, threads: int) -> Indices:
+        """Among many classes, a tournament finds the winner from few of the pairs."""
+        if n_classes < FEWEST_CLASSES_FOR_TOURNAMENT or not isinstance(X, np.ndarray):
+            return super().classify(X, n_classes, threads)
+        lengths = np.sqrt(row_norms(DENSE.rows(X), NO_CENTRE, False, threads))
+        pairs = ClassPairs(n_classes, self._weights, self._intercepts, self._errors_per_length)
+        winners = sure_winners(X, lengths, pairs, threads)
+        if len(undecided := (winners == UNDECIDED).nonzero()[0]):
+            if not all_finite(lengths):  # so that an overflow is reported on its own row
+                return super().classify(X, n_classes, threads)
+            winners[undecided] = super().classify(X[undecided], n_classes, threads)
+        return winners
+
+    @cached_property
+    def _weights(self) -> SparseWeights:
+        pointers = np.arange(len(self._coef) + 1) * self._coef.shape[1]
+        return SparseWeights(pointers, np.empty(0, np.intp), self._coef.ravel())
+
+    @cached_property
+    def _errors_per_length(self) -> Floats:
+        """For each w, how far w.x / |x| can depend on the order of its sum."""
+        lengths = np.sqrt(row_norms(DENSE.rows(self._coef), NO_CENTRE, False, threads=1))
+        return np.asarray(EPS * self._coef.shape[1] * lengths)
 
     def _values(self, X: Matrix, batch: slice, threads: int) -> Floats:
         if self._coef.shape != (len(self._intercepts), X.shape[1]):

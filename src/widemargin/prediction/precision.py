@@ -12,7 +12,7 @@ import numpy as np
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.lazy import cached_property
 from widemargin.data.products import row_norms
-from widemargin.data.rows import RowFormat, Rows
+from widemargin.data.rows import MAX_FEATURES_UNSQUEEZED, RowFormat, Rows
 from widemargin.data.statistics import centre, count_near_copies, first_duplicates
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.combined import CombinedKernel, combine
@@ -48,6 +48,9 @@ HOPELESS_SHARE = 0.25
 SCREENING_ERROR = 0.5
 # Support vectors are near copies in one cell of a grid this fine, relative to their radius.
 NEAR_COPY_SPACING = 1 / 64
+# Each call of the sparse tiles clears a table with an entry per feature. For one row that is most
+# of the time, unless there are few features, or few for each stored entry of the support vectors.
+FEW_FEATURES, FEATURES_PER_ENTRY = 2**16, 16
 
 
 class AdaptiveExpansion(Expansion):
@@ -64,7 +67,10 @@ class AdaptiveExpansion(Expansion):
     ) -> None:
         super().__init__(intercepts)
         self._kernel, self._tol, self._threads = kernel, tol, threads
-        self._row_format = RowFormat.for_matrix(vectors)
+        most_features = min(
+            FEATURES_PER_ENTRY * vectors.size + FEW_FEATURES, MAX_FEATURES_UNSQUEEZED
+        )
+        self._row_format = RowFormat.for_matrix(vectors, most_features)
         rows = self._row_format.rows(vectors, threads)
         is_narrow = not rows.sparse and rows.n_features <= MOST_FEATURES_FOR_DIRECT
         self._is_tiny = is_narrow and len(rows.starts) < FEWEST_FOR_SINGLE
@@ -118,7 +124,8 @@ class AdaptiveExpansion(Expansion):
         if count < FEWEST_FOR_SINGLE:  # in float64 the worst case is affordable
             return np.full(count, float(count))
         origin = centre(vectors) if self._kernel.allows_centring else NO_CENTRE
-        radius = math.sqrt(np.median(row_norms(vectors.sample(), origin, False, threads=1)))
+        norms = np.sort(row_norms(vectors.sample(), origin, False, threads=1))
+        radius = math.sqrt(norms[len(norms) // 2])
         return count_near_copies(vectors, NEAR_COPY_SPACING * radius or 1.0, self._threads)
 
     @cached_property

@@ -25,7 +25,8 @@ from widemargin.prediction.voting import UNDECIDED
 class ClassPairs(NamedTuple):
     """The decision functions of three or more classes, in LIBSVM's order.
 
-    The value of pair k on a row may be off by that row's error times `error_growth[k]`.
+    The value of pair k on a row may be off by that row's error times `error_growth[k]`. Weights
+    without positions are dense, with one for each column.
     """
 
     n_classes: int
@@ -101,8 +102,9 @@ def _loses_another(
 @inlined
 def _decision_value(kernel_row: Array, pairs: ClassPairs, pair: int) -> float:
     pointers, positions, values = pairs.weights
-    product = 0.0
-    for at in range(element(pointers, pair), element(pointers, pair + 1)):
-        product += element(values, at) * element(kernel_row, element(positions, at))
+    product, first = 0.0, element(pointers, pair)
+    for at in range(first, element(pointers, pair + 1)):
+        column = element(positions, at) if len(positions) else at - first
+        product += element(values, at) * element(kernel_row, column)
     value: float = product + element(pairs.intercepts, pair)
     return value

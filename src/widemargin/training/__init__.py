@@ -6,6 +6,7 @@ layout          the arrays that the loop reads and writes
 duplicates      equal rows merged into one weighted sample, and shared out again
 sharing         how the tasks get their kernel values, memory and threads
 memory          how one task divides its memory
+clusters        a start for large tasks, from the solutions of their clusters
 leaving_out     a table of subsets that start from the fit on all rows
 elimination     one table on ever fewer columns, and the compiled loop over its steps (dropping)
 calibration     held-out decision values, for Platt scaling (platt)

@@ -59,6 +59,8 @@ DIRECT_OPTIONS = QPOptions(
 )
 # On a cluster or a device each round costs a round trip, so working sets are large.
 REMOTE_OPTIONS = QPOptions(working_set=4096, max_working_set=4096)
+# The linear kernel updates g in two passes over X, so a round's cost is mostly that of its block.
+LINEAR_OPTIONS = QPOptions(working_set=384)
 # With other operators, SMO steps are cheap beside kernel values, and a large set wastes fewer
 # moves. But past this share of the problem, the set's own block costs more than the update of g.
 WORKING_SET_SHARE = 1 / 8
@@ -245,7 +247,7 @@ def _shared_kernel(
 
 def _by_operators(whole: Operator, size: TableSize, n_variables: int, memory: int) -> Sharing:
     has_cache = is_worth_caching(whole)
-    options = REMOTE_OPTIONS if whole.is_remote else _operator_options(n_variables, has_cache)
+    options = _operator_options(whole, n_variables)
     budget = MemoryBudget(memory, whole, n_variables, has_cache, options)
     at_once = min(whole.threads, budget.times_in(memory), size.n_tasks // TASKS_PER_THREAD)
     at_once = max(at_once, 1) if whole.thread_safe else 1
@@ -265,11 +267,15 @@ def _by_operators(whole: Operator, size: TableSize, n_variables: int, memory: in
     return Sharing(whole, kernel, operator_of_task, options, budget, at_once)
 
 
-def _operator_options(n_variables: int, has_cache: bool) -> QPOptions:
+def _operator_options(whole: Operator, n_variables: int) -> QPOptions:
+    if whole.is_remote:
+        return REMOTE_OPTIONS
+    if not whole.cost_per_value:
+        return LINEAR_OPTIONS
     usual = DEFAULT_OPTIONS
     size = np.clip(WORKING_SET_SHARE * n_variables, usual.working_set, usual.largest_single_set)
     options = usual._replace(working_set=int(size))
-    if not has_cache:
+    if not is_worth_caching(whole):
         return options
     # Each variable that ever moves costs a cached row, so only the worst violators are taken. And
     # where values are that expensive, one symmetric block beats rows for a larger problem.

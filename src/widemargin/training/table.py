@@ -25,6 +25,7 @@ from widemargin.core.threads import WORK_PER_THREAD, run_on_threads
 from widemargin.formulations.base import Hyperparameters
 from widemargin.formulations.records import FORMULATIONS, Formulation, TrainingRows
 from widemargin.kernels.precision import Precision
+from widemargin.operators.base import Operator
 from widemargin.operators.levels import NO_FLOATS, NO_INDICES
 from widemargin.operators.low_rank import looks_definite
 from widemargin.operators.requests import TaskOperators
@@ -33,6 +34,7 @@ from widemargin.operators.stored import GATHER_WORK
 from widemargin.solvers.qp.options import DEFAULT_OPTIONS, QPSettings
 from widemargin.solvers.stopping import Clock
 from widemargin.training.calibration import CALIBRATION_FOLDS, Calibration
+from widemargin.training.clusters import CLUSTER_TOL, started_from_clusters, suits_clusters
 from widemargin.training.context import FitContext, InitialPoint
 from widemargin.training.duplicates import Entries
 from widemargin.training.layout import SUMMARY_COLUMNS, TaskResults, TaskTable
@@ -98,15 +100,43 @@ def solve_table(table: SubsetTable, context: FitContext) -> SolvedTable:
     n_solves = n_values * (1 + CALIBRATION_FOLDS * bool(len(tasks.folds)))
     sharing, is_small = _share_kernel(table, kernel_rows, size, n_solves, context)
     results = empty_results(tasks, size.n_tasks, n_values, context.keeps_products)
-    # Neighbouring tasks write to the same cache lines, so a thread takes small ones in batches.
-    task_work = n_solves * (TASK_WORK + size.kernel_values / size.n_tasks * GATHER_WORK)
-    # The next batch, the tasks in a batch, and the number of tasks, which is set to 0 to cancel.
-    queue = np.array([0, 1 + WORK_PER_THREAD // task_work, size.n_tasks], np.intp)
+    tasks = _with_start(table, tasks, sharing.whole, size, context)
     try:
-        solve_tasks(table, tasks, sharing, is_small, queue, results, context)
+        solve_tasks(table, tasks, sharing, is_small, _queue(size, n_solves), results, context)
     except NotSeparableError as error:
         raise _on_callers_rows(error, table, entries, tasks) from None
     return _solved(entries, tasks, sharing, results, n_values)
+
+
+def _queue(size: TableSize, n_solves: int) -> Indices:
+    """The next batch, the tasks in a batch, and the number of tasks, which is set to 0 to cancel.
+
+    Neighbouring tasks write to the same cache lines, so a thread takes small ones in batches.
+    """
+    task_work = n_solves * (TASK_WORK + size.kernel_values / size.n_tasks * GATHER_WORK)
+    return np.array([0, 1 + WORK_PER_THREAD // task_work, size.n_tasks], np.intp)
+
+
+def _with_start(
+    table: SubsetTable, tasks: TaskTable, whole: Operator, size: TableSize, context: FitContext
+) -> TaskTable:
+    """Large tasks that have no initial point may get one from their clusters."""
+    problem = table.formulation, table.path[0]
+    if len(tasks.initial) or not suits_clusters(whole, size, problem, context.stopping):
+        return tasks
+    first_value = table._replace(path=table.path[:1])
+    rough = context._replace(stopping=replace(context.stopping, tol=CLUSTER_TOL), report=None)
+
+    def solve(parts: TaskTable) -> Floats:
+        own_size = TableSize.of(parts.bounds)
+        parts = _with_start(first_value, parts, whole, own_size, rough)
+        n_variables = own_size.largest * table.formulation.variables_per_sample
+        sharing = plan_sharing(whole, own_size, n_variables, 1, False, rough)
+        results = empty_results(parts, own_size.n_tasks, 1, False)
+        solve_tasks(first_value, parts, sharing, False, _queue(own_size, 1), results, rough)
+        return results.coefficients
+
+    return started_from_clusters(tasks, whole, solve)
 
 
 def checked_entries(table: SubsetTable) -> Entries:

@@ -7,6 +7,7 @@ import sklearn.model_selection
 
 import widemargin as wm
 from tests.solvers.calls import recorded_calls
+from widemargin.data import design
 from widemargin.solvers.linear.options import LinearOptions
 from widemargin.training import linear
 
@@ -70,3 +71,13 @@ def test_a_search_makes_one_matrix_and_scores_as_ordinary_fits_do():
     for C, score in zip(grid["C"], search.cv_results_["mean_test_score"], strict=True):
         plain = sklearn.model_selection.cross_val_score(wm.LinearSVC(C=C, tol=1e-9), X, y)
         assert score == pytest.approx(plain.mean())
+
+
+def test_one_refinement_spares_an_exact_fit_of_few_rows_the_other_methods():
+    """Its residuals must be far under float32's rounding. Without refinement it makes 9 passes."""
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 50_000)), rng.normal(size=40)
+    with recorded_calls(design, "parallel_map") as passes:
+        model = wm.LinearSVR(n_jobs=2).fit(X, y)
+    assert wm.verify(model, X, y).optimal
+    assert 0 < len(passes) <= 6

@@ -53,7 +53,7 @@ def test_spread_saves_kernel_values():
 
 def test_escalating_to_newton_saves_steps():
     X, y = two_classes(200, n_features=2)
-    case = svc_dual(y, C=1e4), Matrix(rbf(X))
+    case = svc_dual(y, C=1e6), Matrix(rbf(X))
     on, off = work(*case), work(*case, **NEVER_NEWTON)
     assert on.steps < 0.3 * off.steps
 

@@ -68,12 +68,30 @@ def test_duplicate_rows_of_opposite_class_go_to_their_bounds(dtype):
     assert variables.a.tolist() == [5, 5, -5, -5]
 
 
-def test_overshoot_saves_steps():
+@both_precisions
+def test_momentum_saves_steps(dtype):
     def steps(**options):
         total = 0
         for seed in range(4):
             problem, K = rbf_problem(400, C=100, seed=seed)
-            total += smo(padded(K), variables_at(problem, K), [0.0], 1e-3, 10**7, **options)
+            total += smo(padded(K, dtype), variables_at(problem, K), [0.0], 1e-3, 10**7, **options)
         return total
 
-    assert steps() < 0.95 * steps(overshoot=1.0)
+    assert steps() < 0.6 * steps(least_jump_interval=10**9)
+
+
+@one_and_two_groups
+@pytest.mark.parametrize("seed", range(3))
+def test_with_jumps_every_step_is_feasible_and_lowers_the_objective(n_groups, seed):
+    problem, K = rbf_problem(60, n_groups, C=30, seed=seed)
+    objectives = []
+    for n_steps in range(1, 200):
+        variables = variables_at(problem, K)
+        often = {"least_jump_interval": 2, "least_free_for_jump": 0.0}
+        smo(padded(K), variables, [0.0] * n_groups, 1e-9, n_steps, **often)
+        a = variables.a
+        assert ((problem.low <= a) & (a <= problem.high)).all()
+        for span in problem.spans:
+            assert a[span].sum() == pytest.approx(problem.start[span].sum(), abs=1e-10)
+        objectives.append(a @ K @ a / 2 - problem.p @ a)
+    assert (np.diff(objectives) < 1e-10).all()

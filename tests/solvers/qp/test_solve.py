@@ -94,3 +94,14 @@ def test_an_unfinished_solve_says_why_and_is_feasible(n_groups, limits, status):
     assert solution.violation == pytest.approx(
         problems.violation(problem, K, solution.a), abs=1e-12
     )
+
+
+def test_the_error_of_a_float32_gradient_grows_with_the_detours_of_the_rounds():
+    """The errors of float32 sums stay when a later round undoes a move."""
+    problem, K = problems.rbf_problem(600, C=0.1)
+    usual, strict = (
+        solve(problem, Matrix(K, np.float32), options={"allowed_detour": allowed}, tol=0.1)
+        for allowed in (2.0, 0.25)
+    )
+    np.testing.assert_array_equal(usual.a, strict.a)
+    np.testing.assert_allclose(strict.errors, 4 * usual.errors, rtol=1e-3)

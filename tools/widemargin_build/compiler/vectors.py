@@ -168,6 +168,16 @@ def load(_: Any, array: Any, index: Any, registers: Any) -> Any:
     return _lowered(signature, lambda call: call.load(call.address(0), vector))
 
 
+def lanes_of(_: Any, vector: Any) -> Any:
+    return _lowered(
+        types.intp(vector), lambda call: call.context.get_constant(types.intp, vector.count)
+    )
+
+
+def load_like(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    return _lowered(vector(array, index, vector), lambda call: call.load(call.address(0), vector))
+
+
 def load_double(_: Any, array: Any, index: Any, registers: Any) -> Any:
     double = VectorType.filling(registers, types.float64)
 
@@ -181,6 +191,16 @@ def load_double(_: Any, array: Any, index: Any, registers: Any) -> Any:
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     signature = types.void(array, index, vector)
     return _lowered(signature, lambda call: call.store(call.address(0), call.values[2]))
+
+
+def add_to_doubles(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    double = VectorType(types.float64, vector.count)
+
+    def emit(call: _Call) -> None:
+        address, addend = call.address(0), call.builder.fpext(call.values[2], double.llvm)
+        call.store(address, call.builder.fadd(call.load(address, double), addend))
+
+    return _lowered(types.void(array, index, vector), emit)
 
 
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:

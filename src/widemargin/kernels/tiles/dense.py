@@ -17,11 +17,13 @@ from widemargin.core.simd import (
     fma,
     from_integer_bits,
     lanes,
-    load,
+    lanes_of,
+    load_like,
     minimum,
     store,
     transpose,
 )
+from widemargin.data.rows import Rows
 from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
     BYTE_PRODUCT,
@@ -45,18 +47,30 @@ BUILDS_BYTE_PRODUCTS = INSTRUCTION_SET is AVX512
 
 
 @inlined
-def pack_dense(values: Array, n_features: int, n_rows: int, scratch: Scratch) -> None:
+def _has_narrow_tile(combine: int, values: Array, n_rows: int) -> bool:
+    """Whether the register tile is one vector of rows, as for one row to predict.
+
+    Other lanes would be wasted. Each tile adds machine code, so only dot products have this one.
+    """
+    return bool(combine == PRODUCT and n_rows <= lanes(values, 1))
+
+
+@inlined
+def pack_dense(combine: int, rows: Rows, n_rows: int, scratch: Scratch) -> None:
     """Pack the `n_rows` rows that begin at `scratch.starts` into `scratch.panel`.
 
     The layout is [register tile, feature, row of the tile], so that the micro-kernel reads memory
-    in order. Rows are transposed in squares, so the features are padded to a square's side.
+    in order. Rows are transposed in squares, so the features are padded to a square's side. The
+    last square overlaps the one before it, so as not to read past the row.
     """
-    tile_rows = lanes(values, TILE_REGISTERS)
-    side = SQUARE_BYTES // values.itemsize
+    values, n_features, side = rows.values, rows.n_features, SQUARE_BYTES // rows.values.itemsize
+    is_narrow = _has_narrow_tile(combine, values, n_rows)
+    tile_rows = lanes(values, 1) if is_narrow else lanes(values, TILE_REGISTERS)
     padded_features = (n_features + side - 1) // side * side
     for lane in range(0, (n_rows + tile_rows - 1) // tile_rows * tile_rows, side):
         base = lane // tile_rows * tile_rows * padded_features + lane % tile_rows
-        for feature in range(0, n_features, side):
+        for square in range(0, n_features, side):
+            feature = min(square, max(n_features - side, 0))
             place = (base + feature * tile_rows, tile_rows)
             transpose(values, feature, scratch.starts, lane, scratch.panel, place)
 
@@ -78,7 +92,9 @@ def measure_dense(combine: int, n_rows: int, columns: Operand, scratch: Scratch)
     """Fill the strip with sum_k combine(x_k, z_k) for the packed rows x and the columns z."""
     values, _, starts, _, n_features, _ = columns.rows
     strip = _Strip(scratch.panel, n_rows, values, starts, columns.chosen, n_features, scratch.strip)
-    if combine == PRODUCT:
+    if _has_narrow_tile(combine, values, n_rows):
+        _narrow_products(strip)
+    elif combine == PRODUCT:
         _products(strip)
     elif combine == PAIR_PRODUCT and values.itemsize == 4:
         _pair_products(strip)
@@ -106,6 +122,11 @@ def _products(strip: _Strip) -> None:
 
 
 @outlined
+def _narrow_products(strip: _Strip) -> None:
+    _measure_features(PRODUCT, strip, (0, strip.n_features), filled(strip.sums, 0, 1))
+
+
+@outlined
 def _pair_products(strip: _Strip) -> None:
     _measure(PAIR_PRODUCT, strip)
 
@@ -117,9 +138,9 @@ def _byte_products(strip: _Strip) -> None:
     for column in range(len(strip.chosen)):
         first_word = element(values, element(strip.starts, element(strip.chosen, column)))
         store(strip.sums, column * stride, filled(values, first_word, PANEL_REGISTERS))
-    step = FEATURE_BLOCK_BYTES // 4
+    step, zeros = FEATURE_BLOCK_BYTES // 4, filled(values, 0, TILE_REGISTERS)
     for first in range(1, n_words, step):
-        _measure_features(BYTE_PRODUCT, strip, (first, min(first + step, n_words)))
+        _measure_features(BYTE_PRODUCT, strip, (first, min(first + step, n_words)), zeros)
 
 
 @outlined
@@ -149,22 +170,22 @@ def _chi_squares(strip: _Strip) -> None:
 
 @inlined
 def _measure(combine: int, strip: _Strip) -> None:
-    step = FEATURE_BLOCK_BYTES // strip.sums.itemsize
+    step, zeros = FEATURE_BLOCK_BYTES // strip.sums.itemsize, filled(strip.sums, 0, TILE_REGISTERS)
     for first in range(0, strip.n_features, step):
-        _measure_features(combine, strip, (first, min(first + step, strip.n_features)))
+        _measure_features(combine, strip, (first, min(first + step, strip.n_features)), zeros)
 
 
 @inlined
-def _measure_features(combine: int, strip: _Strip, features: tuple[int, int]) -> None:
-    """Add a range of the features to the sums in the strip."""
+def _measure_features(combine: int, strip: _Strip, features: tuple[int, int], zeros: Any) -> None:
+    """Add a range of the features to the sums in the strip, in tiles as wide as `zeros`."""
     values, n_features, stride = strip.values, strip.n_features, panel_rows(strip.sums)
     side = SQUARE_BYTES // values.itemsize
     padded_features = (n_features + side - 1) // side * side
     is_integer = combine == PAIR_PRODUCT or combine == BYTE_PRODUCT or combine == COMMON_BITS
     for column in range(0, len(strip.chosen), TILE_COLUMNS):
         starts = _column_starts(strip.starts, strip.chosen, column)
-        for lane in range(0, strip.n_rows, lanes(values, TILE_REGISTERS)):
-            sums = _sums_so_far(strip.sums, column * stride + lane, features[0] == 0)
+        for lane in range(0, strip.n_rows, lanes_of(zeros)):
+            sums = _sums_so_far(strip.sums, column * stride + lane, features[0] == 0, zeros)
             packed = strip.panel, lane * padded_features
             sums = _micro_kernel(combine, packed, values, starts, features, sums)
             if is_integer and features[1] == n_features:
@@ -174,19 +195,18 @@ def _measure_features(combine: int, strip: _Strip, features: tuple[int, int]) ->
 
 
 @inlined
-def _sums_so_far(strip: Array, at: int, is_first: bool) -> Any:
+def _sums_so_far(strip: Array, at: int, is_first: bool, zeros: Any) -> Any:
     """Return the register tile that starts at strip[at], or zeros for the first features."""
     if is_first:
-        zeros = filled(strip, 0, TILE_REGISTERS)
         return zeros, zeros, zeros, zeros, zeros, zeros
     stride = panel_rows(strip)
     return (
-        load(strip, at, TILE_REGISTERS),
-        load(strip, at + stride, TILE_REGISTERS),
-        load(strip, at + 2 * stride, TILE_REGISTERS),
-        load(strip, at + 3 * stride, TILE_REGISTERS),
-        load(strip, at + 4 * stride, TILE_REGISTERS),
-        load(strip, at + 5 * stride, TILE_REGISTERS),
+        load_like(strip, at, zeros),
+        load_like(strip, at + stride, zeros),
+        load_like(strip, at + 2 * stride, zeros),
+        load_like(strip, at + 3 * stride, zeros),
+        load_like(strip, at + 4 * stride, zeros),
+        load_like(strip, at + 5 * stride, zeros),
     )
 
 
@@ -221,7 +241,7 @@ def _micro_kernel(
     a, b, c, d, e, f = sums
     tiny = np.finfo(values.dtype).tiny
     for feature in range(features[0], features[1]):
-        x = load(packed[0], packed[1] + feature * lanes(values, TILE_REGISTERS), TILE_REGISTERS)
+        x = load_like(packed[0], packed[1] + feature * lanes_of(a), a)
         a = accumulate(combine, x, element(values, starts[0] + feature), a, tiny)
         b = accumulate(combine, x, element(values, starts[1] + feature), b, tiny)
         c = accumulate(combine, x, element(values, starts[2] + feature), c, tiny)

@@ -43,12 +43,12 @@ def _link_strip(
     link: int, formula: TileFormula, n_rows: int, columns: Operand, scratch: Scratch
 ) -> None:
     strip = scratch.strip
-    for position in range(len(columns.chosen)):
-        column_term = element(columns.terms, element(columns.chosen, position))
-        for lane in range(0, n_rows, lanes(strip, LINK_REGISTERS)):
+    for lane in range(0, n_rows, lanes(strip, LINK_REGISTERS)):
+        row_terms = load(scratch.terms, lane, LINK_REGISTERS)
+        for position in range(len(columns.chosen)):
             at = position * panel_rows(strip) + lane
             # Adding the two terms first keeps K(x, z) and K(z, x) equal to the last bit.
-            terms = load(scratch.terms, lane, LINK_REGISTERS) + column_term
+            terms = row_terms + element(columns.terms, element(columns.chosen, position))
             store(strip, at, _link(link, formula, load(strip, at, LINK_REGISTERS), terms))
 
 

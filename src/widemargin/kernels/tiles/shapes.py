@@ -29,6 +29,9 @@ FIXED_SLOTS_BELOW = 512
 FEATURE_BLOCK_BYTES = 4096
 # A multiple of TILE_COLUMNS and of the side of `simd.transpose`. A strip takes at most 12 kB.
 STRIP_COLUMNS = 48
+# Converting a float32 kernel value to float64 takes half as long as its exponential. So a product
+# sums this many terms in float32 first. That adds an error of SHORT_SUM_ERROR roundings to each.
+SHORT_SUM_TERMS, SHORT_SUM_ERROR = 8, 2.0
 
 # The codes for `TileFormula.combine`: what is summed over the features.
 PRODUCT = 0  # x z
@@ -65,7 +68,7 @@ class Operand(NamedTuple):
     """The samples on one side of a kernel block: rows[chosen], with their terms[chosen].
 
     `terms` has shape (rows.n_samples,) and the type of the rows' values. Packing reads dense rows
-    in pieces of SQUARE_BYTES, so the last piece of each must lie within the values.
+    in pieces of SQUARE_BYTES, so the values must go on past a last row that is shorter than that.
     """
 
     rows: Rows
@@ -87,11 +90,12 @@ class Scratch(NamedTuple):
     strip_starts: Indices  # (STRIP_COLUMNS,): column * P, for transposing the strip
     sums: Array  # (n_outputs * P,): the panel's part of K @ weights so far, in float64
     cursors: Indices  # (n_outputs,): each output's next unused weight
+    weights: Array  # (n_weights,): the weights, scaled and in the precision of the strip
 
 
 @subroutine
-def new_scratch(arena: Arena, operand: Operand, n_outputs: int) -> Scratch:
-    """Work arrays for packing these rows, and for a product with this many outputs."""
+def new_scratch(arena: Arena, operand: Operand, n_outputs: int, n_weights: int) -> Scratch:
+    """Work arrays for packing these rows, and for a product with this many outputs and weights."""
     rows, dtype = operand.rows, operand.terms.dtype
     size = panel_rows(operand.terms)
     slots = new_array(arena, rows.n_features if rows.sparse else 0, np.int32)
@@ -108,7 +112,8 @@ def new_scratch(arena: Arena, operand: Operand, n_outputs: int) -> Scratch:
     panel = new_array(arena, _packed_vectors(operand) * size, dtype)
     starts, terms = new_indices(arena, size), new_array(arena, size, dtype)
     sums, cursors = new_floats(arena, n_outputs * size), new_indices(arena, n_outputs)
-    return Scratch(panel, slots, starts, terms, strip, strip_starts, sums, cursors)
+    weights = new_array(arena, n_weights, dtype)
+    return Scratch(panel, slots, starts, terms, strip, strip_starts, sums, cursors, weights)
 
 
 @inlined

@@ -23,15 +23,17 @@ from widemargin.core.arrays import (
     Indices,
     Reals2D,
 )
+from widemargin.core.blas import extremes
 from widemargin.core.jit import compiled, inlined, subroutine
 from widemargin.core.simd import (
     SQUARE_BYTES,
+    add_to_doubles,
     claim,
     element,
+    filled,
     fma,
-    lanes,
     load,
-    load_double,
+    put,
     store,
     transpose,
 )
@@ -41,6 +43,7 @@ from widemargin.kernels.tiles.shapes import (
     ABSOLUTE_DIFFERENCE,
     CHI_SQUARED,
     PANEL_REGISTERS,
+    SHORT_SUM_TERMS,
     SQUARED_DIFFERENCE,
     STRIP_COLUMNS,
     Operand,
@@ -104,14 +107,15 @@ def sweep(
     `queue` is [next panel, end]. Several threads may share it.
     """
     n_outputs = len(destination.weights.pointers) - 1
-    scratch, multiplying = new_scratch(arena, rows, n_outputs), n_outputs > 0
+    scratch = new_scratch(arena, rows, n_outputs, len(destination.weights.values))
+    multiplying, scale = n_outputs > 0, _scale_weights(destination.weights, scratch)
     while True:
         panel_number = claim(queue)
         if panel_number >= queue[1]:
             return
         first_row = panel_number * panel_rows(scratch.strip)
         panel = _slice(rows, first_row, panel_rows(scratch.strip))
-        _pack_panel(panel, scratch)
+        _pack_panel(formula.combine, panel, scratch)
         _reset_products(destination.weights, scratch)
         skipped = first_row if destination.mirrored else 0
         for first_column in range(skipped, len(columns.chosen), STRIP_COLUMNS):
@@ -123,7 +127,8 @@ def sweep(
             else:
                 _store_strip(destination, first_row, first_column, len(strip.chosen), scratch)
         if multiplying:
-            _store_products(destination.products, first_row, len(panel.chosen), scratch)
+            last_row = first_row + len(panel.chosen)
+            _store_products(destination.products[first_row:last_row], scale, scratch)
         if rows.rows.sparse:
             clear_sparse(rows.rows, panel.chosen, scratch)
 
@@ -165,7 +170,7 @@ def _slice(operand: Operand, begin: int, size: int) -> Operand:
 
 
 @inlined
-def _pack_panel(panel: Operand, scratch: Scratch) -> None:
+def _pack_panel(combine: int, panel: Operand, scratch: Scratch) -> None:
     """Pack a panel's rows and terms into the scratch arrays.
 
     Dense lanes past the last row repeat it, and sparse ones stay zero, so all hold finite values.
@@ -178,7 +183,7 @@ def _pack_panel(panel: Operand, scratch: Scratch) -> None:
     if panel.rows.sparse:
         pack_sparse(panel.rows, panel.chosen, scratch)
     else:
-        pack_dense(panel.rows.values, panel.rows.n_features, n_rows, scratch)
+        pack_dense(combine, panel.rows, n_rows, scratch)
 
 
 @inlined
@@ -224,36 +229,61 @@ def _reset_products(weights: SparseWeights, scratch: Scratch) -> None:
 
 
 @inlined
-def _accumulate_products(weights: SparseWeights, first_column: int, scratch: Scratch) -> None:
-    """Add strip @ weights[the strip's columns] to the panel's sums.
+def _scale_weights(weights: SparseWeights, scratch: Scratch) -> float:
+    """Set `scratch.weights` to the weights over a scale, and return that scale.
 
-    The sums are float64 even where the kernel values are float32. So the error of K @ a depends
-    on a alone, and not on the updates by which a solver arrived at it.
+    In float32 it is their largest size, so that none overflows.
     """
-    strip, sums = scratch.strip, scratch.sums
-    panel_size = panel_rows(strip)
-    for output in range(len(weights.pointers) - 1):
-        # This output's weights on the strip's columns are those from `begin` to `end`.
-        begin = end = element(scratch.cursors, output)
-        last = element(weights.pointers, output + 1)
-        while end < last and element(weights.positions, end) < first_column + STRIP_COLUMNS:
-            end += 1
-        if begin == end:
-            continue
-        scratch.cursors[output] = end
-        for lane in range(0, panel_size, lanes(sums, PANEL_REGISTERS)):
-            partial_sums = load(sums, output * panel_size + lane, PANEL_REGISTERS)
-            for at in range(begin, end):
-                column = element(weights.positions, at) - first_column
-                values = load_double(strip, column * panel_size + lane, PANEL_REGISTERS)
-                partial_sums = fma(values, element(weights.values, at), partial_sums)
-            store(sums, output * panel_size + lane, partial_sums)
+    scale = 1.0
+    if scratch.weights.itemsize == 4 and len(weights.values):
+        lowest, highest = extremes(weights.values)
+        scale = max(highest, -lowest) or 1.0
+    for at in range(len(weights.values)):
+        put(scratch.weights, at, element(weights.values, at) / scale)
+    return scale
 
 
 @inlined
-def _store_products(products: Floats, first_row: int, n_rows: int, scratch: Scratch) -> None:
-    """Copy the panel's finished sums into its rows of `products`."""
-    for lane in range(n_rows):
-        row = products[first_row + lane]
+def _accumulate_products(weights: SparseWeights, first_column: int, scratch: Scratch) -> None:
+    """Add strip @ weights[the strip's columns] to the panel's sums."""
+    for output in range(len(weights.pointers) - 1):
+        # This output's weights on the strip's columns are those from `begin` to `end`.
+        begin, last = element(scratch.cursors, output), element(weights.pointers, output + 1)
+        end = _first_past(weights.positions, begin, last, first_column + STRIP_COLUMNS)
+        put(scratch.cursors, output, end)
+        for first in range(begin, end, SHORT_SUM_TERMS):
+            terms = first, min(first + SHORT_SUM_TERMS, end)
+            _add_short_sum(weights.positions, terms, first_column, output, scratch)
+
+
+@inlined
+def _first_past(positions: Indices, begin: int, last: int, column: int) -> int:
+    """The first index from `begin` whose position is `column` or more, or else `last`."""
+    end = min(begin + STRIP_COLUMNS, last)
+    if end == begin or element(positions, end - 1) < column:  # as where every column has a weight
+        return end
+    while element(positions, begin) < column:
+        begin += 1
+    return begin
+
+
+@inlined
+def _add_short_sum(
+    positions: Indices, terms: tuple[int, int], first_column: int, output: int, scratch: Scratch
+) -> None:
+    """Sum a range of the weighted columns in the strip's precision, and add that in float64."""
+    strip, panel_size = scratch.strip, panel_rows(scratch.strip)
+    short_sum = filled(strip, 0, PANEL_REGISTERS)
+    for at in range(terms[0], terms[1]):
+        values = load(strip, (element(positions, at) - first_column) * panel_size, PANEL_REGISTERS)
+        short_sum = fma(values, element(scratch.weights, at), short_sum)
+    add_to_doubles(scratch.sums, output * panel_size, short_sum)
+
+
+@inlined
+def _store_products(products: Floats, scale: float, scratch: Scratch) -> None:
+    """Copy the panel's finished sums, times the weights' scale, into its rows of the products."""
+    for lane in range(len(products)):
+        row = products[lane]
         for output in range(len(row)):
-            row[output] = element(scratch.sums, output * panel_rows(scratch.strip) + lane)
+            row[output] = scale * element(scratch.sums, output * panel_rows(scratch.strip) + lane)

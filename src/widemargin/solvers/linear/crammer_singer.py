@@ -11,6 +11,7 @@ their distances from those bounds lie on a simplex. One below its bound is calle
 `loss.py` says what each public function must do, and releases what they take from the arena.
 """
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,9 @@ from widemargin.solvers.linear.problem import (
     Smoothing,
     add_weighted_gram,
 )
+
+# No BLAS starts threads for a matrix this small, and limiting them would take longer than its work.
+MOST_UNTHREADED_CLASSES = 16
 
 
 class SimplexWorkspace(NamedTuple):
@@ -162,7 +166,7 @@ def _balancing_factors(sums_by_label: Floats, factors: Floats) -> None:
     factors[:] = 0
     if not np.isfinite(sums_by_label).all():
         return
-    with one_blas_thread():
+    with one_blas_thread() if len(factors) > MOST_UNTHREADED_CLASSES else nullcontext():
         _, singular_values, vectors = np.linalg.svd(sums_by_label.reshape(len(factors), -1))
         basis = vectors[singular_values <= 1e-13 * singular_values[0]]
         nearest = basis.sum(axis=1) @ basis

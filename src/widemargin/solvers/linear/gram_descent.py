@@ -5,7 +5,8 @@ and a look at a sample is free. So it steps only where a multiplier would move f
 as many steps, and it knows its duality gap after every sweep. All the problems of a search share K.
 
 K and g are float32, which halves the memory that a step reads. The result is only a proposal:
-`bounds` checks it in float64, and the other methods go on from there if they must.
+`bounds` checks it in float64. If rounding has left the gap open, the descent goes on once from that
+float64 g, as in iterative refinement. After that the other methods go on from there if they must.
 The intercept is handled as in `coordinate_descent.py`. The loss must have one output.
 """
 
@@ -18,7 +19,12 @@ from widemargin.core.arena import Arena, fill, mark, new_array, new_range, relea
 from widemargin.core.arrays import Floats, Indices, Singles, Singles2D
 from widemargin.core.jit import inlined, record, subroutine
 from widemargin.core.simd import element, put
-from widemargin.solvers.linear.bounds import PrimalDualBounds, update_dual, update_primal
+from widemargin.solvers.linear.bounds import (
+    PrimalDualBounds,
+    gap_is_within,
+    update_dual,
+    update_primal,
+)
 from widemargin.solvers.linear.coordinate_descent import count_visits, shuffle
 from widemargin.solvers.linear.interval_loss import coordinate_step, interval_of, loss_and_dual_term
 from widemargin.solvers.linear.problem import (
@@ -53,8 +59,9 @@ class Gram(NamedTuple):
 @record
 @dataclass
 class GramDescent:
-    """The state of the method. Sample i has f = products[positions[i]] + intercept.
+    """The state of the method. Sample i has f = `_product` + intercept.
 
+    `known_products` is K a as it was last computed in float64, and `products` its change since.
     A sweep skips each step whose square is at most `least_square`.
     """
 
@@ -62,6 +69,7 @@ class GramDescent:
     problem: LinearProblem
     gram: Gram
     a: Floats
+    known_products: Floats
     products: Singles
     intercept: float
     order: Indices
@@ -75,24 +83,45 @@ def gram_descent(bounds: PrimalDualBounds, gram: Gram, a: Floats, max_passes: fl
 
     It gives up after as many steps as `dual_coordinate_descent` makes in `max_passes`.
     """
-    problem, context, start = bounds.problem, bounds.problem.context, mark(bounds.arena)
-    state, squared_scaling = _start_from(problem, gram, a), problem.design.intercept_scaling**2
+    problem, start = bounds.problem, mark(bounds.arena)
+    state, u, f = _start_from(problem, gram, a), new_weights(problem), new_values(problem)
+    for smallest_gain in (SMALLEST_GAIN, SMALLEST_GAIN**2):
+        has_converged = _descend(state, smallest_gain, max_passes)
+        weighted_row_sum(problem, a, u)
+        if problem.free_intercept:
+            u[-1] = state.intercept / problem.design.intercept_scaling
+        update_primal(bounds, u, f)
+        update_dual(bounds, a)
+        if not has_converged or gap_is_within(bounds, problem.context.tol):
+            break
+        for row in range(len(a)):
+            state.known_products[row] = f[row] - state.intercept
+        fill(state.products, 0.0)
+        state.least_square = 0.0
+    release(bounds.arena, start)
+
+
+@subroutine
+def _descend(state: GramDescent, smallest_gain: float, max_passes: float) -> bool:
+    """Sweep until the gap or the gain is small enough. False if the work ran out before that."""
+    problem, context = state.problem, state.problem.context
     target = max(context.options.loss_gap_share * context.tol, SMALLEST_GAP)
     while 2 * context.coordinate_visits < max_passes and not limit_reached(context):
         gain = _sweep(state)
         primal, gap = _primal_and_gap(state)
         report_gap(context, gap, primal)
-        if not gap > target * primal or gain < SMALLEST_GAIN * (primal - gap):
-            break
+        if not gap > target * primal or gain < smallest_gain * (primal - gap):
+            return True
         if problem.free_intercept:  # the outer step of the augmented Lagrangian
-            state.intercept += squared_scaling * accurate_sum(a)
-    u = new_weights(problem)
-    weighted_row_sum(problem, a, u)
-    if problem.free_intercept:
-        u[-1] = state.intercept / problem.design.intercept_scaling
-    update_primal(bounds, u, new_values(problem))
-    update_dual(bounds, a)
-    release(bounds.arena, start)
+            state.intercept += problem.design.intercept_scaling**2 * accurate_sum(state.a)
+    return False
+
+
+@inlined
+def _product(state: GramDescent, row: int) -> float:
+    """(K a)[row]."""
+    since = element(state.products, element(state.gram.positions, row))
+    return float(element(state.known_products, row) + since)
 
 
 @subroutine
@@ -112,8 +141,8 @@ def _start_from(problem: LinearProblem, gram: Gram, a: Floats) -> GramDescent:
                 total += (lower if a[row] > 0 else upper) - own[row] - squared * a[row] / (2 * cost)
                 count += 1
         intercept = total / max(count, 1)
-    order = new_range(problem.arena, len(a))
-    return GramDescent(problem.arena, problem, gram, a, products, intercept, order)
+    order, zeros = new_range(problem.arena, len(a)), new_values(problem)
+    return GramDescent(problem.arena, problem, gram, a, zeros, products, intercept, order)
 
 
 @subroutine
@@ -130,7 +159,7 @@ def _sweep(state: GramDescent) -> float:
     squares, n_moving, n_steps = 0.0, 0, 0
     for row in state.order:
         position, old = element(positions, row), element(a, row)
-        f = element(products, position) + state.intercept
+        f = _product(state, row) + state.intercept
         new, curvature = coordinate_step(interval_of(loss, row), f, old, squared_norms[row])
         square = (new - old) ** 2 * curvature
         squares, n_moving = squares + square, n_moving + (new != old)
@@ -155,7 +184,7 @@ def _primal_and_gap(state: GramDescent) -> tuple[float, float]:
     problem, a = state.problem, state.a
     primal = gap = total = 0.0
     for row in range(len(a)):
-        product = element(state.products, element(state.gram.positions, row))
+        product = _product(state, row)
         f = product + state.intercept
         loss, dual_term = loss_and_dual_term(interval_of(problem.loss, row), f, a[row])
         primal += loss + a[row] * product / 2

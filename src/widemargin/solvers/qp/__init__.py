@@ -17,6 +17,8 @@ solve.py           the entry point, `solve`: optimise, test, escalate
 decomposition.py   the loop over working sets: `run`
 working_set.py     working-set selection: `select_working_set`
 smo.py             SMO on one working set, with second-order selection of the pair
+momentum.py        jumps along the net move of its last steps
+smo_scratch.py     the array that those two read with SIMD
 shrinking.py       the shrinking rule, `mark_shrinkable`, and gradient reconstruction
 iterate.py         the current point, the rounding error of its gradient, and raising the precision
 cost_model.py      when to escalate, judged by counted work

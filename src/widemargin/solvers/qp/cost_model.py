@@ -75,7 +75,7 @@ def interior_point_is_due(costs: CostModel) -> bool:
         return False
     rank = estimated_rank(matrix, settings.factor_memory)
     per_row = options.interior_matrix_cost * rank**2 + options.interior_vector_cost
-    return rank > 0 and spent > size * per_row
+    return rank > 0 and spent > size * per_row + options.interior_fixed_cost
 
 
 @inlined

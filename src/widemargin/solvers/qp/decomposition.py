@@ -117,6 +117,8 @@ def _round(costs: CostModel, active: ActiveSet, groups: Groups, target: float) -
     else:
         tol = options.round_reduction * kkt_violation(groups)
     _solve_subproblem(costs, subproblem, taken(arena, active.rows, chosen), groups, tol)
+    for at in range(len(chosen)):
+        costs.iterate.squared_moves += (subproblem.a[at] - active.variables.a[chosen[at]]) ** 2
     decrease = update(active, chosen, subproblem.a)
     release(arena, start)
     return decrease

@@ -69,6 +69,8 @@ class Iterate:
     errors, a_when_recomputed : (n_variables,)
         An estimate of how far each entry of g was from p - Ka when g was last recomputed, and a at
         that time.
+    squared_moves : float
+        The sum of |d|^2 over the changes d of a since then.
     steps : int
         SMO, Newton and interior-point steps so far.
     """
@@ -80,6 +82,7 @@ class Iterate:
     variables: Variables
     errors: Floats
     a_when_recomputed: Floats
+    squared_moves: float = 0.0
     steps: int = 0
 
 
@@ -117,6 +120,7 @@ def restart(iterate: Iterate, a: Floats) -> None:
     copy_into(iterate.variables.a, a)
     # The error of that product counts as drift from a = 0, where g = p.
     fill(iterate.a_when_recomputed, 0)
+    iterate.squared_moves = 0.0
     for at in range(len(a)):
         iterate.variables.g[at] = p[at] - Ka[at]
         iterate.errors[at] = math.inf if errors[at] == math.inf else EPS * abs(p[at])
@@ -173,13 +177,23 @@ def looks_optimal(iterate: Iterate, residual: KKTResidual, tol_share: float) -> 
 
 @subroutine
 def _drift(iterate: Iterate, rows: Indices) -> Floats:
-    """An estimate of the error that g[rows] has gathered since g was last recomputed."""
+    """An estimate of the error that g[rows] has gathered since g was last recomputed.
+
+    The errors of kernel values cancel when a move is undone, so only the net change of a counts.
+    Those of float32 sums do not. The estimate allows for some detours, and grows beyond them.
+    """
     arena, a = iterate.arena, iterate.variables.a
-    change = new_floats(arena, len(a))
+    change, squared_change = new_floats(arena, len(a)), 0.0
     for at in range(len(a)):
         change[at] = a[at] - iterate.a_when_recomputed[at]
+        squared_change += change[at] * change[at]
     moved = nonzero(arena, change)
-    return product_errors(iterate.matrix, rows, moved, taken(arena, change, moved))
+    errors = product_errors(iterate.matrix, rows, moved, taken(arena, change, moved))
+    allowed = iterate.settings.options.allowed_detour**2 * squared_change
+    if is_single(iterate.matrix) and iterate.squared_moves > allowed > 0:
+        for at in range(len(rows)):
+            errors[at] *= math.sqrt(iterate.squared_moves / allowed)
+    return errors
 
 
 @subroutine
@@ -188,24 +202,24 @@ def recompute_gradient(iterate: Iterate) -> KKTResidual:
 
     First each group's sum is restored, which may nudge a. The entries in doubt are those within
     their error, plus the tolerance, of violating; but float32 ones whose estimated error is
-    negligible are trusted. New values can move m and M and so bring others into doubt. Once
+    small are trusted. New values can move m and M and so bring others into doubt. Once
     time has run out nothing is recomputed, and the errors count in the residual's `rounding`.
     """
     arena, variables, errors = iterate.arena, iterate.variables, iterate.errors
-    start, size, share = mark(arena), len(errors), iterate.settings.options.negligible_error
+    start, size, options = mark(arena), len(errors), iterate.settings.options
     _snap_to_bounds(iterate)
     is_feasible = _restore_sum(iterate, 0, variables.split)
     is_feasible &= _restore_sum(iterate, variables.split, size)
     drift, trusted = _drift(iterate, new_range(arena, size)), new_mask(arena, size)
     copy_into(iterate.a_when_recomputed, variables.a)
-    residual = kkt_residual(iterate)
-    negligible = share * residual.tol if is_single(iterate.matrix) else -1.0
+    residual, iterate.squared_moves = kkt_residual(iterate), 0.0
+    trusted_error = options.trusted_error * residual.tol if is_single(iterate.matrix) else -1.0
     for at in range(size):
         errors[at] += drift[at]
-        trusted[at] = errors[at] <= negligible or iterate.settings.clock.is_out_of_time
+        trusted[at] = errors[at] <= trusted_error or iterate.settings.clock.is_out_of_time
     rows = _doubtful(iterate, residual, trusted)
     while len(rows):
-        _recompute(iterate, rows, share * residual.tol)
+        _recompute(iterate, rows, options.negligible_error * residual.tol)
         residual = kkt_residual(iterate)
         rows = _doubtful(iterate, residual, trusted)
     release(arena, start)
@@ -218,7 +232,9 @@ def _doubtful(iterate: Iterate, residual: KKTResidual, trusted: Mask) -> Indices
     """The entries of g to recompute next. It marks them as `trusted`, so that each is done once."""
     variables, errors, tol = iterate.variables, iterate.errors, residual.tol
     rows, count = new_indices(iterate.arena, len(errors) + 1), 0
-    support_error = iterate.settings.options.max_support_error * tol
+    options = iterate.settings.options
+    averaging = math.sqrt(max(len(errors) / options.errors_average_from, 1))
+    support_error = options.max_support_error * averaging * tol
     for group in residual.groups:
         bias = middle(group)
         for at in range(group.first, group.last):

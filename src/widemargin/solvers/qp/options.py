@@ -56,15 +56,22 @@ class QPOptions(NamedTuple):
 
     # --- SMO (smo.py) ---
 
-    # A long series of steps zigzags. Going this far past each line's minimum then saves a tenth of
-    # the steps. Any factor under 2 still lowers the objective, and 1 is plain SMO.
-    overshoot: float = 1.3
-    # A series counts as long after this many steps per variable.
-    overshoot_after: float = 0.25
     # A round gets this many steps per variable. Then the cost model and the clock have their say.
     smo_steps_per_variable: int = 20
     # But at least this many in all.
     smo_min_step_limit: int = 3840
+
+    # --- Momentum (momentum.py) ---
+
+    # A jump repeats at most this share of the last move. Under 1, rounding errors in g die out.
+    momentum: float = 0.85
+    # Steps between jumps, per free variable that has moved. They must undo the zigzag that a jump
+    # carries along. But there are at least the second figure, since a jump costs several steps.
+    jump_interval: float = 0.33
+    least_jump_interval: int = 12
+    # Each moved variable that is at a bound costs a jump one pair step. So there is no jump unless
+    # this share of them is free.
+    least_free_for_jump: float = 0.7
 
     # --- Shrinking (shrinking.py) ---
 
@@ -109,11 +116,19 @@ class QPOptions(NamedTuple):
 
     # --- Precision (iterate.py, solve.py) ---
 
-    # An error in g under this share of the tolerance is not worth a pass at higher precision.
+    # An error in g under this share of the tolerance is precise enough, and runs leave room for it.
     negligible_error: float = 0.1
+    # Entries from float32 are kept while their estimated error is under this share. It counts in
+    # the stopping test, and the few more steps that this may take cost less than float64 values.
+    trusted_error: float = 0.25
+    # The estimates allow for moves of a that are this many times as long as their net change.
+    allowed_detour: float = 2.0
     # Variables at a bound and far from violating do not decide the stopping test, but support
     # vectors among them enter the objectives. Their g is recomputed past this many tolerances.
     max_support_error: float = 10.0
+    # In an objective those errors mostly cancel. So past this many variables, that limit grows as
+    # the root of their number.
+    errors_average_from: int = 1024
     # The error estimates are generous. A violation under this share of them may be all error, and
     # is no reason to go on before g is recomputed.
     noise_share: float = 0.25
@@ -137,6 +152,8 @@ class QPOptions(NamedTuple):
     # The interior-point method, per row: the first times rank^2, plus the second for its vectors.
     interior_matrix_cost: float = 0.5
     interior_vector_cost: float = 500
+    # And this in all, for its calls of NumPy.
+    interior_fixed_cost: float = 1e7
     # The work after which an unknown rank is estimated. Estimating it costs a tenth of this.
     rank_test_after: float = 1e8
 

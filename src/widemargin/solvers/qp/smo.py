@@ -7,9 +7,10 @@ q_ij = K_ii + K_jj - 2 K_ij, the objective falls by t (g_i - g_j) - t^2 q_ij / 2
 1. i is the variable of I_up with the largest g, so that g_i = m. Stop if m - M < tol.
 2. j is the variable of I_low with g_j < g_i that maximises (g_i - g_j)^2 / q_ij, which is twice
    the decrease if no bound is met. The maximal violating pair would take the smallest g_j instead.
-3. t = (g_i - g_j) / q_ij, clipped to the bounds of both. After the first steps it is multiplied
-   by `QPOptions.overshoot` before it is clipped.
+3. t = (g_i - g_j) / q_ij, clipped to the bounds of both.
 4. g -= t (K_i - K_j).
+
+Between some steps comes a jump along their net move, which is in momentum.py.
 
 SMO is from Platt, "Fast training of support vector machines using sequential minimal
 optimization", 1999. The selection rule is LIBSVM's: WSS 2 in Fan, Chen and Lin, "Working set
@@ -17,20 +18,16 @@ selection using second order information", JMLR 6, 2005. Their working set is th
 is the larger set, chosen in working_set.py, inside which the pairs are selected.
 """
 
-from typing import Any
-
 import numpy as np
 
-from widemargin.core.arena import Arena, new_array
+from widemargin.core.arena import Arena
 from widemargin.core.arrays import Array, Reals2D
 from widemargin.core.jit import inlined, unit
 from widemargin.core.simd import (
-    REGISTER_BYTES,
     filled,
     fma,
     lane_numbers,
     lanes,
-    largest,
     load,
     maximum,
     minimum,
@@ -38,15 +35,19 @@ from widemargin.core.simd import (
     store,
     where_greater,
 )
+from widemargin.solvers.qp.momentum import jump, new_anchor, steps_between_jumps
 from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Variables
-
-# SIMD registers per vector, fixed at compile time. Two in flight hide the latency of a running
-# maximum, and one 512-bit register is enough.
-REGISTERS = 1 if REGISTER_BYTES == 64 else 2
-# Rows of the scratch array: g, the diagonal of K, and for each of two groups a mask for I_up and
-# one for I_low. A mask is 0 for members and infinite otherwise, so a SIMD maximum needs no branch.
-GRADIENT, DIAGONAL, I_UP_MASKS, I_LOW_MASKS, SCRATCH_ROWS = 0, 1, 2, 4, 6
+from widemargin.solvers.qp.smo_scratch import (
+    DIAGONAL,
+    GRADIENT,
+    I_LOW_MASKS,
+    I_UP_MASKS,
+    REGISTERS,
+    index_of_largest,
+    new_scratch,
+    update_masks,
+)
 
 
 @unit
@@ -67,12 +68,14 @@ def smo(
     Two groups take turns.
     """
     a, _, low, high, split = variables
-    scratch = _new_scratch(arena, block, variables, biases)
+    scratch = new_scratch(arena, block, variables, biases)
     g = scratch[GRADIENT]
     least_diagonal = _least_diagonal(block, len(a))
     n_groups = 1 + (split < len(a))
     steps = i = j = group = converged_groups = 0
     t = 0.0
+    anchor = new_anchor(arena, variables, scratch)
+    next_jump = steps_between_jumps(len(a), options)
     while steps < max_steps and converged_groups < n_groups:
         group = (group + 1) % n_groups
         i, M = _update_gradient_and_select_i(block, i, j, t, group, scratch)
@@ -80,6 +83,10 @@ def smo(
         if i < 0 or not g[i] - M >= tol:
             converged_groups += 1
             i = 0  # any valid row, since the next update has t = 0
+            continue
+        if steps >= next_jump:
+            next_jump = steps + jump(block, variables, scratch, anchor, options)
+            converged_groups = 0
             continue
         # tau is the floor on the curvature (LIBSVM's TAU), for duplicates or an indefinite K. It
         # scales with K_ii, so that a huge row elsewhere cannot inflate it.
@@ -89,12 +96,11 @@ def smo(
             break
         curvature = np.float64(block[i, i]) + block[j, j] - 2.0 * block[i, j]
         room_i, room_j = high[i] - a[i], a[j] - low[j]
-        relaxation = options.overshoot if steps > options.overshoot_after * len(a) else 1.0
-        t = min(relaxation * (g[i] - g[j]) / max(curvature, tau), room_i, room_j)
+        t = min((g[i] - g[j]) / max(curvature, tau), room_i, room_j)
         a[i] = high[i] if t == room_i else min(a[i] + t, high[i])
         a[j] = low[j] if t == room_j else max(a[j] - t, low[j])
-        _update_masks(variables, i, scratch)
-        _update_masks(variables, j, scratch)
+        update_masks(variables, i, scratch)
+        update_masks(variables, j, scratch)
         steps += 1
         converged_groups = 0
     return steps
@@ -124,7 +130,7 @@ def _update_gradient_and_select_i(
         maxima = maximum(g_in_I_up, maxima)
         minima = minimum(gradient + load(low_mask, at, REGISTERS), minima)
         indices = indices + lanes(g, REGISTERS)
-    return _index_of_largest(maxima, best_indices), smallest(minima)
+    return index_of_largest(maxima, best_indices), smallest(minima)
 
 
 @inlined
@@ -148,40 +154,7 @@ def _select_j_second_order(block: Array, i: int, group: int, tau: float, scratch
         best_indices = where_greater(gain, best_gains, indices, best_indices)
         best_gains = maximum(gain, best_gains)
         indices = indices + lanes(g, REGISTERS)
-    return _index_of_largest(best_gains, best_indices)
-
-
-@inlined
-def _index_of_largest(values: Any, indices: Any) -> int:
-    """Of each SIMD lane's best value and its index, the first index with the largest value."""
-    return int(smallest(where_greater(largest(values), values, np.inf, indices)))
-
-
-@inlined
-def _new_scratch(
-    arena: Arena, block: Array, variables: Variables, biases: tuple[float, float]
-) -> Any:
-    """g less its bias, the diagonal and the masks. The padding is in no I_up or I_low."""
-    width = lanes(block, REGISTERS)
-    padded = (len(variables.a) + width - 1) // width * width
-    scratch = new_array(arena, (SCRATCH_ROWS, padded), block.dtype)
-    for at in range(padded):
-        scratch[GRADIENT, at] = scratch[DIAGONAL, at] = 0
-        for group in range(2):
-            scratch[I_UP_MASKS + group, at] = scratch[I_LOW_MASKS + group, at] = np.inf
-    for at in range(len(variables.a)):
-        scratch[GRADIENT, at] = variables.g[at] - (biases[0] if at < variables.split else biases[1])
-        scratch[DIAGONAL, at] = block[at, at]
-        _update_masks(variables, at, scratch)
-    return scratch
-
-
-@inlined
-def _update_masks(variables: Variables, at: int, scratch: Array) -> None:
-    """Record whether variable `at` is in its group's I_up and I_low."""
-    group = int(at >= variables.split)
-    scratch[I_UP_MASKS + group, at] = 0 if variables.a[at] < variables.high[at] else np.inf
-    scratch[I_LOW_MASKS + group, at] = 0 if variables.a[at] > variables.low[at] else np.inf
+    return index_of_largest(best_gains, best_indices)
 
 
 @inlined

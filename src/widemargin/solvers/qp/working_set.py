@@ -6,11 +6,13 @@ selection of each pair inside the working set is in smo.py.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.core.arena import (
     Arena,
+    fill,
     mark,
     new_array,
     new_indices,
@@ -21,6 +23,7 @@ from widemargin.core.arena import (
 )
 from widemargin.core.arrays import Indices, Int16s, Mask, round_up
 from widemargin.core.jit import compiled, inlined, subroutine
+from widemargin.core.simd import element, put
 from widemargin.operators.base import BLOCK_PADDING
 from widemargin.operators.matrix import is_single
 from widemargin.solvers.qp.iterate import Iterate, n_variables
@@ -96,67 +99,79 @@ def select_violators(
     worst. Violators are ranked by a histogram, so within one bin their order is ignored.
     """
     start, n_bins = mark(arena), options.histogram_bins
-    all_bins, counts = new_array(arena, len(selected), np.int16), new_indices(arena, n_bins)
     sides_left = 2 * (groups[0].m > groups[0].M) + 2 * (groups[1].m > groups[1].M)
     for group in groups:
-        bins, marks = all_bins[group.first : group.last], selected[group.first : group.last]
         for side in range(2 * (group.m > group.M)):
             quota = places // sides_left
-            _bin_by_violation(variables, group, side == 0, n_bins, bins)
-            taken = _select_lowest(bins, 0, quota - int(quota * spread), counts, marks)
+            violators = _ranked_violators(arena, variables, group, side == 0, selected, n_bins)
+            taken = _select_lowest(violators, 0, quota - int(quota * spread), selected)
             if spread:
-                taken += _select_lowest(bins, n_bins // 2, quota - taken, counts, marks)
+                taken += _select_lowest(violators, n_bins // 2, quota - taken, selected)
             places, sides_left = places - taken, sides_left - 1
-    release(arena, start)
+            release(arena, start)
+
+
+class Violators(NamedTuple):
+    """One side's violators that are not yet selected, ranked by a histogram.
+
+    The bins divide the range from m to M evenly, and bin 0 has the worst violators. `bins` has the
+    bin of each variable from `first` on, or n_bins for none. `counts` has the size of each bin.
+    """
+
+    first: int
+    bins: Int16s
+    counts: Indices
+    listed: Indices
 
 
 @inlined
-def _bin_by_violation(
-    variables: Variables, group: Group, is_up: bool, n_bins: int, bins: Int16s
-) -> None:
-    """Write a bin for each of the group's variables, ranking its I_up or else its I_low.
-
-    The bins divide the range from m to M evenly. Bin 0 has the worst violators, and the value
-    `n_bins` marks variables that are not in the set or do not violate.
-    """
+def _ranked_violators(
+    arena: Arena, variables: Variables, group: Group, is_up: bool, selected: Mask, n_bins: int
+) -> Violators:
+    """Those of the group's I_up, or else of its I_low."""
     span = slice(group.first, group.last)
-    a, g = variables.a[span], variables.g[span]
+    a, g, is_selected = variables.a[span], variables.g[span], selected[span]
     if is_up:
         bound, worst, extent = variables.high[span], group.m, group.m - group.M
     else:
         bound, worst, extent = variables.low[span], group.M, group.M - group.m
+    bins, counts = new_array(arena, len(a), np.int16), new_indices(arena, n_bins + 1)
     for at in range(len(a)):
         position = (worst - g[at]) / extent * n_bins
-        bins[at] = np.int32(position if (a[at] != bound[at]) & (position < n_bins) else n_bins)
+        is_ranked = (a[at] != bound[at]) & (position < n_bins) & ~is_selected[at]
+        bins[at] = np.int32(position if is_ranked else n_bins)
+    listed, count = new_indices(arena, len(a) + 1), 0
+    for at in range(len(a)):
+        put(listed, count, at)
+        count += bins[at] < n_bins
+    fill(counts, 0)
+    for at in range(count):
+        counts[np.uintp(element(bins, listed[at]))] += 1
+    return Violators(group.first, bins, counts[:n_bins], listed[:count])
 
 
 @subroutine
-def _select_lowest(
-    bins: Int16s, first_bin: int, quota: int, counts: Indices, selected: Mask
-) -> int:
-    """Mark up to `quota` more variables as selected, lowest bins first, and return how many.
+def _select_lowest(violators: Violators, first_bin: int, quota: int, selected: Mask) -> int:
+    """Select up to `quota` violators, lowest bins first, take them out of the histogram, and count.
 
-    The bins under `first_bin` are merged into it. The last bin needed is sampled evenly. `counts`
-    is scratch space, with one entry per bin.
+    The bins under `first_bin` are merged into it. The last bin needed is sampled evenly.
     """
-    n_bins = len(counts)
-    for at in range(n_bins):
-        counts[at] = 0
-    for at in range(len(bins)):
-        if bins[at] < n_bins and not selected[at]:
-            counts[np.uintp(max(bins[at], first_bin))] += 1
-    last_bin = from_full_bins = 0
-    while last_bin < n_bins - 1 and from_full_bins + counts[last_bin] < quota:
-        from_full_bins += counts[last_bin]
-        last_bin += 1
-    from_last_bin = min(quota - from_full_bins, counts[last_bin])
+    first, bins, counts, listed = violators
+    last_bin, from_full_bins, in_last_bin = first_bin, 0, 0
+    for size in counts[: first_bin + 1]:
+        in_last_bin += size
+    while last_bin < len(counts) - 1 and from_full_bins + in_last_bin < quota:
+        from_full_bins, last_bin = from_full_bins + in_last_bin, last_bin + 1
+        in_last_bin = counts[last_bin]
+    from_last_bin = min(quota - from_full_bins, in_last_bin)
     # Each member of the last bin adds its share of a place, and takes one when a whole has accrued.
     accrued = 0
-    for at in range(len(bins)):
-        if bins[at] <= last_bin and not selected[at] and quota > 0:
-            in_last_bin = max(bins[at], first_bin) == last_bin
-            accrued += from_last_bin * in_last_bin
-            if not in_last_bin or accrued >= counts[last_bin]:
-                selected[at] = True
-                accrued -= counts[last_bin] * in_last_bin
+    for at in listed[: len(listed) * (quota > 0)]:
+        own = element(bins, at)
+        is_last = max(own, first_bin) == last_bin
+        accrued += from_last_bin * is_last
+        if (max(own, first_bin) < last_bin) | (is_last & (accrued >= in_last_bin)):
+            selected[first + at], bins[at] = True, len(counts)
+            counts[own] -= 1
+            accrued -= in_last_bin * is_last
     return int(from_full_bins + from_last_bin)
