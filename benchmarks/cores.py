@@ -13,7 +13,7 @@ from benchmarks.everyday import clusters
 from benchmarks.tables import print_header, print_row
 from benchmarks.workloads import WORKLOADS
 
-NAMES = "letter", "200 classes", *search.NAMES
+NAMES = "cadata", "ijcnn1-large-c", "cod-rna", "letter", "200 classes", "svmguide1"
 ROUNDS, SECONDS = 3, 5
 
 
@@ -23,7 +23,10 @@ def model_and_data(folder, name):
     if name in search.NAMES:
         X, y, _, _, estimator, grid, splitter = search.load(folder, name)
         return search.make_search("SearchCV", estimator, grid, splitter), X, y
-    return widemargin.SVC(**WORKLOADS[name].parameters), *WORKLOADS[name].load(folder)[:2]
+    workload = WORKLOADS[name]
+    return getattr(widemargin, workload.estimator)(**workload.parameters), *workload.load(folder)[
+        :2
+    ]
 
 
 def best_times(model, X, y):

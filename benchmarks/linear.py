@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from joblib import cpu_count
 
 from benchmarks.tables import print_header, print_row, summary
-from benchmarks.timing import best_time, in_own_process
+from benchmarks.timing import best_of, best_time, in_own_process
 from benchmarks.workloads import read_libsvm
 
 # C, and whether the rows stay sparse.
@@ -28,7 +28,14 @@ WORKLOADS = {
     "madelon": (1, False),
 }
 LIBLINEAR_SOLVERS = {"hinge": [3], "squared_hinge": [1, 2]}
+SHORT_SECONDS = 0.4
 TOLERANCES = [multiple * 10.0**-k for k in range(1, 13) for multiple in (3, 1)]
+
+
+def timed(function):
+    """The best time, of more than three runs where they are short; and the result."""
+    seconds, result = best_time(function)
+    return min(seconds, best_of(function, SHORT_SECONDS * (seconds < SHORT_SECONDS))), result
 
 
 def load(folder, name):
@@ -51,7 +58,7 @@ def scikit_learn(folder, name, loss):
     warnings.simplefilter("ignore")
     (X, y, C), results = load(folder, name), []
     for dual in (True,) if loss == "hinge" else (True, False):
-        seconds, model = best_time(lambda d=dual: LinearSVC(C=C, loss=loss, dual=d).fit(X, y))
+        seconds, model = timed(lambda d=dual: LinearSVC(C=C, loss=loss, dual=d).fit(X, y))
         results.append((seconds, objective(X, y, C, loss, model.coef_, model.intercept_)))
     return min(results)
 
@@ -64,7 +71,7 @@ def liblinear(folder, name, loss):
     data = problem(y, sp.csr_matrix(X), bias=1)
     for solver in LIBLINEAR_SOLVERS[loss]:
         options = f"-q -B 1 -s {solver} -c {C} -m {cpu_count()}"
-        seconds, model = best_time(lambda options=options: train(data, options))
+        seconds, model = timed(lambda options=options: train(data, options))
         order = np.argsort(model.get_labels())
         w, b = zip(*(model.get_decfun(int(k)) for k in order[len(order) == 2 :]), strict=True)
         w = np.pad(w, [(0, 0), (0, X.shape[1] - len(w[0]))])
@@ -80,7 +87,7 @@ def rehline(folder, name, loss):
     warnings.simplefilter("ignore")
     X, y, C = load(folder, name)
     model = plq_Ridge_Classifier({"name": "svm"}, C=C, n_jobs=cpu_count())
-    seconds = best_time(partial(model.fit, X, y))[0]
+    seconds = timed(partial(model.fit, X, y))[0]
     return seconds, objective(X, y, C, loss, np.atleast_2d(model.coef_), model.intercept_)
 
 
@@ -94,7 +101,7 @@ def snapml(folder, name, loss):
     codes = np.unique(y, return_inverse=True)[1]
     for n_jobs in (1, cpu_count()):
         model = SupportVectorMachine(regularizer=1 / C, fit_intercept=True, n_jobs=n_jobs)
-        seconds = best_time(partial(model.fit, X, codes))[0]
+        seconds = timed(partial(model.fit, X, codes))[0]
         w, b = (np.asarray(each, np.float64) for each in (model.coef_, model.intercept_))
         results.append((seconds, objective(X, y, C, loss, w.reshape(len(b), -1), b)))
     return min(results)
@@ -118,8 +125,8 @@ def ours(folder, name, loss, goals):
         return objective(X, y, C, loss, model.coef_, model.intercept_)
 
     tolerances = [next(tol for tol in TOLERANCES if reached(tol) <= goal) for goal in goals]
-    seconds = {tol: best_time(partial(fit, tol))[0] for tol in set(tolerances)}
-    by_default = best_time(partial(LinearSVC(C=C, loss=loss).fit, X, y))[0]
+    seconds = {tol: timed(partial(fit, tol))[0] for tol in set(tolerances)}
+    by_default = timed(partial(LinearSVC(C=C, loss=loss).fit, X, y))[0]
     return [seconds[tol] for tol in tolerances], by_default, reached(1e-6)
 
 

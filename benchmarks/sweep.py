@@ -38,6 +38,8 @@ FURTHER_KERNELS = "tanimoto", "chi2", "intersection", "combined", "rbf", "poly",
 FURTHER_FORMULATIONS = *FORMULATIONS, "SVDD", "budgeted SVC", "budgeted SVR"
 # From this seed on, every case is a quantile regression, with any of those kernels.
 FIRST_QUANTILE_CASE = 24_000
+# After this many seeds the kinds of cases repeat, on new data.
+ALL_KINDS = 26_000
 # A fit that takes this long counts as hanging. scikit-learn gets a limit on its steps instead.
 MOST_SECONDS, PEER_STEPS = 60, 1_000_000
 # Objectives that differ by less than this share count as equal.
@@ -76,7 +78,7 @@ KERNEL_OBJECTS = {
 
 
 def make_case(seed):
-    rng = np.random.default_rng(seed)
+    rng, seed = np.random.default_rng(seed), seed % ALL_KINDS
     formulation, kernel = FORMULATIONS[seed % 7], KERNELS[seed // 7 % 7]
     if seed >= FIRST_FURTHER_CASE:
         formulation, kernel = FURTHER_FORMULATIONS[seed % 10], FURTHER_KERNELS[seed // 10 % 7]
@@ -216,7 +218,7 @@ def run_case(seed):
     return result, seconds, bool(case.is_easy), excess
 
 
-def main(count=26_000, first=0):
+def main(count=ALL_KINDS, first=0):
     everything, easy, slowest, n_compared, n_worse = Counter(), Counter(), 0.0, 0, 0
     runs = Parallel(-1, return_as="generator")(map(delayed(run_case), range(first, count)))
     for seed, (result, seconds, is_easy, excess) in enumerate(runs, first):

@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse as sp
 from sklearn.datasets import make_blobs
 
+import widemargin as wm
 from tests.solvers.calls import recorded_calls
 from tests.solvers.linear import harness
 from tests.solvers.linear.problems import make_case, make_problem
@@ -168,3 +169,13 @@ def test_all_classes_take_one_compiled_call_per_thread_worth_waking(n_samples, n
         assert train(X, y, threads=2).certificate.optimal
     assert [threads for _, threads, _ in runs] == [calls]
     assert len(solves) <= calls
+
+
+def test_settled_rows_are_not_visited_while_a_pair_of_near_copies_converges():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 3000)) / 55
+    X[1] = X[0] + rng.normal(size=3000) / 2000
+    y = np.arange(400) // 2 % 2
+    model = wm.LinearSVC(loss="hinge", C=10, tol=1e-7, fit_intercept=False).fit(X, y)
+    assert model.certificate_.optimal
+    assert model.n_iter_ < 90  # and 105 without that

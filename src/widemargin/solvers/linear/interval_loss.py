@@ -12,6 +12,7 @@ The functions of one sample come first, and `solvers/budget` uses them too. Of t
 says what each must do, and releases what they take from the arena.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,10 @@ from widemargin.solvers.linear.vectors import accurate_sum
 
 # Stands for infinity where a midpoint must be taken.
 UNBOUNDED = 1e300
+
+# A multiplier has settled if its step is under this share of the shrinking threshold. It is shrunk
+# too, so that the passes are short where only a few rows, such as near copies, converge slowly.
+SETTLED_SHARE = 0.01
 
 
 class Interval(NamedTuple):
@@ -196,7 +201,9 @@ def coordinate_pass(loss: Loss, design: DesignMatrix, state: CoordinatePass) -> 
             put(a, row, new)
             add_row(new - old, rows, row, u)
             u[rows.n_features] += scaling * (new - old)
-            squared_changes += ((new - old) * curvature) ** 2
+            change = abs(new - old) * curvature
+            squared_changes += change * change
+            active[row] = not change < SETTLED_SHARE * threshold < math.inf
     return gap, squared_changes
 
 

@@ -95,7 +95,7 @@ def run(iterate: Iterate, costs: CostModel, tol_share: float) -> int:
         if outcome >= 0:
             break
         progress.rounds += 1
-        is_due = may_shrink and progress.rounds % options.shrink_interval == 0
+        is_due = may_shrink and _is_time_to_shrink(iterate, progress.rounds)
         if is_due and shrink(active, groups, options.shrink_slack * violation, options):
             groups = groups_of(active.variables)
         progress.last_decrease = _round(costs, active, groups, target)
@@ -104,6 +104,13 @@ def run(iterate: Iterate, costs: CostModel, tol_share: float) -> int:
     reconstruct_gradient(active)
     release(arena, start)
     return outcome
+
+
+@inlined
+def _is_time_to_shrink(iterate: Iterate, round_number: int) -> bool:
+    """A later run starts near the optimum, where most variables can be left out at once."""
+    starts_later_run = round_number == 1 and iterate.steps > 0
+    return starts_later_run or round_number % iterate.settings.options.shrink_interval == 0
 
 
 @inlined

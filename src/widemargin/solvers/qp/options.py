@@ -64,10 +64,10 @@ class QPOptions(NamedTuple):
     # --- Momentum (momentum.py) ---
 
     # A jump repeats at most this share of the last move. Under 1, rounding errors in g die out.
-    momentum: float = 0.85
+    momentum: float = 0.93
     # Steps between jumps, per free variable that has moved. They must undo the zigzag that a jump
     # carries along. But there are at least the second figure, since a jump costs several steps.
-    jump_interval: float = 0.33
+    jump_interval: float = 0.3
     least_jump_interval: int = 12
     # Each moved variable that is at a bound costs a jump one pair step. So there is no jump unless
     # this share of them is free.
