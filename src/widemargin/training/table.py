@@ -44,7 +44,7 @@ from widemargin.training.tasks import TASK_WORK, Path, run_tasks
 
 # One problem on more rows than this computes only the kernel values that it needs.
 LARGEST_WHOLE_KERNEL = 6000
-# Small problems get float64 and an exact finish, which double their work, only if all the table's
+# Small problems get float64 and an exact finish, which add to their work, only if all the table's
 # tasks together have at most this many kernel values.
 SMALL_TABLE = 2**20
 NO_MATRIX = np.empty((0, 0))
