@@ -237,7 +237,7 @@ def test_bad_input():
         (named, named[:0], r"The background has shape \(0, 4\)"),
         (X[0], X, r"pass X\[i : i \+ 1\]"),
         (X[:, :3], X[:, :3], "the model takes 4"),
-        (named, gappy, "NaN"),
+        (named, gappy, "The background cannot be used.*NaN"),
     ]:
         with pytest.raises(ValueError, match=words):
             wm.shapley_values(model, rows, background)

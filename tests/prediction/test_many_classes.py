@@ -164,3 +164,9 @@ def test_a_linear_kernel_votes_from_few_pairs_as_it_would_from_all(offset):
     with recorded_calls(expansion, "affine_map") as all_pairs:
         model.predict(rows[-20:])
     assert not all_pairs
+
+
+def test_the_tournament_of_a_linear_kernel_refuses_rows_of_another_width():
+    function = expansion.LinearExpansion(np.ones((1225, 7)), np.zeros(1225))
+    with pytest.raises(ValueError, match="X 2 features"):
+        function.classify(np.ones((3, 2)), 50, threads=1)

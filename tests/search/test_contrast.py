@@ -50,3 +50,25 @@ def test_what_needs_labels_is_refused():
         wm.SearchCV(wm.OneClassSVM(), {"nu": [0.1, 0.2]}).fit(X)
     with pytest.raises(ValueError, match=r"only choose gamma.*'poly'"):
         wm.SearchCV(wm.SVDD(kernel="poly")).fit(X)
+
+
+@pytest.mark.parametrize("kind", [wm.OneClassSVM, wm.SVDD])
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_the_search_flags_a_share_nu_of_new_rows(kind, is_scaled, tmp_path):
+    normal, new = np.random.default_rng(0).normal(size=(2, 600, 4))
+    model = make_pipeline(StandardScaler(), kind(nu=0.1)) if is_scaled else kind(nu=0.1)
+    search = wm.SearchCV(model).fit(normal)
+    wm.save(search, tmp_path / "search")
+    for each in (search, search.best_estimator_, wm.load(tmp_path / "search")):
+        assert np.mean(each.predict(new) < 0) == pytest.approx(0.1, abs=0.04)
+        assert each.predict(np.full((1, 4), 9.0)) == -1
+    unmoved = model.set_params(**search.best_params_).fit(normal)
+    assert np.mean(unmoved.predict(new) < 0) > 0.2
+
+
+def test_rows_without_weight_do_not_place_the_boundary():
+    normal, new = np.random.default_rng(0).normal(size=(2, 600, 4))
+    is_real = np.arange(600) % 3 > 0
+    rows = np.where(is_real[:, None], normal, 10 * normal)
+    search = wm.SearchCV(wm.OneClassSVM(nu=0.1), {"gamma": [1]})
+    assert 0.06 < np.mean(search.fit(rows, sample_weight=1.0 * is_real).predict(new) < 0) < 0.14

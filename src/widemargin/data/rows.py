@@ -29,7 +29,7 @@ SPARSE_BELOW_DENSITY = 0.3
 # The density and the centre of the data affect only speed and rounding, so this many rows are
 # enough to estimate them.
 SAMPLED_ROWS = 256
-# Of wide dense rows, as many as hold this many entries, down to this few.
+# A sample of wide dense rows has about SAMPLED_ENTRIES entries, and at least FEWEST_SAMPLED_ROWS.
 SAMPLED_ENTRIES, FEWEST_SAMPLED_ROWS = 2**18, 16
 # The sparse tiles keep a lookup table with an entry per feature. With more features than this,
 # those that no training row uses are squeezed out.

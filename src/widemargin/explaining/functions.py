@@ -64,7 +64,11 @@ def work_per_row(machine: Any, background: Matrix) -> int:
 
 def values_of(machine: Any, X: Any, background: Any, players: Players) -> tuple[Floats, Floats]:
     """Values of shape (n_rows, n_outputs, n_players), and the mean of f over the background."""
-    rows, checked = (_checked(machine, each) for each in (X, background))
+    rows = _checked(machine, X)
+    try:
+        checked = _checked(machine, background)
+    except ValueError as error:
+        raise ValueError(f"The background cannot be used. {error}") from None
     game = Game(rows, checked, players, thread_count(machine.n_jobs))
     if isinstance(machine, LinearEstimator):
         values = _linear_values(game, machine.coef_.reshape(-1, rows.shape[1]))

@@ -67,7 +67,8 @@ def shapley_values(model: Any, X: Any, background: Any = None) -> ShapleyValues:
         An SVM with the linear, "rbf", "laplacian", "chi2" or "intersection" kernel, or sums and
         products of those; a linear SVM; or a least-squares model. It may be in a search, or in a
         pipeline whose steps treat each column on its own. A kernel classifier of several classes
-        has an output for each pair, where f > 0 speaks for the first class.
+        has an output for each pair, as under `decision_function_shape="ovo"`. There f > 0 speaks
+        for the first class.
     X, background
         Rows as the model's `predict` takes them. The background stands for ordinary rows, such as
         100 drawn from the training rows. The time grows in proportion to both. A model from `train`

@@ -68,7 +68,7 @@ class Operator(ABC):
 
     @abstractmethod
     def matvec(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:
-        """K[rows, columns] @ weights, summed in float64."""
+        """K[rows, columns] @ weights. All but short partial sums are in float64."""
 
     @abstractmethod
     def error(self, rows: Indices, columns: Indices, weights: Floats) -> Floats:

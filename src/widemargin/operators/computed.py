@@ -22,9 +22,12 @@ WIDE_ROWS = 8
 # Their dot products are made as they lie in memory, so only if few of them are left out.
 MOST_ROWS_PER_SAMPLE = 1.25
 # The features are taken in parts, of which all the rows fit in this many bytes of the processor's
-# cache. But a row's part has at least the second figure, to repay adding up the parts' results.
-PART_BYTES, SHORTEST_PART_BYTES = 2**20, 2**13
-# Up to this many samples there are too few panels for threads. They then make this many sums.
+# cache.
+PART_BYTES = 2**20
+# Each row's part has at least this many bytes, to repay adding up the results of the parts.
+SHORTEST_PART_BYTES = 2**13
+# Up to FEW_SAMPLES, a part has too few panels to share among threads. The parts are then dealt into
+# SEPARATE_SUMS groups, and a thread adds up a group.
 FEW_SAMPLES, SEPARATE_SUMS = 512, 4
 DOT_PRODUCTS = TileFormula(PRODUCT, POWER, 1.0, 1)
 

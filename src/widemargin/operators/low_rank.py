@@ -33,9 +33,8 @@ USEFUL_RESIDUAL = 1e-8
 DEPENDENT_RESIDUAL = 1e-12
 # Columns of K for one thread's task. It is fixed, so that threads do not change the result.
 COLUMNS_PER_TASK = 2048
-# Definiteness is tested on a sample whose factorisation costs about as much as reading K once, and
-# whose size is in this range. The test forgives the rounding of a float32 matrix.
-DEFINITENESS_SAMPLES, DEFINITENESS_SLACK = (64, 512), 1e-6
+# Definiteness is tested on this many samples, and forgives the rounding of a float32 matrix.
+DEFINITENESS_SAMPLE, DEFINITENESS_SLACK = 512, 1e-6
 
 # Writes L^-1 times its first argument into its second, for the Cholesky factor L of some pivots.
 TriangularSolve = Callable[[Floats, Floats], object]
@@ -214,9 +213,7 @@ def looks_definite(operator: Operator, support: Indices) -> bool:
     """Whether a'Ka is not clearly negative for any a with sum(a) = 0, on a sample of these rows."""
     if operator.definite is not None:
         return operator.definite
-    fewest, most = DEFINITENESS_SAMPLES
-    size = min(max(int(math.cbrt(3 * operator.size**2)), fewest), most, len(support))
-    rows = support[np.arange(size) * len(support) // (size or 1)]
+    rows = support[:: len(support) // DEFINITENESS_SAMPLE + 1]
     if len(rows) < 2:
         return True
     block = np.array(operator.block(rows, rows), np.float64, order="C")

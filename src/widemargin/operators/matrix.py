@@ -101,7 +101,7 @@ def double_block(matrix: KernelMatrix, rows: Indices) -> Any:
 
 @unit
 def products(matrix: KernelMatrix, rows: Indices, columns: Indices, weights: Floats) -> Floats:
-    """K[rows, columns] @ weights, summed in float64. Each distinct kernel value is used once."""
+    """K[rows, columns] @ weights, as float64. Each distinct kernel value is used once."""
     out = new_floats(matrix.arena, len(rows))
     start = mark(matrix.arena)
     samples, places = _distinct_samples(matrix, rows)

@@ -168,6 +168,7 @@ class LinearExpansion(Expansion):
         """Among many classes, a tournament finds the winner from few of the pairs."""
         if n_classes < FEWEST_CLASSES_FOR_TOURNAMENT or not isinstance(X, np.ndarray):
             return super().classify(X, n_classes, threads)
+        self._refuse_other_width(X)
         lengths = np.sqrt(row_norms(DENSE.rows(X), NO_CENTRE, False, threads))
         pairs = ClassPairs(n_classes, self._weights, self._intercepts, self._errors_per_length)
         winners = sure_winners(X, lengths, pairs, threads)
@@ -188,9 +189,13 @@ class LinearExpansion(Expansion):
         lengths = np.sqrt(row_norms(DENSE.rows(self._coef), NO_CENTRE, False, threads=1))
         return np.asarray(EPS * self._coef.shape[1] * lengths)
 
-    def _values(self, X: Matrix, batch: slice, threads: int) -> Floats:
+    def _refuse_other_width(self, X: Matrix) -> None:
+        """Compiled code checks no bounds."""
         if self._coef.shape != (len(self._intercepts), X.shape[1]):
             raise ValueError(f"coef_ has shape {self._coef.shape}, and X {X.shape[1]} features.")
+
+    def _values(self, X: Matrix, batch: slice, threads: int) -> Floats:
+        self._refuse_other_width(X)
         rows = (DENSE if isinstance(X, np.ndarray) else SPARSE).rows(rows_of(X, batch))
         return affine_map(rows, self._coef, self._intercepts, threads)
 

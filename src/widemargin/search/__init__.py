@@ -16,6 +16,7 @@ searchlights  `searchlight`
 stacking      its sets of columns, as the rows of one table
 grids         the automatic grid
 contrast      the score that chooses a one-class model's gamma without labels
+boundaries    where that model's boundary belongs for new rows
 plan          divides the cells and splits into tables
 runner        fits the tables on threads, and the rest by ordinary fits
 workers       the same on a cluster

@@ -12,6 +12,7 @@ from widemargin.core.persistence import Persistent
 from widemargin.core.public import public
 from widemargin.estimators.fitting import POSITIVE_OR_INFINITE, all_or_nothing
 from widemargin.estimators.parameters import check_parameters
+from widemargin.search.boundaries import with_alarm_rate
 from widemargin.search.callbacks import callbacks_of
 from widemargin.search.contrast import kernel_contrast, lacks_a_score, refuse_other_choices
 from widemargin.search.faster import faster, holds_our_svm
@@ -37,7 +38,8 @@ class SearchCV(Persistent, _search.BaseSearchCV):  # type: ignore[misc]
     Where there is a current Dask `distributed` client, the work is spread over its workers.
 
     A `OneClassSVM` or an `SVDD` needs no labels and no `scoring`. The score is then the variance of
-    the held-out rows' kernel values over their mean, which chooses gamma.
+    the held-out rows' kernel values over their mean, which chooses gamma. The intercept of
+    `best_estimator_` is then moved, so that it flags a share ν of held-out rows.
 
     Parameters
     ----------
@@ -122,6 +124,9 @@ class SearchCV(Persistent, _search.BaseSearchCV):  # type: ignore[misc]
                 else:
                     run.evaluate(cells)
                 run.finish()
+            if self._goes_by_contrast and self.refit:
+                best = self.best_estimator_, self.best_params_
+                self.best_estimator_: Any = with_alarm_rate(*best, run.context)
         return self
 
     def score(self, X: Any, y: Any = None, **params: Any) -> Any:

@@ -20,7 +20,7 @@ from sklearn.utils import get_tags
 from widemargin.core.arrays import Array
 
 SCALERS = MaxAbsScaler, MinMaxScaler, Normalizer, RobustScaler, StandardScaler
-# It is None up to scikit-learn 1.9, and then names a parameter of `fit`.
+# The default of `transform_input` is None up to scikit-learn 1.9, and ("X_val",) from 1.10.
 DEFAULT_TRANSFORM_INPUT = Pipeline([]).transform_input
 
 

@@ -24,8 +24,8 @@ from widemargin.training.sharing import TableSize
 
 # A task with fewer samples than this has too few rounds to save.
 FEWEST_SAMPLES = 12_000
-# So has one with few support vectors. This many samples are solved first, and this share of them
-# must be support vectors.
+# A task with few support vectors has few rounds too. So a probe of this many samples is solved
+# first, and this share of them must be support vectors.
 PROBE_SIZE, LEAST_SUPPORT_SHARE = 512, 0.5
 # A cluster has about this many samples, or more where there would be over this many clusters.
 # Large clusters then start from clusters of their own.
@@ -34,7 +34,7 @@ CLUSTER_SIZE, MOST_CLUSTERS = 1000, 32
 FARTHEST_CENTRE = 0.45
 # Nor are clusters any use if they hold over this share of K, as where one has most samples.
 LARGEST_SHARE_OF_KERNEL = 0.25
-# The errors at the clusters' borders are larger than this in any case.
+# Clusters are solved to this `tol`. Putting them together makes far larger errors at their borders.
 CLUSTER_TOL = 0.3
 # Samples are assigned this many at a time, which bounds the memory.
 SAMPLES_PER_BLOCK = 2**14
@@ -48,9 +48,9 @@ def suits_clusters(
 ) -> bool:
     """Whether clusters may give a start that pays.
 
-    As a path parameter, ν is a share of all rows, which no cluster need have. With a row cache, a
-    coefficient that moves again costs no kernel values, so there is nothing to save. And a fit that
-    is to stop early has a better model without this start.
+    They do not for `NuSVC` and the one-class SVMs, whose ν a cluster's rows may not allow. With a
+    row cache, a coefficient that moves again costs no kernel values, so there is nothing to save.
+    And a fit that is to stop early has a better model without this start.
     """
     formulation, hyper = problem
     has_box = formulation.path_parameter == "C" and math.inf > hyper.C

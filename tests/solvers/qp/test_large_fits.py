@@ -90,3 +90,13 @@ def test_large_clusters_far_apart(kernel):
     X[::2] += 1e7
     model = wm.SVC(kernel=kernel, gamma=0.3).fit(X, y)
     assert svc_violation(model, X, y, 1) <= model.tol
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_shrinking_does_not_stall_a_kernel_of_rank_one(seed):
+    """One step turns the gradient of all the shrunk variables around, in run after run."""
+    rng, y = np.random.default_rng(seed), np.arange(1540) % 2
+    X = 0.1 * rng.normal(size=(len(y), 1)) + rng.uniform(0.5, 2) * y[:, None]
+    shrunk, whole = (wm.SVR(C=10, kernel="poly", shrinking=on).fit(X, y) for on in (True, False))
+    assert wm.verify(shrunk, X, y).optimal
+    assert shrunk.certificate_.dual == pytest.approx(whole.certificate_.dual, rel=1e-4)

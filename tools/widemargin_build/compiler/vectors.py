@@ -12,9 +12,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, type_callable
 
 from widemargin.core.simd import REGISTER_BYTES, SQUARE_BYTES
+from widemargin_build.compiler.vector_calls import INT32, VectorCall, VectorType, lanewise, lowered
 
 # By the bits of the float type: the polynomial that interpolates (2**r - 1) / r at Chebyshev nodes
 # on [-1/2, 1/2], highest power first.
@@ -36,191 +37,94 @@ EXP2_COEFFICIENTS = {
 }
 # exp2 raises exponents below -EXP2_LIMIT to that, so later products meet no slow subnormals.
 EXP2_LIMIT = {32: 60, 64: 480}
-INT32 = ir.IntType(32)
-
-
-class VectorType(types.Type):  # type: ignore[misc]
-    """The Numba type of a SIMD vector: `count` lanes of float32 or float64."""
-
-    def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
-        element = ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType()
-        self.llvm = ir.VectorType(element, count)
-        super().__init__(f"{dtype}x{count}")
-
-    @classmethod
-    def filling(cls, registers: Any, dtype: Any) -> "VectorType":
-        """Return the vector type of `dtype` that fills this many registers."""
-        return cls(dtype, registers.literal_value * REGISTER_BYTES * 8 // dtype.bitwidth)
-
-
-@register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    """Tells Numba to represent a `VectorType` as a plain LLVM vector."""
-
-    def __init__(self, manager: Any, vector: VectorType) -> None:
-        super().__init__(manager, vector, vector.llvm)
-
-
-class _Call:
-    """One call of an operation during code generation: its arguments, and helpers to emit IR."""
-
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
-        self.context, self.builder = context, builder
-        self.types, self.values, self.result = signature.args, values, signature.return_type
-
-    def scalar(self, position: int, dtype: Any) -> Any:
-        """Emit the argument at `position`, cast to `dtype`."""
-        return self.context.cast(self.builder, self.values[position], self.types[position], dtype)
-
-    def address(self, position: int, index: Any = None) -> Any:
-        """Emit &array[index] for the array at `position`. `index` defaults to the next argument."""
-        array = self.context.make_array(self.types[position])
-        data = array(self.context, self.builder, self.values[position]).data
-        index = self.scalar(position + 1, types.intp) if index is None else index
-        return self.builder.gep(data, [index], inbounds=True)
-
-    def load(self, address: Any, vector: VectorType) -> Any:
-        return self.builder.load(self.builder.bitcast(address, vector.llvm.as_pointer()), align=1)
-
-    def store(self, address: Any, value: Any) -> None:
-        self.builder.store(value, self.builder.bitcast(address, value.type.as_pointer()), align=1)
-
-    def shuffle(self, first: Any, second: Any, picks: list[int]) -> Any:
-        mask = ir.Constant(ir.VectorType(INT32, len(picks)), picks)
-        return self.builder.shuffle_vector(first, second, mask)
-
-    def splat(self, scalar: Any) -> Any:
-        """Emit a vector of the result type with `scalar` in every lane."""
-        blank = ir.Constant(self.result.llvm, ir.Undefined)
-        first = self.builder.insert_element(blank, scalar, INT32(0))
-        return self.shuffle(first, blank, [0] * self.result.count)
-
-    def constant(self, value: float) -> Any:
-        return ir.Constant(self.result.llvm, [value] * self.result.count)
-
-    def vectors(self) -> list[Any]:
-        """Return the arguments as vectors, with each scalar broadcast to all lanes."""
-        return [
-            value
-            if isinstance(kind, VectorType)
-            else self.splat(self.scalar(at, self.result.dtype))
-            for at, (kind, value) in enumerate(zip(self.types, self.values, strict=True))
-        ]
-
-    def llvm(self, name: str, *operands: Any) -> Any:
-        """Emit a call of the lane-wise LLVM intrinsic of this name, such as fabs."""
-        vector = self.result
-        signature = ir.FunctionType(vector.llvm, [vector.llvm] * len(operands))
-        name = f"llvm.{name}.v{vector.count}f{vector.dtype.bitwidth}"
-        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
-        return self.builder.call(function, operands)
-
-    def pick(self, comparison: str, first: Any, second: Any) -> Any:
-        """Emit max (">") or min ("<") in the form that is one instruction. NaN gives `second`."""
-        first_wins = self.builder.fcmp_ordered(comparison, first, second)
-        return self.builder.select(first_wins, first, second)
-
-
-def _lowered(signature: Any, emit: Callable[[_Call], Any]) -> Any:
-    """Pair a signature with its code generator, as Numba expects of an intrinsic."""
-    return signature, lambda *state: emit(_Call(*state))
-
-
-def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:
-    """Like `_lowered`, for an operation that works lane by lane on vectors and scalars."""
-    vector = next(operand for operand in operands if isinstance(operand, VectorType))
-    return _lowered(vector(*operands), lambda call: emit(call, *call.vectors()))
 
 
 def lanes(_: Any, array: Any, registers: Any) -> Any:
     count = VectorType.filling(registers, array.dtype).count
-    return _lowered(
+    return lowered(
         types.intp(array, registers), lambda call: call.context.get_constant(types.intp, count)
     )
 
 
 def filled(_: Any, array: Any, value: Any, registers: Any) -> Any:
     signature = VectorType.filling(registers, array.dtype)(array, value, registers)
-    return _lowered(signature, lambda call: call.splat(call.scalar(1, array.dtype)))
+    return lowered(signature, lambda call: call.splat(call.scalar(1, array.dtype)))
 
 
 def lane_numbers(_: Any, array: Any, registers: Any) -> Any:
     vector = VectorType.filling(registers, array.dtype)
     numbers = ir.Constant(vector.llvm, [float(lane) for lane in range(vector.count)])
-    return _lowered(vector(array, registers), lambda _: numbers)
+    return lowered(vector(array, registers), lambda _: numbers)
 
 
 def element(_: Any, array: Any, index: Any) -> Any:
-    return _lowered(array.dtype(array, index), lambda call: call.builder.load(call.address(0)))
+    return lowered(array.dtype(array, index), lambda call: call.builder.load(call.address(0)))
 
 
 def put(_: Any, array: Any, index: Any, value: Any) -> Any:
     signature = types.void(array, index, value)
-    return _lowered(
-        signature, lambda call: call.store(call.address(0), call.scalar(2, array.dtype))
-    )
+    return lowered(signature, lambda call: call.store(call.address(0), call.scalar(2, array.dtype)))
 
 
 def load(_: Any, array: Any, index: Any, registers: Any) -> Any:
     vector = VectorType.filling(registers, array.dtype)
     signature = vector(array, index, registers)
-    return _lowered(signature, lambda call: call.load(call.address(0), vector))
+    return lowered(signature, lambda call: call.load(call.address(0), vector))
 
 
 def lanes_of(_: Any, vector: Any) -> Any:
-    return _lowered(
+    return lowered(
         types.intp(vector), lambda call: call.context.get_constant(types.intp, vector.count)
     )
 
 
 def load_like(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    return _lowered(vector(array, index, vector), lambda call: call.load(call.address(0), vector))
+    return lowered(vector(array, index, vector), lambda call: call.load(call.address(0), vector))
 
 
 def load_double(_: Any, array: Any, index: Any, registers: Any) -> Any:
     double = VectorType.filling(registers, types.float64)
 
-    def emit(call: _Call) -> Any:
+    def emit(call: VectorCall) -> Any:
         stored = call.load(call.address(0), VectorType(array.dtype, double.count))
         return call.builder.fpext(stored, double.llvm)
 
-    return _lowered(double(array, index, registers), emit)
+    return lowered(double(array, index, registers), emit)
 
 
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     signature = types.void(array, index, vector)
-    return _lowered(signature, lambda call: call.store(call.address(0), call.values[2]))
+    return lowered(signature, lambda call: call.store(call.address(0), call.values[2]))
 
 
 def add_to_doubles(_: Any, array: Any, index: Any, vector: Any) -> Any:
     double = VectorType(types.float64, vector.count)
 
-    def emit(call: _Call) -> None:
+    def emit(call: VectorCall) -> None:
         address, addend = call.address(0), call.builder.fpext(call.values[2], double.llvm)
         call.store(address, call.builder.fadd(call.load(address, double), addend))
 
-    return _lowered(types.void(array, index, vector), emit)
+    return lowered(types.void(array, index, vector), emit)
 
 
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    return _lanewise(lambda call, *operands: call.llvm("fmuladd", *operands), a, b, c)
+    return lanewise(lambda call, *operands: call.llvm("fmuladd", *operands), a, b, c)
 
 
 def maximum(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(lambda call, *operands: call.pick(">", *operands), a, b)
+    return lanewise(lambda call, *operands: call.pick(">", *operands), a, b)
 
 
 def minimum(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(lambda call, *operands: call.pick("<", *operands), a, b)
+    return lanewise(lambda call, *operands: call.pick("<", *operands), a, b)
 
 
 def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
-    def emit(call: _Call, left: Any, right: Any, *choices: Any) -> Any:
+    def emit(call: VectorCall, left: Any, right: Any, *choices: Any) -> Any:
         return call.builder.select(call.builder.fcmp_ordered(">", left, right), *choices)
 
-    return _lanewise(emit, a, b, then, otherwise)
+    return lanewise(emit, a, b, then, otherwise)
 
 
 def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
@@ -228,7 +132,7 @@ def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
     halves = ir.VectorType(ir.IntType(bits // 2), 2 * count)
     full_width = ir.IntType(bits)
 
-    def emit(call: _Call, *operands: Any) -> Any:
+    def emit(call: VectorCall, *operands: Any) -> Any:
         build = call.builder
         wide = ir.VectorType(full_width, 2 * count)
         products = build.mul(*(build.sext(build.bitcast(v, halves), wide) for v in operands[:2]))
@@ -236,7 +140,7 @@ def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
         accumulated = build.bitcast(operands[2], ir.VectorType(full_width, count))
         return build.bitcast(build.add(build.add(low, high), accumulated), sums.llvm)
 
-    return _lanewise(emit, a, b, sums)
+    return lanewise(emit, a, b, sums)
 
 
 def add_byte_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
@@ -244,7 +148,7 @@ def add_byte_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
     register = ir.VectorType(INT32, REGISTER_BYTES // 4)
     signature = ir.FunctionType(register, [register] * 3)
 
-    def emit(call: _Call, *operands: Any) -> Any:
+    def emit(call: VectorCall, *operands: Any) -> Any:
         build = call.builder
         left, right, accumulated = (build.bitcast(each, integers) for each in operands)
         left = build.xor(left, ir.Constant(integers, [0x80808080] * integers.count))
@@ -259,13 +163,13 @@ def add_byte_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
             parts = [call.shuffle(low, high, [*range(2 * low.type.count)]) for low, high in pairs]
         return build.bitcast(parts[0], sums.llvm)
 
-    return _lanewise(emit, a, b, sums)
+    return lanewise(emit, a, b, sums)
 
 
 def add_common_bits(_: Any, a: Any, b: Any, sums: Any) -> Any:
     integers = ir.VectorType(ir.IntType(sums.dtype.bitwidth), sums.count)
 
-    def emit(call: _Call, *operands: Any) -> Any:
+    def emit(call: VectorCall, *operands: Any) -> Any:
         build = call.builder
         left, right, accumulated = (build.bitcast(each, integers) for each in operands)
         name = f"llvm.ctpop.v{sums.count}i{sums.dtype.bitwidth}"
@@ -275,28 +179,28 @@ def add_common_bits(_: Any, a: Any, b: Any, sums: Any) -> Any:
         counts = build.call(count, [build.and_(left, right)])
         return build.bitcast(build.add(counts, accumulated), sums.llvm)
 
-    return _lanewise(emit, a, b, sums)
+    return lanewise(emit, a, b, sums)
 
 
 def from_integer_bits(_: Any, vector: Any) -> Any:
     integers = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.count)
-    return _lanewise(
+    return lanewise(
         lambda call, bits: call.builder.sitofp(call.builder.bitcast(bits, integers), vector.llvm),
         vector,
     )
 
 
-def _horizontal(vector: VectorType, combine: Callable[[_Call, Any, Any], Any]) -> Any:
+def _horizontal(vector: VectorType, combine: Callable[[VectorCall, Any, Any], Any]) -> Any:
     """Reduce a vector to a scalar by combining its halves until one lane is left."""
 
-    def emit(call: _Call) -> Any:
+    def emit(call: VectorCall) -> Any:
         value = call.values[0]
         while (half := value.type.count // 2) >= 1:
             low = call.shuffle(value, value, list(range(half)))
             value = combine(call, low, call.shuffle(value, value, list(range(half, 2 * half))))
         return call.builder.extract_element(value, INT32(0))
 
-    return _lowered(vector.dtype(vector), emit)
+    return lowered(vector.dtype(vector), emit)
 
 
 def largest(_: Any, vector: Any) -> Any:
@@ -316,7 +220,7 @@ def exp2(_: Any, power: Any) -> Any:
     mantissa_bits = int(np.finfo(power.dtype.name).nmant)
     integers = ir.VectorType(ir.IntType(bits), power.count)
 
-    def emit(call: _Call, x: Any) -> Any:
+    def emit(call: VectorCall, x: Any) -> Any:
         build = call.builder
         x = call.pick(">", x, call.constant(-EXP2_LIMIT[bits]))
         # Adding this constant leaves the nearest integer in the low bits of the mantissa.
@@ -340,14 +244,14 @@ def exp2(_: Any, power: Any) -> Any:
         exponent = build.shl(build.bitcast(rounded, integers), shift)
         return build.bitcast(build.add(build.bitcast(result, integers), exponent), power.llvm)
 
-    return _lanewise(emit, power)
+    return lanewise(emit, power)
 
 
 def transpose(_: Any, source: Any, at: Any, starts: Any, first: Any, out: Any, place: Any) -> Any:
     side = SQUARE_BYTES * 8 // source.dtype.bitwidth
     line = VectorType(source.dtype, side)
 
-    def emit(call: _Call) -> None:
+    def emit(call: VectorCall) -> None:
         build = call.builder
         starts_at = (build.gep(call.address(2), [INT32(r)]) for r in range(side))
         lines = [call.load(build.gep(call.address(0), [build.load(s)]), line) for s in starts_at]
@@ -356,10 +260,10 @@ def transpose(_: Any, source: Any, at: Any, starts: Any, first: Any, out: Any, p
             call.store(call.address(4, index), column)
             index = build.add(index, stride)
 
-    return _lowered(types.void(source, at, starts, first, out, place), emit)
+    return lowered(types.void(source, at, starts, first, out, place), emit)
 
 
-def _transposed(call: _Call, lines: list[Any]) -> list[Any]:
+def _transposed(call: VectorCall, lines: list[Any]) -> list[Any]:
     """Transpose a square of vectors by swapping off-diagonal blocks of size 1, 2, 4, ..."""
     side = len(lines)
     block = 1
@@ -375,11 +279,11 @@ def _transposed(call: _Call, lines: list[Any]) -> list[Any]:
 
 def claim(_: Any, counter: Any) -> Any:
 
-    def emit(call: _Call) -> Any:
+    def emit(call: VectorCall) -> Any:
         one = call.context.get_constant(counter.dtype, 1)
         return call.builder.atomic_rmw("add", call.address(0, INT32(0)), one, "monotonic")
 
-    return _lowered(counter.dtype(counter), emit)
+    return lowered(counter.dtype(counter), emit)
 
 
 def _define_arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
@@ -389,7 +293,7 @@ def _define_arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
         return next((side for side in (left, right) if isinstance(side, VectorType)), None)
 
     def emit(*state: Any) -> Any:
-        call = _Call(*state)
+        call = VectorCall(*state)
         return getattr(call.builder, instruction)(*call.vectors())
 
     type_callable(symbol)(lambda _: result_type)
@@ -402,7 +306,7 @@ def _define_arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
 
 
 def _emit_abs(*state: Any) -> Any:
-    call = _Call(*state)
+    call = VectorCall(*state)
     return call.llvm("fabs", *call.values)
 
 

@@ -1,6 +1,5 @@
 """Sets a model's probabilities and its boundary, from decision values on held-out rows."""
 
-import copy
 from itertools import combinations
 from typing import Any
 
@@ -9,7 +8,6 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.diagnostics.models import final_step
-from widemargin.estimators.outliers import SVDD
 from widemargin.training.platt import fit_sigmoid
 
 # A decision function, named by the class on its positive side and that on its negative side. None
@@ -19,8 +17,6 @@ Sides = tuple[int, int | None]
 HeldOutValues = dict[Sides, Floats]
 # A boundary stays where it is unless each side has this many held-out rows.
 FEWEST_ROWS_TO_SHIFT = 5
-# A row that is this far from all support vectors stays an outlier, wherever the boundary moves.
-LEAST_CLOSENESS = 1e-12
 
 
 def _functions(svm: Any) -> list[Sides]:
@@ -85,24 +81,6 @@ def balancing_shifts(svm: Any, folds: list[HeldOutValues]) -> Floats:
     return np.array(shifts)
 
 
-def closeness(svm: Any, X: Matrix) -> Floats:
-    """sum(a K(x, z)) / sum(a), which is comparable among one-class models of different rows."""
-    return np.asarray((svm._decision_values(X)[:, 0] - svm.intercept_) / svm.dual_coef_.sum())
-
-
-def alarm_shift(svm: Any, held_out: Floats, weights: Floats | None) -> Floats:
-    """The shift that leaves a share ν of these values of `closeness` outside, where K(x, x) = 1.
-
-    A narrow kernel ranks rows well, but draws its boundary so tightly around the training rows that
-    far more than ν of new ones fall outside.
-    """
-    least = np.quantile(held_out, svm.nu, method="inverted_cdf", weights=weights)
-    least = max(least, LEAST_CLOSENESS)
-    # A sphere's boundary is not at 0, but where its expansion is sum(a) K(x, x) / 2.
-    boundary = 0.5 if isinstance(svm, SVDD) else 0.0
-    return np.asarray(svm.intercept_ + (least - boundary) * svm.dual_coef_.sum())
-
-
 class RankingScorer:
     """Scores a classifier whose boundaries will be shifted: the mean ROC AUC of its functions.
 
@@ -129,13 +107,3 @@ def _area_under_curve(f: Floats, n_positive: int, weights: Floats) -> float:
     positive = np.bincount(ranks[:n_positive], weights[:n_positive], len(levels))
     negative = np.bincount(ranks[n_positive:], weights[n_positive:], len(levels))
     return float(positive @ (negative.cumsum() - negative / 2) / (positive.sum() * negative.sum()))
-
-
-def with_shifts(svm: Any, shifts: Floats) -> Any:
-    """A shallow copy whose decision values are f - shifts, with the same probabilities."""
-    shifted = copy.copy(svm)
-    shifted.intercept_ = svm.intercept_ - shifts
-    if len(getattr(svm, "probA_", ())):
-        shifted.probB_ = svm.probB_ + getattr(svm, "_sign", 1.0) * svm.probA_ * shifts
-    shifted._restore(svm._extras())
-    return shifted

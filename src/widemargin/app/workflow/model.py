@@ -12,7 +12,6 @@ from sklearn.pipeline import Pipeline
 from widemargin.app.io.chunks import LABEL_COLUMN
 from widemargin.app.io.opening import open_data
 from widemargin.app.io.options import ReadOptions
-from widemargin.app.workflow.calibration import with_shifts
 from widemargin.app.workflow.description import description_lines, facts_of
 from widemargin.app.workflow.effects import Effects
 from widemargin.app.workflow.intervals import ErrorBand, bounds_of
@@ -40,6 +39,7 @@ from widemargin.saving.allowed import class_named
 from widemargin.saving.checks import require
 from widemargin.saving.libsvm import LOSES_PREPROCESSING, LibsvmExport
 from widemargin.saving.libsvm_rows import with_n_columns
+from widemargin.search.boundaries import with_shifts
 
 HOLDS_ONE_OUTPUT = "it holds one target or label. Train a model for each, or convert to ONNX"
 LOSES_INTERVALS = "its intervals would be lost. Train it without --interval"

@@ -19,9 +19,7 @@ from sklearn.pipeline import Pipeline
 from widemargin.app.workflow.calibration import (
     HeldOutValues,
     RankingScorer,
-    alarm_shift,
     balancing_shifts,
-    closeness,
     held_out_values,
     set_sigmoids,
 )
@@ -47,6 +45,7 @@ from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.core.errors import DataError
 from widemargin.diagnostics.models import final_step
 from widemargin.kernels.records import KERNELS
+from widemargin.search.boundaries import alarm_shift, closeness
 from widemargin.search.searchcv import SearchCV
 
 HOLD_OUT_FOLDS = 5

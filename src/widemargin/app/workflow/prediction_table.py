@@ -29,7 +29,8 @@ class PredictionTable:
     ) -> None:
         if scores and model.task not in (ONE_CLASS, MULTI_LABEL) and len(model.labels) != 2:
             raise ValueError(
-                "A row has one decision value only where there are two classes or one."
+                "A row has one decision value only where there are two classes or one. "
+                "Leave out --scores, or `scores` in Python."
             )
         self._model = model
         self._matcher = matcher

@@ -173,7 +173,7 @@ def _slice(operand: Operand, begin: int, size: int) -> Operand:
 def _pack_panel(combine: int, panel: Operand, scratch: Scratch) -> None:
     """Pack a panel's rows and terms into the scratch arrays.
 
-    Dense lanes past the last row repeat it, and sparse ones stay zero, so all hold finite values.
+    Within a register tile, dense lanes past the last row repeat it, and sparse ones stay zero.
     """
     n_rows = len(panel.chosen)
     for lane in range(len(scratch.starts)):

@@ -26,6 +26,8 @@ class CostModel:
         Whether subproblems are solved by Newton steps and not by SMO. It is never reset.
     has_used_interior_point : bool
         Whether the interior-point method has been tried. It gets one try.
+    has_shrinking_failed : bool
+        Whether several runs have ended with the shrunk variables violating. No later run shrinks.
     set_size : int
         The size of the last working set that SMO solved.
     """
@@ -34,6 +36,7 @@ class CostModel:
     iterate: Iterate
     uses_newton: bool = False
     has_used_interior_point: bool = False
+    has_shrinking_failed: bool = False
     set_size: int = 0
     spent: float = 0.0
 

@@ -84,7 +84,8 @@ def run(iterate: Iterate, costs: CostModel, tol_share: float) -> int:
     """
     arena, options, start = iterate.arena, iterate.settings.options, mark(iterate.arena)
     active, progress = all_active(iterate.matrix, iterate.variables, options), Progress(arena)
-    may_shrink = iterate.settings.shrinking and not is_one_working_set(iterate)
+    may_shrink = iterate.settings.shrinking and not costs.has_shrinking_failed
+    may_shrink &= not is_one_working_set(iterate)
     groups = groups_of(active.variables)
     lowest_target = max(options.run_reduction * kkt_violation(groups), iterate.problem.floor)
     while True:
@@ -108,7 +109,7 @@ def run(iterate: Iterate, costs: CostModel, tol_share: float) -> int:
 
 @inlined
 def _is_time_to_shrink(iterate: Iterate, round_number: int) -> bool:
-    """A later run starts near the optimum, where most variables can be left out at once."""
+    """A later run usually starts near the optimum, so it can leave out most variables at once."""
     starts_later_run = round_number == 1 and iterate.steps > 0
     return starts_later_run or round_number % iterate.settings.options.shrink_interval == 0
 

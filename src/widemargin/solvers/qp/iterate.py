@@ -180,7 +180,8 @@ def _drift(iterate: Iterate, rows: Indices) -> Floats:
     """An estimate of the error that g[rows] has gathered since g was last recomputed.
 
     The errors of kernel values cancel when a move is undone, so only the net change of a counts.
-    Those of float32 sums do not. The estimate allows for some detours, and grows beyond them.
+    Those of float32 sums do not. So where the moves were much longer than their net change, the
+    estimate is raised in proportion.
     """
     arena, a = iterate.arena, iterate.variables.a
     change, squared_change = new_floats(arena, len(a)), 0.0

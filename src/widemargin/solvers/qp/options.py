@@ -66,8 +66,9 @@ class QPOptions(NamedTuple):
     # A jump repeats at most this share of the last move. Under 1, rounding errors in g die out.
     momentum: float = 0.93
     # Steps between jumps, per free variable that has moved. They must undo the zigzag that a jump
-    # carries along. But there are at least the second figure, since a jump costs several steps.
+    # carries along.
     jump_interval: float = 0.3
+    # The fewest steps between jumps, since a jump costs as much as several.
     least_jump_interval: int = 12
     # Each moved variable that is at a bound costs a jump one pair step. So there is no jump unless
     # this share of them is free.
@@ -100,8 +101,10 @@ class QPOptions(NamedTuple):
     # A whole run, or a Newton refinement, makes progress if it lowers the best violation to this
     # share. Rounding noise alone seldom does that.
     required_reduction: float = 0.5
-    # Runs in a row that may fail to. Each works on a shrunk set and may leave the shrunk variables
-    # worse, so a few failures say nothing.
+    # After this many runs in a row that fail to, shrinking is turned off. Under a kernel of very
+    # low rank, one step can turn the gradient of all the shrunk variables around.
+    max_idle_shrunk_runs: int = 3
+    # After this many, the solve has stalled.
     max_idle_runs: int = 12
 
     # A ν-SVC is given up once its margin and violation are both under this share of what one row
@@ -152,7 +155,7 @@ class QPOptions(NamedTuple):
     # The interior-point method, per row: the first times rank^2, plus the second for its vectors.
     interior_matrix_cost: float = 0.5
     interior_vector_cost: float = 500
-    # And this in all, for its calls of NumPy.
+    # The interior-point method's cost on the smallest problem, which is that of its NumPy calls.
     interior_fixed_cost: float = 1e7
     # The work after which an unknown rank is estimated. Estimating it costs a tenth of this.
     rank_test_after: float = 1e8

@@ -98,6 +98,7 @@ def _optimise(iterate: Iterate, costs: CostModel, tol_share: float) -> int:
         has_improved = residual.violation < options.required_reduction * best_violation
         idle_runs = 0 if has_improved else idle_runs + 1
         best_violation = min(best_violation, residual.violation)
+        costs.has_shrinking_failed |= idle_runs >= options.max_idle_shrunk_runs
     return NO_PROGRESS
 
 
