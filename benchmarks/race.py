@@ -118,7 +118,8 @@ def make_parameters(rng, estimator):
 def run(library, task):
     """The best time, the model or its error, and whether it said that it had not finished."""
     times, model = [], getattr(library, task.estimator)(**task.parameters)
-    if library is wm:
+    # A time limit changes how a kernel function is called, and those tasks are small anyway.
+    if library is wm and not callable(task.parameters.get("kernel")):
         model.set_params(max_time=OWN_LIMIT)
     predict = model.predict_proba if task.parameters.get("probability") else model.predict
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -172,6 +173,7 @@ def race(task):
     ours, model, _ = run(wm, task)
     status = "refused" if isinstance(model, ValueError) else model.certificate_.status
     limit = PEER_LIMIT * ours if ours < 1 else 1.2 * ours
+    limit = OWN_LIMIT if task.predicts_only else limit  # the peer's untimed fit must not stop it
     theirs, peer, is_unfinished = run_peer(task, limit) or (limit, None, False)
     ratio, remark = theirs / ours, "stopped by us" if peer is None else ""
     if is_unfinished or (ratio < 1 and is_unsound(peer, task)):

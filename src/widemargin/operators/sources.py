@@ -115,8 +115,9 @@ class FeatureSource(KernelSource):
     def _operator(self, chosen: Indices, lowest: Precision) -> Operator:
         rows = self._rows.take(chosen)
         if self._kernel.is_linear:
-            refuse_overflow(row_norms(rows, np.empty(0), False, self.threads), chosen)
-            return LinearKernelOperator.on(rows, self._origin_for(rows), self.threads)
+            if len(origin := self._origin_for(rows)):  # the diagonal will be that of centred rows
+                refuse_overflow(row_norms(rows, np.empty(0), False, self.threads), chosen)
+            return LinearKernelOperator.on(rows, origin, self.threads)
         # With more features than rows, the dot products cost far more than what gamma does to them.
         if self.memo and not rows.sparse and rows.n_features > self._rows.n_samples:
             prepared = prepare_rows(self._kernel, self._rows, lowest, self.threads)
