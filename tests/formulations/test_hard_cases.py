@@ -265,3 +265,8 @@ def test_newton_rounds_that_only_creep_are_given_up_early():
     with pytest.warns(ConvergenceWarning):
         case.model.fit(case.X[kept], case.y[kept])
     assert case.model.n_iter_.sum() < 400_000
+
+
+def test_choosing_landmarks_does_not_divide_by_what_is_left_of_a_dependent_row():
+    """`outcome` turns the warning of an overflow into an error."""
+    assert sweep.outcome(sweep.make_case(20428)) in ("optimal", "precision_limit")

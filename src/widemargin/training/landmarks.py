@@ -164,7 +164,7 @@ class _Selection:
             is_open = (remaining > floor) & (lacks_one[codes] | has_spare_place)
             if not is_open.any() or stopping.is_out_of_time():
                 break
-            gains = sides[codes, every] ** 2 / np.maximum(remaining, floor)
+            gains = sides[codes, every] ** 2 / np.where(is_open, remaining, np.inf)
             pick = int(np.where(is_open, gains, -1).argmax())
             root = np.sqrt(remaining[pick])
             factor[k] = (matrix[pick] - factor[:k, pick] @ factor[:k]) / root

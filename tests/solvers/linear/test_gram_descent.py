@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import sklearn.model_selection
+from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
 from tests.solvers.calls import recorded_calls
@@ -20,7 +21,14 @@ def wide(seed, n_rows=70, classes=2):
     return X / 30, (X @ rng.normal(size=(900, classes))).argmax(axis=1)
 
 
-@pytest.mark.parametrize("seed", range(24))
+MAY_STALL = pytest.mark.xfail(
+    raises=ConvergenceWarning,
+    strict=False,
+    reason="with AVX2, one class stalls just short of tol=1e-8, with or without a Gram matrix",
+)
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=MAY_STALL), *range(2, 24)])
 def test_the_optimum_is_that_of_the_other_methods(seed, monkeypatch):
     rng, (X, y) = np.random.default_rng(seed), wide(seed, classes=2 + seed % 3)
     X, weights = X * rng.choice([1e-3, 1, 1e3]), rng.choice([0, 0.5, 1, 4], len(y))
