@@ -16,13 +16,20 @@ from widemargin.search.wrappers import innermost
 LEAST_CLOSENESS = 1e-12
 
 
-def with_shifts(svm: Any, shifts: Floats) -> Any:
-    """A shallow copy whose decision values are f - shifts, with the same probabilities."""
-    shifted = copy.copy(svm)
-    shifted.intercept_ = svm.intercept_ - shifts
-    if len(getattr(svm, "probA_", ())):
-        shifted.probB_ = svm.probB_ + getattr(svm, "_sign", 1.0) * svm.probA_ * shifts
-    shifted._restore(svm._extras())
+def with_shifts(model: Any, shifts: Floats) -> Any:
+    """A shallow copy whose decision values are f - shifts, with the same probabilities.
+
+    `model` is a fitted SVM, or a `Pipeline` that ends in one.
+    """
+    shifted = copy.copy(model)
+    if isinstance(model, Pipeline):
+        *steps, (name, last) = model.steps
+        shifted.steps = [*steps, (name, with_shifts(last, shifts))]
+        return shifted
+    shifted.intercept_ = model.intercept_ - shifts
+    if len(getattr(model, "probA_", ())):
+        shifted.probB_ = model.probB_ + getattr(model, "_sign", 1.0) * model.probA_ * shifts
+    shifted._restore(model._extras())
     return shifted
 
 
@@ -54,12 +61,4 @@ def with_alarm_rate(best: Any, parameters: Parameters, context: CrossValidationC
         given = [each for name, each in held_out.params.items() if name.endswith("sample_weight")]
         weights.append(given[-1] if given and np.ndim(given[-1]) else np.ones(len(test)))
     shift = alarm_shift(innermost(best)[1], np.concatenate(scores), np.concatenate(weights))
-    return _with_shift_inside(best, shift)
-
-
-def _with_shift_inside(model: Any, shift: Floats) -> Any:
-    if not isinstance(model, Pipeline):
-        return with_shifts(model, shift)
-    model, (name, last) = copy.copy(model), model.steps[-1]
-    model.steps = [*model.steps[:-1], (name, _with_shift_inside(last, shift))]
-    return model
+    return with_shifts(best, shift)

@@ -159,11 +159,7 @@ class TableModel(Persistent):
     def _shifted(self) -> "TableModel":
         """The same model without `shifts`, which are in the intercepts of a copy of its SVM."""
         assert self.shifts is not None
-        estimator = with_shifts(self.machine, self.shifts)
-        if isinstance(self.estimator, Pipeline):
-            *steps, (name, _) = self.estimator.steps
-            estimator = Pipeline([*steps, (name, estimator)])
-        return replace(self, estimator=estimator, shifts=None)
+        return replace(self, estimator=with_shifts(self.estimator, self.shifts), shifts=None)
 
     @property
     def takes_any_width(self) -> bool:
