@@ -1,4 +1,5 @@
 import tracemalloc
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import widemargin as wm
 from tests.truth import col, noisy_classes, svc_violation
+from widemargin.diagnostics.functions import NaiveKernelFunction, kernel_block
 
 X, Y = noisy_classes(0, 120)
 
@@ -53,6 +55,20 @@ def test_a_perturbation_that_keeps_the_sum_is_rejected():
         True,
         True,
     )
+
+
+@pytest.mark.parametrize("n_vectors", [400, 1500])
+def test_the_error_of_a_sum_that_cancels_is_within_its_estimate(n_vectors):
+    """All of one class comes first, so the partial sums are hundreds of times the terms."""
+    rng = np.random.default_rng(0)
+    K = 2e7 + rng.normal(size=(30, n_vectors))
+    a = np.repeat([600.0, -600.0], n_vectors // 2)
+    kernel = kernel_block("precomputed", 0, 0, 0, 0)
+    f, errors = NaiveKernelFunction(kernel, np.arange(n_vectors), a, 0).scores(K, np.arange(30))
+    exact = [
+        float(sum(Fraction(k) * int(each) for k, each in zip(row, a, strict=True))) for row in K
+    ]
+    assert (np.abs(f - exact) <= errors).all()
 
 
 def test_a_wrong_intercept_is_rejected(kernel_svm):

@@ -15,6 +15,7 @@ from sklearn.utils import _safe_indexing
 
 from widemargin.core.arrays import EPS, Floats, Indices, Matrix
 from widemargin.diagnostics.kernels import NaiveParameters, naive_kernel
+from widemargin.diagnostics.sums import accurate_row_sums
 
 # A kernel block has at most this many rows and columns.
 BLOCK_SIDE = 512
@@ -80,9 +81,11 @@ class NaiveKernelFunction(NaiveFunction):
             vectors = take_rows(self.vectors, np.arange(columns.start, columns.stop))
             for span in _spans(len(rows), _rows_per_block(X)):
                 block, sizes = self.kernel(take_rows(X, rows[span]), vectors)
-                values[span] += (block * self.a[columns]).sum(axis=1)
-                # The errors of the terms are taken to be independent, so their squares add up.
+                values[span] += accurate_row_sums(block * self.a[columns])
+                # The errors of the terms and of the sums so far are taken to be independent, so
+                # their squares add up.
                 variances[span] += np.square(sizes * self.a[columns]).sum(axis=1)
+                variances[span] += np.square(values[span]) * (columns.stop < len(self.a))
         errors = EPS * (np.sqrt(variances) + np.abs(values) + abs(self.intercept) + self.cancelled)
         return values + self.intercept, errors
 

@@ -1,6 +1,8 @@
-"""Forms w = sum(a_j x_j) of a linear kernel to nearly its last bit, in plain NumPy.
+"""Forms sums over the support vectors, such as w = sum(a_j x_j), to nearly their last bit.
 
-On unscaled data the terms are many orders of magnitude larger than their sum.
+On unscaled data the terms are many orders of magnitude larger than their sum. Each term is split
+into a part on a coarse grid, whose sum is exact in any order, and a tiny remainder (Rump, Ogita and
+Oishi, "Accurate floating-point summation", 2008).
 """
 
 import math
@@ -14,15 +16,19 @@ from widemargin.core.arrays import Floats, Matrix
 ENTRIES_PER_SUMMED_BLOCK = 2**18
 
 
-def exact_direction(vectors: Matrix, a: Floats, origin: Floats) -> Floats:
-    """Return sum_j a[j] * (vectors[j] - origin), of shape (n_features,).
+def accurate_row_sums(terms: Floats) -> Floats:
+    """Return terms.sum(axis=1), without the rounding of its partial sums.
 
-    Each product is split into a part on a coarse grid, whose sum is exact in any order, and a tiny
-    remainder (Rump, Ogita and Oishi, "Accurate floating-point summation", 2008).
+    Support vectors are sorted by class, so those grow far larger than the terms before they cancel.
     """
-    sizes = np.abs(a) @ abs(vectors) + np.abs(a).sum() * np.abs(origin)
-    # For each feature, a power of two that is well above every partial sum.
-    grid = np.ldexp(4.0, np.frexp(sizes)[1])
+    grid = _grid_above(np.abs(terms).sum(axis=1, keepdims=True))
+    on_grid = (terms + grid) - grid
+    return np.asarray(on_grid.sum(axis=1) + (terms - on_grid).sum(axis=1))
+
+
+def exact_direction(vectors: Matrix, a: Floats, origin: Floats) -> Floats:
+    """Return sum_j a[j] * (vectors[j] - origin), of shape (n_features,)."""
+    grid = _grid_above(np.abs(a) @ abs(vectors) + np.abs(a).sum() * np.abs(origin))
     coarse, remainder = np.zeros((2, vectors.shape[1]))
     rows_per_block = max(1, ENTRIES_PER_SUMMED_BLOCK * vectors.shape[0] // max(vectors.size, 1))
     for first in range(0, len(a), rows_per_block):
@@ -32,6 +38,11 @@ def exact_direction(vectors: Matrix, a: Floats, origin: Floats) -> Floats:
             total += np.bincount(block.col, part, len(total))
     on_grid, off_grid = _split_products(np.full(len(origin), math.fsum(a)), origin, grid)
     return np.asarray((coarse - on_grid) + (remainder - off_grid))
+
+
+def _grid_above(sizes: Floats) -> Floats:
+    """For each sum of its terms' sizes, a power of two that is well above every partial sum."""
+    return np.asarray(np.ldexp(4.0, np.frexp(sizes)[1]))
 
 
 def _split_products(x: Floats, y: Floats, grid: Floats) -> tuple[Floats, Floats]:
