@@ -242,6 +242,24 @@ def test_the_certificate_is_that_of_the_stored_coefficients(seed, status):
     assert sweep.outcome(sweep.make_case(seed)) in (status, "optimal")
 
 
+@pytest.mark.parametrize("seed", [40836, 80019, 81811, 82784])
+def test_restoring_a_large_sum_counts_in_the_error_of_the_gradient(seed):
+    """α and α* are huge, so the nudge that restores their sums moves every g by over `tol`."""
+    assert sweep.outcome(sweep.make_case(seed)) in ("optimal", "precision_limit")
+
+
+@pytest.mark.parametrize("seed", [46895, 49975, 74710, 76233])
+def test_verify_confirms_a_product_with_a_huge_factor_and_a_budget_that_fits_exactly(seed):
+    assert sweep.outcome(sweep.make_case(seed)) == "optimal"
+
+
+@pytest.mark.parametrize("seed", [13778, 38309, 39779, 56981, 69699])
+def test_rows_of_very_different_lengths_get_a_model_as_good_as_scikit_learns(seed):
+    """A polynomial of high degree gives K_ii from 1e-62 to 1e12, or more."""
+    result, _, _, excess = sweep.run_case(seed)
+    assert result == "optimal" or excess <= sweep.SAME_OBJECTIVE
+
+
 def test_a_newton_step_that_is_all_rounding_keeps_the_sum():
     case = sweep.make_case(15757)
     assert sweep.outcome(case) != "contradicted"  # how far it gets depends on the processor

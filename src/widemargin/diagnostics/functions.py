@@ -139,12 +139,16 @@ def kernel_block(
 def _combined_values(kernel: Any, x: Matrix, z: Matrix, allowance: float) -> tuple[Floats, Floats]:
     """Return the values of a `ColumnKernel`, `KernelSum` or `KernelProduct`, and their errors."""
     if hasattr(kernel, "columns"):
+        allowance /= max(kernel.weight, 1.0)
         formula = kernel_block(kernel.kernel, kernel.gamma, kernel.coef0, kernel.degree, allowance)
         values, sizes = formula(x[:, kernel.columns], z[:, kernel.columns])
         return kernel.weight * values, kernel.weight * sizes
+    is_sum = type(kernel).__name__ == "KernelSum"
+    # A factor's error is multiplied by the other factor, which may be of any size.
+    allowance = allowance if is_sum else 0.0
     first, first_sizes = _combined_values(kernel.k1, x, z, allowance)
     second, second_sizes = _combined_values(kernel.k2, x, z, allowance)
-    if type(kernel).__name__ == "KernelSum":
+    if is_sum:
         return first + second, first_sizes + second_sizes
     return first * second, first_sizes * np.abs(second) + second_sizes * np.abs(first)
 

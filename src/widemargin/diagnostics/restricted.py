@@ -22,6 +22,8 @@ from widemargin.diagnostics.functions import take_rows
 ROWS_PER_SET = 8192
 # A fit's own f, updated step by step, may be off by this many times the error of one evaluation.
 DOUBT = 1e3
+# That moves a multiplier by at most this share of its bound, so its row stays within `tol`.
+LARGEST_DOUBT = 0.5
 
 
 def verify_restricted(
@@ -79,11 +81,12 @@ def _multipliers(
     so near its margin, so those are changed, within that error, to remove it.
     """
     share, y, upper = constraints.shortfall / (tol / 2), constraints.y, constraints.upper
-    alpha = upper * np.clip(share, 0, 1)
+    reach = np.minimum(DOUBT * constraints.errors / tol, LARGEST_DOUBT)
+    least, most = upper * np.clip(share - reach, 0, 1), upper * np.clip(share + reach, 0, 1)
+    alpha, doubts = (least + most) / 2, (most - least) / 2
     support, missing = np.flatnonzero(alpha), wanted.copy()
     for part in np.array_split(support, len(support) // ROWS_PER_SET + 1) if len(support) else ():
         missing -= (alpha * y)[part] @ coordinates(part)
-    doubts = np.minimum(np.minimum(alpha, upper - alpha), DOUBT * upper * constraints.errors / tol)
     free = np.argsort(-doubts)[: min(np.count_nonzero(doubts), ROWS_PER_SET)]
     if len(free):  # ridge regression, with each equation in units of what it may miss by
         system = coordinates(free).T

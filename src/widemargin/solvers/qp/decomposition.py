@@ -175,12 +175,14 @@ def _solve_subproblem(
     """Improve `subproblem.a` in place, by SMO or Newton steps, and count the work."""
     iterate, size = costs.iterate, len(rows)
     arena, matrix, settings = iterate.arena, iterate.matrix, iterate.settings
+    options = settings.options
+    max_steps = max(options.smo_steps_per_variable * size, options.smo_min_step_limit)
     if costs.uses_newton:
         n_free = len(free_variables(arena, subproblem))
         add_newton_round(costs, _newton(iterate, subproblem, rows, tol), n_free, size)
-        return
-    options = settings.options
-    max_steps = max(options.smo_steps_per_variable * size, options.smo_min_step_limit)
+        # Where K_ii spans many orders, the rounding of a long Newton step leaves the longest rows
+        # violating. A few SMO steps mend that, and none is taken if Newton has reached `tol`.
+        max_steps = size
     max_steps = min(max_steps, settings.max_steps - iterate.steps)
     rest = subproblem, biases_of(groups), tol, max_steps, options
     if is_single(matrix):

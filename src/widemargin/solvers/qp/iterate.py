@@ -14,6 +14,7 @@ from widemargin.core.arena import (
     copy_into,
     fill,
     mark,
+    new_copy,
     new_floats,
     new_indices,
     new_mask,
@@ -201,16 +202,14 @@ def _drift(iterate: Iterate, rows: Indices) -> Floats:
 def recompute_gradient(iterate: Iterate) -> KKTResidual:
     """Recompute each entry of g that could decide the stopping test, and return the residual.
 
-    First each group's sum is restored, which may nudge a. The entries in doubt are those within
-    their error, plus the tolerance, of violating; but float32 ones whose estimated error is
-    small are trusted. New values can move m and M and so bring others into doubt. Once
-    time has run out nothing is recomputed, and the errors count in the residual's `rounding`.
+    First a is cleared of its rounding. The entries in doubt are those within their error, plus the
+    tolerance, of violating; but float32 ones whose estimated error is small are trusted. New values
+    can move m and M and so bring others into doubt. Once time has run out nothing is recomputed,
+    and the errors count in the residual's `rounding`.
     """
     arena, variables, errors = iterate.arena, iterate.variables, iterate.errors
     start, size, options = mark(arena), len(errors), iterate.settings.options
-    _snap_to_bounds(iterate)
-    is_feasible = _restore_sum(iterate, 0, variables.split)
-    is_feasible &= _restore_sum(iterate, variables.split, size)
+    is_feasible = _clear_rounding(iterate)
     drift, trusted = _drift(iterate, new_range(arena, size)), new_mask(arena, size)
     copy_into(iterate.a_when_recomputed, variables.a)
     residual, iterate.squared_moves = kkt_residual(iterate), 0.0
@@ -317,6 +316,26 @@ def as_solution(iterate: Iterate, residual: KKTResidual, status: int) -> Solutio
     return Solution(
         arena, a, g, iterate.errors, (first, second), violation, rounding, status, steps
     )
+
+
+@subroutine
+def _clear_rounding(iterate: Iterate) -> bool:
+    """Nudge a onto its bounds and its groups' sums. Return False if a sum cannot be restored.
+
+    g does not follow these nudges d. So they add to its errors, by |(Kd)_i| <= sum_j |d_j| |K_ij|
+    and |K_ij| <= sqrt(K_ii K_jj).
+    """
+    (a, _, _, _, split), matrix, start = iterate.variables, iterate.matrix, mark(iterate.arena)
+    before, length = new_copy(iterate.arena, a), 0.0
+    _snap_to_bounds(iterate)
+    is_feasible = _restore_sum(iterate, 0, split) & _restore_sum(iterate, split, len(a))
+    for at in range(len(a)):
+        if a[at] != before[at]:
+            length += abs(a[at] - before[at]) * math.sqrt(abs(diagonal_entry(matrix, at)))
+    for at in range(len(a) if length else 0):
+        iterate.errors[at] += length * math.sqrt(abs(diagonal_entry(matrix, at)))
+    release(iterate.arena, start)
+    return is_feasible
 
 
 @subroutine
