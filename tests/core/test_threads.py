@@ -22,10 +22,10 @@ from widemargin.core.threads import (
 @pytest.mark.parametrize("spread", [for_ranges, run_from_queue])
 @pytest.mark.parametrize(("item_work", "helpers"), [(1e3, 0), (1e7, 3)])
 def test_only_large_work_leaves_the_calling_thread(spread, item_work, helpers):
-    pool = threads._pool()
-    with mock.patch.object(pool, "submit", wraps=pool.submit) as submit:
+    crew = threads._crew()
+    with mock.patch.object(crew, "run", wraps=crew.run) as run:
         spread(lambda *_: None, 100, item_work, threads=4)
-    assert submit.call_count == helpers
+    assert sum(call.args[1] for call in run.call_args_list) == helpers
 
 
 def test_long_work_is_cut_into_ranges_that_let_ctrl_c_through():

@@ -17,17 +17,19 @@ import widemargin
 
 pytestmark = [pytest.mark.shipping, pytest.mark.timeout(900)]
 ARM64_PYTHON = os.environ.get("WIDEMARGIN_ARM64_PYTHON")
-# One entry point that has SIMD code, a callback and calls of the C library.
+# Entry points that have SIMD code, a callback and calls of the C library.
 BUILD_ONE = """
 import sys
 from pathlib import Path
 from widemargin.kernels.tiles.sweep import sweep
 from widemargin.prediction import probabilities
+from widemargin.core import crew
 from widemargin.core.jit import EntryPoint
 from widemargin_build.linking import link
 from widemargin_build.objects import object_files_behind
 from widemargin_build.targets import Platform
-entries = [sweep, *(each for each in vars(probabilities).values() if isinstance(each, EntryPoint))]
+names = vars(probabilities) | vars(crew)
+entries = [sweep, *(each for each in names.values() if isinstance(each, EntryPoint))]
 platform = Platform.named(sys.argv[1])
 link([file.build() for file in object_files_behind(entries, platform)], Path(sys.argv[2]), platform)
 """

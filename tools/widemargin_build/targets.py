@@ -7,7 +7,7 @@ from typing import NamedTuple
 from widemargin.core.instruction_sets import AVX2, AVX512, GENERIC, NEON, InstructionSet
 
 # For each system: the rest of LLVM's triple, the rest of the linker's, and the start of a wheel's
-# tag. The code needs only a few mathematical functions, so each is the oldest version in use.
+# tag. The code needs only a few old C functions, so each is the oldest version in use.
 SYSTEMS = {
     "linux": ("unknown-linux-gnu", "linux-gnu.2.17", "manylinux_2_17"),
     "musl": ("unknown-linux-musl", "linux-musl", "musllinux_1_2"),
@@ -19,7 +19,7 @@ LIBRARY_SUFFIXES = {"macos": ".dylib", "windows": ".dll"}
 INSTRUCTION_SETS = {"x86_64": (AVX512, AVX2), "aarch64": (NEON,)}
 LLVM_PROCESSORS = {AVX512: "x86-64-v4", AVX2: "x86-64-v3"}
 # All that the code may call outside itself. These functions of CPython's are in its stable ABI.
-C_FUNCTIONS = "exp", "log", "log1p", "pow", "sqrt"
+C_FUNCTIONS = "clock_gettime", "exp", "log", "log1p", "pow", "sched_yield", "sqrt"
 PYTHON_FUNCTIONS = """
     PyBool_FromLong PyBytes_FromStringAndSize PyErr_Clear PyErr_Occurred PyErr_SetString
     PyEval_RestoreThread PyEval_SaveThread PyFloat_AsDouble PyGILState_Ensure PyGILState_Release

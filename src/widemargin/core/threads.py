@@ -2,14 +2,14 @@
 
 Numba's own threading layers abort on fork or on concurrent use, and their spinning workers run
 several times slower than one thread when another process takes a core.
-The calling thread always works too, and small work stays on it alone.
+The calling thread always works too, and small work stays on it alone. Its helpers are in crew.py.
 """
 
 import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from typing import Generic, TypeVar
 
@@ -17,6 +17,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from widemargin.core.arrays import Indices
+from widemargin.core.crew import Crew
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,15 +27,17 @@ WORK_PER_THREAD = 3e6
 # Python sees Ctrl-C only between compiled calls, so each gets about 50 ms of work per thread.
 WORK_PER_CALL = 1e9
 MAX_POOL_THREADS = 1024
+# A helper stays awake this long for more work, which covers most gaps between a fit's passes.
+LINGER_SECONDS = 2e-3
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    """Return the process's one pool. Threads start on demand, so a high limit costs nothing."""
-    return ThreadPoolExecutor(MAX_POOL_THREADS, thread_name_prefix="widemargin")
+def _crew() -> Crew:
+    """Return the process's helpers. Threads start on demand, so a high limit costs nothing."""
+    return Crew(ThreadPoolExecutor(MAX_POOL_THREADS, "widemargin"), LINGER_SECONDS)
 
 
-# On a thread of `team_map`, `pool` is the team's.
+# On a thread of `team_map`, `crew` has the team's helpers.
 _TEAM = threading.local()
 
 
@@ -83,7 +86,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_crew.cache_clear)
     os.register_at_fork(after_in_child=_BLAS_LIMITS.clear)
 
 
@@ -94,29 +97,10 @@ def run_on_threads(work: Callable[[], object], threads: int, stop: Callable[[], 
     started when the caller finishes are cancelled. On an error, `stop` is called to make the other
     threads return, and the error is raised once they have.
     """
-
     if threads <= 1:
         work()
-        return
-
-    def work_or_stop() -> None:
-        try:
-            work()
-        except BaseException:
-            stop()
-            raise
-
-    pool = getattr(_TEAM, "pool", None) or _pool()
-    helpers = [pool.submit(work_or_stop) for _ in range(threads - 1)]
-    try:
-        work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-    except BaseException:
-        stop()
-        wait([helper for helper in helpers if not helper.cancel()])
-        raise
+    else:
+        (getattr(_TEAM, "crew", None) or _crew()).run(work, threads - 1, stop)
 
 
 def run_from_queue(
@@ -210,8 +194,9 @@ def team_map(
         parallel_map(function, items, 1, stop)
         return
     queue = _ItemQueue(function, items, stop)
-    pool: ThreadPoolExecutor
-    with ThreadPoolExecutor(threads, "widemargin", lambda: setattr(_TEAM, "pool", pool)) as pool:
+    crew: Crew
+    with ThreadPoolExecutor(threads, "widemargin", lambda: setattr(_TEAM, "crew", crew)) as pool:
+        crew = Crew(pool, patience=0.0)  # the pool's end would wait for a lingering helper
         # Only the caller waits for the others, so a thread without an item is free to help.
         try:
             for worker in as_completed([pool.submit(queue.work) for _ in range(at_once)]):

@@ -8,5 +8,6 @@ functions  shows Numba what the decorators of `core/jit.py` mean
 typing     Numba's types for our annotations, with records and Python objects
 boundary   converts between Python objects and compiled values, for entry points and callbacks
 memory     the arrays and records of `core/arena.py`
+system     the clock and the yield of `core/crew.py`
 vectors    the SIMD operations of `core/simd.py`, with their type and helpers in vector_calls
 """

@@ -29,7 +29,7 @@ from widemargin.core.jit import (
     Unit,
 )
 from widemargin.core.machine_code import OBJECT_PREFIX
-from widemargin_build.compiler import memory, vectors
+from widemargin_build.compiler import memory, system, vectors
 from widemargin_build.compiler.boundary import INT, OBJECT, VOID, Boundary
 from widemargin_build.compiler.typing import numba_type, result_type, variant_types
 
@@ -53,7 +53,11 @@ SKIPPED_PASSES = {
     "WithLifting",
 }
 # Where the intrinsics of each module are implemented, under the same names.
-IMPLEMENTATIONS = {"widemargin.core.arena": memory, "widemargin.core.simd": vectors}
+IMPLEMENTATIONS = {
+    "widemargin.core.arena": memory,
+    "widemargin.core.crew": system,
+    "widemargin.core.simd": vectors,
+}
 
 
 class UnlinkedLibrary(JITCodeLibrary):  # type: ignore[misc]

@@ -182,7 +182,7 @@ def _solve_subproblem(
         add_newton_round(costs, _newton(iterate, subproblem, rows, tol), n_free, size)
         # Where K_ii spans many orders, the rounding of a long Newton step leaves the longest rows
         # violating. A few SMO steps mend that, and none is taken if Newton has reached `tol`.
-        max_steps = size
+        max_steps = min(max_steps, size)
     max_steps = min(max_steps, settings.max_steps - iterate.steps)
     rest = subproblem, biases_of(groups), tol, max_steps, options
     if is_single(matrix):
