@@ -83,7 +83,8 @@ def test_the_shared_operator_tests(client):
 
 
 def test_every_machine_reaches_the_local_optimum(client, kernel_svm):
-    assert_same_optimum(kernel_svm(**SMALL), X, Y, weights=np.arange(1500) % 3)
+    # The dual of a NuSVC is divided by its margin, and so is only as exact as `tol`.
+    assert_same_optimum(kernel_svm(tol=1e-4, **SMALL), X, Y, weights=np.arange(1500) % 3)
 
 
 def test_several_classes_of_sparse_rows_with_probabilities(client):

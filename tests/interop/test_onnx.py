@@ -258,6 +258,8 @@ def test_a_large_target_is_float64(model):
     assert_same_answers(clone(model).fit(X, y + 1e7), X, tol=1e-4)
 
 
+# Without an intercept, timestamps can be too ill-conditioned for the fit to prove its optimum.
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_linear_model_knows_sizes_that_its_intercept_hides():
     Z, y = noisy_curve(0, 200, features=2)
     start = 1.7e9 + 1e8 * Z[:, 1]

@@ -85,7 +85,8 @@ def with_arena(
         arena = Arena(memory, *memory.after(0, 0))
     # After an error the arena is not reused: the traceback may hold a callback's views of it.
     result = entry_point(arena, *arguments, **keywords)
-    arena.memory.drop_from(1)
+    if len(arena.memory.blocks) > 1:
+        arena.memory.drop_from(1)
     _IDLE_ARENAS.append(arena)
     return result
 
@@ -205,11 +206,7 @@ def copy_into(target: Array, source: Array) -> None:
 
 @subroutine
 def new_scattered_order(arena: Arena, size: int) -> Indices:
-    """A fixed permutation of range(size) whose every run is spread over the range.
-
-    It stands in for a random shuffle where results must repeat. It takes steps of about
-    size / golden ratio, which give a low-discrepancy sequence.
-    """
+    """`arrays.scattered_sample` of all of range(size)."""
     order, step, index = new_indices(arena, size), int(size / GOLDEN_RATIO) + 1, 0
     while size and math.gcd(step, size) != 1:
         step += 1

@@ -1,5 +1,6 @@
 """Type aliases for the arrays that pass between layers, and small helpers to make them."""
 
+import math
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
@@ -51,13 +52,16 @@ def aligned(size: int, dtype: Any, allocate: Callable[..., Array] = np.empty) ->
     return padded[start : start + size]
 
 
-def scattered_order(count: int) -> Indices:
-    """Return a fixed permutation of range(count) whose every run is spread over the range.
+def scattered_sample(size: int, count: int) -> Indices:
+    """Return `count` numbers of range(size), or all, in an order whose every run is spread over it.
 
-    It stands in for a random shuffle where results must repeat. Indices are sorted by the
-    fractional part of index * golden ratio, a low-discrepancy sequence.
+    It stands in for a random sample where results must repeat. It takes steps of about
+    size / golden ratio, which give a low-discrepancy sequence.
     """
-    return np.argsort(np.arange(count) * GOLDEN_RATIO % 1, kind="stable")
+    step = int(size / GOLDEN_RATIO) + 1
+    while math.gcd(step, size) != 1:
+        step += 1
+    return np.arange(min(count, size)) * step % size
 
 
 def round_up(count: int, multiple: int) -> int:

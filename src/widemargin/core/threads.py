@@ -28,7 +28,7 @@ WORK_PER_THREAD = 3e6
 WORK_PER_CALL = 1e9
 MAX_POOL_THREADS = 1024
 # A helper stays awake this long for more work, which covers most gaps between a fit's passes.
-LINGER_SECONDS = 2e-3
+LINGER_SECONDS = 5e-3
 
 
 @functools.cache

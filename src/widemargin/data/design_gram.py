@@ -1,7 +1,6 @@
 """The weighted Gram matrix Z' diag(weights) Z of a design matrix: a linear SVM's Hessian.
 
-Only its upper triangle is kept, in a square array whose side is padded to whole SIMD tiles. What
-lies under the diagonal or in the padding means nothing. Weights may have either sign, so one call
+Only its upper triangle is kept, as in `triangles.py`. Weights may have either sign, so one call
 can update a Hessian. Work is counted in entries of a pass, as in `design.py`.
 """
 
@@ -9,17 +8,20 @@ from functools import partial
 
 import numpy as np
 
-from widemargin.core.arena import Arena, fill, mark, new_array, new_floats, release
+from widemargin.core.arena import fill, mark, new_floats, release
 from widemargin.core.arrays import Floats, Floats2D, aligned
 from widemargin.core.jit import callback, compiled, inlined, subroutine
-from widemargin.core.simd import REGISTER_BYTES, element, filled, fma, load, put, store
+from widemargin.core.simd import element, load, put, store
 from widemargin.core.threads import one_blas_thread
 from widemargin.data.design import ENTRIES_PER_PART, DesignMatrix, sum_over_rows
 from widemargin.data.rows import DoubleRows, Rows
+from widemargin.data.triangles import (
+    TILE_COLUMNS,
+    TILE_REGISTERS,
+    TILE_ROWS,
+    add_tile,
+)
 
-# A tile's sums take 8 registers: enough to hide the latency of a multiply-add on any processor.
-TILE_ROWS, TILE_REGISTERS = 4, 2
-TILE_COLUMNS = TILE_REGISTERS * REGISTER_BYTES // 8
 # Dense rows are packed this many at a time, so that two panels fit in the first-level cache.
 PANEL_ROWS = 96
 # From this many columns on, the matrix outgrows the second-level cache, and BLAS blocks it better.
@@ -27,20 +29,6 @@ PANEL_ROWS = 96
 BLAS_COLUMNS, BLAS_ROWS = 384, 256
 # A matrix product does this many multiply-adds in the time that a pass spends on one entry.
 BLAS_SPEED = 12
-
-
-@subroutine
-def new_triangle(arena: Arena, order: int) -> Floats2D:
-    """Return padded room for the upper triangle of a matrix of this order. It holds any values."""
-    side = (order + TILE_COLUMNS - 1) // TILE_COLUMNS * TILE_COLUMNS
-    upper: Floats2D = new_array(arena, (side, side), np.float64)
-    return upper
-
-
-@subroutine
-def clear_triangle(upper: Floats2D) -> None:
-    for at in range(upper.size):
-        put(upper, at, 0.0)
 
 
 @subroutine
@@ -169,38 +157,6 @@ def _pack_row(
         value = element(rows.values, start + whole + at) if at < rest else intercept_scaling
         put(packed, whole * depth + at, value)
         put(packed, weighted + whole * depth + at, value * weight)
-
-
-@inlined
-def add_tile(
-    source: Floats,
-    left: int,
-    right: int,
-    stride: int,
-    depth: int,
-    scale: float,
-    out: Floats2D,
-    line: int,
-    column: int,
-) -> None:
-    """Add a product of two strips of `source` to a tile of `out`. By flat index, over k < depth:
-
-        out[line + i, column + j] += scale * sum(source[left + k * stride + i]
-                                                 * source[right + k * stride + j])
-
-    for i < TILE_ROWS and j < TILE_COLUMNS.
-    """
-    a = b = c = d = filled(source, 0, TILE_REGISTERS)
-    for k in range(depth):
-        values, at = load(source, right + k * stride, TILE_REGISTERS), left + k * stride
-        a, b = fma(values, element(source, at), a), fma(values, element(source, at + 1), b)
-        c, d = fma(values, element(source, at + 2), c), fma(values, element(source, at + 3), d)
-    side = len(out)
-    at = line * side + column
-    store(out, at, fma(a, scale, load(out, at, TILE_REGISTERS)))
-    store(out, at + side, fma(b, scale, load(out, at + side, TILE_REGISTERS)))
-    store(out, at + 2 * side, fma(c, scale, load(out, at + 2 * side, TILE_REGISTERS)))
-    store(out, at + 3 * side, fma(d, scale, load(out, at + 3 * side, TILE_REGISTERS)))
 
 
 @compiled

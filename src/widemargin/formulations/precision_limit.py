@@ -111,5 +111,10 @@ def _worst_primal(problem: Problem, solution: Solution) -> float:
     """The primal objective, if the error of every decision value counted against it."""
     primal = objectives(problem, solution)[0]
     for at in range(len(problem.p)):
-        primal += (problem.high[at] - problem.low[at]) * solution.errors[at]
+        bias = solution.biases[0] if at < problem.split else solution.biases[1]
+        excess, error = solution.g[at] - bias, solution.errors[at]
+        low, high = problem.low[at], problem.high[at]
+        # A variable's loss is the larger of high * excess and low * excess.
+        primal += max(high * (excess + error), low * (excess - error))
+        primal -= max(high * excess, low * excess)
     return primal

@@ -174,8 +174,9 @@ def precise_matvec(
     if errors.max(initial=0) > negligible:
         # Raising the precision copies the operator's rows, so keep only those that are needed.
         needed = union(operator.size, rows, columns)
-        operator = operator.restrict(needed)
-        rows, columns = np.searchsorted(needed, rows), np.searchsorted(needed, columns)
+        place_of = np.empty(operator.size, np.intp)
+        place_of[needed] = np.arange(len(needed))
+        operator, rows, columns = operator.restrict(needed), place_of[rows], place_of[columns]
         while errors.max() > negligible and (more_precise := operator.at_higher_precision()):
             operator = more_precise
             errors = operator.error(rows, columns, weights)

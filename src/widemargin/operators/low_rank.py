@@ -14,11 +14,13 @@ import numpy as np
 import scipy.linalg
 
 from widemargin.core.arena import Arena, new_zeros, with_arena
-from widemargin.core.arrays import Floats, Floats2D, Indices, scattered_order
-from widemargin.core.blas import add_scaled, extremes
+from widemargin.core.arrays import Floats, Indices, Reals2D, scattered_sample
+from widemargin.core.blas import extremes
 from widemargin.core.jit import compiled
+from widemargin.core.simd import element
 from widemargin.core.threads import one_blas_thread, parallel_map
-from widemargin.operators.base import Operator
+from widemargin.data.triangles import clear_triangle, factorise, new_triangle
+from widemargin.operators.base import Operator, empty_block
 
 # An interior-point step costs n_samples * rank^2, so past these ranks decomposition is faster. The
 # first is for an operator that has a factor of its own, and the second for one from Cholesky.
@@ -181,7 +183,7 @@ def estimate_rank(operator: Operator, memory: int) -> int | None:
         return operator.rank
     if operator.definite is False:
         return None
-    sample = operator.restrict(scattered_order(operator.size)[:RANK_SAMPLE])
+    sample = operator.restrict(scattered_sample(operator.size, RANK_SAMPLE))
     if sample.dtype == np.float32:  # whose rounding errors would look like rank
         sample = sample.at_higher_precision() or sample
     rows = np.arange(sample.size)
@@ -216,39 +218,31 @@ def looks_definite(operator: Operator, support: Indices) -> bool:
     rows = support[:: len(support) // DEFINITENESS_SAMPLE + 1]
     if len(rows) < 2:
         return True
-    block = np.array(operator.block(rows, rows), np.float64, order="C")
-    return not with_arena(_project_and_shift, block) or _has_cholesky_factor(block)
+    block = empty_block(len(rows), len(rows), operator.dtype)
+    operator.fill(block, rows, rows)
+    return with_arena(_is_definite_on_zero_sums, block, len(rows))
 
 
 @compiled
-def _project_and_shift(arena: Arena, block: Floats2D) -> bool:
-    """Centre K, which projects it onto sum(a) = 0, and add the slack to its diagonal.
+def _is_definite_on_zero_sums(arena: Arena, block: Reals2D, size: int) -> bool:
+    """Whether K is 0, or has a Cholesky factor once it is centred and has slack on its diagonal.
 
-    Returns False if K is 0.
+    Centring projects it onto sum(a) = 0. K is block[:size, :size].
     """
-    size, largest, overall = len(block), 0.0, 0.0
-    means = new_zeros(arena, size)
-    for row in range(size):
-        add_scaled(1 / size, block, row * size, means, 0, size)
-        lowest, highest = extremes(block[row])
-        largest = max(largest, highest, -lowest)
-    for mean in means:
-        overall += mean / size
+    upper, means = new_triangle(arena, size), new_zeros(arena, size)
+    largest, overall = new_zeros(arena, size), 0.0
     for row in range(size):
         for column in range(size):
-            block[row, column] += overall - means[row] - means[column]
-        block[row, row] += DEFINITENESS_SLACK * largest * math.sqrt(size)
-    return largest > 0
-
-
-@compiled
-def _has_cholesky_factor(block: Floats2D) -> bool:
-    """Factorise in place, in the upper triangle. At these sizes LAPACK's is no faster."""
-    size = len(block)
+            value = element(block, row * block.shape[1] + column)
+            means[column] += value * (1 / size)
+            largest[column] = max(largest[column], abs(value))
+    for mean in means:
+        overall += mean / size
+    slack = DEFINITENESS_SLACK * extremes(largest)[1] * math.sqrt(size)
+    clear_triangle(upper)
     for row in range(size):
-        if not block[row, row] > 0:
-            return False
-        for below in range(row + 1, size):
-            factor = -block[row, below] / block[row, row]
-            add_scaled(factor, block, row * size + below, block, below * size + below, size - below)
-    return True
+        source, target, shift = block[row], upper[row], overall - means[row]
+        for column in range(size):
+            target[column] = source[column] + (shift - means[column])
+        target[row] += slack
+    return slack == 0 or factorise(upper, size)

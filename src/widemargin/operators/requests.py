@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from widemargin.core.arrays import Floats, Floats2D, Indices
+from widemargin.core.arrays import Floats, Floats2D, Indices, union
 from widemargin.core.jit import callback
 from widemargin.operators.base import BlockBuffer, Operator, precise_matvec
 from widemargin.operators.low_rank import estimate_rank, looks_definite, low_rank_factor
@@ -115,7 +115,7 @@ def request_precise_products(
 @callback
 def request_rank(operators: TaskOperators, samples: Indices, memory: int) -> int:
     """`estimate_rank` for K on these of the task's samples, or 0 for none."""
-    distinct = np.unique(samples)
+    distinct = union(operators.operator.size, samples)
     operator = operators.operator.restrict(distinct)
     return estimate_rank(operator, memory * len(distinct) // len(samples)) or 0
 

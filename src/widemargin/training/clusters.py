@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.core.arrays import Floats, Indices, scattered_order
+from widemargin.core.arrays import Floats, Indices, scattered_sample
 from widemargin.formulations.base import Hyperparameters
 from widemargin.formulations.records import Formulation
 from widemargin.kernels.tiles.shapes import EXP2
@@ -107,7 +107,7 @@ def _nearest_centres(operator: Operator, samples: Indices, n_clusters: int) -> I
     The centres are scattered samples, since those of k-means give a start that is barely better.
     Each one's values are divided by their mean, or a centre amid all rows would take most of them.
     """
-    scattered = samples[scattered_order(len(samples))[:PROBE_SIZE]]
+    scattered = samples[scattered_sample(len(samples), PROBE_SIZE)]
     centres, others = scattered[:n_clusters], scattered[n_clusters:]
     values = operator.block(others, centres)
     means, distances = values.mean(axis=0), -np.log(values)

@@ -12,7 +12,7 @@ from widemargin.core.arena import Arena, copy_into, new_zeros, with_arena
 from widemargin.core.arrays import Floats, Floats2D, Mask
 from widemargin.core.jit import compiled, subroutine
 from widemargin.data.design import new_design
-from widemargin.data.design_gram import clear_triangle, new_triangle
+from widemargin.data.triangles import clear_triangle, new_triangle
 from widemargin.formulations.linear import LossTable, build_loss
 from widemargin.solvers.linear import interval_loss, loss
 from widemargin.solvers.linear.bounds import (

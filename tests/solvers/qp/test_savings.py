@@ -59,7 +59,7 @@ def test_escalating_to_newton_saves_steps():
 
 
 def test_escalating_to_the_interior_point_saves_steps_and_kernel_values():
-    X, y = two_classes(2000, noise=1)
+    X, y = two_classes(4000, noise=1)
     case = svc_dual(y), Factored(X * [1, 10, 100, 1000])
     on, off = work(*case), work(*case, interior_vector_cost=np.inf)
     assert on.steps < 0.9 * off.steps

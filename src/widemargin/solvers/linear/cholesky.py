@@ -4,25 +4,15 @@ Dependent columns leave H singular but for the penalty, which rounding can swamp
 gets a relative shift, which grows until the factorisation succeeds.
 """
 
-import math
-
 import numpy as np
 import scipy.linalg
 
 from widemargin.core.arena import Arena, copy_into, mark, release, with_arena
 from widemargin.core.arrays import Floats, Floats2D
-from widemargin.core.blas import add_scaled
 from widemargin.core.jit import callback, compiled, subroutine
 from widemargin.core.threads import one_blas_thread
-from widemargin.data.design_gram import (
-    TILE_COLUMNS,
-    TILE_ROWS,
-    add_tile,
-    clear_triangle,
-    new_triangle,
-)
+from widemargin.data.triangles import clear_triangle, factorise, new_triangle
 from widemargin.solvers.linear.options import DEFAULT_LINEAR_OPTIONS
-from widemargin.solvers.linear.vectors import rescale
 from widemargin.solvers.qp.cholesky import solve, solve_transposed
 from widemargin.solvers.stopping import Clock, Stopping, count_work
 
@@ -72,28 +62,10 @@ def cholesky_solve(upper: Floats2D, b: Floats, max_compiled_order: int) -> bool:
     order = len(b)
     if order > max_compiled_order:
         return _solve_by_lapack(upper, b)
-    if not _factorise(upper, order):
+    if not factorise(upper, order):
         return False
     solve_transposed(upper, order, b)
     solve(upper, order, b)
-    return True
-
-
-@subroutine
-def _factorise(upper: Floats2D, order: int) -> bool:
-    """Find U a block of rows at a time. Nearly all the work is in tiles, on the rows above it."""
-    side = len(upper)
-    for block in range(0, order, TILE_ROWS):
-        for column in range(block - block % TILE_COLUMNS, order, TILE_COLUMNS):
-            add_tile(upper, block, column, side, block, -1.0, upper, block, column)
-        for row in range(block, min(block + TILE_ROWS, order)):
-            diagonal = row * side + row
-            for above in range(block, row):
-                scale = -upper[above, row]
-                add_scaled(scale, upper, above * side + row, upper, diagonal, order - row)
-            if not upper[row, row] > 0:
-                return False
-            rescale(upper[row][row:order], 1 / math.sqrt(upper[row, row]))
     return True
 
 

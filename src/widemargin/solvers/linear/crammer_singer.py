@@ -22,8 +22,8 @@ from widemargin.core.jit import callback, inlined, subroutine
 from widemargin.core.simd import element, put
 from widemargin.core.threads import one_blas_thread
 from widemargin.data.design import DesignMatrix, add_row, row_dot
-from widemargin.data.design_gram import clear_triangle, new_triangle
 from widemargin.data.rows import Rows
+from widemargin.data.triangles import clear_triangle, new_triangle
 from widemargin.solvers.linear.problem import (
     CoordinatePass,
     LinearProblem,

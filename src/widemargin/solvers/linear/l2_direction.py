@@ -22,7 +22,8 @@ from widemargin.core.arrays import Floats, Floats2D
 from widemargin.core.jit import record, subroutine
 from widemargin.core.simd import element, put
 from widemargin.data.design import DesignMatrix, take_samples, times, transposed_times
-from widemargin.data.design_gram import BLAS_SPEED, clear_triangle, gram_work, new_triangle
+from widemargin.data.design_gram import BLAS_SPEED, gram_work
+from widemargin.data.triangles import clear_triangle, new_triangle
 from widemargin.solvers.linear.cholesky import shifted_solve
 from widemargin.solvers.linear.loss import add_hessian_change, hessian_times
 from widemargin.solvers.linear.problem import (

@@ -26,8 +26,8 @@ from widemargin.core.arrays import Floats, Floats2D, Indices
 from widemargin.core.blas import add_scaled, dot
 from widemargin.core.jit import subroutine
 from widemargin.data.design import add_row, row_dot
-from widemargin.data.design_gram import clear_triangle, new_triangle
 from widemargin.data.rows import DoubleRows
+from widemargin.data.triangles import clear_triangle, new_triangle
 from widemargin.solvers.linear.cholesky import cholesky_solve
 from widemargin.solvers.linear.problem import SolveContext, count_entries
 from widemargin.solvers.qp.newton import newton_steps

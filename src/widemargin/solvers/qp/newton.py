@@ -34,6 +34,8 @@ from widemargin.core.arena import (
 from widemargin.core.arrays import EPS, Floats, Floats2D, Indices, Mask
 from widemargin.core.blas import add_scaled, dot
 from widemargin.core.jit import compiled, inlined, record, subroutine
+from widemargin.core.simd import element
+from widemargin.data.triangles import TILE_COLUMNS, factorise, new_triangle
 from widemargin.solvers.qp import cholesky
 from widemargin.solvers.qp.cholesky import Cholesky
 from widemargin.solvers.qp.kkt import groups_of, kkt_violation
@@ -43,6 +45,8 @@ from widemargin.solvers.stopping import Clock, count_work
 
 # Rows of `Cholesky.right_sides`: the indicator vector of each group, and the gradient.
 FIRST_GROUP, SECOND_GROUP, GRADIENT = range(3)
+# For a semidefinite K a pivot is at least its ridge, but for rounding. It must be this share of it.
+LEAST_PIVOT = 0.25
 
 
 @record
@@ -122,7 +126,8 @@ def _new_free_set(arena: Arena, block: Floats2D, variables: Variables) -> FreeSe
     for at in range(size):
         logarithms += math.log(abs(block[at, at]) or 1.0)
         n_nonzero += block[at, at] != 0
-    upper = new_array(arena, (size, size + 1), np.float64)
+    # An odd number of tiles in a row keeps the entries of a column in different sets of the cache.
+    upper = new_triangle(arena, (size // TILE_COLUMNS + 1 | 1) * TILE_COLUMNS)
     return FreeSet(
         arena,
         factor=Cholesky(upper, new_array(arena, (GRADIENT + 1, size), np.float64)),
@@ -141,17 +146,49 @@ def _factorise(
     block: Floats2D, variables: Variables, free_set: FreeSet, clock: Clock, options: QPOptions
 ) -> None:
     """Make the free variables the members. The ridge grows until H on them has a factor."""
-    start = mark(free_set.arena)
-    free = free_variables(free_set.arena, variables)
-    free_set.size = 0
+    start, (upper, right_sides) = mark(free_set.arena), free_set.factor
+    free, free_set.size = free_variables(free_set.arena, variables), 0
     fill(free_set.is_member, False)
     while free_set.size < len(free) and free_set.ridge < math.inf and not clock.is_out_of_time:
-        count_work(clock, options.newton_work_per_entry * free_set.size**2 / 2)
-        if not _add_variable(block, variables, free_set, free[free_set.size]):
+        count_work(clock, options.factor_work * len(free) ** 3 / 6)
+        if _has_factor(block, variables.split, free_set, free):
+            free_set.size = len(free)
+        else:
             free_set.ridge *= options.ridge_growth
-            free_set.size = 0
-            fill(free_set.is_member, False)
+    for at in range(free_set.size):
+        free_set.members[at], free_set.is_member[free[at]] = free[at], True
+        right_sides[FIRST_GROUP, at] = free[at] < variables.split
+        right_sides[SECOND_GROUP, at] = free[at] >= variables.split
+    for group in (FIRST_GROUP, SECOND_GROUP):
+        cholesky.solve_transposed(upper, free_set.size, right_sides[group])
     release(free_set.arena, start)
+
+
+@inlined
+def _has_factor(block: Floats2D, split: int, free_set: FreeSet, free: Indices) -> bool:
+    """Factorise H on these variables, and return whether it is safely positive definite."""
+    upper, size = free_set.factor.upper, len(free)
+    for row in range(size):
+        fill(upper[row, row - row % TILE_COLUMNS : size + TILE_COLUMNS], 0.0)
+        for column in range(row, size):
+            upper[row, column] = _entry_of_H(block, split, free_set, free[row], free[column])
+        upper[row, row] += _own_ridge(block, free_set, free[row])
+    is_definite = factorise(upper, size)
+    for row in range(size * is_definite):
+        is_definite &= upper[row, row] ** 2 > LEAST_PIVOT * _own_ridge(block, free_set, free[row])
+    return is_definite
+
+
+@inlined
+def _entry_of_H(block: Floats2D, split: int, free_set: FreeSet, i: int, j: int) -> float:
+    """Without the ridge."""
+    same_group = (i >= split) == (j >= split)
+    return float(element(block, i * block.shape[1] + j) + free_set.weight * same_group)
+
+
+@inlined
+def _own_ridge(block: Floats2D, free_set: FreeSet, i: int) -> float:
+    return float(free_set.ridge * (abs(block[i, i]) + free_set.weight))
 
 
 @inlined
@@ -185,17 +222,14 @@ def _add_variable(block: Floats2D, variables: Variables, free_set: FreeSet, new:
     in_second = new >= variables.split
     free_set.members[size] = new
     for at in range(size + 1):
-        member = free_set.members[at]
-        same_group = (member >= variables.split) == in_second
-        column[at] = block[new, member] + free_set.weight * same_group
-    own_ridge = free_set.ridge * (abs(block[new, new]) + free_set.weight)
+        column[at] = _entry_of_H(block, variables.split, free_set, new, free_set.members[at])
+    own_ridge = _own_ridge(block, free_set, new)
     column[size] += own_ridge
     right_sides = free_set.factor.right_sides
     right_sides[FIRST_GROUP, size] = not in_second
     right_sides[SECOND_GROUP, size] = in_second
     right_sides[GRADIENT, size] = 0
-    # For a semidefinite K the pivot is at least the ridge, but for rounding.
-    if not cholesky.append(free_set.factor, size, column, own_ridge / 4):
+    if not cholesky.append(free_set.factor, size, column, LEAST_PIVOT * own_ridge):
         return False
     free_set.size = size + 1
     free_set.is_member[new] = True

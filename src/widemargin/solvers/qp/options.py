@@ -24,7 +24,7 @@ class QPOptions(NamedTuple):
     working_set: int = 768
     # A problem of up to this many variables is a single set.
     largest_single_set: int = 1536
-    # No set grows past this.
+    # No set grows past this. SMO can take at most 2**simd.TAG_BITS variables.
     max_working_set: int = 2560
     # The worst violators tend to be neighbours, all cured by moving a few. So this share of the
     # violators' places goes to an even sample of them.
@@ -171,6 +171,8 @@ class QPOptions(NamedTuple):
     # A multiply-add on the Cholesky factor is float64 and bound by memory, so it takes as long as
     # this many in a kernel tile. This sets how often the clock is read.
     newton_work_per_entry: int = 12
+    # The same for a whole new factor, which is made in tiles.
+    factor_work: int = 4
 
     # --- The interior point and crossover (interior_point.py, crossover.py) ---
 
