@@ -4,17 +4,19 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
 
+from widemargin.kernels.bits import BIT_PRODUCT
 from widemargin.kernels.evaluator import Evaluator
 from widemargin.kernels.tiles.shapes import BYTE_PRODUCT, PAIR_PRODUCT
 from widemargin.training import table
 from widemargin.training.tasks import run_tasks
 
-INTEGER_TYPES = {BYTE_PRODUCT: "uint8", PAIR_PRODUCT: "int16"}
+INTEGER_TYPES = {BIT_PRODUCT: "bit", BYTE_PRODUCT: "uint8", PAIR_PRODUCT: "int16"}
 
 
 class Sweep(NamedTuple):
     """One call of the tiles. `values` counts kernel values, and `column_bytes` is the size of the
-    columns that every panel reads. `number_type` is "uint8", "int16", "float32" or "float64".
+    columns that every panel reads. `number_type` is "bit", "uint8", "int16", "float32" or
+    "float64".
     """
 
     values: float

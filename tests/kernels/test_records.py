@@ -80,22 +80,27 @@ def fingerprints(n_samples, density):
     return X, X[:, :20].sum(axis=1) > 20 * density
 
 
-@pytest.mark.parametrize(("density", "as_bits"), [(0.02, False), (0.2, True), (0.5, True)])
-def test_tanimoto_counts_bits_where_that_pays_and_takes_any_other_row(density, as_bits):
+@pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("kernel", ["tanimoto", "rbf", "poly", "sigmoid"])
+@pytest.mark.parametrize(("density", "as_bits"), [(0.015, False), (0.2, True), (0.5, True)])
+def test_bits_are_counted_where_that_pays_and_any_other_row_is_taken(
+    density, as_bits, kernel, convert
+):
     X, y = fingerprints(900, density)
-    model = wm.SVC(kernel="tanimoto", C=10).fit(X, y)
+    model = wm.SVC(kernel=kernel, C=10, gamma=0.004).fit(X, y)
     assert svc_violation(model, X, y, 10) <= model.tol
     new = np.vstack([X[:50], 3 * X[50:60], X[60:70] - 0.5, 1e-25 * X[70:80]])
     expected = naive_decision(model, new)
-    np.testing.assert_allclose(model.decision_function(new), expected, atol=model.tol)
-    np.testing.assert_array_equal(model.predict(new), expected > 0)
+    np.testing.assert_allclose(model.decision_function(convert(new)), expected, atol=model.tol)
+    np.testing.assert_array_equal(model.predict(convert(new)), expected > 0)
     assert model._decision.local_expansion(1)._lowest._vectors.plan.as_bits == as_bits
 
 
-def test_one_row_that_is_not_bits_among_thousands_that_are():
+@pytest.mark.parametrize("kernel", ["tanimoto", "rbf"])
+def test_one_row_that_is_not_bits_among_thousands_that_are(kernel):
     X, y = fingerprints(2000, 0.4)
     X[1001] *= 2
-    assert svc_violation(wm.SVC(kernel="tanimoto").fit(X, y), X, y, 1) <= 1e-3
+    assert svc_violation(wm.SVC(kernel=kernel).fit(X, y), X, y, 1) <= 1e-3
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])

@@ -49,6 +49,11 @@ def multiplies_bytes() -> bool:
     return INSTRUCTION_SET is AVX512 and bool(PROCESSOR_FEATURES["AVX512VNNI"])
 
 
+def counts_bits() -> bool:
+    """Whether it can count each lane's bits in one instruction, as from Ice Lake and Zen 4 on."""
+    return INSTRUCTION_SET is AVX512 and bool(PROCESSOR_FEATURES["AVX512VPOPCNTDQ"])
+
+
 def refuse_unsupported_instruction_set() -> None:
     """Its first instruction that the processor lacks would end the process."""
     if INSTRUCTION_SET not in supported_instruction_sets():

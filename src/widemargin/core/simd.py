@@ -22,6 +22,8 @@ Vector: TypeAlias = Any
 REGISTER_BYTES, REGISTER_COUNT = INSTRUCTION_SET.register_bytes, INSTRUCTION_SET.register_count
 # `transpose` works on squares with a side of this many bytes: 8 x 8 float32 or 4 x 4 float64.
 SQUARE_BYTES = 32
+# `tagged` tells 2**TAG_BITS indices apart, and leaves a float32 the first 11 bits of its fraction.
+TAG_BITS = 12
 
 
 @intrinsic
@@ -35,8 +37,22 @@ def filled(array: Array, value: float, registers: int) -> Vector:
 
 
 @intrinsic
-def lane_numbers(array: Array, registers: int) -> Vector:
-    """Return the vector (0, 1, 2, ...) of the array's element type."""
+def lane_tags(array: Array, registers: int) -> Vector:
+    """Return the tags 0, 1, 2, ... for `tagged`. Adding a whole number to them gives later tags."""
+
+
+@intrinsic
+def tagged(values: Vector, tags: Vector) -> Vector:
+    """Return the values with their lowest TAG_BITS bits replaced by the tags.
+
+    The largest of many values then carries its own index, so one `maximum` finds both. Values
+    that agree in their other bits may win in either order. An infinite value may become NaN.
+    """
+
+
+@intrinsic
+def tag_of(value: float) -> int:
+    """Return the tag of a lane of `tagged`."""
 
 
 @intrinsic
@@ -123,8 +139,13 @@ def add_common_bits(a: Vector, b: Vector, sums: Vector) -> Vector:
 
 
 @intrinsic
+def add_counted_bits(a: Vector, b: Vector, sums: Vector) -> Vector:
+    """The same by x86's vpopcntd, which may run only if `instruction_sets.counts_bits`."""
+
+
+@intrinsic
 def from_integer_bits(vector: Vector) -> Vector:
-    """Convert the integers that the three functions above keep in the lanes to floating point."""
+    """Convert the integers that the four functions above keep in the lanes to floating point."""
 
 
 @intrinsic

@@ -115,7 +115,7 @@ class RowFormat(NamedTuple):
         n_samples, n_features = matrix.shape
         if isinstance(matrix, np.ndarray):
             sample = matrix[:: sampling_step(n_samples, n_features)]
-            return cls(int(np.count_nonzero(sample != 0)) < SPARSE_BELOW_DENSITY * sample.size)
+            return cls(count_nonzero(sample) < SPARSE_BELOW_DENSITY * sample.size)
         sparse = bool(matrix.nnz / max(n_samples * n_features, 1) < SPARSE_BELOW_DENSITY)
         squeeze = sparse and n_features > most_features
         return cls(sparse, np.unique(matrix.indices) if squeeze else None)
@@ -124,13 +124,26 @@ class RowFormat(NamedTuple):
         """Return a float64 array or a canonical CSR matrix in this format; a view if possible."""
         if isinstance(matrix, np.ndarray):
             dense = _dense_rows(matrix)
-            rows = _compressed(dense, threads) if self.sparse else dense
+            rows = compressed(dense, threads) if self.sparse else dense
         elif self.sparse:
             values = np.ascontiguousarray(matrix.data, np.float64)
             rows = _sparse_rows(values, matrix.indices, matrix.indptr, matrix.shape[1])
         else:
             rows = _dense_rows(matrix.toarray())
         return rows if self.used_columns is None else _squeezed(rows, self.used_columns)
+
+
+def count_nonzero(matrix: Floats) -> int:
+    """Like NumPy's, which is not vectorised for floats."""
+    return _count_nonzero(np.ascontiguousarray(matrix, np.float64).ravel())
+
+
+@compiled
+def _count_nonzero(values: Floats) -> int:
+    count = 0
+    for at in range(len(values)):
+        count += element(values, at) != 0
+    return count
 
 
 def sampling_step(n_samples: int, n_features: int) -> int:
@@ -200,7 +213,7 @@ def _squeezed(rows: Rows, used_columns: Array) -> Rows:
     return rows._replace(features=features, n_features=2 * len(used_columns) + 1)
 
 
-def _compressed(dense: Rows, threads: int) -> Rows:
+def compressed(dense: Rows, threads: int) -> Rows:
     """Convert dense rows to sparse ones in two passes: count the nonzeros, then copy them."""
     counts = np.zeros(dense.n_samples + 1, np.intp)
     for_row_ranges(_count_nonzeros, dense, counts[1:], threads=threads)
@@ -215,11 +228,7 @@ def _compressed(dense: Rows, threads: int) -> Rows:
 @compiled
 def _count_nonzeros(dense: DoubleRows, counts: Indices, first: int, last: int) -> None:
     for row in range(first, last):
-        start = dense.starts[row]
-        count = 0
-        for column in range(dense.n_features):
-            count += element(dense.values, start + column) != 0
-        counts[row] = count
+        counts[row] = _count_nonzero(dense.values[dense.starts[row] : dense.ends[row]])
 
 
 @compiled

@@ -118,7 +118,7 @@ class Kernel(ABC):
     # Whether it is meant for counts or bits as they are, which standardising would spoil.
     takes_counts: ClassVar[bool] = False
     needs_non_negative: ClassVar[bool] = False
-    # Whether rows of 0 and 1 are packed into bits. Its measure must then be the dot product.
+    # Whether rows of 0 and 1 are packed into bits. The tiles must then sum a dot product.
     packs_bits: ClassVar[bool] = False
     # Whether rows on a lattice become integers. The tiles must then scale a dot product of the rows
     # as they are.

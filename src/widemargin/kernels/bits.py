@@ -3,24 +3,40 @@
 import numpy as np
 
 from widemargin.core.arrays import Floats, Int32s
-from widemargin.core.jit import compiled
+from widemargin.core.instruction_sets import counts_bits, multiplies_bytes
+from widemargin.core.jit import compiled, inlined
 from widemargin.core.simd import SQUARE_BYTES, element
 from widemargin.data.rows import DoubleRows, Rows, consecutive_rows, for_row_ranges
+from widemargin.kernels.tiles.shapes import COMMON_BITS, COUNTED_BITS
 
 WORD_BITS = 32
-# Counting a word's bits takes as long as this many entries of a sparse row, or twice as many dense.
-ENTRIES_PER_WORD = 3
+BIT_PRODUCT = COUNTED_BITS if counts_bits() else COMMON_BITS
+# Counting a word's bits takes as long as this many entries of a sparse row.
+ENTRIES_PER_WORD = 0.75 if counts_bits() else 3
+# An entry of a sparse row takes as long as this many of a dense one, which is held as integers.
+DENSE_PER_SPARSE = 10 if multiplies_bytes() else 5
 # float32 holds whole numbers exactly up to 2^24, and the kernel adds two counts.
 MOST_BITS = 2**23
+# Other data nearly always shows in this many rows, before all are packed in vain.
+TESTED_ROWS = 16
 
 
 def bits_pay_off(rows: Rows) -> bool:
-    """Whether the rows are wide and full enough, and a sample of them has only 0 and 1."""
+    """Whether the first rows have only 0 and 1, and the rows are wide and full enough."""
     n_words = -(-rows.n_features // WORD_BITS)
-    entries = rows.entries_per_row / (1 if rows.sparse else 2)
-    if entries <= ENTRIES_PER_WORD * n_words or rows.n_features > MOST_BITS:
+    if rows.n_features > MOST_BITS or not _starts_with_bits(rows):
         return False
-    return bool(np.isfinite(packed(rows.sample(), threads=1)[1]).all())
+    entries = rows.entries_per_row / (1 if rows.sparse else DENSE_PER_SPARSE)
+    return entries > ENTRIES_PER_WORD * n_words
+
+
+@compiled
+def _starts_with_bits(rows: DoubleRows) -> bool:
+    for row in range(min(len(rows.starts), TESTED_ROWS)):
+        for value in rows.values[rows.starts[row] : rows.ends[row]]:
+            if value != 0 and value != 1:
+                return False
+    return True
 
 
 def packed(source: Rows, threads: int) -> tuple[Rows, Floats]:
@@ -39,11 +55,26 @@ def _pack(
     source: DoubleRows, n_words: int, words: Int32s, counts: Floats, first: int, last: int
 ) -> None:
     for row in range(first, last):
-        start, n_ones, n_others = source.starts[row], 0, 0
-        for at in range(start, source.ends[row]):
-            value = element(source.values, at)
-            feature = element(source.features, at) if source.sparse else at - start
-            words[row * n_words + (feature >> 5)] |= int(value == 1) << (feature & 31)
-            n_ones += value == 1
-            n_others += (value != 1) & (value != 0)
-        counts[row] = np.inf if n_others else n_ones
+        own = words[row * n_words : (row + 1) * n_words]
+        start, end = source.starts[row], source.ends[row]
+        if source.sparse:
+            for at in range(start, end):
+                feature = element(source.features, at)
+                own[feature >> 5] |= int(element(source.values, at) == 1) << (feature & 31)
+        else:
+            for word in range(n_words):
+                begin = start + word * WORD_BITS
+                own[word] = _word(source.values, begin, min(WORD_BITS, end - begin))
+        n_ones = n_zeros = 0
+        for at in range(start, end):
+            n_ones += element(source.values, at) == 1
+            n_zeros += element(source.values, at) == 0
+        counts[row] = n_ones if n_ones + n_zeros == end - start else np.inf
+
+
+@inlined
+def _word(values: Floats, start: int, n_bits: int) -> int:
+    word = 0
+    for bit in range(n_bits):
+        word |= int(element(values, start + bit) == 1) << bit
+    return word

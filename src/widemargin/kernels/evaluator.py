@@ -10,7 +10,7 @@ import numpy as np
 
 from widemargin.core.arena import with_arena
 from widemargin.core.arrays import Array, Floats, Indices
-from widemargin.core.instruction_sets import multiplies_bytes
+from widemargin.core.instruction_sets import counts_bits, multiplies_bytes
 from widemargin.core.threads import run_from_queue
 from widemargin.data.rows import Rows
 from widemargin.kernels.tiles.shapes import (
@@ -18,8 +18,10 @@ from widemargin.kernels.tiles.shapes import (
     BYTE_PRODUCT,
     CHI_SQUARED,
     COMMON_BITS,
+    COUNTED_BITS,
     EXP2,
     HALF_HARMONIC_MEAN,
+    INTEGER_COMBINES,
     MINIMUM,
     OVERLAP,
     PAIR_PRODUCT,
@@ -42,6 +44,7 @@ LINK_WORK = 24
 DENSE_ENTRY_WORK = {
     **dict.fromkeys([PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, PAIR_PRODUCT, MINIMUM], 1),
     **dict.fromkeys([BYTE_PRODUCT] if multiplies_bytes() else [], 1),
+    **dict.fromkeys([COUNTED_BITS] if counts_bits() else [], 2),
     COMMON_BITS: 8,
     CHI_SQUARED: 6,
 }
@@ -80,7 +83,7 @@ def _check_implemented(formula: TileFormula, rows: Rows) -> None:
     """Raise ValueError unless the tiles can evaluate this formula on rows of this kind."""
     dtype = rows.values.dtype
     combines = SPARSE_ENTRY_WORK if rows.sparse else DENSE_ENTRY_WORK
-    holds_integers = formula.combine in (PAIR_PRODUCT, BYTE_PRODUCT, COMMON_BITS)
+    holds_integers = formula.combine in INTEGER_COMBINES
     if formula.combine not in combines or (holds_integers and dtype != np.float32):
         missing = (
             f"combine={formula.combine} for {'sparse' if rows.sparse else 'dense'} {dtype} rows"

@@ -5,7 +5,8 @@ up through `EvaluationPlan.at_higher_precision` where that error comes near the 
 """
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -20,14 +21,13 @@ from widemargin.core.arrays import (
 from widemargin.core.jit import compiled
 from widemargin.core.simd import SQUARE_BYTES, element
 from widemargin.data.products import norm_of, row_norms
-from widemargin.data.rows import DoubleRows, Rows, consecutive_rows, for_row_ranges
+from widemargin.data.rows import DoubleRows, Rows, compressed, consecutive_rows, for_row_ranges
 from widemargin.data.statistics import centre
 from widemargin.kernels.base import Kernel, RoundingInputs
-from widemargin.kernels.bits import bits_pay_off, packed
+from widemargin.kernels.bits import BIT_PRODUCT, bits_pay_off, packed
 from widemargin.kernels.lattice import as_bytes, as_integers, lattice_step, suits_bytes
 from widemargin.kernels.tiles.shapes import (
     BYTE_PRODUCT,
-    COMMON_BITS,
     PAIR_PRODUCT,
     SHORT_SUM_ERROR,
     Operand,
@@ -61,10 +61,11 @@ NO_CENTRE = np.empty(0)
 LATTICE_SUMMATION, WORST_LATTICE_SENSITIVITY = 2.0, 100
 
 
-@dataclass(frozen=True)
+@dataclass
 class EvaluationPlan:
     """How a kernel is computed. The rows and the columns of a block must share one plan.
 
+    A `sparse` plan takes dense rows too, and compresses them unless it packs them into bits.
     `centre`, of shape (n_features,), is subtracted from every row. It is empty for none.
     With `as_bits`, a row that has other values than 0 and 1 gets an infinite norm and error.
     With a `step`, so does a row that is not made of its multiples, or with `in_bytes` of the
@@ -103,7 +104,7 @@ class EvaluationPlan:
         if self.step:
             combine = BYTE_PRODUCT if self.in_bytes else PAIR_PRODUCT
             return formula._replace(combine=combine, scale=formula.scale * self.step**2)
-        return formula._replace(combine=COMMON_BITS) if self.as_bits else formula
+        return formula._replace(combine=BIT_PRODUCT) if self.as_bits else formula
 
     @np.errstate(over="ignore", invalid="ignore")
     def operand(self, source: Rows, threads: int = 1) -> Operand:
@@ -117,7 +118,7 @@ class EvaluationPlan:
         rows, norms, terms = self._for_tiles(source, threads)
         # The rounding errors of a sum mostly cancel, and so grow as the root of its length.
         root = np.sqrt(rows.ends - rows.starts) if rows.sparse else math.sqrt(rows.n_features)
-        summation = LATTICE_SUMMATION if self.step else 1 + root / 4
+        summation = LATTICE_SUMMATION if self.step or self.as_bits else 1 + root / 4
         inputs = RoundingInputs(norms, summation, self.is_expanded, terms.itemsize == 4)
         sensitivity = self.kernel.sensitivity(inputs)
         if self.precision is Precision.SINGLE:
@@ -133,12 +134,13 @@ class EvaluationPlan:
     def _for_tiles(self, source: Rows, threads: int) -> tuple[Rows, Floats, Array]:
         """The centred and rounded rows, their norms, and their terms in the tile formula."""
         kernel, dtype = self.kernel, self.precision.dtype
-        convert = self._sparse_rows_and_norms if source.sparse else self._dense_rows_and_norms
+        convert = self._sparse_rows_and_norms if self.sparse else self._dense_rows_and_norms
         if self.as_bits:
             rows, norms = packed(source, threads)
         elif self.step:
             rows, norms = (as_bytes if self.in_bytes else as_integers)(source, self.step, threads)
         else:
+            source = compressed(source, threads) if self.sparse and not source.sparse else source
             rows, norms = convert(kernel.transformed(source), dtype, threads)
         return rows, norms, np.asarray(kernel.tile_terms(norms, self.is_expanded), dtype)
 
@@ -162,7 +164,7 @@ class EvaluationPlan:
         return consecutive_rows(values, n_samples, n_features), norms
 
 
-@dataclass(frozen=True)
+@dataclass
 class RowNorms:
     """Each row's norm and `Kernel.sensitivity`: enough for K's diagonal and its rounding errors."""
 
@@ -198,7 +200,7 @@ def _largest(sizes: Floats) -> float:
     return float(sizes[sizes.argmax()]) if len(sizes) else 0.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class PreparedRows(RowNorms):
     """`rows` and `terms` as the tiles read them, and the float64 `source` that they came from."""
 
@@ -221,26 +223,28 @@ class PreparedRows(RowNorms):
         return Operand(self.rows, self.terms, chosen)
 
 
-def _on_lattice(kernel: Kernel, rows: Rows, threads: int) -> PreparedRows | None:
-    """The rows as integers, in the place of float32, if they are such and that is as accurate."""
-    if not (kernel.takes_integers and (step := lattice_step(rows)) ** 2 > SINGLE_RANGE[0]):
-        return None
-    plan = EvaluationPlan(kernel, Precision.SINGLE, False, NO_CENTRE, step=step)
-    prepared = replace(plan, in_bytes=suits_bytes(rows, step)).prepare(rows, threads)
-    if prepared.plan.in_bytes and _largest(prepared.norms) == np.inf:  # the sample misled
-        prepared = plan.prepare(rows, threads)
-    # These rows are not centred, so an offset could cost more digits than exact sums save.
-    is_accurate = not kernel.is_local or _largest(prepared.sensitivity) < WORST_LATTICE_SENSITIVITY
-    return prepared if is_accurate and prepared.has_useful_precision() else None
+def _integer_plans(kernel: Kernel, rows: Rows) -> Iterator[EvaluationPlan]:
+    """The plans in integers that suit a sample of the rows, fastest first."""
+    if kernel.packs_bits and bits_pay_off(rows):
+        yield EvaluationPlan(kernel, Precision.SINGLE, rows.sparse, NO_CENTRE, as_bits=True)
+    if kernel.takes_integers and (step := lattice_step(rows)) ** 2 > SINGLE_RANGE[0]:
+        for in_bytes in (True, False) if suits_bytes(rows, step) else (False,):
+            yield EvaluationPlan(kernel, Precision.SINGLE, False, NO_CENTRE, False, step, in_bytes)
 
 
 def prepare_rows(kernel: Kernel, rows: Rows, lowest: Precision, threads: int) -> PreparedRows:
-    """Prepare the rows at the first precision, from `lowest` up, that is useful for them."""
-    if lowest is Precision.SINGLE and (on_lattice := _on_lattice(kernel, rows, threads)):
-        return on_lattice
+    """Prepare the rows at the first precision, from `lowest` up, that is useful for them.
+
+    Integers take the place of float32, if the rows are such and that is as accurate.
+    """
+    for exact in _integer_plans(kernel, rows) if lowest is Precision.SINGLE else ():
+        prepared = exact.prepare(rows, threads)
+        # These rows are not centred, so an offset could cost more digits than exact sums save.
+        is_offset = kernel.is_local and _largest(prepared.sensitivity) > WORST_LATTICE_SENSITIVITY
+        if prepared.has_useful_precision() and not is_offset:
+            return prepared
     origin = centre(rows) if kernel.allows_centring else NO_CENTRE
-    as_bits = kernel.packs_bits and lowest is Precision.SINGLE and bits_pay_off(rows)
-    prepared = EvaluationPlan(kernel, lowest, rows.sparse, origin, as_bits).prepare(rows, threads)
+    prepared = EvaluationPlan(kernel, lowest, rows.sparse, origin).prepare(rows, threads)
     while not prepared.has_useful_precision() and (plan := prepared.plan.at_higher_precision()):
         del prepared  # so that two copies of the rows are never held at once
         prepared = plan.prepare(rows, threads)

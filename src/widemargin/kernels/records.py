@@ -106,7 +106,7 @@ class Polynomial(_DotProductKernel):
 
     name = "poly"
     parameters = "gamma", "degree", "coef0"
-    takes_integers = True
+    takes_integers = packs_bits = True
 
     @property
     def is_definite(self) -> bool:
@@ -142,7 +142,7 @@ class Sigmoid(_DotProductKernel):
     name = "sigmoid"
     parameters = "gamma", "coef0"
     is_definite = False
-    takes_integers = True
+    takes_integers = packs_bits = True
 
     def from_measure(self, block: MeasuredBlock) -> Any:
         return block.xp.tanh(self._argument(block), out=block.values)
@@ -206,7 +206,7 @@ class RBF(_DistanceKernel):
 
     name = "rbf"
     measure = SQUARED_DISTANCE
-    takes_integers = True
+    takes_integers = packs_bits = True
 
 
 class Laplacian(_DistanceKernel):

@@ -6,6 +6,9 @@ import pytest
 from tests.solvers.qp import problems
 from tests.solvers.qp.calling import smo
 from tests.solvers.qp.problems import one_and_two_groups, padded, rbf_problem, variables_at
+from widemargin.core.simd import TAG_BITS
+from widemargin.solvers.qp.options import DEFAULT_OPTIONS
+from widemargin.training.sharing import REMOTE_OPTIONS
 
 both_precisions = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -29,6 +32,25 @@ def test_two_points_take_one_step(C, alpha):
     variables = variables_at(problems.svc_dual(y, C=C), K)
     assert smo(padded(K), variables, [0.0], 1e-12, 100) == 1
     assert variables.a.tolist() == [alpha, -alpha]
+
+
+@both_precisions
+def test_the_last_of_the_most_variables_can_be_chosen(dtype):
+    size = 2**TAG_BITS
+    assert max(DEFAULT_OPTIONS.max_working_set, REMOTE_OPTIONS.max_working_set) <= size
+    K, y = np.eye(size), np.resize([1.0, -1.0], size)
+    variables = variables_at(problems.svc_dual(y, C=10), K)
+    variables.g[-2:] *= 2
+    assert smo(padded(K, dtype), variables, [0.0], 1e-3, 1) == 1
+    assert np.flatnonzero(variables.a).tolist() == [size - 2, size - 1]
+
+
+def test_a_poor_estimate_of_the_bias_does_not_end_float32_early():
+    """Tags take the last bits, which must not be those of g's distance from that estimate."""
+    problem, K = rbf_problem(150, 1)
+    variables = variables_at(problem, K)
+    smo(padded(K, np.float32), variables, [8.0], 1e-4, 10**6)
+    assert problems.violation(problem, K, variables.a) < 3e-4
 
 
 def second_order_step(variables, K, group):

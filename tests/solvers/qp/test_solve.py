@@ -1,7 +1,5 @@
 """The whole solver on a given matrix: its optimum, its precision and each of its statuses."""
 
-import threading
-
 import numpy as np
 import pytest
 
@@ -10,6 +8,7 @@ from tests.solvers.qp.calling import solve
 from tests.solvers.qp.problems import Matrix, one_and_two_groups, rbf_problem
 from widemargin.operators.low_rank import looks_definite
 from widemargin.operators.task_kernel import DOUBLE, SINGLE
+from widemargin.solvers.stopping import Cancellation
 
 # Working sets of 64 variables, so that a problem which Clarabel solves quickly takes many rounds.
 SMALL_SETS = {"max_working_set": 64, "small_problem": 0}
@@ -59,7 +58,7 @@ def test_an_indefinite_kernel_ends_at_a_stationary_point_and_says_so():
 
 
 def cancelled():
-    event = threading.Event()
+    event = Cancellation()
     event.set()
     return event
 

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
-from widemargin.core.simd import REGISTER_BYTES, SQUARE_BYTES
+from widemargin.core.simd import REGISTER_BYTES, SQUARE_BYTES, TAG_BITS
 from widemargin_build.compiler.vector_calls import INT32, VectorCall, VectorType, lanewise, lowered
 
 # By the bits of the float type: the polynomial that interpolates (2**r - 1) / r at Chebyshev nodes
@@ -51,10 +51,33 @@ def filled(_: Any, array: Any, value: Any, registers: Any) -> Any:
     return lowered(signature, lambda call: call.splat(call.scalar(1, array.dtype)))
 
 
-def lane_numbers(_: Any, array: Any, registers: Any) -> Any:
-    vector = VectorType.filling(registers, array.dtype)
-    numbers = ir.Constant(vector.llvm, [float(lane) for lane in range(vector.count)])
-    return lowered(vector(array, registers), lambda _: numbers)
+def lane_tags(_: Any, array: Any, registers: Any) -> Any:
+    """From this power of two on, a float's last bit is worth 1."""
+    vector, first = VectorType.filling(registers, array.dtype), 1 / np.finfo(array.dtype.name).eps
+    tags = ir.Constant(vector.llvm, [float(first) + lane for lane in range(vector.count)])
+    return lowered(vector(array, registers), lambda _: tags)
+
+
+def tagged(_: Any, values: Any, tags: Any) -> Any:
+    integers = ir.VectorType(ir.IntType(values.dtype.bitwidth), values.count)
+
+    def emit(call: VectorCall, *operands: Any) -> Any:
+        build, masks = call.builder, (-(2**TAG_BITS), 2**TAG_BITS - 1)
+        high, low = (
+            build.and_(build.bitcast(each, integers), ir.Constant(integers, [mask] * values.count))
+            for each, mask in zip(operands, masks, strict=True)
+        )
+        return build.bitcast(build.or_(high, low), values.llvm)
+
+    return lanewise(emit, values, tags)
+
+
+def tag_of(_: Any, value: Any) -> Any:
+    def emit(call: VectorCall) -> Any:
+        bits = call.builder.bitcast(call.values[0], ir.IntType(value.bitwidth))
+        return call.builder.zext(call.builder.trunc(bits, ir.IntType(TAG_BITS)), ir.IntType(64))
+
+    return lowered(types.intp(value), emit)
 
 
 def element(_: Any, array: Any, index: Any) -> Any:
@@ -143,25 +166,44 @@ def add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
     return lanewise(emit, a, b, sums)
 
 
+def _assembly(call: VectorCall, instruction: str, constraints: str, *operands: Any) -> Any:
+    """Apply an instruction to vectors of int32, a register at a time.
+
+    As assembly it needs no target feature, so one build serves all of AVX-512.
+    """
+    register = ir.VectorType(INT32, REGISTER_BYTES // 4)
+    signature, parts = ir.FunctionType(register, [register] * len(operands)), []
+    for first in range(0, operands[0].type.count, register.count):
+        picks = [*range(first, first + register.count)]
+        pieces = [call.shuffle(each, each, picks) for each in operands]
+        parts.append(call.builder.asm(signature, instruction, constraints, pieces, False))
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [call.shuffle(low, high, [*range(2 * low.type.count)]) for low, high in pairs]
+    return parts[0]
+
+
 def add_byte_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
     integers = ir.VectorType(INT32, sums.count * sums.dtype.bitwidth // 32)
-    register = ir.VectorType(INT32, REGISTER_BYTES // 4)
-    signature = ir.FunctionType(register, [register] * 3)
 
     def emit(call: VectorCall, *operands: Any) -> Any:
         build = call.builder
         left, right, accumulated = (build.bitcast(each, integers) for each in operands)
         left = build.xor(left, ir.Constant(integers, [0x80808080] * integers.count))
-        parts = []
-        for first in range(0, integers.count, register.count):
-            picks = [*range(first, first + register.count)]
-            pieces = [call.shuffle(each, each, picks) for each in (accumulated, right, left)]
-            # As assembly it needs no target feature, so one build serves all of AVX-512.
-            parts.append(build.asm(signature, "vpdpbusd $3, $2, $0", "=v,0,v,v", pieces, False))
-        while len(parts) > 1:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [call.shuffle(low, high, [*range(2 * low.type.count)]) for low, high in pairs]
-        return build.bitcast(parts[0], sums.llvm)
+        result = _assembly(call, "vpdpbusd $3, $2, $0", "=v,0,v,v", accumulated, right, left)
+        return build.bitcast(result, sums.llvm)
+
+    return lanewise(emit, a, b, sums)
+
+
+def add_counted_bits(_: Any, a: Any, b: Any, sums: Any) -> Any:
+    integers = ir.VectorType(INT32, sums.count * sums.dtype.bitwidth // 32)
+
+    def emit(call: VectorCall, *operands: Any) -> Any:
+        build = call.builder
+        left, right, accumulated = (build.bitcast(each, integers) for each in operands)
+        counts = _assembly(call, "vpopcntd $1, $0", "=v,v", build.and_(left, right))
+        return build.bitcast(build.add(counts, accumulated), sums.llvm)
 
     return lanewise(emit, a, b, sums)
 

@@ -11,6 +11,7 @@ from widemargin.core.simd import (
     SQUARE_BYTES,
     add_byte_products,
     add_common_bits,
+    add_counted_bits,
     add_pair_products,
     element,
     filled,
@@ -29,7 +30,9 @@ from widemargin.kernels.tiles.shapes import (
     BYTE_PRODUCT,
     CHI_SQUARED,
     COMMON_BITS,
+    COUNTED_BITS,
     FEATURE_BLOCK_BYTES,
+    INTEGER_COMBINES,
     MINIMUM,
     PAIR_PRODUCT,
     PANEL_REGISTERS,
@@ -42,8 +45,8 @@ from widemargin.kernels.tiles.shapes import (
     panel_rows,
 )
 
-# No other instruction set has a register for the instruction.
-BUILDS_BYTE_PRODUCTS = INSTRUCTION_SET is AVX512
+# No other instruction set has registers for the instructions that multiply bytes and count bits.
+BUILDS_EXTENSIONS = INSTRUCTION_SET is AVX512
 
 
 @inlined
@@ -96,12 +99,8 @@ def measure_dense(combine: int, n_rows: int, columns: Operand, scratch: Scratch)
         _narrow_products(strip)
     elif combine == PRODUCT:
         _products(strip)
-    elif combine == PAIR_PRODUCT and values.itemsize == 4:
-        _pair_products(strip)
-    elif combine == BYTE_PRODUCT and values.itemsize == 4 and BUILDS_BYTE_PRODUCTS:
-        _byte_products(strip)
-    elif combine == COMMON_BITS and values.itemsize == 4:
-        _common_bits(strip)
+    elif combine in INTEGER_COMBINES and values.itemsize == 4:
+        _measure_integers(combine, strip)
     elif combine == SQUARED_DIFFERENCE:
         _squared_differences(strip)
     elif combine == ABSOLUTE_DIFFERENCE:
@@ -112,6 +111,20 @@ def measure_dense(combine: int, n_rows: int, columns: Operand, scratch: Scratch)
         _chi_squares(strip)
     else:
         raise ValueError("The dense tiles do not implement this combine code.")
+
+
+@inlined
+def _measure_integers(combine: int, strip: _Strip) -> None:
+    if combine == PAIR_PRODUCT:
+        _pair_products(strip)
+    elif combine == COMMON_BITS:
+        _common_bits(strip)
+    elif combine == BYTE_PRODUCT and BUILDS_EXTENSIONS:
+        _byte_products(strip)
+    elif combine == COUNTED_BITS and BUILDS_EXTENSIONS:
+        _counted_bits(strip)
+    else:
+        raise ValueError("This instruction set does not implement this combine code.")
 
 
 # Each code has a function of its own, in which LLVM removes the choice from the inner loop. In one
@@ -149,6 +162,11 @@ def _common_bits(strip: _Strip) -> None:
 
 
 @outlined
+def _counted_bits(strip: _Strip) -> None:
+    _measure(COUNTED_BITS, strip)
+
+
+@outlined
 def _squared_differences(strip: _Strip) -> None:
     _measure(SQUARED_DIFFERENCE, strip)
 
@@ -181,14 +199,13 @@ def _measure_features(combine: int, strip: _Strip, features: tuple[int, int], ze
     values, n_features, stride = strip.values, strip.n_features, panel_rows(strip.sums)
     side = SQUARE_BYTES // values.itemsize
     padded_features = (n_features + side - 1) // side * side
-    is_integer = combine == PAIR_PRODUCT or combine == BYTE_PRODUCT or combine == COMMON_BITS
     for column in range(0, len(strip.chosen), TILE_COLUMNS):
         starts = _column_starts(strip.starts, strip.chosen, column)
         for lane in range(0, strip.n_rows, lanes_of(zeros)):
             sums = _sums_so_far(strip.sums, column * stride + lane, features[0] == 0, zeros)
             packed = strip.panel, lane * padded_features
             sums = _micro_kernel(combine, packed, values, starts, features, sums)
-            if is_integer and features[1] == n_features:
+            if combine in INTEGER_COMBINES and features[1] == n_features:
                 sums = _as_floats(sums)
             for offset in range(TILE_COLUMNS):
                 store(strip.sums, (column + offset) * stride + lane, sums[offset])
@@ -277,6 +294,8 @@ def accumulate(combine: int, x: Any, z: float, sums: Any, tiny: float) -> Any:
         return sums + abs(x - z)
     if combine == COMMON_BITS:
         return add_common_bits(x, z, sums)
+    if combine == COUNTED_BITS:
+        return add_counted_bits(x, z, sums)
     if combine == MINIMUM:
         return sums + minimum(x, z)
     if combine == CHI_SQUARED:

@@ -44,6 +44,9 @@ MINIMUM = 6  # min(x, z). This and the next two are for values that are not nega
 CHI_SQUARED = 7  # (x - z)^2 / (x + z), and 0 where both are
 HALF_HARMONIC_MEAN = 8  # x z / (x + z), which is 0 where x or z is. For sparse rows only.
 BYTE_PRODUCT = 9  # x z, for dense rows of bytes as `lattice.as_bytes` lays them out
+COUNTED_BITS = 10  # as COMMON_BITS, where the processor has an instruction that counts them
+# With these, the rows and the sums hold integers in the place of float32.
+INTEGER_COMBINES = PAIR_PRODUCT, BYTE_PRODUCT, COMMON_BITS, COUNTED_BITS
 
 # The codes for `TileFormula.link`: the function of the argument t. Exponentials are in base 2.
 POWER = 0  # t^degree

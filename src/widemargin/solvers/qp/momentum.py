@@ -18,12 +18,12 @@ from widemargin.core.jit import inlined, subroutine
 from widemargin.core.simd import (
     filled,
     fma,
-    lane_numbers,
+    lane_tags,
     lanes,
     load,
     maximum,
     store,
-    where_greater,
+    tagged,
 )
 from widemargin.solvers.qp.options import QPOptions
 from widemargin.solvers.qp.problem import Variables
@@ -136,20 +136,18 @@ def _return_to_bounds(block: Array, variables: Variables, scratch: Array, i: int
 def _cheapest_partner(block: Array, i: int, group: int, t: float, scratch: Array) -> int:
     """The j for which a_i += t, a_j -= t raises the objective least, or -1 if none can move.
 
-    That is the largest -sign(t) g_j - |t| (K_jj - 2 K_ij) / 2.
+    That is the largest sign(t) (g_i - g_j) - |t| (K_ii + K_jj - 2 K_ij) / 2.
     """
     g, diagonal, sign = scratch[GRADIENT], scratch[DIAGONAL], 1.0 if t > 0 else -1.0
     mask = scratch[(I_LOW_MASKS if t > 0 else I_UP_MASKS) + group]
-    best_gains = filled(g, -np.inf, REGISTERS)
-    indices, best_indices = lane_numbers(g, REGISTERS), filled(g, -1, REGISTERS)
+    best, tags = filled(g, -np.inf, REGISTERS), lane_tags(g, REGISTERS)
     for at in range(0, len(g), lanes(g, REGISTERS)):
         K_i = load(block, i * block.shape[1] + at, REGISTERS)
-        nearness = fma(load(diagonal, at, REGISTERS), -0.5, K_i)
-        gain = nearness * abs(t) - fma(load(g, at, REGISTERS), sign, load(mask, at, REGISTERS))
-        best_indices = where_greater(gain, best_gains, indices, best_indices)
-        best_gains = maximum(gain, best_gains)
-        indices = indices + lanes(g, REGISTERS)
-    return index_of_largest(best_gains, best_indices)
+        nearness = fma(load(diagonal, at, REGISTERS) + diagonal[i], -0.5, K_i)
+        slope = fma(load(g, at, REGISTERS) - g[i], sign, load(mask, at, REGISTERS))
+        best = maximum(tagged(nearness * abs(t) - slope, tags), best)
+        tags = tags + lanes(g, REGISTERS)
+    return index_of_largest(best, -np.inf)
 
 
 @inlined

@@ -7,7 +7,7 @@ import numpy as np
 from widemargin.core.arena import Arena, new_array
 from widemargin.core.arrays import Array
 from widemargin.core.jit import inlined
-from widemargin.core.simd import REGISTER_BYTES, lanes, largest, smallest, where_greater
+from widemargin.core.simd import REGISTER_BYTES, lanes, largest, tag_of
 from widemargin.solvers.qp.problem import Variables
 
 # SIMD registers per vector, fixed at compile time. Two in flight hide the latency of a running
@@ -46,6 +46,7 @@ def update_masks(variables: Variables, at: int, scratch: Array) -> None:
 
 
 @inlined
-def index_of_largest(values: Any, indices: Any) -> int:
-    """Of each SIMD lane's best value and its index, the first index with the largest value."""
-    return int(smallest(where_greater(largest(values), values, np.inf, indices)))
+def index_of_largest(best: Any, floor: float) -> int:
+    """The tag of the largest lane of `tagged` values, or -1 if none is over `floor`."""
+    value = largest(best)
+    return tag_of(value) if value > floor else -1

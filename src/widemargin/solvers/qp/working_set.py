@@ -135,7 +135,7 @@ def _ranked_violators(
         bound, worst, extent = variables.high[span], group.m, group.m - group.M
     else:
         bound, worst, extent = variables.low[span], group.M, group.M - group.m
-    bins, counts = new_array(arena, len(a), np.int16), new_indices(arena, n_bins + 1)
+    bins, counts = new_array(arena, len(a), np.int16), new_indices(arena, n_bins)
     for at in range(len(a)):
         position = (worst - g[at]) / extent * n_bins
         is_ranked = (a[at] != bound[at]) & (position < n_bins) & ~is_selected[at]
@@ -147,7 +147,7 @@ def _ranked_violators(
     fill(counts, 0)
     for at in range(count):
         counts[np.uintp(element(bins, listed[at]))] += 1
-    return Violators(group.first, bins, counts[:n_bins], listed[:count])
+    return Violators(group.first, bins, counts, listed[:count])
 
 
 @subroutine
