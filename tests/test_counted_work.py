@@ -11,6 +11,7 @@ import widemargin as wm
 from tests.truth import noisy_classes, noisy_curve
 from tests.work import counted_work, work_of
 from widemargin.core.instruction_sets import INSTRUCTION_SET
+from widemargin.training import sharing
 
 # With this many features a kernel value costs more to compute than to read from a cache.
 WIDE = 140
@@ -33,12 +34,32 @@ def test_class_pairs_share_their_kernel_values():
 
 
 @pytest.mark.skipif(
-    "avx2" not in INSTRUCTION_SET.features, reason="the integer tiles are for AVX2 and later"
+    "AVX2" not in INSTRUCTION_SET.features, reason="the integer tiles are for AVX2 and later"
 )
 def test_integer_tiles_decide_nearly_every_label():
     X, y = noisy_classes(0, 3000, features=20)
     work = work_of(wm.SVC().fit(X, y).predict, X)
     assert work.values("int16") > 0.95 * work.values()
+
+
+def test_rows_of_0_and_1_are_multiplied_as_bits():
+    X, y = noisy_classes(0, 3000, features=96)
+    with counted_work() as work:
+        wm.SVC().fit(X > 0.8, y).predict(X > 0.8)
+    assert work.values("bit") > 0.95 * work.values()
+
+
+def test_a_lone_task_reads_its_gram_matrix_as_one_working_set(monkeypatch):
+    X, y = noisy_classes(0, 1000, features=60)
+    steps = wm.NuSVC(nu=0.3).fit(X, y).n_iter_
+    monkeypatch.setattr(sharing, "STORED_OPTIONS", sharing.DIRECT_OPTIONS)
+    assert steps < wm.NuSVC(nu=0.3).fit(X, y).n_iter_
+
+
+def test_many_small_linear_problems_stop_at_tol():
+    X, y = noisy_classes(0, 600, features=3, classes=20)
+    many, one = (wm.LinearSVC(C=0.01, loss="hinge").fit(X, each) for each in (y, y == y[0]))
+    assert one.certificate_.gap < 1e-12 < many.certificate_.gap <= many.tol
 
 
 def test_a_large_fit_and_its_decision_values_run_in_float32():

@@ -3,8 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from widemargin.core.arrays import Array, Floats, Indices, Matrix
 from widemargin.operators.sources import KernelSource
@@ -12,8 +11,7 @@ from widemargin.prediction.decision import AnyKernel, DecisionFunction
 from widemargin.prediction.expansion import Expansion
 
 
-@dataclass(frozen=True)
-class FitRequest:
+class FitRequest(NamedTuple):
     """What a back end must know of the estimator whose X it is to hold.
 
     Attributes

@@ -14,16 +14,16 @@ from widemargin.core.simd import element
 ASYMMETRY_TOLERANCE = 1e-5
 
 
-def all_finite(values: Floats) -> bool:
-    """`np.isfinite(values).all()`, in one pass with no temporary array."""
-    return _count_finite(np.asarray(values, np.float64).ravel("K")) == values.size
+def all_finite(values: Floats, limit: float = np.inf) -> bool:
+    """Whether all are finite, and smaller in size than any `limit`. It makes no temporary array."""
+    return _count_under(np.asarray(values, np.float64).ravel("K"), limit) == values.size
 
 
 @compiled
-def _count_finite(values: Floats) -> int:
+def _count_under(values: Floats, limit: float) -> int:
     count = 0
     for at in range(len(values)):
-        count += abs(element(values, at)) < np.inf
+        count += abs(element(values, at)) < limit
     return count
 
 
@@ -49,7 +49,7 @@ def refuse_negative_features(X: Matrix, kernel: str, first_row: int, names: Any 
 
 
 def _stored_values(X: Matrix) -> Floats:
-    return np.asarray(X.reshape(-1) if isinstance(X, np.ndarray) else X.data)
+    return X.ravel() if isinstance(X, np.ndarray) else np.asarray(X.data)
 
 
 def _place(X: Matrix, at: int, first_row: int, names: Any) -> str:

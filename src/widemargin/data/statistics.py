@@ -60,13 +60,12 @@ def _first_equal(rows: Rows, hashes: UInt64s) -> Indices:
     return first
 
 
-def count_near_copies(rows: Rows, spacing: float, threads: int) -> Floats:
-    """Return, for each row, how many rows round to the same point of a grid, itself included."""
+def first_near_copies(rows: Rows, spacing: float, threads: int) -> Indices:
+    """Return, for each row, the first row that rounds to the same point of a grid."""
     hashes = np.empty(rows.n_samples, np.uint64)
     for_row_ranges(_hash_grid_points, rows, 1 / spacing, hashes, threads=threads)
     no_entries = rows._replace(ends=rows.starts)  # so that their hashes alone tell rows apart
-    first = _first_equal(no_entries, hashes)
-    return np.asarray(np.bincount(first)[first], np.float64)
+    return _first_equal(no_entries, hashes)
 
 
 def row_hashes(rows: Rows, threads: int) -> UInt64s:

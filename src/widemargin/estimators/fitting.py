@@ -9,12 +9,13 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 
-from widemargin.core.arrays import EPS
+from widemargin.core.arrays import EPS, Floats
+from widemargin.core.blas import dot, extremes
 from widemargin.core.certificate import Certificate
+from widemargin.core.jit import compiled
 from widemargin.estimators.parameters import check_parameters
 from widemargin.solvers.stopping import NO_STEP_LIMIT, Stopping
 
@@ -64,7 +65,9 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
     """Drop stale attributes and check the parameters. After an error or Ctrl-C, roll back."""
     before = estimator.__dict__
     try:
-        estimator.__dict__ = {name: value for name, value in before.items() if name not in STALE}
+        estimator.__dict__ = before.copy()
+        for name in STALE.intersection(before):
+            del estimator.__dict__[name]
         check_parameters(estimator)
         yield
     except BaseException:
@@ -95,11 +98,10 @@ def recertify_as_stored(svm: Any, training_data: Callable[[], tuple[Any, Any, An
     if svm.kernel != "linear" or not certificate.optimal or certificate.restricted:
         return
     a, vectors = (
-        each.data if sp.issparse(each) else each.ravel()
+        each.ravel() if isinstance(each, np.ndarray) else each.data
         for each in (svm.dual_coef_, svm.support_vectors_)
     )
-    last_bits = EPS * np.abs(a).max(initial=0) * np.einsum("i,i", vectors, vectors)
-    if last_bits <= NEGLIGIBLE_SHARE_OF_TOL * svm.tol:
+    if _last_bits(a, vectors) <= NEGLIGIBLE_SHARE_OF_TOL * svm.tol:
         return
     from widemargin.diagnostics.proof import verify  # it loads modules that most fits never need
 
@@ -108,6 +110,13 @@ def recertify_as_stored(svm: Any, training_data: Callable[[], tuple[Any, Any, An
         svm.certificate_ = replace(
             certificate, kkt_violation=stored.kkt_violation, status="precision_limit"
         )
+
+
+@compiled
+def _last_bits(a: Floats, vectors: Floats) -> float:
+    """A bound on how far rounding each coefficient could move f: eps max|a| sum(|x_j|^2)."""
+    lowest, highest = extremes(a) if len(a) else (0.0, 0.0)
+    return EPS * max(highest, -lowest) * dot(vectors, 0, vectors, 0, len(vectors))
 
 
 def warn_unless_optimal(estimator: Any, certificate: Certificate, **overrides: Any) -> None:

@@ -10,6 +10,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from widemargin.core.arrays import Array, Floats, Indices
+from widemargin.data.checks import all_finite
 from widemargin.estimators.validation import plain_vector, refuse_non_finite, refuse_other_length
 from widemargin.operators.sources import LARGEST_VALUE
 
@@ -46,8 +47,8 @@ def real_targets(y: Array) -> Floats:
         targets = y.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"A regression target must be numbers, and y is not: {error}.") from None
-    refuse_non_finite(targets, "y")
-    if np.abs(targets).max() > LARGEST_VALUE:
+    if not all_finite(targets, LARGEST_VALUE):
+        refuse_non_finite(targets, "y")
         row = np.unravel_index(np.abs(targets).argmax(), targets.shape)[0]
         raise ValueError(f"y is too large at row {row}: its square overflows float64. Scale it.")
     return targets
@@ -105,7 +106,7 @@ def class_weights(class_weight: Any, classes: Array, codes: Indices, weights: Fl
     """A factor per class, which must leave weight on two classes at least."""
     totals = np.bincount(codes, weights, len(classes))
     factors = class_factors(class_weight, classes, totals)
-    if np.count_nonzero(totals * factors > 0) < 2:
+    if len((totals * factors).nonzero()[0]) < 2:
         weighted = classes[totals * factors > 0]
         which = f"only class {weighted.tolist()[0]!r}" if len(weighted) else "no class"
         cause = "" if len(classes) == 1 else " with sample_weight and class_weight above 0"

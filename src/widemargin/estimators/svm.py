@@ -101,7 +101,7 @@ class SupportVectorMachine(KernelEstimator, TableEstimator):
         context = resumed(self, earlier, data, (targets, row_weights), context)
         hint = BUDGET_HINT if getattr(self, "budget", 0) is None else ""
         train = self._train
-        if np.ndim(targets) == 2:
+        if targets is not None and targets.ndim == 2:
             train, hint = functools.partial(train_outputs, self), ""
         with progress_bar(type(self).__name__, 1, bool(self.verbose), hint_if_slow=hint) as report:
             context = context._replace(report=report) if self.verbose else context

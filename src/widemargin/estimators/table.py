@@ -5,7 +5,6 @@ differ in their rows and targets, and in the one parameter of the SVM's regulari
 on different columns are given rows of their own: see `search/stacking.py`.
 """
 
-import threading
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from widemargin.core.certificate import Certificate
 from widemargin.core.lazy import Memo
 from widemargin.estimators.fitting import stopping_rule
 from widemargin.operators.callable import take_samples
-from widemargin.solvers.stopping import Stopping
+from widemargin.solvers.stopping import Cancellation, Stopping
 
 
 class Split(NamedTuple):
@@ -58,7 +57,7 @@ class Table(NamedTuple):
     needs_probabilities: bool
     threads: int
     deadline: float
-    cancelled: threading.Event
+    cancelled: Cancellation
     memo: Memo | None = None
     scratch: Memo | None = None
     is_for_scores: bool = False

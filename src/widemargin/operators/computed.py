@@ -12,8 +12,9 @@ from widemargin.core.threads import parallel_map
 from widemargin.data.rows import consecutive_rows
 from widemargin.kernels.evaluator import LINK_WORK, Evaluator
 from widemargin.kernels.precision import PreparedRows
+from widemargin.kernels.records import Linear
 from widemargin.kernels.tiles.links import link_block
-from widemargin.kernels.tiles.shapes import POWER, PRODUCT, Operand, TileFormula
+from widemargin.kernels.tiles.shapes import PRODUCT, Operand
 from widemargin.operators.base import BlockBuffer, Operator, empty_block, error_growth
 from widemargin.operators.levels import Level
 
@@ -29,7 +30,6 @@ SHORTEST_PART_BYTES = 2**13
 # Up to FEW_SAMPLES, a part has too few panels to share among threads. The parts are then dealt into
 # SEPARATE_SUMS groups, and a thread adds up a group.
 FEW_SAMPLES, SEPARATE_SUMS = 512, 4
-DOT_PRODUCTS = TileFormula(PRODUCT, POWER, 1.0, 1)
 
 
 class ComputedOperator(Operator):
@@ -143,6 +143,6 @@ def _sum_of_parts(matrix: Array, threads: int, spans: list[tuple[int, int]]) -> 
     for first, last in spans:
         part = rows._replace(starts=rows.starts + first, n_features=last - first)
         operand = Operand(part, np.zeros(size, matrix.dtype), np.arange(size))
-        Evaluator(DOT_PRODUCTS, part).fill(block, operand, operand, threads)
+        Evaluator(Linear().tile_formula(False), part).fill(block, operand, operand, threads)
         total += block[:size, :size]
     return total

@@ -8,6 +8,7 @@ import numpy as np
 
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.lazy import Memo, cached_property
+from widemargin.data.checks import all_finite
 from widemargin.data.products import row_norms
 from widemargin.data.rows import RowFormat, Rows
 from widemargin.data.statistics import first_duplicates
@@ -204,7 +205,7 @@ class CallableSource(KernelSource):
 
 def refuse_overflow(sizes: Floats, row_numbers: Indices) -> None:
     """Raise if a kernel value or norm is too large to square. The message names its row."""
-    if not np.maximum.reduce(np.abs(sizes), initial=0) < LARGEST_VALUE:
+    if not all_finite(sizes, LARGEST_VALUE):
         fits = np.abs(sizes) < LARGEST_VALUE
         raise ValueError(
             f"The kernel overflows on row {row_numbers[~fits].min()}: its values are too large or "

@@ -7,6 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.core.arrays import EPS, Floats, Indices, Matrix
+from widemargin.core.blas import compensated_sum
+from widemargin.core.jit import compiled
 from widemargin.core.lazy import cached_property
 from widemargin.data.products import compensated_row_sums, project, row_norms
 from widemargin.data.rows import RowFormat, Rows, select_columns
@@ -151,11 +153,17 @@ class DecisionFunction:
         return rows, np.asarray(vectors.sum(axis=0)).ravel() / max(rows.n_samples, 1)
 
 
+@compiled
 def _sum_to_zero(weights: SparseWeights) -> bool:
     """Whether the weights of each output do, but for rounding."""
-    starts = weights.pointers[:-1][np.diff(weights.pointers) > 0]
-    sums, sizes = (np.add.reduceat(a, starts) for a in (weights.values, np.abs(weights.values)))
-    return bool((np.abs(sums) <= ROUNDED_SUM * sizes).all())
+    for output in range(len(weights.pointers) - 1):
+        own = weights.values[weights.pointers[output] : weights.pointers[output + 1]]
+        size = 0.0
+        for weight in own:
+            size += abs(weight)
+        if not abs(compensated_sum(own)) <= ROUNDED_SUM * size:
+            return False
+    return True
 
 
 def kernel_diagonal(kernel: AnyKernel, X: Any, threads: int) -> Floats:

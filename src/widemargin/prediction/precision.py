@@ -5,21 +5,18 @@ values. That depends on the model and the row alone, never on the rest of the ba
 needs only signs, so those are first screened in 16-bit integers or float32.
 """
 
-import math
-
 import numpy as np
 
 from widemargin.core.arrays import Floats, Indices, Matrix
 from widemargin.core.lazy import cached_property
-from widemargin.data.products import row_norms
 from widemargin.data.rows import MAX_FEATURES_UNSQUEEZED, RowFormat, Rows
-from widemargin.data.statistics import centre, count_near_copies, first_duplicates
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.combined import CombinedKernel, combine
-from widemargin.kernels.evaluator import weight_matrix
 from widemargin.kernels.precision import NO_CENTRE, EvaluationPlan, Precision, prepare_rows
 from widemargin.kernels.tiles.sweep import SparseWeights
+from widemargin.prediction.copies import distinct_vectors
 from widemargin.prediction.expansion import (
+    DENSE,
     Expansion,
     batch_slices,
     refuse_non_finite_values,
@@ -34,7 +31,6 @@ from widemargin.prediction.integers import (
 from widemargin.prediction.levels import ExpansionLevel, FloatLevel
 from widemargin.prediction.products import block_products
 from widemargin.prediction.voting import UNDECIDED, most_voted
-from widemargin.prediction.weights import as_csc
 
 # With fewer support vectors than this, anything under float64 saves too little for its error.
 FEWEST_FOR_SINGLE = 256
@@ -46,8 +42,6 @@ HOPELESS_ERROR = 30
 HOPELESS_SHARE = 0.25
 # A precision can screen signs while its estimated error is under this share of the margin, 1.
 SCREENING_ERROR = 0.5
-# Support vectors are near copies in one cell of a grid this fine, relative to their radius.
-NEAR_COPY_SPACING = 1 / 64
 # Each call of the sparse tiles clears a table with an entry per feature. For one row that is most
 # of the time, unless there are few features, or few for each stored entry of the support vectors.
 FEW_FEATURES, FEATURES_PER_ENTRY = 2**16, 16
@@ -74,9 +68,11 @@ class AdaptiveExpansion(Expansion):
         rows = self._row_format.rows(vectors, threads)
         is_narrow = not rows.sparse and rows.n_features <= MOST_FEATURES_FOR_DIRECT
         self._is_tiny = is_narrow and len(rows.starts) < FEWEST_FOR_SINGLE
-        if not self._is_tiny:
-            rows, weights = _merge_duplicates(rows, weights, threads)
-        self._vectors, self._weights = rows, weights
+        if len(rows.starts) < FEWEST_FOR_SINGLE:  # in float64 the worst case is affordable
+            copies = np.full(len(rows.starts), float(len(rows.starts)))
+        else:
+            rows, weights, copies = distinct_vectors(kernel, rows, weights, threads)
+        self._vectors, self._weights, self._copies = rows, weights, copies
 
     def classify(self, X: Matrix, n_classes: int, threads: int) -> Indices:
         if len(self._vectors.starts) < FEWEST_FOR_SINGLE or self._screen is None:
@@ -84,7 +80,7 @@ class AdaptiveExpansion(Expansion):
         screen, winners = self._screen, np.empty(X.shape[0], np.intp)
         results_per_row = self._vectors.n_samples if screen.stores_kernel else len(self._intercepts)
         for batch in batch_slices(len(winners), self._entries_per_row(X), results_per_row):
-            rows = self._row_format.rows(rows_of(X, batch), threads)
+            rows = self._rows(X, batch)
             winners[batch] = screen.sure_winners(rows, n_classes, threads)
             if np.count_nonzero(winners[batch] == UNDECIDED):
                 self._decide(winners[batch], rows, batch.start, n_classes, threads)
@@ -117,18 +113,6 @@ class AdaptiveExpansion(Expansion):
         return FloatLevel(prepared, self._copies, self._weights, self._intercepts, threads)
 
     @cached_property
-    def _copies(self) -> Floats:
-        """For each support vector, how many are so near that their rounding errors are alike."""
-        vectors = self._vectors
-        count = len(vectors.starts)
-        if count < FEWEST_FOR_SINGLE:  # in float64 the worst case is affordable
-            return np.full(count, float(count))
-        origin = centre(vectors) if self._kernel.allows_centring else NO_CENTRE
-        norms = np.sort(row_norms(vectors.sample(), origin, False, threads=1))
-        radius = math.sqrt(norms[len(norms) // 2])
-        return count_near_copies(vectors, NEAR_COPY_SPACING * radius or 1.0, self._threads)
-
-    @cached_property
     def _screen(self) -> ExpansionLevel | None:
         """The cheapest precision that can tell most signs, if there is one."""
         vectors, threads = self._vectors, self._threads
@@ -144,7 +128,12 @@ class AdaptiveExpansion(Expansion):
         return int(X.size // X.shape[0] if self._row_format.sparse else X.shape[1])
 
     def _values(self, X: Matrix, batch: slice, threads: int) -> Floats:
-        return self._values_within_tol(self._row_format.rows(rows_of(X, batch), threads), threads)
+        return self._values_within_tol(self._rows(X, batch), threads)
+
+    def _rows(self, X: Matrix, batch: slice) -> Rows:
+        """An array stays dense. A level that wants sparse rows compresses those that reach it."""
+        is_ready = isinstance(X, np.ndarray) and self._row_format.used_columns is None
+        return (DENSE if is_ready else self._row_format).rows(rows_of(X, batch))
 
     def _values_within_tol(self, rows: Rows, threads: int) -> Floats:
         level = self._lowest
@@ -198,19 +187,3 @@ class CombinedExpansion(Expansion):
         )
         products = block_products(block, len(block), self._columns, self._weights, threads)
         return products + self._intercepts
-
-
-def _merge_duplicates(
-    vectors: Rows, weights: SparseWeights, threads: int
-) -> tuple[Rows, SparseWeights]:
-    """Make equal support vectors one. That is faster, and their errors would not cancel."""
-    first = first_duplicates(vectors, threads)
-    is_first = first == np.arange(vectors.n_samples)
-    if np.count_nonzero(is_first) == len(first):
-        return vectors, weights
-    distinct, merged_into = np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first]
-    pointers, positions, values = weights
-    moved = SparseWeights(pointers.copy(), merged_into[positions], values.copy())
-    matrix = as_csc(moved, len(distinct))
-    matrix.sum_duplicates()
-    return vectors.take(distinct), weight_matrix(matrix)

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from widemargin.core.arena import Arena, new_indices, with_arena
 from widemargin.core.arrays import Array, Floats, Floats2D, Indices
 from widemargin.core.jit import compiled, inlined
+from widemargin.data.rows import count_nonzero
 from widemargin.kernels.tiles.sweep import SparseWeights
 
 
@@ -21,7 +22,7 @@ def weights_by_output(dual_coef: Floats, n_support: Array) -> SparseWeights:
     dual_coef = np.ascontiguousarray(dual_coef, np.float64)
     n_rows, n_vectors = dual_coef.shape
     sizes = np.ascontiguousarray((n_vectors, 0) if n_rows == 1 else n_support, np.intp)
-    count, n_pairs = np.count_nonzero(dual_coef != 0), n_rows * (n_rows + 1) // 2
+    count, n_pairs = count_nonzero(dual_coef), n_rows * (n_rows + 1) // 2
     pointers = np.empty(n_pairs + 1, np.intp)
     weights = SparseWeights(pointers, np.empty(count, np.intp), np.empty(count))
     with_arena(_gather_pairs, dual_coef, sizes, weights)

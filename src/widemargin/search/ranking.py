@@ -5,7 +5,6 @@ are ordinary fits, each of which starts from the last, and so is any step that t
 must judge. Only those fits warn or raise.
 """
 
-import threading
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -26,6 +25,7 @@ from widemargin.estimators.linear_base import LinearEstimator
 from widemargin.estimators.validation import fingerprint, sample_weights
 from widemargin.operators.levels import NO_INDICES
 from widemargin.search.scores import Truth, common_score
+from widemargin.solvers.stopping import Cancellation
 from widemargin.training.context import FitContext
 from widemargin.training.dropping import EliminationSteps
 from widemargin.training.elimination import eliminate, eliminations_at_once, suits_gram_matrix
@@ -80,13 +80,13 @@ class Ranking:
 
     def run(self, n_steps: int) -> None:
         """Make this many first steps, unless they have been made."""
-        self.run_compiled(n_steps, self._problem.threads, threading.Event())
+        self.run_compiled(n_steps, self._problem.threads, Cancellation())
         if self._scorer:
             self._run_ordinary_fits(np.flatnonzero(np.isnan(self.scores[:n_steps])))
         else:
             self._run_ordinary_fits(np.arange(self._n_done[0], n_steps))
 
-    def run_compiled(self, n_steps: int, threads: int, cancelled: threading.Event) -> None:
+    def run_compiled(self, n_steps: int, threads: int, cancelled: Cancellation) -> None:
         """The part of `run` that any thread may do. It is tried once."""
         if self._may_compile and len(self._train):
             self._may_compile = False
@@ -94,7 +94,7 @@ class Ranking:
             with suppress(TypeError, ValueError):
                 self._eliminate(n_steps, threads, cancelled)
 
-    def _eliminate(self, n_steps: int, threads: int, cancelled: threading.Event) -> None:
+    def _eliminate(self, n_steps: int, threads: int, cancelled: Cancellation) -> None:
         problem, svm = self._problem, clone(self._problem.svm)
         table, truth = self._table(svm, threads), None
         if self._scorer:
@@ -165,7 +165,7 @@ def start_on_threads(problem: RankingProblem, folds: list[Ranking], whole: Ranki
     if problem.verbose or not problem.is_compiled:
         return
     affordable = eliminations_at_once(problem.X, cache_bytes(problem.svm.cache_size))
-    at_once, cancelled = min(problem.threads, len(folds) + 1, affordable), threading.Event()
+    at_once, cancelled = min(problem.threads, len(folds) + 1, affordable), Cancellation()
     rankings = [*folds, whole] if len(folds) % at_once else folds
 
     def start(ranking: Ranking) -> None:

@@ -1,6 +1,5 @@
 """Gets the result of every cell on every split: by tables on threads, or else by ordinary fits."""
 
-import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable
@@ -20,6 +19,7 @@ from widemargin.estimators.fitting import warn_unless_optimal
 from widemargin.estimators.table import Split, Table
 from widemargin.search.folds import CellResult, CrossValidationContext, FittedSplits, Parameters
 from widemargin.search.plan import ENTRIES_PER_TABLE, Job, plan_jobs, plan_paths
+from widemargin.solvers.stopping import Cancellation
 
 
 class Runner:
@@ -37,7 +37,7 @@ class Runner:
         self._report: Callable[[float], None] = lambda _: None
         self._is_cancelled, self._scratch = False, Memo()
         # Each running job has an event of its own, which an error in that job sets too.
-        self._cancellations: set[threading.Event] = set()
+        self._cancellations: set[Cancellation] = set()
         self._failures: list[tuple[Job, Exception]] = []
 
     def run(self, report: Callable[[float], None], pre_dispatch: Any) -> None:
@@ -68,7 +68,7 @@ class Runner:
         config = get_config()  # scikit-learn's settings, such as metadata routing, are per thread
 
         def run_job(job: Job) -> None:
-            self._cancellations.add(cancelled := threading.Event())
+            self._cancellations.add(cancelled := Cancellation())
             try:
                 with config_context(**config):
                     self._record(self._results_of(job, threads, cancelled))
@@ -84,7 +84,7 @@ class Runner:
         self._scratch.clear()
 
     def _results_of(
-        self, job: Job, threads: int, cancelled: threading.Event
+        self, job: Job, threads: int, cancelled: Cancellation
     ) -> dict[tuple[int, int], CellResult]:
         """Fit the job's table, and score it. Each task's times are its share of the whole."""
         started, path = time.perf_counter(), job.path
@@ -106,7 +106,7 @@ class Runner:
                 warn_unless_optimal(path.svm, certificate)
         return results
 
-    def _fit(self, job: Job, threads: int, cancelled: threading.Event) -> FittedSplits | None:
+    def _fit(self, job: Job, threads: int, cancelled: Cancellation) -> FittedSplits | None:
         """None if the table takes none of the job's splits."""
         if not (data := job.features.for_splits(job.splits)):
             return None

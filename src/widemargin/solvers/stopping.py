@@ -2,7 +2,6 @@
 
 import math
 import sys
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,6 +15,15 @@ WORK_PER_POLL = 5e8
 WORK_PER_SECOND = 100 * WORK_PER_POLL
 
 
+class Cancellation:
+    """A flag that any thread may set. Nothing waits for it, so it needs no `threading.Event`."""
+
+    is_set = False
+
+    def set(self) -> None:
+        self.is_set = True
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stopping:
     """The tolerance that a solver must reach, and the limits that end it sooner.
@@ -27,7 +35,7 @@ class Stopping:
     max_steps : int
     deadline : float
         A reading of `time.monotonic()`.
-    cancelled : Event
+    cancelled : Cancellation
         Set by another thread after an error or Ctrl-C. It acts like a deadline that has passed.
     report : function
         Called now and then with the measure of optimality divided by `tol`, for a progress bar.
@@ -36,7 +44,7 @@ class Stopping:
     tol: float
     max_steps: int = NO_STEP_LIMIT
     deadline: float = float("inf")
-    cancelled: threading.Event = field(default_factory=threading.Event)
+    cancelled: Cancellation = field(default_factory=Cancellation)
     report: Callable[[float], None] = lambda _: None
 
     def limit_reached(self, steps: int) -> Status | None:
@@ -50,7 +58,7 @@ class Stopping:
         return WORK_PER_SECOND * (self.deadline - time.monotonic())
 
     def is_out_of_time(self) -> bool:
-        return time.monotonic() >= self.deadline or self.cancelled.is_set()
+        return time.monotonic() >= self.deadline or self.cancelled.is_set
 
 
 @record

@@ -58,7 +58,7 @@ class Entries(NamedTuple):
         rows, targets, weights = listed
         # Adding zero turns -0.0 into 0.0, so that equal targets have equal bits.
         keys = targets if n_classes > 1 else (targets + 0.0).view(np.intp)
-        (entry_of, leaders), totals = np.empty((2, len(rows)), np.intp), np.zeros(len(rows))
+        entry_of, leaders, totals = np.empty_like(rows), np.empty_like(rows), np.zeros(len(rows))
         bounds = np.zeros((len(starts) - 1, n_classes + 1), np.intp)
         by_row = starts, rows, keys, weights, entry_of
         count = with_arena(_merge, groups, cls(*by_row, leaders, totals, bounds))

@@ -151,7 +151,7 @@ class LinearTrainer:
             self._data,
             losses,
             l1_penalty,
-            self._options,
+            self._options_for(losses.n_losses),
             stopping.tol,
             stopping.max_steps,
             self._threads // at_once,
@@ -168,6 +168,13 @@ class LinearTrainer:
             steps=max(1, *(result.steps for result in results)),
             certificate=merge_certificates([result.certificate for result in results]),
         )
+
+    def _options_for(self, n_losses: int) -> LinearOptions:
+        entries, options = self._data.rows.entries_per_row * self._n_samples, self._options
+        is_small = entries <= options.small_problem_entries
+        if is_small and n_losses * entries > options.small_table_entries:
+            return replace(options, small_problem_entries=0)
+        return options
 
     def _at_once(self, n_losses: int) -> int:
         """Return how many problems run side by side. They share the threads.

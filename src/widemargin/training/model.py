@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.core.arrays import Floats, Indices
+from widemargin.core.arrays import Floats, Floats2D, Indices
 from widemargin.core.certificate import Certificate
+from widemargin.core.jit import compiled
 from widemargin.solvers.qp.problem import STATUSES
 from widemargin.training.duplicates import Entries
 from widemargin.training.layout import (
@@ -81,8 +82,17 @@ def kernel_model(
 
 def merged_certificate(summaries: Floats, is_convex: bool) -> Certificate:
     """Over class pairs, the objectives add up. The violation, rounding and status are the worst."""
-    totals, worst = np.add.reduce(summaries).tolist(), np.maximum.reduce(summaries).tolist()
-    status = STATUSES[int(worst[STATUS])]
-    return Certificate(
-        totals[PRIMAL], totals[DUAL], worst[VIOLATION], worst[ROUNDING], status, is_convex
-    )
+    primal, dual, violation, rounding, status = _merged_summaries(summaries)
+    return Certificate(primal, dual, violation, rounding, STATUSES[status], is_convex)
+
+
+@compiled
+def _merged_summaries(summaries: Floats2D) -> tuple[float, float, float, float, int]:
+    primal = dual = violation = rounding = status = 0.0
+    for pair in range(len(summaries)):
+        summary = summaries[pair]
+        primal, dual = primal + summary[PRIMAL], dual + summary[DUAL]
+        # Unlike `max`, NumPy's maximum keeps a NaN.
+        violation = np.maximum(violation, summary[VIOLATION])
+        rounding, status = np.maximum(rounding, summary[ROUNDING]), max(status, summary[STATUS])
+    return primal, dual, violation, rounding, int(status)

@@ -4,7 +4,6 @@ Each subset has all the rows, and the targets of one column of y. So they share 
 """
 
 import math
-import threading
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +13,7 @@ from widemargin.core.certificate import merge_certificates
 from widemargin.core.errors import NotSeparableError, TooLargeError
 from widemargin.core.resources import total_memory
 from widemargin.formulations.records import NU_SVC, TrainingRows
+from widemargin.solvers.stopping import Cancellation
 from widemargin.training.context import FitContext
 from widemargin.training.model import KernelModel
 from widemargin.training.table import SubsetTable, solve_table
@@ -96,7 +96,7 @@ def _failed_column(table: SubsetTable, context: FitContext) -> tuple[int, ValueE
     """
 
     def error_among(first: int, last: int) -> ValueError | None:
-        stopping = replace(context.stopping, cancelled=threading.Event())
+        stopping = replace(context.stopping, cancelled=Cancellation())
         some = table._replace(subsets=table.subsets[first:last])
         try:
             solve_table(some, FitContext(stopping, context.memory, context.shrinking))

@@ -57,6 +57,8 @@ FEWEST_COLUMNS = 512
 DIRECT_OPTIONS = QPOptions(
     working_set=256, largest_single_set=DEFAULT_OPTIONS.small_problem, spread=0.0
 )
+# A table's only task reads a stored matrix in place, where each smaller set would be gathered.
+STORED_OPTIONS = DIRECT_OPTIONS._replace(largest_single_set=1024)
 # On a cluster or a device each round costs a round trip, so working sets are large.
 REMOTE_OPTIONS = QPOptions(working_set=4096, max_working_set=4096)
 # The linear kernel updates g in two passes over X, so a round's cost is mostly that of its block.
@@ -131,10 +133,13 @@ def plan_sharing(
         levels = _levels(small, _with_gram(small, level, context) if wants_gram else level, size)
     memory -= sum(each.stored.nbytes for each in levels) * wants_gram
     kernel = _shared_kernel(small, levels)
-    budget = MemoryBudget(memory, small, n_variables, False, DIRECT_OPTIONS)
+    # Under an indefinite kernel the sets choose among optima, so one fit must take a table's.
+    reads_in_place = size.n_tasks == 1 and len(levels[0].positions) and small.definite is not False
+    options = STORED_OPTIONS if reads_in_place else DIRECT_OPTIONS
+    budget = MemoryBudget(memory, small, n_variables, False, options)
     work = n_solves * (size.n_tasks * TASK_WORK + size.kernel_values * 4 * GATHER_WORK)
     at_once = min(small.threads, size.n_tasks, work // WORK_PER_THREAD, budget.times_in(memory))
-    return Sharing(small, kernel, None, DIRECT_OPTIONS, budget, int(max(at_once, 1)))
+    return Sharing(small, kernel, None, options, budget, int(max(at_once, 1)))
 
 
 def _needs_operators(level: Level, size: TableSize) -> bool:

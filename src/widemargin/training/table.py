@@ -145,9 +145,14 @@ def checked_entries(table: SubsetTable) -> Entries:
         data = TrainingRows(duplicate_of[subset.rows], subset.targets, subset.weights, table.labels)
         for hyper in table.path:
             table.formulation.refuse_unsolvable(hyper, data)
-    starts = np.array([0, *accumulate(len(subset.rows) for subset in subsets)], np.intp)
-    rows, targets, weights = (np.concatenate([each[at] for each in subsets]) for at in range(3))
-    return Entries.merge(duplicate_of, starts, (rows, targets, weights), len(table.labels) or 1)
+    rows, targets, weights, _, _ = zip(*subsets, strict=True)
+    listed = np.concatenate(rows), np.concatenate(targets), np.concatenate(weights)
+    return Entries.merge(duplicate_of, _starts(rows), listed, len(table.labels) or 1)
+
+
+def _starts(parts: Sequence[Array]) -> Indices:
+    """Where each part begins once they are joined, and where the last ends."""
+    return np.array([0, *accumulate(map(len, parts))], np.intp)
 
 
 def task_table(
@@ -155,7 +160,8 @@ def task_table(
 ) -> tuple[TaskTable, Indices]:
     """The compiled table, and the row of X for each sample of its shared kernel."""
     subsets, leaders = table.subsets, entries.leaders
-    samples = np.concatenate([entries.rows[leaders], *(subset.test for subset in subsets)])
+    tests = [subset.test for subset in subsets]
+    samples = np.concatenate([entries.rows[leaders], *tests])
     kernel_rows = np.empty(table.n_rows, np.intp)
     kernel_rows = kernel_rows[: with_arena(_renumber, samples, kernel_rows)]
     folds, platt_weights = NO_INDICES, NO_FLOATS
@@ -171,7 +177,7 @@ def task_table(
         *(_by_entry(initial, entries, table.n_rows) if initial else (NO_MATRIX, NO_MATRIX)),
         folds,
         platt_weights,
-        np.array([0, *accumulate(len(subset.test) for subset in subsets)], np.intp),
+        _starts(tests),
         samples[len(leaders) :],
     )
     return tasks, kernel_rows
@@ -251,9 +257,8 @@ def solve_tasks(
     stopping = context.stopping
     if context.report:
         stopping = replace(stopping, report=_progress(context.report, queue))
-    path, settings = path_and_settings(
-        table, sharing, is_small, context._replace(stopping=stopping)
-    )
+        context = context._replace(stopping=stopping)
+    path, settings = path_and_settings(table, sharing, is_small, context)
 
     def work() -> None:
         operators = TaskOperators(sharing.whole, sharing.factory)

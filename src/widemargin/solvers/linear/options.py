@@ -34,6 +34,9 @@ class LinearOptions:
     # Data with at most this many entries, and as few in its Hessian, costs next to nothing. So it
     # is solved to rounding error, whatever `tol` is.
     small_problem_entries: int = 4000
+    # That takes twice the steps. So it is left out where the problems of many classes have more
+    # than this many entries together.
+    small_table_entries: int = 16_000
     # Both methods aim for this share of `tol` in the loss's part of the gap, to leave room for the
     # penalty's part and for rounding.
     loss_gap_share: float = 0.7
