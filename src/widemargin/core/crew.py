@@ -105,16 +105,19 @@ class Crew:
                 job.wait()
 
     def _serve(self) -> None:
-        """A helper's life: take jobs until none has come for a while."""
+        """A helper's life: take jobs until none has come for a while, or others have taken them.
+
+        Otherwise a stream of small jobs would keep all the helpers of one large job awake.
+        """
         finished = np.zeros(1, np.intp)
         while True:
-            has_seen_job = _linger(finished, self._n_waiting, self._patience)
+            _linger(finished, self._n_waiting, self._patience)
             if job := self._take():
                 job.run()
                 finished = job.finished
                 with self._lock:
                     self._n_free += 1
-            elif not has_seen_job and self._retire():
+            elif self._retire():
                 return
 
     def _take(self) -> _Job | None:
@@ -134,12 +137,11 @@ class Crew:
 
 
 @compiled
-def _linger(finished: Indices, n_waiting: Indices, seconds: float) -> bool:
-    """Mark the last job as finished, and return whether another comes within the time."""
+def _linger(finished: Indices, n_waiting: Indices, seconds: float) -> None:
+    """Mark the last job as finished, and wait for another to come within the time."""
     finished[0], start = 1, wall_clock()
     while not n_waiting[0] and abs(wall_clock() - start) < seconds:
         yield_core()
-    return bool(n_waiting[0])
 
 
 @compiled
