@@ -248,8 +248,8 @@ def test_restoring_a_large_sum_counts_in_the_error_of_the_gradient(seed):
     assert sweep.outcome(sweep.make_case(seed)) in ("optimal", "precision_limit")
 
 
-@pytest.mark.parametrize("seed", [46895, 49975, 74710, 76233])
-def test_verify_confirms_a_product_with_a_huge_factor_and_a_budget_that_fits_exactly(seed):
+@pytest.mark.parametrize("seed", [46895, 49975, 74710, 22428, 76233])
+def test_verify_confirms_a_product_with_a_huge_factor_and_budgets_with_many_rows_on_a_margin(seed):
     case = sweep.make_case(seed)
     sweep.outcome(case)
     assert wm.verify(case.model, case.X, case.y, case.weights).optimal

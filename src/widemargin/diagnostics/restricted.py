@@ -22,8 +22,8 @@ from widemargin.diagnostics.functions import take_rows
 ROWS_PER_SET = 8192
 # A fit's own f, updated step by step, may be off by this many times the error of one evaluation.
 DOUBT = 1e3
-# That moves a multiplier by at most this share of its bound, so its row stays within `tol`.
-LARGEST_DOUBT = 0.5
+# A row's two multipliers are raised together by at most this share of their bounds.
+LARGEST_RAISE = 0.25
 
 
 def verify_restricted(
@@ -43,7 +43,7 @@ def verify_restricted(
         return np.vstack([solve_triangular(factor, across, lower=True), np.ones(len(some))]).T
 
     w = factor.T @ function.a
-    alpha = _multipliers(constraints, tol, coordinates, np.append(w, 0))
+    alpha = _multipliers(constraints, len(rows), tol, coordinates, np.append(w, 0))
     constraints = replace(constraints, alpha=alpha)
     a = (alpha * constraints.y).reshape(-1, len(rows)).sum(axis=0)
     projected, outside = np.zeros(len(span)), 0.0
@@ -71,6 +71,7 @@ def verify_restricted(
 
 def _multipliers(
     constraints: MarginConstraints,
+    n_rows: int,
     tol: float,
     coordinates: Callable[[Indices], Floats],
     wanted: Floats,
@@ -81,12 +82,17 @@ def _multipliers(
     so near its margin, so those are changed, within that error, to remove it.
     """
     share, y, upper = constraints.shortfall / (tol / 2), constraints.y, constraints.upper
-    reach = np.minimum(DOUBT * constraints.errors / tol, LARGEST_DOUBT)
-    least, most = upper * np.clip(share - reach, 0, 1), upper * np.clip(share + reach, 0, 1)
-    alpha, doubts = (least + most) / 2, (most - least) / 2
+    alpha, reach = upper * np.clip(share, 0, 1), DOUBT * constraints.errors / tol
+    if len(alpha) == 2 * n_rows:
+        # Where the tube has no width, a row on it is on both margins. Raising both its multipliers
+        # alike changes no sum, and leaves their difference room to move either way.
+        room = np.minimum(reach, LARGEST_RAISE)
+        raises = np.where(abs(share) <= room, room * upper, 0)
+        alpha += np.tile(np.minimum(raises[:n_rows], raises[n_rows:]), 2)
     support, missing = np.flatnonzero(alpha), wanted.copy()
     for part in np.array_split(support, len(support) // ROWS_PER_SET + 1) if len(support) else ():
         missing -= (alpha * y)[part] @ coordinates(part)
+    doubts = np.minimum(np.minimum(alpha, upper - alpha), reach * upper)
     free = np.argsort(-doubts)[: min(np.count_nonzero(doubts), ROWS_PER_SET)]
     if len(free):  # ridge regression, with each equation in units of what it may miss by
         system = coordinates(free).T
