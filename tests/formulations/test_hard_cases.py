@@ -248,6 +248,11 @@ def test_restoring_a_large_sum_counts_in_the_error_of_the_gradient(seed):
     assert sweep.outcome(sweep.make_case(seed)) in ("optimal", "precision_limit")
 
 
+def test_near_copies_keep_their_differences_under_the_laplacian_kernel():
+    """Centring rounded the rows, and at this ν's C of 3e9 that moved f by over `tol`."""
+    assert sweep.outcome(sweep.make_case(45720)) in ("optimal", "precision_limit")
+
+
 @pytest.mark.parametrize("seed", [46895, 49975, 74710, 22428, 76233])
 def test_verify_confirms_a_product_with_a_huge_factor_and_budgets_with_many_rows_on_a_margin(seed):
     case = sweep.make_case(seed)

@@ -153,8 +153,9 @@ class EvaluationPlan:
 
     def _dense_rows_and_norms(self, source: Rows, dtype: Any, threads: int) -> tuple[Rows, Floats]:
         n_samples, n_features = len(source.starts), source.n_features
-        # Differences need no centring, and subtracting the centre would round the rows.
-        shift = NO_CENTRE if self.precision is Precision.DIRECT else self.centre
+        # Differences in float64 need no centring, and subtracting the centre would round the rows.
+        takes_differences = self.kernel.allows_centring and not self.is_expanded
+        shift = NO_CENTRE if takes_differences and dtype == np.float64 else self.centre
         is_l1 = self.kernel.measure.has_l1_norm
         # Packing reads whole squares, and so past the last row if that is shorter than a side.
         if dtype == np.float64 and not len(shift) and 8 * n_features >= SQUARE_BYTES:
