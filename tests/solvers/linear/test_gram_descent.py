@@ -89,3 +89,17 @@ def test_one_refinement_spares_an_exact_fit_of_few_rows_the_other_methods():
         model = wm.LinearSVR(n_jobs=2).fit(X, y)
     assert wm.verify(model, X, y).optimal
     assert 0 < len(passes) <= 6
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("intercept_scaling", [None, 1.0])
+def test_newton_on_unscaled_wide_rows_solves_in_the_samples(convert, intercept_scaling):
+    """With a diagonal preconditioner, conjugate gradients make thousands of passes over X."""
+    rng = np.random.default_rng(0)
+    latent = rng.normal(size=(100, 3))
+    X = latent @ rng.normal(size=(3, 3000)) + 0.1 * rng.normal(size=(100, 3000))
+    X, y = convert(X * 10 ** rng.uniform(-1, 2, 3000)), latent[:, 0] + rng.normal(size=100)
+    with recorded_calls(design, "for_ranges") as passes:
+        model = wm.LinearSVR(C=10, epsilon=0.1, intercept_scaling=intercept_scaling).fit(X, y)
+    assert wm.verify(model, X, y).optimal
+    assert 0 < len(passes) < 1000

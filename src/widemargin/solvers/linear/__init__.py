@@ -10,6 +10,7 @@ The methods
     gram_descent.py        the same on a stored Gram matrix, for few wide rows
     primal_newton.py       semismooth Newton on the primal
     l2_direction.py        its direction under the L2 penalty: Cholesky or conjugate gradients
+    woodbury.py            their preconditioner for few wide rows, from a system in the samples
     l1_direction.py        its direction under the L1 penalty: proximal Newton on a working set
     lasso.py               the subproblem of that direction
     line_search.py         its step length

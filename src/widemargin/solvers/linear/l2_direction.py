@@ -34,6 +34,7 @@ from widemargin.solvers.linear.problem import (
     new_weights,
 )
 from widemargin.solvers.linear.vectors import axpy, inner, max_norm
+from widemargin.solvers.linear.woodbury import apply_inverse, fill_sample_gram, sample_factor
 
 
 @record
@@ -42,13 +43,16 @@ class LossHessian:
     """The loss's generalised Hessian for `curvature`, kept from one Newton step to the next.
 
     `upper` is empty where it would not fit. It is formed afresh unless `may_update`. It is not
-    formed before conjugate gradients have used up `cg_entries_left`.
+    formed before conjugate gradients have used up `cg_entries_left`. With few samples, `gram` has
+    room for X X' in its place. That is made at the same point, and then preconditions them.
     """
 
     arena: Arena
     upper: Floats2D
     curvature: Floats
     cg_entries_left: float
+    gram: Floats2D
+    has_gram: bool = False
     may_update: bool = False
 
 
@@ -63,13 +67,26 @@ def hessian_fits(problem: LinearProblem) -> bool:
 
 @subroutine
 def new_hessian(problem: LinearProblem) -> LossHessian:
+    arena, design, options = problem.arena, problem.design, problem.context.options
     order = n_weights(problem) if hessian_fits(problem) and not problem.l1_penalty else 0
-    cg_entries = gram_work(problem.design) + order**3 / BLAS_SPEED if order else math.inf
-    fewest = problem.context.options.fewest_cg_steps_first * 2 * problem.design.entries
+    cg_entries = gram_work(design) + order**3 / BLAS_SPEED if order else math.inf
+    fewest = options.fewest_cg_steps_first * 2 * design.entries
     if order and not (problem.loss.is_smooth and cg_entries > fewest):
         cg_entries = 0.0
-    upper = new_triangle(problem.arena, order)
-    return LossHessian(problem.arena, upper, new_values(problem), cg_entries)
+    n_samples = design.n_samples if _has_few_samples(problem) else 0
+    if n_samples:
+        order, cg_entries = 0, n_samples * design.entries / 2
+    upper, gram = new_triangle(arena, order), new_triangle(arena, n_samples)
+    return LossHessian(arena, upper, new_values(problem), cg_entries, gram)
+
+
+@subroutine
+def _has_few_samples(problem: LinearProblem) -> bool:
+    """Whether a system in the samples is affordable, and far cheaper than one in the weights."""
+    options, n_columns = problem.context.options, problem.design.n_columns
+    most_samples = min(options.small_hessian_order, n_columns / 2)
+    is_wide = n_columns > options.max_compiled_cholesky_order and not problem.l1_penalty
+    return is_wide and problem.loss.n_outputs == 1 and problem.design.n_samples <= most_samples
 
 
 @subroutine
@@ -89,6 +106,9 @@ def l2_direction(
     if problem.free_intercept:
         for intercept in range(n_columns - 1, len(u), n_columns):
             direction[intercept] = negative_gradient[intercept]
+    if hessian.cg_entries_left <= 0 and len(hessian.gram):
+        fill_sample_gram(problem, hessian.gram)
+        hessian.has_gram, hessian.cg_entries_left = True, math.inf
     if hessian.cg_entries_left <= 0:
         _update_hessian(problem, hessian, curvature)
         _solve_by_cholesky(problem, hessian, of_penalty, direction)
@@ -141,12 +161,15 @@ def _solve_by_cholesky(
 def _solve_by_cg(
     problem: LinearProblem, hessian: LossHessian, curvature: Floats, of_penalty: Floats, b: Floats
 ) -> None:
-    """Replace b by a rough solution, from conjugate gradients with a diagonal preconditioner.
+    """Replace b by a rough solution, from preconditioned conjugate gradients.
 
     This is truncated Newton: the Hessian is never formed. Its products read only the samples with
-    curvature, and near the optimum those are few.
+    curvature, and near the optimum those are few. The preconditioner is a diagonal, or Woodbury's.
     """
     arena, context, options = problem.arena, problem.context, problem.context.options
+    factor = hessian.gram[:0]
+    if hessian.has_gram:
+        factor = sample_factor(problem, hessian.gram, curvature, of_penalty)
     design, curvature = _curved_samples(problem, curvature)
     inverse, scaled = new_weights(problem), new_weights(problem)
     transposed_times(design, curvature, True, inverse)
@@ -160,7 +183,11 @@ def _solve_by_cg(
             return
         for at in range(len(b)):
             scaled[at] = inverse[at] * residual[at]
+        if len(factor):
+            apply_inverse(design, factor, of_penalty, residual, scaled)
         size = inner(residual, scaled)
+        if not size > 0:  # the preconditioner's result is all rounding
+            return
         kept, last_size = size / last_size, size
         for at in range(len(b)):
             search[at] = scaled[at] + kept * search[at]
