@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import sklearn.model_selection
-from sklearn.exceptions import ConvergenceWarning
 
 import widemargin as wm
 from tests.solvers.calls import recorded_calls
@@ -21,14 +20,7 @@ def wide(seed, n_rows=70, classes=2):
     return X / 30, (X @ rng.normal(size=(900, classes))).argmax(axis=1)
 
 
-MAY_STALL = pytest.mark.xfail(
-    raises=ConvergenceWarning,
-    strict=False,
-    reason="with AVX2, one class stalls just short of tol=1e-8, with or without a Gram matrix",
-)
-
-
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=MAY_STALL), *range(2, 24)])
+@pytest.mark.parametrize("seed", range(24))
 def test_the_optimum_is_that_of_the_other_methods(seed, monkeypatch):
     rng, (X, y) = np.random.default_rng(seed), wide(seed, classes=2 + seed % 3)
     X, weights = X * rng.choice([1e-3, 1, 1e3]), rng.choice([0, 0.5, 1, 4], len(y))
@@ -103,3 +95,13 @@ def test_newton_on_unscaled_wide_rows_solves_in_the_samples(convert, intercept_s
         model = wm.LinearSVR(C=10, epsilon=0.1, intercept_scaling=intercept_scaling).fit(X, y)
     assert wm.verify(model, X, y).optimal
     assert 0 < len(passes) < 1000
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_a_class_without_weight_gets_its_exact_optimum(loss):
+    X, y = wide(1, classes=3)
+    for C in np.linspace(0.01, 0.02, 8):
+        model = wm.LinearSVC(C=C, loss=loss, tol=1e-8).fit(X, y, sample_weight=y != 1)
+        assert model.certificate_.optimal
+        assert not model.coef_[1].any()
+        assert model.intercept_[1] < -1 + 1e-12

@@ -3,8 +3,11 @@
 u are the weights with the intercept last, and a the multipliers, as in `problem.py`.
 """
 
+import math
+
 from widemargin.core.arena import mark, new_copy, release
-from widemargin.core.arrays import Floats
+from widemargin.core.arrays import EPS, Floats
+from widemargin.core.blas import extremes
 from widemargin.core.jit import subroutine
 from widemargin.data.design_gram import BLAS_SPEED, gram_work
 from widemargin.solvers.linear.bounds import (
@@ -31,6 +34,7 @@ from widemargin.solvers.linear.problem import (
     limit_reached,
     n_weights,
     new_values,
+    new_weights,
 )
 from widemargin.solvers.linear.vectors import max_norm, rescale
 
@@ -44,6 +48,8 @@ def solve_linear(bounds: PrimalDualBounds) -> None:
     """
     problem, context = bounds.problem, bounds.problem.context
     options, tol, start = context.options, context.tol, mark(bounds.arena)
+    if problem.free_intercept and problem.loss.n_outputs == 1:
+        _solve_if_one_sided(bounds)
     is_warm = max_norm(bounds.u) > 0 and not context.steps
     is_small = (
         max(problem.design.entries, problem.design.n_columns**2) <= options.small_problem_entries
@@ -62,6 +68,21 @@ def solve_linear(bounds: PrimalDualBounds) -> None:
     if problem.free_intercept and (is_small or problem.loss.n_outputs > 1):
         _centre_intercept(bounds)
     release(bounds.arena, start)
+
+
+@subroutine
+def _solve_if_one_sided(bounds: PrimalDualBounds) -> None:
+    """For a class without weight, an intercept alone makes the objective 0.
+
+    The methods only approach that, and so would never close their relative gap.
+    """
+    problem = bounds.problem
+    lower, upper = extremes(problem.loss.lower)[1], extremes(problem.loss.upper)[0]
+    if math.isinf(lower) or math.isinf(upper):
+        u, margin = new_weights(problem), upper if math.isinf(lower) else lower
+        # The last factor keeps rounding from leaving f inside the margin.
+        u[-1] = margin / problem.design.intercept_scaling * (1 + 4 * EPS)
+        update_primal(bounds, u, new_values(problem))
 
 
 @subroutine
